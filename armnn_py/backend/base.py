@@ -1,0 +1,130 @@
+"""What a backend is."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ..errors import ArmnnError, require
+from ..layers import ElementwiseUnaryDescriptor, LayerType, UnaryOperation
+from ..layers.definition import canonical, definition_of
+from ..tensor_info import TensorInfo
+from .factory import Kernel, WeightCache, WorkloadFactory
+from .memory import HostMemory, Memory
+from .workload import WorkloadInfo
+
+if TYPE_CHECKING:
+    from ..network import Layer
+
+MAX_THREADS = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackendOptions:
+    """Each backend reads the options that concern it."""
+
+    threads: int | None = None  # None: the CPUs that this process may use
+
+    def __post_init__(self) -> None:
+        valid = self.threads is None or (isinstance(self.threads, int) and 1 <= self.threads <= MAX_THREADS)
+        require(valid, f"threads must be between 1 and {MAX_THREADS}, not {self.threads!r}")
+
+    @property
+    def thread_count(self) -> int:
+        usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.threads or min(usable or 1, MAX_THREADS)
+
+
+@dataclass(frozen=True)
+class LayerSupport:
+    """True if the layer is supported; otherwise it holds every reason why not."""
+
+    reasons: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return not self.reasons
+
+
+class Backend:
+    """A table of kernels over one kind of memory. Register a subclass under `armnn_py.backends`.
+
+    A constructor raises BackendUnavailableError if the hardware or its driver is missing.
+    """
+
+    id: ClassVar[str]
+    event_prefix: ClassVar[str] = ""  # of profiling events; the id if empty
+    kernels: Mapping[LayerType, Kernel]
+    host_memory: ClassVar[bool] = True  # such backends share tensors without copies
+
+    def __init__(self, options: BackendOptions) -> None:
+        self.options = options
+
+    def create_memory(self, weights: WeightCache) -> Memory:
+        return HostMemory()
+
+    def create_workload_factory(self, weights: WeightCache | None = None) -> WorkloadFactory:
+        weights = weights or WeightCache()
+        return WorkloadFactory(self, self.create_memory(weights), weights)
+
+    def optimize_subgraph(self, layers: Sequence[Layer]) -> Sequence[Sequence[Layer]]:
+        """Given consecutive layers of this backend, names the runs that become one PreCompiled layer each."""
+        return ()
+
+    def event_name(self, layer_type: LayerType, descriptor: Any) -> str:
+        unary = layer_type is LayerType.ElementwiseUnary
+        subject = descriptor.operation if unary else layer_type
+        return f"{self.event_prefix or self.id}{subject.name}Workload_Execute"
+
+    def is_layer_supported(self, layer_type: LayerType, descriptor: Any, info: WorkloadInfo) -> LayerSupport:
+        definition = definition_of(layer_type)
+        if reasons := definition.count_errors(len(info.inputs), len(info.outputs)):
+            return LayerSupport(tuple(reasons))
+        try:
+            descriptor = definition.checked_descriptor(descriptor)
+        except ArmnnError as error:
+            return LayerSupport((str(error),))
+        try:
+            inferred = definition.infer(descriptor, info.inputs, info.constant)
+        except ArmnnError as error:
+            reasons.append(str(error))
+        else:
+            if len(inferred) != len(info.outputs):
+                return LayerSupport((f"gives {len(inferred)} output(s), found {len(info.outputs)}",))
+            if not definition.any_output_shape and layer_type is not LayerType.StandIn:
+                reasons += [
+                    f"the output has shape {right.shape}, not {given.shape}"
+                    for right, given in zip(inferred, info.outputs, strict=True)
+                    if not definition.accepts_shape(right, given)
+                ]
+        if reasons:  # a backend's own rule may rely on valid shapes
+            return LayerSupport((*reasons, *self._type_refusals(layer_type, descriptor, info)))
+        return LayerSupport(self._refusals(layer_type, descriptor, info))
+
+    def is_abs_supported(self, x: TensorInfo, output: TensorInfo) -> LayerSupport:
+        return self._is_unary_supported(UnaryOperation.Abs, x, output)
+
+    def is_rsqrt_supported(self, x: TensorInfo, output: TensorInfo) -> LayerSupport:
+        return self._is_unary_supported(UnaryOperation.Rsqrt, x, output)
+
+    def _is_unary_supported(self, operation: UnaryOperation, x: TensorInfo, y: TensorInfo) -> LayerSupport:
+        descriptor = ElementwiseUnaryDescriptor(operation)
+        return self.is_layer_supported(LayerType.ElementwiseUnary, descriptor, WorkloadInfo([x], [y]))
+
+    def _type_refusals(self, layer_type: LayerType, descriptor: Any, info: WorkloadInfo) -> list[str]:
+        try:
+            return definition_of(layer_type).type_errors(descriptor, info.inputs, info.outputs)
+        except ArmnnError:  # an invalid descriptor, which the shape rule has reported
+            return []
+
+    def _refusals(self, layer_type: LayerType, descriptor: Any, info: WorkloadInfo) -> tuple[str, ...]:
+        """The reasons against a layer whose shapes are valid."""
+        reasons = self._type_refusals(layer_type, descriptor, info)
+        layer_type, descriptor = self._spelling(layer_type, descriptor)
+        if layer_type not in self.kernels:
+            return (*reasons, f"{self.id} has no {layer_type.name} kernel")
+        return (*reasons, *self.kernels[layer_type].refusals(descriptor, info))
+
+    def _spelling(self, layer_type: LayerType, descriptor: Any) -> tuple[LayerType, Any]:
+        return (layer_type, descriptor) if layer_type in self.kernels else canonical(layer_type, descriptor)

@@ -1,0 +1,123 @@
+"""The workload factory that all backends share."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..errors import InvalidArgumentError, UnsupportedError, require
+from ..layers import LayerType
+from ..layers.definition import definition_of
+from ..tensor_info import TensorInfo
+from .memory import Memory, TensorHandle
+from .workload import QueueDescriptor, Workload, WorkloadInfo
+
+if TYPE_CHECKING:
+    from .base import Backend
+
+T = TypeVar("T")
+
+
+class WeightCache:
+    """What backends derive from a model's constants. Its plans and contexts share one."""
+
+    def __init__(self) -> None:
+        self._entries: dict[Hashable, tuple[Any, Any]] = {}
+        self._lock = threading.RLock()
+
+    def get(self, sources: Sequence[object], key: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, computed once for these very objects and this key."""
+        full_key = (*map(id, sources), key)
+        with self._lock:
+            if full_key not in self._entries:
+                self._entries[full_key] = make(), sources  # kept, so that their ids stay theirs
+            return self._entries[full_key][0]
+
+
+@dataclass(frozen=True)
+class WorkloadRequest:
+    """All that a builder needs. It has passed the layer's checks and the backend's support rule."""
+
+    layer_type: LayerType
+    descriptor: Any
+    inputs: Sequence[Any]  # the backend's own tensor handles
+    outputs: Sequence[Any]
+    info: WorkloadInfo
+    factory: WorkloadFactory
+
+
+class Kernel(NamedTuple):
+    """A backend's entry for a layer type.
+
+    `build` gives the function that launches the layer. `refusals` gives the reasons, beyond the layer's
+    own rules, why the backend cannot take it.
+    """
+
+    build: Callable[[WorkloadRequest], Callable[[], None]]
+    refusals: Callable[[Any, WorkloadInfo], Iterable[str]] = lambda descriptor, info: ()
+
+
+class WorkloadFactory:
+    """Makes tensor handles and workloads. Those of one factory are for one thread at a time."""
+
+    def __init__(self, backend: Backend, memory: Memory, weights: WeightCache) -> None:
+        self.backend = backend
+        self.memory = memory
+        self.weights = weights
+
+    def create_tensor_handle(
+        self, info: TensorInfo, value: np.typing.ArrayLike | None = None
+    ) -> TensorHandle:
+        require(isinstance(info, TensorInfo) and info.is_fixed, f"a handle needs a fixed shape, not {info}")
+        handle = self.memory.handle(info, self.memory.allocate(info.num_bytes), 0)
+        if value is not None:
+            handle.write(value)
+        return handle
+
+    def create_workload(
+        self, layer_type: LayerType, descriptor: QueueDescriptor, info: WorkloadInfo | None = None
+    ) -> Workload:
+        """Validates, packs and compiles one layer. `info` defaults to what the handles say."""
+        require(isinstance(descriptor, QueueDescriptor), "create_workload takes a QueueDescriptor")
+        inputs, outputs = list(descriptor.inputs), list(descriptor.outputs)
+        require(all(isinstance(h, TensorHandle) for h in inputs + outputs), "tensors must be TensorHandles")
+        require(
+            len({*inputs, *outputs}) == len({*inputs}) + len(outputs), "an output needs a handle of its own"
+        )
+        held = WorkloadInfo([h.info for h in inputs], [h.info for h in outputs])
+        info = info or held
+        definition = definition_of(layer_type)
+        what = f"{layer_type.name} workload {info.name!r}" if info.name else f"{layer_type.name} workload"
+        if errors := definition.count_errors(len(inputs), len(outputs)):
+            raise InvalidArgumentError(f"{what}: {'; '.join(errors)}")
+        if (list(info.inputs), list(info.outputs)) != (held.inputs, held.outputs):
+            raise InvalidArgumentError(f"{what}: the handles do not hold the tensors that the info describes")
+        for tensor, value in zip(info.inputs, info.constants, strict=False):
+            if value is not None and (value.shape, value.dtype) != (tensor.shape, tensor.dtype):
+                raise InvalidArgumentError(f"{what}: a constant does not have the shape and type of {tensor}")
+        support = self.backend.is_layer_supported(layer_type, descriptor.parameters, info)
+        if not support:
+            raise UnsupportedError(f"{what} on {self.backend.id}: {'; '.join(support.reasons)}")
+        parameters = definition.checked_descriptor(descriptor.parameters)
+        return self._build(layer_type, parameters, inputs, outputs, info, (info.name or layer_type.name,))
+
+    def _build(
+        self,
+        layer_type: LayerType,
+        parameters: Any,
+        inputs: Sequence[TensorHandle],
+        outputs: Sequence[TensorHandle],
+        info: WorkloadInfo,
+        layer_names: tuple[str, ...],
+    ) -> Workload:
+        """`create_workload` for a layer that has been validated."""
+        event_name = self.backend.event_name(layer_type, parameters)
+        layer_type, parameters = self.backend._spelling(layer_type, parameters)
+        request = WorkloadRequest(layer_type, parameters, inputs, outputs, info, self)
+        return Workload(
+            self.backend.kernels[layer_type].build(request), event_name, layer_names, self.backend
+        )

@@ -1,0 +1,107 @@
+"""Tensor handles, and the memory that they come from."""
+
+from __future__ import annotations
+
+import abc
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import InvalidArgumentError
+from ..tensor_info import TensorInfo
+
+ALIGNMENT = 128  # bytes; suits cache lines, vectors and GPU loads
+
+
+def checked_array(role: str, array: Any, info: TensorInfo) -> np.ndarray:
+    """The value as an array of the tensor's shape and type. Nothing is converted but byte order."""
+    array = np.asarray(array)
+    if array.dtype != info.dtype and array.dtype.newbyteorder("=") != info.dtype:
+        raise InvalidArgumentError(f"{role} must have dtype {info.dtype}, not {array.dtype}")
+    if array.shape != info.shape:
+        raise InvalidArgumentError(f"{role} must have shape {info.shape}, not {array.shape}")
+    return array
+
+
+def aligned_empty(size: int) -> np.ndarray:
+    """Uninitialized bytes at an aligned address."""
+    try:
+        block = np.empty(size + ALIGNMENT, np.uint8)
+    except (MemoryError, ValueError) as error:
+        raise InvalidArgumentError(f"{size} bytes of memory cannot be allocated") from error
+    start = -block.ctypes.data % ALIGNMENT
+    return block[start : start + size]
+
+
+class TensorHandle(abc.ABC):
+    """Where a backend keeps one tensor."""
+
+    def __init__(self, info: TensorInfo) -> None:
+        self.info = info
+
+    def write(self, array: np.typing.ArrayLike) -> None:
+        """Copies stored values in."""
+        self._write(checked_array("the tensor", array, self.info))
+
+    @abc.abstractmethod
+    def _write(self, array: np.ndarray) -> None:
+        """`write`, for an array that has been checked."""
+
+    @abc.abstractmethod
+    def read(self) -> np.ndarray:
+        """The stored values as a new array, once the workloads launched so far have finished."""
+
+
+class HostTensorHandle(TensorHandle):
+    """A tensor in host memory. Between runs `array` may be replaced, so kernels look it up each time."""
+
+    def __init__(self, info: TensorInfo, array: np.ndarray) -> None:
+        super().__init__(info)
+        self.array = array
+        self._address = ctypes.c_int64(array.ctypes.data)  # native code reads this cell
+
+    def _bind(self, array: np.ndarray) -> None:
+        self.array = array
+        self._address.value = array.ctypes.data
+
+    def _write(self, array: np.ndarray) -> None:
+        self.array[...] = array
+
+    def read(self) -> np.ndarray:
+        return self.array.copy()
+
+
+class Memory(abc.ABC):
+    """Makes a backend's tensor handles."""
+
+    @abc.abstractmethod
+    def allocate(self, size: int) -> Any:
+        """An arena of `size` bytes."""
+
+    @abc.abstractmethod
+    def handle(self, info: TensorInfo, arena: Any, offset: int) -> TensorHandle:
+        """A tensor inside an arena, at an offset that is a multiple of 128."""
+
+    def constant(self, info: TensorInfo, value: np.ndarray) -> TensorHandle:
+        handle = self.handle(info, self.allocate(info.num_bytes), 0)
+        handle.write(value)
+        return handle
+
+    def read(self, handles: Sequence[TensorHandle]) -> list[np.ndarray]:
+        """Reads several tensors; a device can do so with one wait."""
+        return [handle.read() for handle in handles]
+
+
+class HostMemory(Memory):
+    def allocate(self, size: int) -> np.ndarray:
+        return aligned_empty(size)
+
+    def handle(self, info: TensorInfo, arena: np.ndarray, offset: int) -> HostTensorHandle:
+        return HostTensorHandle(
+            info, np.ndarray(info.shape, info.dtype, arena, offset if info.num_bytes else 0)
+        )
+
+    def constant(self, info: TensorInfo, value: np.ndarray) -> HostTensorHandle:
+        return HostTensorHandle(info, value)

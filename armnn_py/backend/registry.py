@@ -1,0 +1,55 @@
+"""Finding backends: by entry point, and imported on first use."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from ..errors import BackendUnavailableError, require
+from .base import Backend, BackendOptions
+
+ENTRY_POINT_GROUP = "armnn_py.backends"
+_registered: dict[str, Callable[[], type[Backend]]] = {}
+
+
+@functools.cache
+def _installed() -> dict[str, Callable[[], type[Backend]]]:
+    from importlib.metadata import entry_points
+
+    return {entry.name: functools.cache(entry.load) for entry in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def register_backend(backend: type[Backend]) -> None:
+    """Makes a backend known to this process without an entry point."""
+    require(isinstance(backend, type) and issubclass(backend, Backend), f"{backend!r} is not a Backend class")
+    _registered[backend.id] = lambda: backend
+
+
+def backend_ids() -> list[str]:
+    """The installed backends, whether or not their hardware is present."""
+    return list(_installed() | _registered)
+
+
+def get_backend(backend_id: str, options: BackendOptions | None = None) -> Backend:
+    load = (_installed() | _registered).get(backend_id) if isinstance(backend_id, str) else None
+    if load is None:
+        raise BackendUnavailableError(
+            f"there is no backend {backend_id!r}; installed: {', '.join(backend_ids())}"
+        )
+    try:
+        backend = load()
+    except ImportError as error:
+        raise BackendUnavailableError(f"{backend_id} cannot be imported: {error}") from error
+    return backend(options or BackendOptions())
+
+
+def available_backends() -> list[str]:
+    """The backends that can run on this machine."""
+    available = []
+    for backend_id in backend_ids():
+        try:
+            get_backend(backend_id)
+        except BackendUnavailableError:
+            continue
+        available.append(backend_id)
+    return available

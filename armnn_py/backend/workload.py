@@ -1,0 +1,92 @@
+"""A workload: one layer, prepared for one backend and bound to its tensors."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from ..profiling import ProfilingEvent, active_profiler
+from ..tensor_info import TensorInfo
+from .memory import TensorHandle
+
+
+@dataclass(frozen=True)
+class QueueDescriptor:
+    """A workload's tensors, and its layer's descriptor."""
+
+    inputs: Sequence[TensorHandle]
+    outputs: Sequence[TensorHandle]
+    parameters: Any = None
+
+
+@dataclass(frozen=True)
+class WorkloadInfo:
+    """`constants` gives, by input slot, the values that never change, so that they can be packed once."""
+
+    inputs: Sequence[TensorInfo]
+    outputs: Sequence[TensorInfo]
+    constants: Sequence[np.ndarray | None] = ()
+    name: str = ""
+
+    def constant(self, slot: int) -> np.ndarray | None:
+        return self.constants[slot] if slot < len(self.constants) else None
+
+
+class Timing(NamedTuple):
+    """A part of a launch: the layers that it worked for, and its seconds from the launch's start."""
+
+    layers: tuple[Any, ...]
+    start: float
+    duration: float
+
+
+@runtime_checkable
+class TimedLaunch(Protocol):
+    """A launch function that can time its parts itself, such as on a device."""
+
+    def __call__(self) -> None: ...
+
+    def timed(self) -> list[Timing]: ...
+
+
+class Workload:
+    """Validated, packed and compiled when it was made; `execute` only launches."""
+
+    def __init__(
+        self,
+        launch: Callable[[], None],
+        event_name: str,
+        layer_names: tuple[str, ...],
+        backend: Any,
+    ) -> None:
+        self.launch = launch  # `execute` without profiling
+        self.event_name = event_name
+        self._layer_names = layer_names
+        self._backend = backend
+
+    def execute(self) -> None:
+        profiler = active_profiler.get()
+        if profiler is None:
+            self.launch()
+        else:
+            profiler.events.extend(self._profile())
+
+    def _profile(self) -> list[ProfilingEvent]:
+        start = time.perf_counter()
+        if isinstance(self.launch, TimedLaunch):
+            timings = self.launch.timed()
+        else:
+            self.launch()
+            timings = [Timing((), 0.0, time.perf_counter() - start)]
+        events = []
+        for layers, offset, duration in timings or [Timing((), 0.0, 0.0)]:
+            name, names = self.event_name, self._layer_names
+            if layers:
+                name = self._backend.event_name(layers[0].layer_type, layers[0].descriptor)
+                names = tuple(dict.fromkeys(origin.name for layer in layers for origin in layer.origins))
+            events.append(ProfilingEvent(name, names, self._backend.id, start + offset, duration))
+        return events

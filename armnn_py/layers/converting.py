@@ -1,0 +1,65 @@
+"""Layers that change the data type."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import require
+from ..tensor_info import DataType, TensorInfo
+from .definition import Descriptor, define
+from .layer_type import LayerType
+from .type_rules import ANY, FLOAT, QUANTIZED, REAL, converts, same_type
+
+
+class Rounding(enum.Enum):
+    HalfAwayFromZero = 0  # Arm NN, TFLite
+    HalfToEven = 1  # ONNX
+
+
+@dataclass(frozen=True)
+class QuantizeDescriptor(Descriptor):
+    rounding: Rounding = Rounding.HalfAwayFromZero
+
+
+@dataclass(frozen=True)
+class FakeQuantizationDescriptor(Descriptor):
+    """Gives, as floats, the uint8 codes of the range from `min` to `max`."""
+
+    min: float = -6.0
+    max: float = 6.0
+
+
+_FLOAT16, _FLOAT32 = (DataType.Float16,), (DataType.Float32,)
+
+
+@define(LayerType.Cast, types=converts(ANY, ANY))
+@define(
+    LayerType.Quantize,
+    QuantizeDescriptor,
+    types=converts(REAL, QUANTIZED),
+    per_axis_inputs=(0,),
+    per_axis_output=True,
+)
+def _to_declared_type(d: Any, x: TensorInfo) -> TensorInfo:
+    return x
+
+
+@define(
+    LayerType.Dequantize,
+    types=converts((*QUANTIZED, DataType.Float16, DataType.Signed32), FLOAT),
+    per_axis_inputs=(0,),
+)
+@define(LayerType.ConvertFp16ToFp32, types=converts(_FLOAT16, _FLOAT32))
+def _to_float32(d: None, x: TensorInfo) -> TensorInfo:
+    return TensorInfo(x.shape, DataType.Float32)
+
+
+@define(LayerType.ConvertFp32ToFp16, types=converts(_FLOAT32, _FLOAT16))
+def _to_float16(d: None, x: TensorInfo) -> TensorInfo:
+    return TensorInfo(x.shape, DataType.Float16)
+
+
+@define(LayerType.FakeQuantization, FakeQuantizationDescriptor, types=same_type(_FLOAT32))
+def _fake_quantization(d: FakeQuantizationDescriptor, x: TensorInfo) -> TensorInfo:
+    require(d.min < d.max, f"min {d.min} must be below max {d.max}")
+    return x

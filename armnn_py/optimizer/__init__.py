@@ -1,0 +1,81 @@
+"""From a network to one that is simplified and assigned to backends."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ..backend.base import Backend, BackendOptions
+from ..backend.registry import backend_ids, get_backend
+from ..errors import BackendUnavailableError, require
+from ..network import Network
+from .assignment import Placement, assign_backends, insert_copies
+from .passes import PASSES
+from .rewriting import remove_dead_layers, rewrite
+from .subgraphs import substitute_subgraphs
+
+DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizerOptions:
+    disabled_passes: Collection[str] = ()  # names of passes, "subgraphs", or "all"
+    backend_options: BackendOptions = field(default_factory=BackendOptions)
+
+    def __post_init__(self) -> None:
+        unknown = set(self.disabled_passes) - {*PASSES, "subgraphs", "all"}
+        require(not unknown, f"unknown passes {sorted(unknown)}; there are: {', '.join(PASSES)}, subgraphs")
+
+    def _runs(self, name: str) -> bool:
+        return name not in self.disabled_passes and "all" not in self.disabled_passes
+
+
+class OptimizedNetwork:
+    """A network ready for `Runtime.load_network`. It still has its free dimensions."""
+
+    def __init__(self, network: Network, backends: Mapping[str, Backend], placement: list[Placement]) -> None:
+        self._network = network
+        self._backends = backends
+        self.placement = tuple(placement)
+
+
+def optimize(
+    network: Network, backends: Sequence[str] = DEFAULT_BACKENDS, options: OptimizerOptions | None = None
+) -> OptimizedNetwork:
+    """Works on a copy. `backends` is an order of preference; those without their hardware are passed over."""
+    require(isinstance(network, Network), f"optimize takes a Network, not a {type(network).__name__}")
+    require(network._outputs, "the network has no outputs")
+    options = options or OptimizerOptions()
+    chosen, unavailable = _open_backends(backends, options.backend_options)
+    network = network._bind(None)
+    remove_dead_layers(network)
+    for name, rule in PASSES.items():
+        if options._runs(name):
+            rewrite(network, rule)
+    placement = assign_backends(network, chosen)
+    if unavailable:
+        placement = [_with_unavailable(entry, list(backends), unavailable) for entry in placement]
+    insert_copies(network, chosen)
+    if options._runs("subgraphs"):
+        substitute_subgraphs(network, chosen)
+    return OptimizedNetwork(network, chosen, placement)
+
+
+def _open_backends(ids: Sequence[str], options: BackendOptions) -> tuple[dict[str, Backend], dict[str, str]]:
+    require(isinstance(ids, list | tuple) and ids, f"backends must be a list such as ['CpuAcc'], not {ids!r}")
+    chosen, unavailable = {}, {}
+    for backend_id in ids:
+        try:
+            chosen[backend_id] = get_backend(backend_id, options)
+        except BackendUnavailableError as error:
+            if backend_id not in backend_ids():
+                raise
+            unavailable[backend_id] = str(error)
+    if not chosen:
+        raise BackendUnavailableError("\n".join(unavailable.values()))
+    return chosen, unavailable
+
+
+def _with_unavailable(entry: Placement, order: list[str], unavailable: dict[str, str]) -> Placement:
+    preferred = order[: order.index(entry.backend)]
+    return entry._replace(declined={k: entry.declined.get(k) or (unavailable[k],) for k in preferred})

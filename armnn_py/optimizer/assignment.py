@@ -1,0 +1,87 @@
+"""Gives each layer its backend, and copies tensors between backends that share no memory."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ..backend.base import Backend
+from ..backend.workload import WorkloadInfo
+from ..errors import UnsupportedError
+from ..layers import LayerType
+from ..network import Layer, Network, Tensor
+
+ENDS = (LayerType.Input, LayerType.Output, LayerType.Constant)
+_MOST_LISTED = 20
+
+
+class Placement(NamedTuple):
+    """Where a layer runs. `declined` gives the reasons of each backend that was preferred."""
+
+    name: str
+    layer_type: LayerType
+    backend: str
+    declined: Mapping[str, tuple[str, ...]]
+
+
+def workload_info(layer: Layer) -> WorkloadInfo:
+    inputs, outputs = [tensor.info for tensor in layer.inputs], [tensor.info for tensor in layer.outputs]
+    return WorkloadInfo(inputs, outputs, [tensor.value for tensor in layer.inputs], layer.name)
+
+
+def assign_backends(network: Network, backends: Mapping[str, Backend]) -> list[Placement]:
+    placements: list[Placement] = []
+    refused = []
+    for layer in network._layers:
+        if layer.layer_type in ENDS:
+            continue
+        info = workload_info(layer)
+        declined: dict[str, tuple[str, ...]] = {}
+        for backend in backends.values():
+            if not (reasons := backend._refusals(layer.layer_type, layer.descriptor, info)):
+                layer.backend = backend.id
+                placements += [Placement(*origin, backend.id, declined) for origin in layer.origins]
+                break
+            declined[backend.id] = reasons
+        else:
+            refused.append(f"{layer}: " + " | ".join(f"{k}: {'; '.join(v)}" for k, v in declined.items()))
+    if refused:
+        more = [f"and {len(refused) - _MOST_LISTED} more"] if len(refused) > _MOST_LISTED else []
+        raise UnsupportedError("\n  ".join(["no listed backend takes:", *refused[:_MOST_LISTED], *more]))
+    _assign_ends(network, next(iter(backends)))
+    return placements
+
+
+def _assign_ends(network: Network, default: str) -> None:
+    """An input lives with its first reader and an output with its writer. Constants go wherever read."""
+    for layer in network._layers:
+        for tensor in layer.inputs:
+            tensor.producer.backend = tensor.producer.backend or layer.backend or default
+        if layer.layer_type is LayerType.Output:
+            layer.backend = layer.inputs[0].producer.backend
+    for layer in network._layers:
+        layer.backend = layer.backend or default
+
+
+def memory_of(backend: Backend) -> str:
+    return "host" if backend.host_memory else backend.id
+
+
+def insert_copies(network: Network, backends: Mapping[str, Backend]) -> None:
+    layers, network._layers = network._layers, []
+    copies: dict[tuple[Tensor, str], Tensor] = {}
+
+    def reachable(tensor: Tensor, backend: str) -> Tensor:
+        memory = memory_of(backends[backend])
+        if tensor.value is not None or memory_of(backends[tensor.producer.backend]) == memory:
+            return tensor
+        if (tensor, memory) not in copies:
+            name = f"{tensor.producer.name}/to {backend}"
+            copy = network._append(LayerType.MemCopy, None, name, (tensor,), [tensor.info])
+            copy.backend = backend
+            copies[tensor, memory] = copy.outputs[0]
+        return copies[tensor, memory]
+
+    for layer in layers:
+        layer.inputs = tuple(reachable(tensor, layer.backend) for tensor in layer.inputs)
+        network._layers.append(layer)

@@ -1,0 +1,35 @@
+"""Layers whose outputs follow from constants and fixed shapes become constants."""
+
+from ..folding import known_value
+from ..layers import LayerType
+from ..layers.definition import definition_of
+from ..network import Layer, Tensor
+from .rewriting import Editor
+
+# Folding may grow data by this factor (Dequantize does), or to this size. Beyond, the layer runs instead.
+_MAX_GROWTH = 8
+_ALWAYS_FOLDED_BYTES = 1 << 20
+
+
+def fold_constants(editor: Editor, layer: Layer) -> list[Tensor] | None:
+    outputs = layer.outputs
+    if layer.layer_type is LayerType.Constant or not (outputs and outputs[0]._static):
+        return None
+    reads_shape = layer.layer_type in (LayerType.Shape, LayerType.Rank)
+    if not all(tensor.info.is_fixed for tensor in outputs):
+        return None
+    if not reads_shape and any(tensor.value is None and tensor._known is None for tensor in layer.inputs):
+        return None
+    read = 0 if reads_shape else sum(tensor.info.num_bytes for tensor in layer.inputs)
+    if sum(tensor.info.num_bytes for tensor in outputs) > max(_MAX_GROWTH * read, _ALWAYS_FOLDED_BYTES):
+        return None
+    infos = [tensor.info for tensor in layer.inputs], [tensor.info for tensor in outputs]
+    if definition_of(layer.layer_type).type_errors(layer.descriptor, *infos):
+        return None  # backend assignment reports it
+    constants = []
+    for tensor in outputs:
+        value = known_value(tensor)
+        if value is None or value.dtype == object:
+            return None
+        constants.append(editor.network._add_frozen(value.reshape(tensor.shape), tensor.info, layer.name))
+    return constants

@@ -1,0 +1,52 @@
+"""Runs optimized networks."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..errors import InvalidArgumentError, require
+from ..optimizer import OptimizedNetwork
+from .loaded import LoadedNetwork, TensorSpec
+
+
+class Runtime:
+    """Holds loaded networks by id. Any thread may call it."""
+
+    def __init__(self) -> None:
+        self._networks: dict[int, LoadedNetwork] = {}
+        self._ids = itertools.count()
+
+    def load_network(self, network: OptimizedNetwork) -> int:
+        """Packs and compiles; with free dimensions, that waits for the first run."""
+        require(isinstance(network, OptimizedNetwork), "load_network takes the result of optimize")
+        loaded = LoadedNetwork(network)
+        network_id = next(self._ids)
+        self._networks[network_id] = loaded
+        return network_id
+
+    def unload_network(self, network_id: int) -> None:
+        self._loaded(network_id)
+        del self._networks[network_id]
+
+    def get_inputs(self, network_id: int) -> tuple[TensorSpec, ...]:
+        return self._loaded(network_id).inputs
+
+    def get_outputs(self, network_id: int) -> tuple[TensorSpec, ...]:
+        return self._loaded(network_id).outputs
+
+    def enqueue_workload(
+        self, network_id: int, inputs: Mapping[str, np.typing.ArrayLike]
+    ) -> dict[str, np.ndarray]:
+        """Runs the network, and waits for it."""
+        return self._loaded(network_id).run_named(inputs)
+
+    def reset_state(self, network_id: int) -> None:
+        self._loaded(network_id).reset_state()
+
+    def _loaded(self, network_id: int) -> LoadedNetwork:
+        if network_id not in self._networks:
+            raise InvalidArgumentError(f"no network is loaded with id {network_id!r}")
+        return self._networks[network_id]
