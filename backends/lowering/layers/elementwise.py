@@ -1,0 +1,250 @@
+"""Elementwise layers as formulas."""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from armnn_py import (
+    ActivationDescriptor,
+    ActivationFunction,
+    BinaryOperation,
+    ComparisonDescriptor,
+    ComparisonOperation,
+    ElementwiseBinaryDescriptor,
+    ElementwiseUnaryDescriptor,
+    FusedDescriptor,
+    LayerType,
+    LogicalBinaryDescriptor,
+    LogicalBinaryOperation,
+    TensorInfo,
+    UnaryOperation,
+)
+from armnn_py.folding import evaluate
+
+from .. import expr as ex
+from ..encoding import encode, requantize
+from ..expr import Expr, apply, maximum, minimum, where
+from ..program import Operand, Program, lowers
+from ..view import F32, I32, ITEM_SIZE, View
+
+
+def _tabulated(p: Program, layer_type: LayerType, d: Any, out: TensorInfo, *operands: Operand) -> Expr:
+    """A quantized function as a table of every input's result, filled in at load time."""
+    limits = np.iinfo(operands[0].info.dtype)
+    codes = np.arange(limits.min, limits.max + 1).astype(limits.dtype)
+
+    def fill() -> np.ndarray:
+        grids = np.meshgrid(*[codes] * len(operands), indexing="ij")
+        inputs = [(x.info.with_shape(grid.shape), grid) for x, grid in zip(operands, grids, strict=True)]
+        return evaluate(layer_type, d, inputs, [out.with_shape(grids[0].shape)])[0]
+
+    table = p.derived([], (layer_type, d, out.element, *(x.info.element for x in operands)), fill)
+    index, *others = (x.stored.cast(I32) - limits.min for x in operands)
+    return ex.lookup(table, index * len(codes) + others[0] if others else index)
+
+
+def sigmoid(x: Expr) -> Expr:
+    return 1 / (1 + apply("exp", -x))
+
+
+def _soft_relu(x: Expr) -> Expr:
+    small = apply("exp", -abs(x))
+    # log(1 + s) loses s when it is tiny; the series takes over there.
+    return maximum(x, 0) + where(
+        small < 0.01, small * (1 - small * (0.5 - small * (1 / 3))), apply("log", 1 + small)
+    )
+
+
+def _elu(x: Expr, a: Expr) -> Expr:
+    below = where(x > -0.01, x * (1 + x * (0.5 + x * (1 / 6))), apply("exp", x) - 1)
+    return where(x < 0, a * below, x)
+
+
+_ACTIVATIONS: dict[ActivationFunction, Callable[[Expr, Expr, Expr], Expr]] = {
+    ActivationFunction.Linear: lambda x, a, b: a * x + b,
+    ActivationFunction.ReLu: lambda x, a, b: maximum(x, 0),
+    ActivationFunction.BoundedReLu: lambda x, a, b: minimum(maximum(x, b), a),
+    ActivationFunction.LeakyReLu: lambda x, a, b: where(x < 0, a * x, x),
+    ActivationFunction.Abs: lambda x, a, b: abs(x),
+    ActivationFunction.Sqrt: lambda x, a, b: apply("sqrt", x),
+    ActivationFunction.Square: lambda x, a, b: x * x,
+    ActivationFunction.HardSwish: lambda x, a, b: x * minimum(maximum(x + 3, 0), 6) / 6,
+}
+_TRANSCENDENTAL_ACTIVATIONS: dict[ActivationFunction, Callable[[Expr, Expr, Expr], Expr]] = {
+    ActivationFunction.Sigmoid: lambda x, a, b: sigmoid(x),
+    ActivationFunction.TanH: lambda x, a, b: a * apply("tanh", b * x),
+    ActivationFunction.SoftReLu: lambda x, a, b: _soft_relu(x),
+    ActivationFunction.Elu: lambda x, a, b: _elu(x, a),
+    ActivationFunction.Gelu: lambda x, a, b: x * 0.5 * (1 + apply("erf", x * math.sqrt(0.5))),
+    ActivationFunction.GeluTanh: lambda x, a, b: (
+        x * sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x))
+    ),
+}
+
+
+@lowers(LayerType.Activation)
+def _activation(p: Program, d: ActivationDescriptor, out: TensorInfo, x: Operand) -> View:
+    if d.function in _TRANSCENDENTAL_ACTIVATIONS and out.data_type.is_quantized:
+        return p.map(out.shape, _tabulated(p, LayerType.Activation, d, out, x))
+    function = _ACTIVATIONS.get(d.function) or _TRANSCENDENTAL_ACTIVATIONS[d.function]
+    return p.map(out.shape, encode(function(x.real, ex.scalar(d.a, F32), ex.scalar(d.b, F32)), out))
+
+
+def _rounding(op: str) -> Callable[[Expr], Expr]:
+    return lambda x: apply(op, x) if x.dtype == F32 else x
+
+
+_UNARY: dict[UnaryOperation, Callable[[Expr], Expr]] = {
+    UnaryOperation.Abs: abs,
+    UnaryOperation.Neg: operator.neg,
+    UnaryOperation.LogicalNot: operator.invert,
+    UnaryOperation.Sign: lambda x: where(x > 0, 1, where(x < 0, -1, abs(x))),
+    UnaryOperation.Ceil: _rounding("ceil"),
+    UnaryOperation.Floor: _rounding("floor"),
+    UnaryOperation.Round: _rounding("rint"),
+}
+_REAL_UNARY: dict[UnaryOperation, Callable[[Expr], Expr]] = {
+    UnaryOperation.Sqrt: partial(apply, "sqrt"),
+    UnaryOperation.Rsqrt: lambda x: 1 / apply("sqrt", x),
+    **{UnaryOperation[name]: partial(apply, name.lower()) for name in ("Exp", "Log", "Sin", "Cos", "Erf")},
+}
+
+
+def _integer_sqrt(x: Expr) -> Expr:
+    """float32 finds the root to within its rounding; Newton steps and a correction make it exact."""
+    root = apply("sqrt", maximum(x, 0).cast(F32)).cast(x.dtype)
+    root = (root + apply("quot", x, root)) >> 1
+    return where(x > 0, where(root > apply("quot", x, root), root - 1, root), 0)
+
+
+def _integer_exp(p: Program, d: ElementwiseUnaryDescriptor, x: Operand) -> Expr:
+    """Every result between 0 and saturation, from a table: float32 cannot hold them."""
+    exponents = np.arange(-1, 45).astype(x.info.dtype)
+    info = x.info.with_shape(exponents.shape)
+    table = p.derived(
+        [], (d, info), lambda: evaluate(LayerType.ElementwiseUnary, d, [(info, exponents)], [info])[0]
+    )
+    return ex.lookup(table, (minimum(maximum(x.real, -1), 44) + 1).cast(I32))
+
+
+@lowers(LayerType.ElementwiseUnary)
+def _unary(p: Program, d: ElementwiseUnaryDescriptor, out: TensorInfo, x: Operand) -> View:
+    operation, integer = d.operation, not (out.data_type.is_float or out.data_type.is_quantized)
+    if operation in _UNARY:
+        value = encode(_UNARY[operation](x.real), out)
+    elif out.data_type.is_quantized and operation is not UnaryOperation.Sqrt:
+        value = _tabulated(p, LayerType.ElementwiseUnary, d, out, x)
+    elif integer and operation is UnaryOperation.Exp:
+        value = _integer_exp(p, d, x)
+    elif integer and operation is UnaryOperation.Sqrt:
+        value = _integer_sqrt(x.real)
+    else:
+        value = encode(_REAL_UNARY[operation](x.real.cast(F32)), out)
+    return p.map(x.view.shape, value)
+
+
+def _signs_differ(remainder: Expr, divisor: Expr) -> Expr:
+    return remainder.ne(0) & ((remainder < 0) ^ (divisor < 0))
+
+
+def _floor_divide(a: Expr, b: Expr) -> Expr:
+    if a.dtype != F32:
+        quotient = apply("quot", a, b)
+        return where(_signs_differ(apply("rem", a, b), b), quotient - 1, quotient)
+    # A quotient that was rounded up to a whole number shows in the sign of the exact remainder.
+    quotient = apply("floor", a / b)
+    remainder = apply("fma", -quotient, b, a)
+    too_high = where(b > 0, remainder, -remainder) < 0
+    return where(too_high & (abs(quotient) < 2.0**24), quotient - 1, quotient)
+
+
+def _floor_modulo(a: Expr, b: Expr) -> Expr:
+    remainder = apply("rem", a, b)
+    return where(_signs_differ(remainder, b), remainder + b, remainder)
+
+
+def _integer_power(base: Expr, exponent: Expr) -> Expr:
+    power, square = where((exponent & 1).eq(1), base, 1), base
+    for bit in range(1, 8 * ITEM_SIZE[base.dtype] - 1):
+        square = square * square
+        power = where((exponent >> bit & 1).eq(1), power * square, power)
+    return where((exponent < 0) & abs(base).ne(1), 0, power)
+
+
+def _squared(x: Expr) -> Expr:
+    return x * x
+
+
+_BINARY: dict[BinaryOperation, Callable[[Expr, Expr], Expr]] = {
+    BinaryOperation.Add: operator.add,
+    BinaryOperation.Sub: operator.sub,
+    BinaryOperation.Mul: operator.mul,
+    BinaryOperation.Div: lambda a, b: apply("div" if a.dtype == F32 else "quot", a, b),
+    BinaryOperation.Maximum: maximum,
+    BinaryOperation.Minimum: minimum,
+    BinaryOperation.SqDiff: lambda a, b: _squared(a - b),
+    BinaryOperation.Power: lambda a, b: apply("pow", a, b) if a.dtype == F32 else _integer_power(a, b),
+    BinaryOperation.FloorDiv: _floor_divide,
+    BinaryOperation.Mod: partial(apply, "rem"),
+    BinaryOperation.FloorMod: _floor_modulo,
+}
+_SMALL_POWERS: dict[float, Callable[[Expr], Expr]] = {1: lambda x: x, 2: _squared, 3: lambda x: x * x * x}
+
+
+@lowers(LayerType.ElementwiseBinary)
+def _binary(p: Program, d: ElementwiseBinaryDescriptor, out: TensorInfo, a: Operand, b: Operand) -> View:
+    left, right = a.real, b.real
+    if d.operation is BinaryOperation.Power:
+        if out.dtype.itemsize == 1:
+            return p.map(out.shape, _tabulated(p, LayerType.ElementwiseBinary, d, out, a, b))
+        known = b.view.is_constant and b.view.size == 1 and not out.data_type.is_quantized
+        if known and (function := _SMALL_POWERS.get(b.view.array().item())):
+            return p.map(out.shape, encode(function(left), out))
+    value = _BINARY[d.operation](left, right)
+    if d.propagate_nan and out.data_type.is_float and value.op in ("max", "min"):
+        value = where(right.ne(right), right, value)
+    return p.map(out.shape, encode(value, out))
+
+
+_COMPARISONS: dict[ComparisonOperation, Callable[[Expr, Expr], Expr]] = {
+    ComparisonOperation.Equal: Expr.eq,
+    ComparisonOperation.Greater: operator.gt,
+    ComparisonOperation.GreaterOrEqual: operator.ge,
+    ComparisonOperation.Less: operator.lt,
+    ComparisonOperation.LessOrEqual: operator.le,
+    ComparisonOperation.NotEqual: Expr.ne,
+}
+
+
+@lowers(LayerType.Comparison)
+def _comparison(p: Program, d: ComparisonDescriptor, out: TensorInfo, a: Operand, b: Operand) -> View:
+    left, right = (x.real.cast(I32) if x.info.dtype == bool else x.real for x in (a, b))
+    return p.map(out.shape, _COMPARISONS[d.operation](left, right))
+
+
+@lowers(LayerType.LogicalBinary)
+def _logical(p: Program, d: LogicalBinaryDescriptor, out: TensorInfo, a: Operand, b: Operand) -> View:
+    op = "and" if d.operation is LogicalBinaryOperation.LogicalAnd else "or"
+    return p.map(out.shape, apply(op, a.stored, b.stored))
+
+
+@lowers(LayerType.Prelu)
+def _prelu(p: Program, d: None, out: TensorInfo, x: Operand, alpha: Operand) -> View:
+    value = x.real
+    return p.map(out.shape, encode(where(value < 0, value * alpha.real, value), out))
+
+
+@lowers(LayerType.Select)
+def _select(p: Program, d: None, out: TensorInfo, condition: Operand, a: Operand, b: Operand) -> View:
+    return p.map(out.shape, where(condition.stored, requantize(a, out), requantize(b, out)))
+
+
+@lowers(LayerType.Fused)
+def _add_mul_add(p: Program, d: FusedDescriptor, outs: list[TensorInfo], *operands: Operand) -> list[View]:
+    a, b, factor, addend = (operand.real for operand in operands)
+    values = (a + b, (a + b) * factor + addend)[-len(outs) :]
+    return [p.map(out.shape, encode(value, out)) for value, out in zip(values, outs, strict=True)]

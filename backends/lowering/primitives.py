@@ -1,0 +1,205 @@
+"""The few operations that an accelerated backend implements. Every layer is lowered to them.
+
+No primitive has an empty output, and none sums over an empty axis. An output never overlaps an input.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from armnn_py.layers.window import Window
+
+from .expr import Expr, nodes
+from .view import View
+
+
+@dataclass(eq=False)
+class Primitive:
+    out: View
+    layers: tuple[Any, ...] = field(default=(), kw_only=True)  # those that it works for
+
+    def reads(self) -> list[View]:
+        views = []
+        for name, value in vars(self).items():
+            if isinstance(value, View) and name != "out":
+                views.append(value)
+            elif isinstance(value, Expr):
+                views += [node.payload for node in nodes(value) if isinstance(node.payload, View)]
+        return views
+
+
+@dataclass(eq=False)
+class Map(Primitive):
+    """`out = value`. The loads have the shape of `out`; any strides are allowed, on both sides."""
+
+    value: Expr
+
+
+@dataclass(eq=False)
+class Producer(Primitive):
+    """Computes a `result` of type `accumulator` for each element, and stores `epilogue` of it.
+
+    `out` is [rows, columns]. The epilogue's loads have its shape. Their column stride is 0 or 1, and that
+    of `out` is 1; other strides are free. Operands convert to the accumulator's type as they are read.
+    """
+
+    accumulator: str  # float32 (from float32 or float16 operands), int32 or int64; integers wrap
+    epilogue: Expr
+    keeps_batch: ClassVar[bool] = False
+
+
+@dataclass(eq=False)
+class Product(Producer):
+    """Sums `(x - x_offset) * (weights - weight_offsets)`. Padding adds nothing.
+
+    The weights may have any strides, and need not be constant.
+    """
+
+    x: View
+    weights: View
+    x_offset: int
+    weight_offsets: np.ndarray  # int32, one for each column of `out`
+
+
+@dataclass(eq=False)
+class MatMul(Product):
+    """x [*batch, M, K] times weights [*batch, K, N]; here `out` and the epilogue are [*batch, M, N].
+
+    K has stride 1 in x. Batch strides may be 0.
+    """
+
+    keeps_batch: ClassVar[bool] = True
+
+
+@dataclass(eq=False)
+class Convolution(Product):
+    """Dense x [N, H, W, C] with weights [O, KH, KW, C / groups]. Rows are output pixels."""
+
+    window: Window  # only the leading pads count; `positions` says how far the window goes
+    positions: tuple[int, int, int]  # N, output height, output width
+    groups: int
+
+
+@dataclass(eq=False)
+class Depthwise(Product):
+    """Dense x [N, H, W, C] with weights [KH, KW, C]."""
+
+    window: Window
+    positions: tuple[int, int, int]
+
+
+@dataclass(eq=False)
+class Pool(Producer):
+    """The "sum" or "max" of the window's cells that lie inside dense x [N, H, W, C].
+
+    max gives NaN if a cell is NaN, and any value for a window wholly in padding.
+    """
+
+    op: str
+    x: View
+    window: Window
+    positions: tuple[int, int, int]
+
+
+@dataclass(eq=False)
+class Reduce(Producer):
+    """The "sum", "prod", "max" or "min" along the middle axis of dense x [rows, length, columns].
+
+    max and min give NaN if an element is NaN.
+    """
+
+    op: str
+    x: View
+
+
+@dataclass(eq=False)
+class Softmax(Producer):
+    """Softmax of `beta * x`, or its logarithm, along the rows of dense float x [rows, columns]."""
+
+    x: View
+    beta: float
+    log: bool
+
+
+@dataclass(eq=False)
+class Standardize(Producer):
+    """`(x - mean) / sqrt(variance + eps)` along the rows of dense float x [rows, columns]."""
+
+    x: View
+    eps: float
+
+
+@dataclass(eq=False)
+class Bilinear(Producer):
+    """Resizes dense x [N, H, W, C] in float32: `a + (b - a) * weight` along the width, then the height.
+
+    Tables have an entry for each output row or column: int32 `low`, float32 `weight`. b is at low + 1, or
+    at low on the last row or column. `x_offset` is subtracted from integers first.
+    """
+
+    x: View
+    x_offset: int
+    row_low: View
+    row_weight: View
+    column_low: View
+    column_weight: View
+
+
+@dataclass(eq=False)
+class Gather(Primitive):
+    """`out[o, i, :] = x[o, indices[i], :]`, all dense; x is [outer, length, inner].
+
+    Indices are int32 or int64, negative ones count from the end, and one out of range raises.
+    """
+
+    x: View
+    indices: View
+
+
+@dataclass(eq=False)
+class Scatter(Primitive):
+    """`out[indices[i], :] = op(out[indices[i], :], updates[i, :])` for each i in order, all dense.
+
+    `op` is "update" (any type) or "add", "sub", "mul", "max", "min" of `expr` (float32, int32, int64).
+    Indices are int32 and in range. Earlier primitives have filled `out`.
+    """
+
+    op: str
+    indices: View
+    updates: View
+
+
+@dataclass(eq=False)
+class CumSum(Primitive):
+    """Inclusive running sums along the middle axis of [outer, length, inner]; both sides dense."""
+
+    x: View  # float32, int32 or int64, as `out`
+
+
+@dataclass(eq=False)
+class TopK(Primitive):
+    """Int32 `out` [outer, k, inner]: the positions of the best k along dense x [outer, length, inner].
+
+    Best first; equal values in their order; NaN before all. x is float32, int32 or int64.
+    """
+
+    x: View
+    largest: bool
+
+
+@dataclass(eq=False)
+class Suppress(Primitive):
+    """Greedy non-maximum suppression, for each row of `order` [sets, candidates] on its own.
+
+    `order` holds int32 rows of `boxes` [count, 4] (float32 ymin, xmin, ymax, xmax), best first, and ends at
+    its first -1. A box is kept unless its intersection over union with a kept one exceeds `threshold`; a
+    box without area overlaps nothing. Int32 `out` [sets, most] gets the kept boxes' positions in `order`,
+    then -1. All are dense.
+    """
+
+    boxes: View
+    order: View
+    threshold: float

@@ -1,0 +1,116 @@
+"""Convolutions and matrix products. Quantized sums are taken in float64, where they are exact."""
+
+from typing import Any
+
+import numpy as np
+
+from armnn_py import (
+    BatchMatMulDescriptor,
+    Convolution2dDescriptor,
+    Convolution3dDescriptor,
+    DepthwiseConvolution2dDescriptor,
+    FullyConnectedDescriptor,
+    LayerType,
+    TensorInfo,
+    TransposeConvolution2dDescriptor,
+)
+from armnn_py.layers.quantized import product_multipliers
+from armnn_py.layers.shapes import split_image
+from armnn_py.layers.weighted import matrix_axes_last
+from armnn_py.layers.window import window_of
+
+from .table import Operand, computes, encode, from_steps
+from .windows import channels_last, in_layout, taps
+
+
+def _factors(x: Operand) -> np.ndarray:
+    return x.steps.astype(np.float64) if x.info.data_type.is_quantized else x.real
+
+
+def _finish(
+    sums: np.ndarray, clamp: Any, out: TensorInfo, x: Operand, w: Operand, *bias: Operand
+) -> np.ndarray:
+    """Adds the bias to channels-last sums, and stores them."""
+    quantized = x.info.data_type.is_quantized
+    sums = sums.astype(np.int64) if quantized else sums
+    for operand in bias:
+        sums = sums + operand.real.ravel()
+    if quantized and out.data_type.is_quantized:
+        return from_steps(sums.astype(np.float32) * product_multipliers(x.info, w.info, out), out, clamp)
+    return encode(sums if clamp is None else np.clip(sums, *np.array(clamp, np.float32)), out)
+
+
+def _mix_channels(pixels: np.ndarray, weights: np.ndarray, groups: int) -> np.ndarray:
+    """[..., I] times [O, I / groups], group by group."""
+    rows = pixels.reshape(int(np.prod(pixels.shape[:-1])), groups, weights.shape[1]).transpose(1, 0, 2)
+    columns = weights.reshape(groups, len(weights) // groups, weights.shape[1]).transpose(0, 2, 1)
+    return (rows @ columns).transpose(1, 0, 2).reshape(*pixels.shape[:-1], len(weights))
+
+
+@computes(LayerType.Convolution2d, LayerType.Convolution3d)
+def _convolution(
+    d: Convolution2dDescriptor | Convolution3dDescriptor,
+    out: TensorInfo,
+    x: Operand,
+    w: Operand,
+    *bias: Operand,
+) -> np.ndarray:
+    if isinstance(d, Convolution3dDescriptor):
+        weights = np.moveaxis(_factors(w), -1, 0)
+    else:
+        weights = channels_last(_factors(w), d.data_layout)
+    batch, sizes, filters = split_image(d.data_layout, out, out.rank)
+    sums = np.zeros((batch, *sizes, filters), weights.dtype)
+    for cell, seen in taps(
+        channels_last(_factors(x), d.data_layout), window_of(d, weights.shape[1:-1]), sizes
+    ):
+        sums += _mix_channels(seen, np.moveaxis(weights, 0, -2)[cell], d.groups)
+    return in_layout(_finish(sums, d.clamp, out, x, w, *bias), d.data_layout)
+
+
+@computes(LayerType.DepthwiseConvolution2d)
+def _depthwise(
+    d: DepthwiseConvolution2dDescriptor, out: TensorInfo, x: Operand, w: Operand, *bias: Operand
+) -> np.ndarray:
+    image, (weights,) = channels_last(_factors(x), d.data_layout), _factors(w)
+    batch, sizes, filters = split_image(d.data_layout, out)
+    image = np.repeat(image, filters // image.shape[-1], axis=-1)
+    sums = np.zeros((batch, *sizes, filters), weights.dtype)
+    for cell, seen in taps(image, window_of(d, weights.shape[:2]), sizes):
+        sums += seen * weights[cell]
+    return in_layout(_finish(sums, d.clamp, out, x, w, *bias), d.data_layout)
+
+
+@computes(LayerType.TransposeConvolution2d)
+def _transpose_convolution(
+    d: TransposeConvolution2dDescriptor, out: TensorInfo, x: Operand, w: Operand, *bias: Operand
+) -> np.ndarray:
+    image, weights = channels_last(_factors(x), d.data_layout), channels_last(_factors(w), d.data_layout)
+    batch, (height, width), filters = split_image(d.data_layout, out)
+    spans = window_of(d, weights.shape[1:3]).spans
+    rows, columns = image.shape[1] * d.stride_y, image.shape[2] * d.stride_x
+    uncropped = max(rows + spans[0], d.pad_top + height), max(columns + spans[1], d.pad_left + width)
+    sums = np.zeros((batch, *uncropped, filters), weights.dtype)
+    for i, j in np.ndindex(*weights.shape[1:3]):
+        top, left = i * d.dilation_y, j * d.dilation_x
+        target = sums[:, top : top + rows : d.stride_y, left : left + columns : d.stride_x]
+        target += _mix_channels(image, weights[:, i, j], d.groups)
+    sums = sums[:, d.pad_top : d.pad_top + height, d.pad_left : d.pad_left + width]
+    return in_layout(_finish(sums, d.clamp, out, x, w, *bias), d.data_layout)
+
+
+@computes(LayerType.FullyConnected)
+def _fully_connected(
+    d: FullyConnectedDescriptor, out: TensorInfo, x: Operand, w: Operand, *bias: Operand
+) -> np.ndarray:
+    weights = _factors(w).T if d.transpose_weight_matrix else _factors(w)
+    rows = _factors(x).reshape(int(np.prod(out.shape[:-1])), len(weights))
+    return _finish(rows @ weights, d.clamp, out, x, w, *bias)
+
+
+@computes(LayerType.BatchMatMul)
+def _batch_matmul(d: BatchMatMulDescriptor, out: TensorInfo, x: Operand, y: Operand) -> np.ndarray:
+    a = _factors(x).transpose(matrix_axes_last(x.info.rank, d.data_layout_x, d.transpose_x or d.adjoint_x))
+    b = _factors(y).transpose(matrix_axes_last(y.info.rank, d.data_layout_y, d.transpose_y or d.adjoint_y))
+    result = _finish(a @ b, None, out, x, y)
+    return np.moveaxis(result, -3, -1) if d.data_layout_x.channels_last else result

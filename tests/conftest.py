@@ -1,0 +1,42 @@
+"""Fixtures for all tests. With ARMNN_PY_NO_SKIPS set, as in CI, a missing driver or model fails."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import armnn_py as ann
+
+BACKENDS = ("CpuRef", "CpuAcc", "GpuAcc")
+
+
+def missing(reason):
+    (pytest.fail if os.environ.get("ARMNN_PY_NO_SKIPS") else pytest.skip)(reason)
+
+
+def require_backend(backend_id):
+    try:
+        ann.get_backend(backend_id)
+    except ann.BackendUnavailableError as error:
+        missing(str(error))
+    return backend_id
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    """The id of each backend in turn."""
+    return require_backend(request.param)
+
+
+@pytest.fixture
+def gpu():
+    return require_backend("GpuAcc")
+
+
+@pytest.fixture(scope="session")
+def models():
+    """The folder of real models."""
+    folder = Path(os.environ.get("ARMNN_PY_MODELS") or Path(__file__).parents[2] / "shared" / "models")
+    if not folder.is_dir():
+        missing(f"the real models are not in {folder}; set ARMNN_PY_MODELS")
+    return folder
