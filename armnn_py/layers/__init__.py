@@ -1,6 +1,7 @@
 """Layer types. Each family's module holds its descriptors, validation and shape rules."""
 
 from .converting import FakeQuantizationDescriptor, QuantizeDescriptor, Rounding
+from .detection import DetectionPostProcessDescriptor, NonMaxSuppressionDescriptor
 from .elementwise import (
     ActivationDescriptor,
     ActivationFunction,
@@ -59,6 +60,7 @@ from .pooling import (
     Pooling3dDescriptor,
     PoolingAlgorithm,
 )
+from .recurrent import GruDescriptor, LstmDescriptor, QLstmDescriptor, UnidirectionalSequenceLstmDescriptor
 from .reducing import (
     ArgMinMaxDescriptor,
     ArgMinMaxFunction,
@@ -99,6 +101,7 @@ __all__ = [
     "DebugDescriptor",
     "DepthToSpaceDescriptor",
     "DepthwiseConvolution2dDescriptor",
+    "DetectionPostProcessDescriptor",
     "ElementwiseBinaryDescriptor",
     "ElementwiseUnaryDescriptor",
     "FakeQuantizationDescriptor",
@@ -109,13 +112,16 @@ __all__ = [
     "GatherDescriptor",
     "GatherElementsDescriptor",
     "GatherNdDescriptor",
+    "GruDescriptor",
     "InstanceNormalizationDescriptor",
     "L2NormalizationDescriptor",
     "LayerNormalizationDescriptor",
     "LayerType",
     "LogicalBinaryDescriptor",
     "LogicalBinaryOperation",
+    "LstmDescriptor",
     "MeanDescriptor",
+    "NonMaxSuppressionDescriptor",
     "NormalizationAlgorithmChannel",
     "NormalizationAlgorithmMethod",
     "NormalizationDescriptor",
@@ -129,6 +135,7 @@ __all__ = [
     "Pooling3dDescriptor",
     "PoolingAlgorithm",
     "PreCompiledDescriptor",
+    "QLstmDescriptor",
     "QuantizeDescriptor",
     "RangeDescriptor",
     "ReduceDescriptor",
@@ -152,4 +159,5 @@ __all__ = [
     "TransposeConvolution2dDescriptor",
     "TransposeDescriptor",
     "UnaryOperation",
+    "UnidirectionalSequenceLstmDescriptor",
 ]
