@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn, Self, cast
 
 import numpy as np
 
 from .backend.base import BackendOptions
-from .errors import require
+from .errors import InvalidArgumentError, require
 from .input_shapes import fixed_dimensions
 from .network import Network
 from .optimizer import DEFAULT_BACKENDS, OptimizedNetwork, OptimizerOptions, optimize
 from .optimizer.assignment import Placement
 from .parsers import InputShapes, Source, parse
 from .runtime.loaded import LoadedNetwork, TensorSpec
+
+
+class _Closed:
+    """Takes the loaded network's place, so that runs need no check of their own."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise InvalidArgumentError("the model is closed")
 
 
 class Model:
@@ -27,18 +35,45 @@ class Model:
         self.outputs: tuple[TensorSpec, ...] = self._loaded.outputs
         self.placement: tuple[Placement, ...] = network.placement
 
-    def run(self, inputs: Mapping[str, np.typing.ArrayLike]) -> dict[str, np.ndarray]:
-        """Gives a new array for each output, in the order of `outputs`."""
-        return self._loaded.run_named(inputs)
+    def run(
+        self, inputs: Mapping[str, np.typing.ArrayLike], out: Mapping[str, np.ndarray] | None = None
+    ) -> dict[str, np.ndarray]:
+        """Gives an array for each output, in the order of `outputs`: the one in `out`, or else a new one."""
+        return self._loaded.run_named(inputs, out)
 
-    def __call__(self, *inputs: np.typing.ArrayLike) -> Any:
+    def __call__(
+        self, *inputs: np.typing.ArrayLike, out: np.ndarray | Sequence[np.ndarray] | None = None
+    ) -> Any:
         """Takes the inputs in order. Gives the one output, or a tuple of them."""
-        outputs = self._loaded.run(inputs)
+        outputs = self._loaded.run(inputs, out)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def reset_state(self) -> None:
         """Puts recurrent state back to how it was loaded."""
         self._loaded.reset_state()
+
+    def close(self) -> None:
+        """Frees the weights and working memory now. Runs under way finish; later ones raise."""
+        self._loaded = cast(LoadedNetwork, _Closed())
+        gc.collect()  # layers and their tensors refer to each other
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from .saving.pickling import reduce_model
+
+        return reduce_model(self)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{spec.name}: {spec.dtype}{list(spec.shape)}" for spec in specs)
+            for specs in (self.inputs, self.outputs)
+        )
+        return f"<Model ({inputs}) -> ({outputs})>"
 
 
 def load(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
@@ -161,6 +162,17 @@ class Network:
         except ArmnnError as error:
             raise type(error)(f"{layer_type.name} layer {name!r}: {error}") from None
         return self._append(layer_type, descriptor, name, tensors, infos)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a file that `load` and `parse` read. It appears whole or not at all."""
+        from .saving import save
+
+        save(self, path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from .saving import parse_saved, to_bytes
+
+        return parse_saved, (to_bytes(self), True)  # pickle itself would recurse along the layers
 
     def _own(self, tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
         tensors = tuple(tensors)

@@ -38,10 +38,13 @@ class Runtime:
         return self._loaded(network_id).outputs
 
     def enqueue_workload(
-        self, network_id: int, inputs: Mapping[str, np.typing.ArrayLike]
+        self,
+        network_id: int,
+        inputs: Mapping[str, np.typing.ArrayLike],
+        out: Mapping[str, np.ndarray] | None = None,
     ) -> dict[str, np.ndarray]:
-        """Runs the network, and waits for it."""
-        return self._loaded(network_id).run_named(inputs)
+        """Runs the network, and waits for it. Outputs named in `out` are written there."""
+        return self._loaded(network_id).run_named(inputs, out)
 
     def reset_state(self, network_id: int) -> None:
         self._loaded(network_id).reset_state()

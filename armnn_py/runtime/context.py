@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,10 @@ class Context:
         computed = [slot for tensor, slot in first_slot.items() if tensor.producer.layer_type not in ENDS]
         self._direct_inputs = _direct(self._inputs, range(len(self._inputs)))
         self._direct_outputs = _direct(self._outputs, computed)
+        self._expected = [(handle.info.shape, handle.info.dtype) for handle in self._inputs]
+        # The one input's and the one output's own arrays, where these are small and on the host.
+        self._only_input = _only_array(self._inputs)
+        self._only_output = _only_array(self._outputs)
 
     def _handle(self, tensor: Tensor, reader: Layer) -> TensorHandle:
         if tensor.value is None:
@@ -59,14 +64,41 @@ class Context:
             layer.layer_type, layer.descriptor, inputs, outputs, workload_info(layer), names
         )
 
-    def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Takes checked arrays, in the order of the network's inputs, and gives new ones."""
+    def run_if_exact(self, values: Sequence[Any]) -> list[np.ndarray] | None:
+        """`run`, if the values are plain arrays of this plan's shapes and types; otherwise None.
+
+        The smallest models run in microseconds, so their case makes no Python call but the launches.
+        """
+        own, result = self._only_input, self._only_output
+        if own is None or result is None or len(values) != 1 or active_profiler.get() is not None:
+            if len(values) != len(self._expected):
+                return None
+            for value, expected in zip(values, self._expected):  # noqa: B905 - a keyword call is slow
+                if type(value) is not np.ndarray or (value.shape, value.dtype) != expected:
+                    return None
+            return self.run(values, {})
+        value = values[0]
+        if type(value) is not np.ndarray or (value.shape, value.dtype) != self._expected[0]:
+            return None
+        own[...] = value
+        for launch in self._launches:
+            launch()
+        return [result.copy()]
+
+    def run(self, arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]) -> list[np.ndarray]:
+        """Takes checked arrays, in the order of the network's inputs. Outputs without a buffer are new."""
         if self._direct_inputs or self._direct_outputs:
-            return self._run_in_place(arrays)
-        for handle, array in zip(self._inputs, arrays):  # noqa: B905 - a keyword call is slow
-            handle._write(array)
-        self._launch()
-        return self._read()
+            results = self._run_in_place(arrays, buffers)
+        else:
+            for handle, array in zip(self._inputs, arrays):  # noqa: B905 - a keyword call is slow
+                handle._write(array)
+            self._launch()
+            results = self._read()
+        for slot, buffer in buffers.items():
+            if results[slot] is not buffer:
+                buffer[...] = results[slot]
+                results[slot] = buffer
+        return results
 
     def _launch(self) -> None:
         if active_profiler.get() is None:
@@ -76,16 +108,24 @@ class Context:
             for workload in self._workloads:
                 workload.execute()
 
-    def _run_in_place(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def _run_in_place(
+        self, arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]
+    ) -> list[np.ndarray]:
         try:
-            for slot, (handle, array) in enumerate(zip(self._inputs, arrays, strict=True)):
-                direct = self._direct_inputs.get(slot)
-                if direct and array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
-                    direct.point_at(array)
+            for slot, array in enumerate(arrays):
+                if slot in self._direct_inputs and _is_plain(array):
+                    self._direct_inputs[slot].point_at(array)
                 else:
-                    handle._write(array)
-            for direct in self._direct_outputs.values():
-                direct.point_at(np.empty_like(direct.own))
+                    self._inputs[slot]._write(array)
+            for slot, direct in self._direct_outputs.items():
+                buffer = buffers.get(slot)
+                if (
+                    buffer is None
+                    or not _is_plain(buffer)
+                    or any(np.may_share_memory(buffer, a) for a in arrays)
+                ):
+                    buffer = np.empty_like(direct.own)
+                direct.point_at(buffer)
             self._launch()
             if not self._direct_outputs:
                 return self._read()
@@ -110,6 +150,18 @@ class _Direct:
     def restore(self) -> None:
         self.handle.array = self.own
         self.handle._address.value = self._own_address
+
+
+def _is_plain(array: np.ndarray) -> bool:
+    flags = array.flags
+    return type(array) is np.ndarray and flags.c_contiguous and flags.aligned and array.dtype.isnative
+
+
+def _only_array(handles: Sequence[TensorHandle]) -> np.ndarray | None:
+    match handles:
+        case [HostTensorHandle() as handle] if handle.info.num_bytes < _DIRECT_BYTES:
+            return handle.array
+    return None
 
 
 def _direct(handles: Sequence[TensorHandle], slots: Sequence[int]) -> dict[int, _Direct]:

@@ -10,30 +10,13 @@ import numpy as np
 
 from ..backend.factory import WeightCache
 from ..errors import InvalidArgumentError
-from ..input_shapes import public_shape
-from ..network import Tensor
 from ..optimizer import OptimizedNetwork
-from ..tensor_info import Quantization
+from .arguments import TensorSpec, as_input, output_buffers, specs_of
 from .context import Context
 from .plan import Plan
 
+__all__ = ["LoadedNetwork", "TensorSpec"]
 MAX_PLANS = 16
-
-
-class TensorSpec(NamedTuple):
-    """An input or output. A free dimension of `shape` is None."""
-
-    name: str
-    shape: tuple[int | None, ...]
-    dtype: np.dtype
-    quantization: Quantization | None
-
-
-def _specs(tensors: Mapping[str, Tensor]) -> tuple[TensorSpec, ...]:
-    return tuple(
-        TensorSpec(name, public_shape(t.shape), t.info.dtype, t.info.quantization)
-        for name, t in tensors.items()
-    )
 
 
 class _Planned(NamedTuple):
@@ -45,12 +28,12 @@ class LoadedNetwork:
     def __init__(self, optimized: OptimizedNetwork) -> None:
         self._network = network = optimized._network
         self._backends = optimized._backends
-        self.inputs, self.outputs = _specs(network.inputs), _specs(network.outputs)
-        self._input_names, self._output_names = dict.fromkeys(network.inputs), list(network.outputs)
-        self._dtypes = [spec.dtype for spec in self.inputs]
+        self.inputs, self.outputs = specs_of(network.inputs), specs_of(network.outputs)
+        self._input_names, self._output_names = list(network.inputs), list(network.outputs)
         self._weights = WeightCache()
         self._plans: dict[tuple, _Planned] = {}  # least recently used first
         self._recent: tuple[Any, Any] = None, None
+        self._ready: list[Context] = []  # the recent plan's idle contexts, unless there is state
         self._planning = threading.Lock()
         self._stateful = bool(network._initial_state)
         self._state_lock = threading.Lock()
@@ -63,45 +46,70 @@ class LoadedNetwork:
         with self._state_lock:
             self._state = dict(self._network._initial_state)
 
-    def run_named(self, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    def run_named(self, inputs: Mapping[str, Any], out: Any = None) -> dict[str, np.ndarray]:
         if type(inputs) is not dict and not isinstance(inputs, Mapping):
             raise InvalidArgumentError(
                 f"inputs must be a dict of name to array, not a {type(inputs).__name__}"
             )
-        if inputs.keys() != self._input_names.keys():
-            raise InvalidArgumentError(f"the inputs are {list(self._input_names)}, not {list(inputs)}")
-        outputs = self.run([inputs[name] for name in self._input_names])
+        values = []
+        for name in self._input_names:  # a comprehension is a call, and calls count here
+            if name in inputs:
+                values.append(inputs[name])
+        if not len(values) == len(inputs) == len(self._input_names):
+            raise InvalidArgumentError(f"the inputs are {self._input_names}, not {list(inputs)}")
+        outputs = self.run(values, out)
+        if len(outputs) == 1:
+            return {self._output_names[0]: outputs[0]}
         return dict(zip(self._output_names, outputs))  # noqa: B905 - a keyword call is slow
 
-    def run(self, values: Sequence[Any]) -> list[np.ndarray]:
-        """Takes one value an input and gives one new array an output, both in order."""
-        if len(values) != len(self._dtypes):
-            names = list(self._input_names)
+    def run(self, values: Sequence[Any], out: Any = None) -> list[np.ndarray]:
+        """Takes one value an input and gives one array an output, both in order."""
+        ready = self._ready
+        if ready and out is None:
+            try:
+                context = ready.pop()
+            except IndexError:  # another thread took it
+                pass
+            else:
+                results = context.run_if_exact(values)
+                ready.append(context)
+                if results is not None:
+                    return results
+        if len(values) != len(self.inputs):
+            names = self._input_names
             raise InvalidArgumentError(f"the model takes {len(names)} input(s), {names}, not {len(values)}")
-        for value, dtype in zip(values, self._dtypes):  # noqa: B905 - a keyword call is slow
-            if type(value) is not np.ndarray or value.dtype != dtype:
-                values = list(map(_as_input, values, self.inputs))
-                break
-        return self._run_with_state(values) if self._stateful else self._run(values)
+        arrays = list(map(as_input, values, self.inputs))
+        buffers = {} if out is None else output_buffers(out, self.outputs)
+        return self._run_with_state(arrays, buffers) if self._stateful else self._run(arrays, buffers)
 
-    def _run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def _run(self, arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]) -> list[np.ndarray]:
         shapes = tuple([array.shape for array in arrays])
         recent_shapes, planned = self._recent
         if shapes != recent_shapes:
             planned = self._planned(shapes)
+        for slot, buffer in buffers.items():
+            name, sink = list(planned.plan.network._outputs.items())[slot]
+            if buffer.shape != (shape := sink.inputs[0].shape):
+                raise InvalidArgumentError(f"out for {name!r} must have shape {shape}, not {buffer.shape}")
         try:
             context = planned.idle.pop()
         except IndexError:
             context = Context(planned.plan, self._backends, self._weights)
-        results = context.run(arrays)  # one that raised may have work in flight, and is dropped
+        results = context.run(arrays, buffers)  # one that raised may have work in flight, and is dropped
         planned.idle.append(context)
         return results
 
-    def _run_with_state(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def _run_with_state(
+        self, arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]
+    ) -> list[np.ndarray]:
+        every_output = self._network._outputs
+        if buffers:
+            buffers = {list(every_output).index(self._output_names[k]): v for k, v in buffers.items()}
         with self._state_lock:
-            given = self._state | {spec.name: array for spec, array in zip(self.inputs, arrays, strict=True)}
-            outputs = self._run([given[name] for name in self._network._inputs])
-            results = dict(zip(self._network._outputs, outputs, strict=True))
+            given = self._state.copy()
+            given.update(zip(self._input_names, arrays))  # noqa: B905 - a keyword call is slow
+            outputs = self._run([given[name] for name in self._network._inputs], buffers)
+            results = dict(zip(every_output, outputs))  # noqa: B905
             self._state = {name: results.pop(name) for name in self._state}
             return list(results.values())
 
@@ -115,20 +123,6 @@ class LoadedNetwork:
             if len(self._plans) > MAX_PLANS:
                 del self._plans[next(iter(self._plans))]
             self._recent = shapes, planned
+            if not self._stateful:
+                self._ready = planned.idle
             return planned
-
-
-def _as_input(value: Any, spec: TensorSpec) -> np.ndarray:
-    """Arrays must have the input's dtype. Python numbers and lists have none, and take it if they fit."""
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise InvalidArgumentError(f"input {spec.name!r} is not an array: {error}") from None
-    if array.dtype.newbyteorder("=") == spec.dtype:
-        return array
-    if isinstance(value, list | tuple | int | float) and array.dtype.kind in "biuf":
-        with np.errstate(all="ignore"):
-            converted = array.astype(spec.dtype)
-        if spec.dtype.kind == "f" or np.array_equal(converted, array):
-            return converted
-    raise InvalidArgumentError(f"input {spec.name!r} must have dtype {spec.dtype}, not {array.dtype}")

@@ -1,0 +1,86 @@
+"""Checks on the arrays that a caller gives to a run."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import InvalidArgumentError
+from ..input_shapes import public_shape
+from ..network import Tensor
+from ..tensor_info import Quantization
+
+
+class TensorSpec(NamedTuple):
+    """An input or output. A free dimension of `shape` is None."""
+
+    name: str
+    shape: tuple[int | None, ...]
+    dtype: np.dtype
+    quantization: Quantization | None
+
+
+def specs_of(tensors: Mapping[str, Tensor]) -> tuple[TensorSpec, ...]:
+    return tuple(
+        TensorSpec(name, public_shape(t.shape), t.info.dtype, t.info.quantization)
+        for name, t in tensors.items()
+    )
+
+
+def as_input(value: Any, spec: TensorSpec) -> np.ndarray:
+    """Arrays must have the input's dtype. Python numbers and lists have none, and take it if they fit."""
+    if type(value) is np.ndarray and value.dtype == spec.dtype:
+        return value
+    try:
+        foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+        array = _from_dlpack(value) if foreign else np.asarray(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InvalidArgumentError(f"input {spec.name!r} is not an array in host memory: {error}") from None
+    if array.dtype.kind in "biuf":
+        if array.dtype.newbyteorder("=") == spec.dtype:
+            return array
+        if isinstance(value, list | tuple | int | float) and not isinstance(value, np.generic):
+            with np.errstate(all="ignore"):
+                converted = array.astype(spec.dtype)
+            if spec.dtype.kind == "f" or np.array_equal(converted, array):
+                return converted
+    raise InvalidArgumentError(f"input {spec.name!r} must have dtype {spec.dtype}, not {array.dtype}")
+
+
+def _from_dlpack(value: Any) -> np.ndarray:
+    try:
+        return np.from_dlpack(value)
+    except (BufferError, RuntimeError):
+        if not hasattr(value, "__array__"):
+            raise
+        return np.asarray(value)  # some libraries copy from their device this way
+
+
+def output_buffers(out: Any, specs: Sequence[TensorSpec]) -> dict[int, np.ndarray]:
+    """The caller's arrays by output slot. Their shapes are checked once the run has its plan."""
+    names = [spec.name for spec in specs]
+    if not isinstance(out, Mapping):
+        arrays = out if isinstance(out, list | tuple) else [out]
+        if len(arrays) != len(names):
+            raise InvalidArgumentError(f"out needs one array for each of {names}, not {len(arrays)}")
+        out = dict(zip(names, arrays, strict=True))
+    buffers = {}
+    for name, array in out.items():
+        if name not in names:
+            raise InvalidArgumentError(f"out names {name!r}, but the outputs are {names}")
+        if array is None:
+            continue
+        slot = names.index(name)
+        if not (isinstance(array, np.ndarray) and array.flags.writeable):
+            raise InvalidArgumentError(f"out for {name!r} must be a writable numpy array")
+        if array.dtype.newbyteorder("=") != specs[slot].dtype:
+            raise InvalidArgumentError(
+                f"out for {name!r} must have dtype {specs[slot].dtype}, not {array.dtype}"
+            )
+        buffers[slot] = array
+    if any(np.shares_memory(*pair) for pair in itertools.combinations(buffers.values(), 2)):
+        raise InvalidArgumentError("the arrays in out overlap each other")
+    return buffers

@@ -1,0 +1,55 @@
+"""Saved networks: a safetensors file with the graph as JSON. docs/saved-networks.md gives the format."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from pathlib import Path
+
+from ..errors import ArmnnError, InvalidArgumentError, ParseError, require
+from ..network import Network
+from . import container
+from .reading import GraphReader
+from .writing import GraphWriter
+
+# What a document of the wrong structure raises on its way through the reader and the layers' own rules.
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+def save(network: Network, path: str | os.PathLike[str]) -> None:
+    require(isinstance(path, str | os.PathLike), f"a network is saved to a path, not a {type(path).__name__}")
+    writer = GraphWriter(trusted=False)
+    chunks = container.pack(writer.graph(network), writer.arrays)
+    try:
+        target = Path(os.path.realpath(path))
+        temporary = target.with_name(f".{secrets.token_hex(8)}.partial")
+        try:
+            with temporary.open("xb") as file:
+                file.writelines(chunks)
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", error)
+        raise InvalidArgumentError(f"the network cannot be saved to {os.fspath(path)}: {reason}") from None
+
+
+def parse_saved(content: bytes, trusted: bool = False) -> Network:
+    """Constants are views of `content`. Only a trusted network may name a file to write to."""
+    try:
+        graph, arrays = container.unpack(content)
+        return GraphReader(arrays, trusted).network(graph)
+    except InvalidArgumentError as error:
+        raise ParseError(f"the saved network is not valid: {error}") from None
+    except ArmnnError:
+        raise
+    except _MALFORMED as error:
+        raise ParseError(f"the saved network is malformed: {error!r}") from error
+
+
+def to_bytes(network: Network) -> bytes:
+    """For pickles, whose reader trusts them anyway."""
+    writer = GraphWriter(trusted=True)
+    return b"".join(container.pack(writer.graph(network), writer.arrays))

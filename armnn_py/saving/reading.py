@@ -1,0 +1,164 @@
+"""A saved graph to a network. It goes through the graph API, so every layer is validated as it is added."""
+
+from __future__ import annotations
+
+import collections
+import enum
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from .. import dims, layers
+from ..errors import UnsupportedError, require
+from ..layers import LayerType
+from ..layers.definition import Descriptor, definition_of
+from ..network import Network, Tensor
+from ..tensor_info import DataLayout, DataType, ElementType, TensorInfo
+from .writing import check_writes_no_file
+
+T = TypeVar("T")
+_CLASSES = {name: getattr(layers, name) for name in layers.__all__} | {
+    "DataLayout": DataLayout,
+    "DataType": DataType,
+}
+# Bounds on a size's formula, which keep working it out cheap.
+_MAX_DEGREE = 32
+_MAX_DEPTH = 200
+
+
+class _Formula(NamedTuple):
+    size: dims.Size
+    degree: int = 0
+    depth: int = 0
+
+
+def _item(items: Sequence[T], index: Any, what: str) -> T:
+    require(type(index) is int and 0 <= index < len(items), f"{what} {index!r} is used before it is defined")
+    return items[index]
+
+
+def _named(table: Mapping[str, T], name: Any, what: str) -> T:
+    if name not in table:
+        raise UnsupportedError(f"the saved network uses the {what} {name!r}, which this release lacks")
+    return table[name]
+
+
+def _element(entry: Any) -> ElementType:
+    data_type = _named(DataType.__members__, entry["type"], "data type")
+    return ElementType(data_type, entry.get("scale"), entry.get("offset", 0), entry.get("axis"))
+
+
+class GraphReader:
+    def __init__(self, arrays: Mapping[str, np.ndarray], trusted: bool) -> None:
+        self._arrays = arrays
+        self._trusted = trusted
+        self._formulas: list[_Formula] = []
+        self._anonymous: dict[int, dims.Dim] = collections.defaultdict(dims.symbol)
+
+    def network(self, graph: Any) -> Network:
+        for terms in graph.get("dims", ()):
+            self._formulas.append(self._formula(terms))
+        network = Network()
+        tensors: list[Tensor] = []
+        for entry in graph["layers"]:
+            tensors += self._add(network, entry, [_item(tensors, n, "tensor") for n in entry["inputs"]])
+        network._inputs = _in_order(network._inputs, graph["inputs"], "inputs")
+        network._outputs = _in_order(network._outputs, graph["outputs"], "outputs")
+        for name, array_name in graph["state"].items():
+            info, start = network._inputs[name].info, self._arrays[array_name]
+            kept = info.is_fixed and network._outputs[name].inputs[0].info == info
+            require(kept and start.dtype == info.dtype, f"state {name!r} must start and stay as {info}")
+            network._initial_state[name] = np.broadcast_to(start, info.shape)
+        return network
+
+    def _add(self, network: Network, entry: Any, inputs: list[Tensor]) -> Sequence[Tensor]:
+        layer_type, name = _named(LayerType.__members__, entry["type"], "layer type"), entry["name"]
+        require(isinstance(name, str), f"a layer is named {name!r}")
+        outputs: list[Any] = [
+            TensorInfo(self._value(output["shape"]), _element(output))
+            if "shape" in output
+            else _element(output)
+            for output in entry["outputs"]
+        ]
+        if layer_type is LayerType.Output:
+            network.add_output(name, *inputs)
+            return ()
+        if layer_type is LayerType.Input:
+            return [network.add_input(name, *outputs)]
+        if layer_type is LayerType.Constant:
+            (info,), value = outputs, self._arrays[entry["value"]]
+            require(
+                (value.shape, value.dtype) == (info.shape, info.dtype), f"constant {name!r} is not {info}"
+            )
+            return [network._add_frozen(value, info, name)]
+        definition = definition_of(layer_type)
+        fields = entry.get("descriptor")
+        descriptor = None if fields is None else self._descriptor(definition.descriptor_type, fields)
+        layer = network.add_layer(layer_type, inputs, descriptor, outputs=outputs, name=name)
+        if not self._trusted:
+            check_writes_no_file(layer_type, layer.descriptor)
+        return layer.outputs
+
+    def _descriptor(self, kind: Any, fields: Any) -> Descriptor:
+        require(isinstance(kind, type) and issubclass(kind, Descriptor), "a descriptor is out of place")
+        for name in fields:
+            _named(kind.__dataclass_fields__, name, f"{kind.__name__} field")
+        return kind(**{name: self._value(value) for name, value in fields.items()})
+
+    def _value(self, value: Any) -> Any:
+        match value:
+            case list():
+                return tuple(map(self._value, value))
+            case {"enum": [kind, member]}:
+                members: type[enum.Enum] = _named(_CLASSES, kind, "enum")
+                return _named(members.__members__, member, kind)
+            case {"float": "inf" | "-inf" | "nan" as text}:
+                return float(text)
+            case {"dim": index}:
+                return _item(self._formulas, index, "dimension").size
+            case {"element": entry}:
+                return _element(entry)
+            case {"descriptor": [kind, fields]}:
+                return self._descriptor(_named(_CLASSES, kind, "descriptor"), fields)
+            case {"network": graph}:
+                return self.network(graph)
+        require(not isinstance(value, dict), f"{value!r:.80} is not a value")
+        require(not isinstance(value, int) or value.bit_length() <= 64, "an integer has more than 64 bits")
+        return value
+
+    def _formula(self, terms: Any) -> _Formula:
+        result: dict[dims.Monomial, int] = {}
+        degree = depth = 0
+        for factor, powers in terms:
+            atoms = [(*self._atom(function, arguments), power) for function, arguments, power in powers]
+            whole = type(self._value(factor)) is int and all(type(n) is int and n > 0 for *_, n in atoms)
+            require(whole, "a size's formula needs whole factors and powers")
+            result[frozenset((atom, power) for atom, _, _, power in atoms)] = factor
+            degree = max(degree, sum(atom_degree * power for _, atom_degree, _, power in atoms))
+            depth = max([depth, *(atom_depth for _, _, atom_depth, _ in atoms)])
+        require(degree <= _MAX_DEGREE and depth <= _MAX_DEPTH, "a size's formula is too large")
+        return _Formula(dims.from_terms(result), degree, depth)
+
+    def _atom(self, function: str, arguments: Any) -> tuple[dims.Atom, int, int]:
+        """Gives the atom, its degree and its depth."""
+        if function == "symbol":
+            (name,) = arguments
+            require(isinstance(name, str | int), f"a free dimension is named {name!r}")
+            symbol = name if isinstance(name, str) else dims.symbol_name(self._anonymous[name])
+            return dims.Atom(function, (symbol,)), 1, 1
+        parts = [
+            _item(self._formulas, part["dim"], "dimension") if isinstance(part, dict) else _Formula(part)
+            for part in arguments
+        ]
+        numbers = all(isinstance(p.size, dims.Dim) or math.isfinite(self._value(p.size)) for p in parts)
+        require(numbers, f"{function} takes numbers")
+        _named(dims.FUNCTIONS, function, "size function")(*[1] * len(parts))  # raises on a wrong count
+        atom = dims.Atom(function, tuple(part.size for part in parts))
+        return atom, max(1, *(part.degree for part in parts)), 1 + max(part.depth for part in parts)
+
+
+def _in_order(ends: dict[str, T], names: list[str], what: str) -> dict[str, T]:
+    require(sorted(names) == sorted(ends), f"the list of {what} does not match the layers")
+    return {name: ends[name] for name in names}
