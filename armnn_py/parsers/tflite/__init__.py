@@ -1,0 +1,125 @@
+"""TFLite files to networks. Each family's module registers the converters of its operators."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ...dims import Shape, is_fixed, symbol
+from ...errors import InvalidArgumentError, ParseError, UnsupportedError, require
+from ...input_shapes import fixed_dimensions
+from ...network import Network
+from ...tensor_info import TensorInfo
+from . import elementwise, indexing, moving, reducing, weighted  # noqa: F401
+from .node import BUILTIN, CUSTOM
+from .reader import ModelFile, Signature, Subgraph, TensorRecord, expect, read
+from .scope import Conversion, Scope
+from .tensors import checked_shape
+
+_CALLERS = {"CALL_ONCE", "IF", "STABLEHLO_COMPOSITE", "WHILE"}
+
+
+def supported_operators() -> list[str]:
+    """The builtin operators, then the custom ones."""
+    return sorted(BUILTIN) + sorted(CUSTOM)
+
+
+def parse_tflite(
+    content: bytes, input_shapes: Mapping[str, Sequence[int | None]], signature: str | None = None
+) -> Network:
+    file = read(content)
+    ends = named_ends(file, signature)
+    records = {name: file.subgraphs[ends.subgraph].tensors[index] for name, index in ends.inputs.items()}
+    declared = {name: _declared_shape(name, record) for name, record in records.items()}
+    binding = fixed_dimensions(declared, input_shapes)
+    shapes = {name: tuple(map(binding, shape)) for name, shape in declared.items()}
+    try:
+        try:
+            return build_network(file, ends, shapes)
+        except UnsupportedError:
+            if all(is_fixed(*shape) for shape in shapes.values()):
+                raise
+        # Some graphs, such as a loop over a free axis, need sizes. They get those stored in the file.
+        for name, shape in shapes.items():
+            sizes = zip(shape, records[name].shape, strict=True)
+            shapes[name] = tuple(size if is_fixed(size) else stored for size, stored in sizes)
+        return build_network(file, ends, shapes)
+    except InvalidArgumentError as error:
+        raise (error if input_shapes else ParseError(str(error))) from None
+
+
+def _declared_shape(name: str, record: TensorRecord) -> Shape:
+    shape, marks = checked_shape(record), record.shape_signature
+    marks = marks if len(marks) == len(shape) else shape
+    return tuple(symbol(f"{name}[{axis}]") if marks[axis] < 0 else size for axis, size in enumerate(shape))
+
+
+def named_ends(file: ModelFile, key: str | None) -> Signature:
+    """A signature's inputs and outputs in the subgraph's order; any others have their tensor's name."""
+    if key is None:
+        default = next(iter(file.signatures.values()), Signature(0, {}, {}))
+        signature = file.signatures.get("serving_default", default)
+    else:
+        known = isinstance(key, str) and key in file.signatures
+        require(known, f"there is no signature {key!r}; the file has {list(file.signatures)}")
+        signature = file.signatures[key]
+    subgraph = file.subgraphs[signature.subgraph]
+    expect(
+        set(signature.inputs.values()) <= set(subgraph.inputs), "a signature's input is not its subgraph's"
+    )
+    return Signature(
+        signature.subgraph,
+        _named(subgraph, subgraph.inputs, signature.inputs),
+        _named(subgraph, subgraph.outputs + list(signature.outputs.values()), signature.outputs),
+    )
+
+
+def _named(subgraph: Subgraph, indices: list[int], given: dict[str, int]) -> dict[str, int]:
+    names: dict[int, list[str]] = {index: [] for index in indices}
+    for name, index in given.items():
+        names[index].append(name)
+    result: dict[str, int] = {}
+    for index, aliases in names.items():
+        own = subgraph.tensors[index].name or f"tensor_{index}"
+        while own in result or own in given:
+            own += f"_{index}"
+        result.update(dict.fromkeys(aliases or [own], index))
+    return result
+
+
+def build_network(file: ModelFile, ends: Signature, shapes: Mapping[str, Shape]) -> Network:
+    """Converts one subgraph. Every shape is inferred from the inputs'; the file's others are not trusted."""
+    _refuse_unknown_operators(file, ends.subgraph)
+    conversion = Conversion(file)
+    scope, network = Scope(conversion, ends.subgraph), conversion.network
+    for name, index in ends.inputs.items():
+        expect(index not in scope.values, f"tensor {index} is an input twice")
+        scope.values[index] = network.add_input(name, TensorInfo(shapes[name], scope.element(index)))
+    scope.convert_operators()
+    for name, index in ends.outputs.items():
+        network.add_output(name, scope.tensor(index))
+    conversion.store_states()
+    return network
+
+
+def _refuse_unknown_operators(file: ModelFile, first: int) -> None:
+    subgraphs = [file.subgraphs[first]]
+    if any(operator.name in _CALLERS for operator in subgraphs[0].operators):
+        entries = {first, *(signature.subgraph for signature in file.signatures.values())}
+        subgraphs += [subgraph for index, subgraph in enumerate(file.subgraphs) if index not in entries]
+    unknown: dict[str, list[int]] = {}
+    for subgraph in subgraphs:
+        for position, operator in enumerate(subgraph.operators):
+            if operator.name not in (CUSTOM if operator.is_custom else BUILTIN):
+                unknown.setdefault(operator.name, []).append(position)
+    if not unknown:
+        return
+    listed = ", ".join(
+        f"{name} (operator {positions[0]}{f' and {len(positions) - 1} more' if positions[1:] else ''})"
+        for name, positions in unknown.items()
+    )
+    message = f"the model has TFLite operators that are not supported: {listed}"
+    if "edgetpu-custom-op" in unknown:
+        message += ". It was compiled for the Edge TPU: load the model that the Edge TPU compiler was given"
+    if any(name.startswith("Flex") for name in unknown):
+        message += ". Flex operators need TensorFlow: convert the model again without SELECT_TF_OPS"
+    raise UnsupportedError(message)

@@ -1,0 +1,252 @@
+"""Operators that reshape, join, cut, pad and repeat tensors, and those that make them from shapes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ... import dims
+from ...dims import Shape, Size
+from ...folding import known_value
+from ...layers import (
+    BatchToSpaceNdDescriptor,
+    BroadcastToDescriptor,
+    ConcatDescriptor,
+    LayerType,
+    PadDescriptor,
+    PaddingMode,
+    RangeDescriptor,
+    ReshapeDescriptor,
+    SliceDescriptor,
+    SpaceToBatchNdDescriptor,
+    SpaceToDepthDescriptor,
+    SplitterDescriptor,
+    StackDescriptor,
+    StridedSliceDescriptor,
+    TileDescriptor,
+    TransposeDescriptor,
+)
+from ...layers.shapes import checked_axis, replaced
+from ...network import Tensor
+from ...tensor_info import DataLayout, DataType
+from .elementwise import activated, binary
+from .indexing import positions, take
+from .node import Node, converts
+from .reader import expect
+
+
+def _reshape_to(node: Node, shape: Sequence[Size]) -> Tensor:
+    return node.emit(LayerType.Reshape, node.input(), ReshapeDescriptor(tuple(shape)))
+
+
+def _broadcast(node: Node, x: Tensor, shape: Sequence[Size]) -> Tensor:
+    return node.add(LayerType.BroadcastTo, x, BroadcastToDescriptor(tuple(shape)))
+
+
+@converts("RESHAPE")
+def _reshape(node: Node) -> Tensor:
+    if node.has(1) and len(node.stored(1).shape) == 1 and node.stored(1).type in ("INT32", "INT64"):
+        return _reshape_to(node, node.sizes(1))
+    shape = node.options("Reshape").integers("NewShape")
+    if not shape and node.input().info.num_elements != 1:  # some converters state it only on the output
+        shape = list(node.stored_output().shape)
+    return _reshape_to(node, () if shape == [0] else shape)  # old files write a scalar's shape as [0]
+
+
+@converts("SQUEEZE")
+def _squeeze(node: Node) -> Tensor:
+    shape = node.input().shape
+    axes = {checked_axis(axis, len(shape)) for axis in node.options("Squeeze").integers("SqueezeDims")}
+    # Without named axes the rank depends on the sizes, so `int` asks for free ones to be fixed.
+    axes = axes or {axis for axis, size in enumerate(shape) if int(size) == 1}
+    expect(all(dims.may_equal(shape[axis], 1) for axis in axes), f"axes {sorted(axes)} of {shape} are not 1")
+    return _reshape_to(node, [size for axis, size in enumerate(shape) if axis not in axes])
+
+
+@converts("EXPAND_DIMS")
+def _expand_dims(node: Node) -> Tensor:
+    shape = node.input().shape
+    axis = checked_axis(node.integer(1), len(shape) + 1)
+    return _reshape_to(node, (*shape[:axis], 1, *shape[axis:]))
+
+
+@converts("TRANSPOSE")
+def _transpose(node: Node) -> Tensor:
+    x = node.input()
+    axes = tuple(checked_axis(axis, x.info.rank) for axis in node.integers(1))
+    return node.emit(LayerType.Transpose, x, TransposeDescriptor(axes))
+
+
+@converts("CONCATENATION")
+def _concatenation(node: Node) -> Tensor:
+    o = node.options("Concatenation")
+    result = node.emit(LayerType.Concat, node.inputs(), ConcatDescriptor(o.Axis))
+    return activated(node, result, o.FusedActivationFunction)
+
+
+@converts("PACK")
+def _pack(node: Node) -> Tensor:
+    return node.emit(LayerType.Stack, node.inputs(), StackDescriptor(node.options("Pack").Axis))
+
+
+def _pieces(node: Node, x: Tensor, axis: int, sizes: Shape) -> Sequence[Tensor]:
+    expect(dims.may_equal(sum(sizes), x.shape[axis]), f"axis {axis} of {x.shape} does not split into {sizes}")
+    return node.emit_all(LayerType.Splitter, [x], SplitterDescriptor.along(x.shape, axis, sizes))
+
+
+@converts("SPLIT")
+def _split(node: Node) -> Sequence[Tensor]:
+    x, count = node.input(1), max(len(node.record.outputs), 1)
+    axis = checked_axis(node.integer(0), x.info.rank)
+    size = x.shape[axis] // count
+    if not dims.is_fixed(size):  # the reshape checks at run time that nothing is left over
+        x = node.reshaped(x, replaced(x.shape, axis, size * count))
+    return _pieces(node, x, axis, (size,) * count)
+
+
+@converts("SPLIT_V")
+def _split_v(node: Node) -> Sequence[Tensor]:
+    x, sizes = node.input(), node.sizes(1, len(node.record.outputs))
+    axis = checked_axis(node.integer(2), x.info.rank)
+    if sizes.count(-1) == 1:
+        sizes[sizes.index(-1)] = x.shape[axis] - sum(sizes) - 1
+    expect(-1 not in sizes, f"axis {axis} of {x.shape} does not split into {sizes}")
+    return _pieces(node, node.reshaped(x, replaced(x.shape, axis, sum(sizes))), axis, tuple(sizes))
+
+
+@converts("UNPACK")
+def _unpack(node: Node) -> Sequence[Tensor]:
+    x, count = node.input(), len(node.record.outputs)
+    axis = checked_axis(node.options("Unpack").Axis, x.info.rank)
+    pieces = _pieces(node, node.reshaped(x, replaced(x.shape, axis, count)), axis, (1,) * count)
+    return [node.reshaped(piece, replaced(x.shape, axis)) for piece in pieces]
+
+
+@converts("SLICE")
+def _slice(node: Node) -> Tensor:
+    x = node.input()
+    sizes = node.sizes(2, x.info.rank)
+    if known_value(node.input(1)) is not None or -1 in sizes:
+        return node.emit(LayerType.Slice, x, SliceDescriptor(tuple(node.sizes(1)), tuple(sizes)))
+    begin = node.reshaped(node.input(1), (x.info.rank,))
+    for axis, size in enumerate(sizes):  # the start arrives at run time
+        start = take(node, begin, node.constant(axis, begin))
+        x = take(node, x, binary(node, "ADD", positions(node, size, begin), start), axis)
+    return x
+
+
+@converts("STRIDED_SLICE")
+def _strided_slice(node: Node) -> Tensor:
+    o, begin = node.options("StridedSlice"), node.sizes(1)
+    end = node.sizes(2, len(begin))
+    descriptor = StridedSliceDescriptor(
+        tuple(begin),
+        tuple(b + e for b, e in zip(begin, end, strict=True)) if o.Offset else tuple(end),
+        tuple(node.integers(3)),
+        o.BeginMask, o.EndMask, o.ShrinkAxisMask, o.EllipsisMask, o.NewAxisMask,
+    )  # fmt: skip
+    return node.emit(LayerType.StridedSlice, node.input(), descriptor)
+
+
+@converts("PAD", "PADV2")
+def _pad(node: Node) -> Tensor:
+    x = node.input()
+    pads = node.pairs(1, x.info.rank)
+    if not node.has(2):
+        expect(x.info.axis is None, "the input cannot be quantized per axis")
+        return node.emit(LayerType.Pad, x, PadDescriptor(pads, x.info.offset))
+    filler = node.scalar(2)
+    value = known_value(filler)
+    if value is not None and value.dtype.kind in "fiu":
+        return node.emit(LayerType.Pad, x, PadDescriptor(pads, value.item()))
+    inside = _broadcast(node, node.network.add_constant(True), x.shape)
+    inside, x = (node.add(LayerType.Pad, tensor, PadDescriptor(pads)) for tensor in (inside, x))
+    return node.emit(LayerType.Select, [inside, x, filler])
+
+
+@converts("MIRROR_PAD")
+def _mirror_pad(node: Node) -> Tensor:
+    x, mode = node.input(), PaddingMode.Symmetric if node.options("MirrorPad").Mode else PaddingMode.Reflect
+    return node.emit(LayerType.Pad, x, PadDescriptor(node.pairs(1, x.info.rank), padding_mode=mode))
+
+
+@converts("TILE")
+def _tile(node: Node) -> Tensor:
+    return node.emit(LayerType.Tile, node.input(), TileDescriptor(tuple(node.sizes(1))))
+
+
+@converts("BROADCAST_TO")
+def _broadcast_to(node: Node) -> Tensor:
+    return _broadcast(node, node.input(), node.sizes(1))
+
+
+@converts("REVERSE_V2")
+def _reverse(node: Node) -> Tensor:
+    node.integers(1)
+    return node.emit(LayerType.ReverseV2, [node.input(), node.input(1)])
+
+
+@converts("SPACE_TO_DEPTH", "DEPTH_TO_SPACE")
+def _space_and_depth(node: Node) -> Tensor:
+    layer_type = LayerType.SpaceToDepth if node.operator == "SPACE_TO_DEPTH" else LayerType.DepthToSpace
+    return node.emit(
+        layer_type, node.input(), SpaceToDepthDescriptor(node.options(layer_type.name).BlockSize)
+    )
+
+
+@converts("SPACE_TO_BATCH_ND")
+def _space_to_batch(node: Node) -> Tensor:
+    block = tuple(node.integers(1))
+    descriptor = SpaceToBatchNdDescriptor(block, node.pairs(2, len(block)), DataLayout.NHWC)
+    return node.emit(LayerType.SpaceToBatchNd, node.input(), descriptor)
+
+
+@converts("BATCH_TO_SPACE_ND")
+def _batch_to_space(node: Node) -> Tensor:
+    block = tuple(node.integers(1))
+    descriptor = BatchToSpaceNdDescriptor(block, node.pairs(2, len(block)), DataLayout.NHWC)
+    return node.emit(LayerType.BatchToSpaceNd, node.input(), descriptor)
+
+
+@converts("SHAPE", "RANK")
+def _shape(node: Node) -> Tensor:
+    return node.emit(LayerType.Shape if node.operator == "SHAPE" else LayerType.Rank, node.input())
+
+
+@converts("BROADCAST_ARGS")
+def _broadcast_args(node: Node) -> Tensor:
+    shapes = [node.reshaped(node.input(slot), (-1,)) for slot in (0, 1)]
+    rank = max(shape.shape[0] for shape in shapes)
+    for slot, shape in enumerate(shapes):
+        if missing := rank - shape.shape[0]:
+            ones = _broadcast(node, node.constant(1, shape), (missing,))
+            shapes[slot] = node.add(LayerType.Concat, [ones, shape])
+    a, b = shapes
+    return node.emit(LayerType.Select, [binary(node, "EQUAL", a, node.constant(1, a)), b, a])
+
+
+@converts("FILL")
+def _fill(node: Node) -> Tensor:
+    return _broadcast(node, node.scalar(1), node.sizes(0))
+
+
+@converts("ZEROS_LIKE")
+def _zeros_like(node: Node) -> Tensor:
+    x = node.input()
+    return _broadcast(node, node.constant(x.info.offset, x), x.shape)
+
+
+@converts("RANGE")
+def _range(node: Node) -> Tensor:
+    if node.output_type().data_type is DataType.Float32:
+        for slot in range(3):
+            node.scalar(slot)
+        start, limit, delta = (float(node.known(slot).item()) for slot in range(3))
+        steps = dims.apply("float_divide", dims.apply("float_subtract", limit, start), delta)
+        expect(math.isfinite(steps), f"there is no range from {start} to {limit} in steps of {delta}")
+        length = math.ceil(steps)
+    else:
+        (start,), (limit,), delta = node.sizes(0, 1), node.sizes(1, 1), node.integer(2)
+        expect(delta, "the step is 0")
+        length = -((start - limit) // delta)
+    return node.emit(LayerType.Range, [], RangeDescriptor(length, start, delta))

@@ -1,0 +1,151 @@
+"""One operator on its way into a network, and the table of the functions that convert operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from ...dims import Shape, Size, is_fixed
+from ...errors import UnsupportedError
+from ...folding import known_value
+from ...layers import LayerType, ReshapeDescriptor
+from ...layers.definition import Descriptor
+from ...network import Declared, Tensor
+from ...tensor_info import ElementType, TensorInfo
+from .reader import OperatorRecord, TensorRecord, expect
+from .schema import Options
+from .tensors import element_type
+
+if TYPE_CHECKING:
+    from .scope import Scope
+
+Converter: TypeAlias = Callable[["Node"], Tensor | Sequence[Tensor]]
+_C = TypeVar("_C", bound=Converter)
+
+BUILTIN: dict[str, Converter] = {}
+CUSTOM: dict[str, Converter] = {}
+
+
+def converts(*names: str, table: dict[str, Converter] = BUILTIN) -> Callable[[_C], _C]:
+    def register(converter: _C) -> _C:
+        table.update(dict.fromkeys(names, converter))
+        return converter
+
+    return register
+
+
+class Node:
+    def __init__(self, scope: Scope, record: OperatorRecord, name: str) -> None:
+        self.scope, self.record, self.name = scope, record, name
+        self.network = scope.network
+        self.operator = record.name
+
+    def options(self, name: str) -> Options:
+        return Options(f"{name}Options", self.record.options.get(f"{name}Options"))
+
+    def has(self, slot: int) -> bool:
+        return slot < len(self.record.inputs) and self.record.inputs[slot] >= 0
+
+    def index(self, slot: int) -> int:
+        expect(self.has(slot), f"input {slot} is missing")
+        return self.record.inputs[slot]
+
+    def stored(self, slot: int) -> TensorRecord:
+        return self.scope.subgraph.tensors[self.index(slot)]
+
+    def input(self, slot: int = 0) -> Tensor:
+        return self.scope.tensor(self.index(slot))
+
+    def inputs(self) -> list[Tensor]:
+        return [self.input(slot) for slot in range(max(len(self.record.inputs), 1))]
+
+    def operand(self, slot: int, beside: Tensor) -> Tensor:
+        """An input, converted if it is quantized or float16 and the layer computes in another float type."""
+        tensor, wanted = self.input(slot), beside.info.data_type
+        if not wanted.is_float or tensor.info.data_type is wanted:
+            return tensor
+        if tensor.info.data_type.is_float:
+            return self.add(LayerType.Cast, tensor, output=wanted)
+        return self.add(LayerType.Dequantize, self.scaled(slot), output=wanted)
+
+    def scaled(self, slot: int) -> Tensor:
+        """An input with the scale that the file gives it, even if it holds 32-bit integers."""
+        return self.retyped(self.input(slot), element_type(self.stored(slot), scaled_integers=True))
+
+    def known(self, slot: int) -> np.ndarray:
+        value = known_value(self.input(slot))
+        if value is None:
+            raise UnsupportedError(f"input {slot} must be a constant or be computed from shapes")
+        return value
+
+    def sizes(self, slot: int, count: int | None = None) -> list[Size]:
+        """The integers of an input that is known at load; they may depend on free dimensions."""
+        info = self.input(slot).info
+        expect(info.dtype.kind in "iu", f"input {slot} must hold integers, found {info}")
+        expect(count in (None, info.num_elements), f"input {slot} must hold {count} value(s), found {info}")
+        return self.known(slot).ravel().tolist()
+
+    def integers(self, slot: int, count: int | None = None) -> list[int]:
+        values = self.sizes(slot, count)
+        if not is_fixed(*values):
+            raise UnsupportedError(f"input {slot} depends on a free dimension: pass input_shapes")
+        return values
+
+    def integer(self, slot: int) -> int:
+        return self.integers(slot, 1)[0]
+
+    def pairs(self, slot: int, count: int) -> tuple[tuple[Size, Size], ...]:
+        values = self.sizes(slot, 2 * count)
+        return tuple(zip(values[::2], values[1::2], strict=True))
+
+    def scalar(self, slot: int) -> Tensor:
+        return self.reshaped(self.input(slot), ())
+
+    def stored_output(self, slot: int = 0) -> TensorRecord:
+        expect(slot < len(self.record.outputs), f"output {slot} is missing")
+        return self.scope.subgraph.tensors[self.record.outputs[slot]]
+
+    def output_type(self, slot: int = 0) -> ElementType:
+        self.stored_output(slot)
+        return self.scope.element(self.record.outputs[slot])
+
+    def add(
+        self,
+        layer_type: LayerType,
+        inputs: Tensor | Sequence[Tensor],
+        descriptor: Descriptor | None = None,
+        output: Declared = None,
+    ) -> Tensor:
+        return self.network.add(layer_type, inputs, descriptor, output=output, name=self.name)
+
+    def emit(
+        self, layer_type: LayerType, inputs: Tensor | Sequence[Tensor], descriptor: Descriptor | None = None
+    ) -> Tensor:
+        """Adds a layer whose output has the type of the operator's."""
+        return self.add(layer_type, inputs, descriptor, self.output_type())
+
+    def emit_all(
+        self, layer_type: LayerType, inputs: Sequence[Tensor], descriptor: Descriptor | None = None
+    ) -> Sequence[Tensor]:
+        outputs = [self.output_type(slot) for slot in range(len(self.record.outputs))]
+        return self.network.add_layer(layer_type, inputs, descriptor, outputs=outputs, name=self.name).outputs
+
+    def constant(self, value: Any, like: Tensor) -> Tensor:
+        return self.network.add_constant(value, like.info.element, self.name)
+
+    def reshaped(self, tensor: Tensor, shape: Shape) -> Tensor:
+        shape = tuple(shape)
+        return (
+            tensor if shape == tensor.shape else self.add(LayerType.Reshape, tensor, ReshapeDescriptor(shape))
+        )
+
+    def retyped(self, tensor: Tensor, element: ElementType) -> Tensor:
+        """The same stored values under another scale."""
+        if tensor.info.element == element:
+            return tensor
+        expect(tensor.info.dtype == element.data_type.dtype, f"found {tensor.info}, expected {element}")
+        if tensor.value is not None:
+            return self.network._add_frozen(tensor.value, TensorInfo(tensor.shape, element), self.name)
+        return self.add(LayerType.Reshape, tensor, ReshapeDescriptor(tensor.shape), element)

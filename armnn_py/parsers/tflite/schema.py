@@ -1,0 +1,79 @@
+"""The generated classes of the `tflite` package, loaded one at a time.
+
+`import tflite` executes all of its nearly 200 modules; a model needs about 20.
+"""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import importlib.util
+import os
+import struct
+from collections.abc import Iterator
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from ...errors import ParseError
+
+_EMPTY_TABLE = struct.pack("<HHi", 4, 4, 4), 4  # a vtable without fields, and the table that points at it
+
+
+@cache
+def _module(name: str) -> ModuleType:
+    package: Any = importlib.util.find_spec("tflite")
+    spec: Any = importlib.util.spec_from_file_location(
+        f"tflite.{name}", os.path.join(os.path.dirname(package.origin), f"{name}.py")
+    )
+    module = importlib.util.module_from_spec(spec)
+    vars(module)["__builtins__"] = vars(builtins) | {"__import__": _import}
+    spec.loader.exec_module(module)
+    return module
+
+
+def _import(name: str, *arguments: Any) -> ModuleType:
+    """The generated modules import each other; this keeps that from running the package's `__init__`."""
+    return (
+        _module(name.removeprefix("tflite.")) if name.startswith("tflite.") else __import__(name, *arguments)
+    )
+
+
+def generated(name: str) -> Any:
+    return getattr(_module(name), name)
+
+
+@cache
+def names_of(enum: str) -> dict[int, str]:
+    return {value: name for name, value in vars(generated(enum)).items() if not name.startswith("_")}
+
+
+def view(name: str, table: Any) -> Any:
+    """A union's table as the named class. Without a table every field has its default."""
+    result = generated(name)()
+    result.Init(*(_EMPTY_TABLE if table is None else (table.Bytes, table.Pos)))
+    return result
+
+
+@contextlib.contextmanager
+def reading() -> Iterator[None]:
+    """Turns what flatbuffers raises on an offset that leaves the file into a ParseError."""
+    try:
+        yield
+    except (struct.error, IndexError, KeyError, OverflowError, TypeError, ValueError) as error:
+        raise ParseError(f"the TFLite file is truncated or damaged ({error})") from None
+
+
+class Options:
+    """An operator's options table: `options.StrideW` is the value of that field."""
+
+    def __init__(self, name: str, table: Any) -> None:
+        self._table = view(name, table)
+
+    def __getattr__(self, field: str) -> Any:
+        accessor = getattr(self._table, field)
+        with reading():
+            return accessor()
+
+    def integers(self, field: str) -> list[int]:
+        return getattr(self, f"{field}AsNumpy").tolist() if getattr(self, f"{field}Length") else []
