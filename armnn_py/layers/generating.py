@@ -9,6 +9,7 @@ from ..errors import require
 from ..tensor_info import DataType, TensorInfo
 from .definition import Descriptor, define
 from .layer_type import LayerType
+from .quantized import stored_value
 from .shapes import require_sizes
 from .type_rules import ANY, BOOLEAN, FLOAT, INTEGER, NUMBER, converts
 
@@ -27,6 +28,15 @@ class RangeDescriptor(Descriptor):
     length: Size = 0
     start: float = 0.0
     delta: float = 1.0
+
+
+def range_values(d: RangeDescriptor, dtype: np.dtype) -> np.ndarray:
+    """Worked out in float64 and rounded once, or in integers that wrap."""
+    if dtype.kind == "f":
+        with np.errstate(all="ignore"):
+            return (d.start + np.arange(d.length, dtype=np.float64) * d.delta).astype(dtype)
+    start, delta = (stored_value(value, DataType.Signed64) for value in (d.start, d.delta))
+    return (start + np.arange(d.length) * delta).astype(dtype)
 
 
 @define(

@@ -7,13 +7,14 @@ import numpy as np
 
 from ..tensor_info import DataType, TensorInfo
 
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 SOFTMAX_ONE = 1 << 30  # the table entry of a row's largest element
+MANTISSA_BITS = 12
 
 
 def multiplier(ratio: float | np.ndarray) -> np.ndarray:
     """A ratio of scales, worked out in float64, as the one float32 that kernels multiply by."""
-    return np.asarray(np.minimum(ratio, _FLOAT32_MAX), np.float32)
+    return np.asarray(np.minimum(ratio, FLOAT32_MAX), np.float32)
 
 
 def product_multipliers(x: TensorInfo, weights: TensorInfo, out: TensorInfo) -> np.ndarray:
@@ -61,3 +62,24 @@ def to_bfloat16(values: np.ndarray) -> np.ndarray:
     bits = values.view(np.uint32).astype(np.int64)
     rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
     return np.where(np.isnan(values), 0x7FC0, rounded).astype(np.uint16)
+
+
+def _float_parts() -> tuple[np.ndarray, np.ndarray]:
+    """What a float32's top 9 bits stand for (sign and exponent), and its next MANTISSA_BITS.
+
+    A logarithm or a power is a table over each: no two maths libraries round those alike.
+    """
+    scales = (np.arange(512, dtype=np.uint32) << 23).view(np.float32).astype(np.float64)
+    return scales, 1 + np.arange(1 << MANTISSA_BITS) / (1 << MANTISSA_BITS)
+
+
+def log_tables() -> list[np.ndarray]:
+    """A number's logarithm is the sum of its two entries."""
+    with np.errstate(all="ignore"):
+        return [np.log(part).astype(np.float32) for part in _float_parts()]
+
+
+def power_tables(exponent: float) -> list[np.ndarray]:
+    """A number's power is the product of its two entries."""
+    with np.errstate(all="ignore"):
+        return [(part**exponent).astype(np.float32) for part in _float_parts()]

@@ -4,7 +4,19 @@ from typing import Any
 
 from armnn_py import Backend, LayerType
 
-from . import converting, detection, elementwise, moving, normalizing, pooling, recurrent, reducing, weighted  # noqa: F401
+from . import (  # noqa: F401
+    converting,
+    detection,
+    elementwise,
+    generating,
+    indexing,
+    moving,
+    normalizing,
+    pooling,
+    recurrent,
+    reducing,
+    weighted,
+)
 from .table import KERNELS
 
 

@@ -55,6 +55,8 @@ def _launcher(function: Callable[..., Any], request: WorkloadRequest) -> Callabl
     infos = request.info.outputs
 
     def launch() -> None:
+        if all(info.num_elements == 0 for info in infos):
+            return
         operands = [Operand(handle.array, handle.info) for handle in request.inputs]
         with np.errstate(all="ignore"):
             results = function(request.descriptor, infos[0] if single else infos, *operands)
