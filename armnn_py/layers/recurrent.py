@@ -18,7 +18,7 @@ With 8-bit x and a 16-bit cell state the arithmetic is in integers (see fixed_po
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -32,6 +32,7 @@ from .shapes import require_rank, require_shape
 from .type_rules import FLOAT, INTEGER, QUANTIZED, QUANTIZED_8, REAL, matching, one_of, same_type
 
 T = TypeVar("T")
+U = TypeVar("U")
 SIGMOID = ActivationDescriptor(ActivationFunction.Sigmoid)
 TANH = ActivationDescriptor(ActivationFunction.TanH, 1.0, 1.0)
 _ACTIVATION_FUNCS = {
@@ -130,6 +131,13 @@ class LstmInputs(Generic[T]):
     norm_weights: list[T]
     lengths: list[T]
 
+    def map(self, change: Callable[[T], U]) -> "LstmInputs[U]":
+        x, h, c, *groups = vars(self).values()
+        return LstmInputs(change(x), change(h), change(c), *([*map(change, group)] for group in groups))
+
+
+LSTM_TYPES = (LayerType.Lstm, LayerType.UnidirectionalSequenceLstm, LayerType.QLstm, LayerType.QuantizedLstm)
+
 
 class LstmForm(NamedTuple):
     """An LSTM layer as the most general one."""
@@ -175,6 +183,10 @@ def lstm_activations(d: UnidirectionalSequenceLstmDescriptor) -> tuple[Activatio
 
 def gru_activations(d: GruDescriptor) -> tuple[ActivationDescriptor, ...]:
     return d.activations or (SIGMOID, TANH)
+
+
+def step_order(d: _Sequence, steps: int) -> range:
+    return range(steps)[:: -1 if d.reverse else 1]
 
 
 def computes_in_integers(x: TensorInfo) -> bool:

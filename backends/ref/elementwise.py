@@ -21,6 +21,7 @@ from armnn_py import (
     TensorInfo,
     UnaryOperation,
 )
+from armnn_py.layers.elementwise import integer_powers_of_e
 
 from .table import Operand, computes, encode, requantize
 
@@ -57,12 +58,16 @@ _TRANSCENDENTAL_ACTIVATIONS: dict[ActivationFunction, Callable[[Any, Any, Any], 
 }
 
 
-@computes(LayerType.Activation)
-def _activation(d: ActivationDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def activate(d: ActivationDescriptor, x: np.ndarray) -> np.ndarray:
     a, b = np.float32(d.a), np.float32(d.b)
     if d.function in _ACTIVATIONS:
-        return encode(_ACTIVATIONS[d.function](x.real, a, b), out)
-    return encode(_TRANSCENDENTAL_ACTIVATIONS[d.function](x.real.astype(np.float64), a, b), out)
+        return _ACTIVATIONS[d.function](x, a, b)
+    return _TRANSCENDENTAL_ACTIVATIONS[d.function](x.astype(np.float64), a, b).astype(np.float32)
+
+
+@computes(LayerType.Activation)
+def _activation(d: ActivationDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+    return encode(activate(d, x.real), out)
 
 
 _UNARY: dict[UnaryOperation, Callable[[np.ndarray], np.ndarray]] = {
@@ -83,6 +88,26 @@ _REAL_UNARY: dict[UnaryOperation, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
+def _integer_exp(x: np.ndarray) -> np.ndarray:
+    powers = np.array(integer_powers_of_e(x.dtype))
+    return np.where(x < 0, 0, powers.take(x, mode="clip"))
+
+
+def _integer_log(x: np.ndarray) -> np.ndarray:
+    passed = np.searchsorted(integer_powers_of_e(x.dtype)[1:], x)
+    return np.where(x == 0, np.iinfo(x.dtype).min, passed)
+
+
+# The real results truncated and saturated, which float64 gets wrong for large integers.
+_INTEGER_UNARY: dict[UnaryOperation, Callable[[np.ndarray], np.ndarray]] = {
+    UnaryOperation.Exp: _integer_exp,
+    UnaryOperation.Log: _integer_log,
+    UnaryOperation.Sqrt: lambda x: np.vectorize(math.isqrt, [x.dtype])(np.maximum(x, 0)),
+    UnaryOperation.Sin: np.zeros_like,
+    UnaryOperation.Cos: lambda x: x == 0,
+}
+
+
 @computes(LayerType.ElementwiseUnary)
 def _unary(d: ElementwiseUnaryDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
     values = x.real
@@ -90,6 +115,8 @@ def _unary(d: ElementwiseUnaryDescriptor, out: TensorInfo, x: Operand) -> np.nda
         return encode(_UNARY[d.operation](values), out)
     if d.operation in _ROUNDING:
         return encode(_ROUNDING[d.operation](values) if values.dtype.kind == "f" else values, out)
+    if values.dtype.kind == "i" and d.operation in _INTEGER_UNARY:
+        return encode(_INTEGER_UNARY[d.operation](values), out)
     return encode(_REAL_UNARY[d.operation](values.astype(np.float64)), out)
 
 

@@ -24,12 +24,15 @@ from armnn_py import (
     UnaryOperation,
 )
 from armnn_py.folding import evaluate
+from armnn_py.layers.elementwise import integer_powers_of_e
+from armnn_py.layers.type_rules import INTEGER
 
 from .. import expr as ex
 from ..encoding import encode, requantize
 from ..expr import Expr, apply, maximum, minimum, where
 from ..program import Operand, Program, lowers
 from ..view import F32, I32, ITEM_SIZE, View
+from .ordering import maps
 
 
 def _tabulated(p: Program, layer_type: LayerType, d: Any, out: TensorInfo, *operands: Operand) -> Expr:
@@ -86,12 +89,12 @@ _TRANSCENDENTAL_ACTIVATIONS: dict[ActivationFunction, Callable[[Expr, Expr, Expr
 }
 
 
-@lowers(LayerType.Activation)
-def _activation(p: Program, d: ActivationDescriptor, out: TensorInfo, x: Operand) -> View:
+@maps(LayerType.Activation)
+def _activation(p: Program, d: ActivationDescriptor, out: TensorInfo, x: Operand) -> Expr:
     if d.function in _TRANSCENDENTAL_ACTIVATIONS and out.data_type.is_quantized:
-        return p.map(out.shape, _tabulated(p, LayerType.Activation, d, out, x))
+        return _tabulated(p, LayerType.Activation, d, out, x)
     function = _ACTIVATIONS.get(d.function) or _TRANSCENDENTAL_ACTIVATIONS[d.function]
-    return p.map(out.shape, encode(function(x.real, ex.scalar(d.a, F32), ex.scalar(d.b, F32)), out))
+    return encode(function(x.real, ex.scalar(d.a, F32), ex.scalar(d.b, F32)), out)
 
 
 def _rounding(op: str) -> Callable[[Expr], Expr]:
@@ -121,30 +124,39 @@ def _integer_sqrt(x: Expr) -> Expr:
     return where(x > 0, where(root > apply("quot", x, root), root - 1, root), 0)
 
 
-def _integer_exp(p: Program, d: ElementwiseUnaryDescriptor, x: Operand) -> Expr:
+def _integer_exp(p: Program, x: Expr) -> Expr:
     """Every result between 0 and saturation, from a table: float32 cannot hold them."""
-    exponents = np.arange(-1, 45).astype(x.info.dtype)
-    info = x.info.with_shape(exponents.shape)
-    table = p.derived(
-        [], (d, info), lambda: evaluate(LayerType.ElementwiseUnary, d, [(info, exponents)], [info])[0]
-    )
-    return ex.lookup(table, (minimum(maximum(x.real, -1), 44) + 1).cast(I32))
+    table = p.constant(np.array([0, *integer_powers_of_e(np.dtype(x.dtype))], x.dtype))
+    return ex.lookup(table, (minimum(maximum(x, -1), table.size - 2) + 1).cast(I32))
 
 
-@lowers(LayerType.ElementwiseUnary)
-def _unary(p: Program, d: ElementwiseUnaryDescriptor, out: TensorInfo, x: Operand) -> View:
-    operation, integer = d.operation, not (out.data_type.is_float or out.data_type.is_quantized)
-    if operation in _UNARY:
-        value = encode(_UNARY[operation](x.real), out)
-    elif out.data_type.is_quantized and operation is not UnaryOperation.Sqrt:
-        value = _tabulated(p, LayerType.ElementwiseUnary, d, out, x)
-    elif integer and operation is UnaryOperation.Exp:
-        value = _integer_exp(p, d, x)
-    elif integer and operation is UnaryOperation.Sqrt:
-        value = _integer_sqrt(x.real)
-    else:
-        value = encode(_REAL_UNARY[operation](x.real.cast(F32)), out)
-    return p.map(x.view.shape, value)
+def _integer_log(p: Program, x: Expr) -> Expr:
+    """float32 finds the nearest power of e, and a table says whether x reaches it."""
+    nearest = apply("log", maximum(x, 1).cast(F32)).round()
+    below = (x <= _integer_exp(p, nearest.cast(x.dtype))) & (x > 1)
+    return where(x.eq(0), np.iinfo(x.dtype).min, where(below, nearest - 1, nearest).cast(x.dtype))
+
+
+# Truncated toward 0 and saturated; 0 where the real function has no value.
+_INTEGER_UNARY: dict[UnaryOperation, Callable[[Program, Expr], Expr]] = {
+    UnaryOperation.Exp: _integer_exp,
+    UnaryOperation.Log: _integer_log,
+    UnaryOperation.Sqrt: lambda p, x: _integer_sqrt(x),
+    UnaryOperation.Rsqrt: lambda p, x: where(x.eq(0), np.iinfo(x.dtype).max, x.eq(1).cast(x.dtype)),
+    UnaryOperation.Sin: lambda p, x: ex.literal(0, x.dtype),
+    UnaryOperation.Cos: lambda p, x: x.eq(0).cast(x.dtype),
+}
+
+
+@maps(LayerType.ElementwiseUnary)
+def _unary(p: Program, d: ElementwiseUnaryDescriptor, out: TensorInfo, x: Operand) -> Expr:
+    if d.operation in _UNARY:
+        return encode(_UNARY[d.operation](x.real), out)
+    if out.data_type in INTEGER:
+        return _INTEGER_UNARY[d.operation](p, x.real)
+    if out.data_type.is_quantized and d.operation is not UnaryOperation.Sqrt:
+        return _tabulated(p, LayerType.ElementwiseUnary, d, out, x)
+    return encode(_REAL_UNARY[d.operation](x.real), out)
 
 
 def _signs_differ(remainder: Expr, divisor: Expr) -> Expr:
@@ -195,19 +207,19 @@ _BINARY: dict[BinaryOperation, Callable[[Expr, Expr], Expr]] = {
 _SMALL_POWERS: dict[float, Callable[[Expr], Expr]] = {1: lambda x: x, 2: _squared, 3: lambda x: x * x * x}
 
 
-@lowers(LayerType.ElementwiseBinary)
-def _binary(p: Program, d: ElementwiseBinaryDescriptor, out: TensorInfo, a: Operand, b: Operand) -> View:
+@maps(LayerType.ElementwiseBinary)
+def _binary(p: Program, d: ElementwiseBinaryDescriptor, out: TensorInfo, a: Operand, b: Operand) -> Expr:
     left, right = a.real, b.real
     if d.operation is BinaryOperation.Power:
         if out.dtype.itemsize == 1:
-            return p.map(out.shape, _tabulated(p, LayerType.ElementwiseBinary, d, out, a, b))
+            return _tabulated(p, LayerType.ElementwiseBinary, d, out, a, b)
         known = b.view.is_constant and b.view.size == 1 and not out.data_type.is_quantized
         if known and (function := _SMALL_POWERS.get(b.view.array().item())):
-            return p.map(out.shape, encode(function(left), out))
+            return encode(function(left), out)
     value = _BINARY[d.operation](left, right)
     if d.propagate_nan and out.data_type.is_float and value.op in ("max", "min"):
         value = where(right.ne(right), right, value)
-    return p.map(out.shape, encode(value, out))
+    return encode(value, out)
 
 
 _COMPARISONS: dict[ComparisonOperation, Callable[[Expr, Expr], Expr]] = {
@@ -220,27 +232,27 @@ _COMPARISONS: dict[ComparisonOperation, Callable[[Expr, Expr], Expr]] = {
 }
 
 
-@lowers(LayerType.Comparison)
-def _comparison(p: Program, d: ComparisonDescriptor, out: TensorInfo, a: Operand, b: Operand) -> View:
+@maps(LayerType.Comparison)
+def _comparison(p: Program, d: ComparisonDescriptor, out: TensorInfo, a: Operand, b: Operand) -> Expr:
     left, right = (x.real.cast(I32) if x.info.dtype == bool else x.real for x in (a, b))
-    return p.map(out.shape, _COMPARISONS[d.operation](left, right))
+    return _COMPARISONS[d.operation](left, right)
 
 
-@lowers(LayerType.LogicalBinary)
-def _logical(p: Program, d: LogicalBinaryDescriptor, out: TensorInfo, a: Operand, b: Operand) -> View:
+@maps(LayerType.LogicalBinary)
+def _logical(p: Program, d: LogicalBinaryDescriptor, out: TensorInfo, a: Operand, b: Operand) -> Expr:
     op = "and" if d.operation is LogicalBinaryOperation.LogicalAnd else "or"
-    return p.map(out.shape, apply(op, a.stored, b.stored))
+    return apply(op, a.stored, b.stored)
 
 
-@lowers(LayerType.Prelu)
-def _prelu(p: Program, d: None, out: TensorInfo, x: Operand, alpha: Operand) -> View:
+@maps(LayerType.Prelu)
+def _prelu(p: Program, d: None, out: TensorInfo, x: Operand, alpha: Operand) -> Expr:
     value = x.real
-    return p.map(out.shape, encode(where(value < 0, value * alpha.real, value), out))
+    return encode(where(value < 0, value * alpha.real, value), out)
 
 
-@lowers(LayerType.Select)
-def _select(p: Program, d: None, out: TensorInfo, condition: Operand, a: Operand, b: Operand) -> View:
-    return p.map(out.shape, where(condition.stored, requantize(a, out), requantize(b, out)))
+@maps(LayerType.Select)
+def _select(p: Program, d: None, out: TensorInfo, condition: Operand, a: Operand, b: Operand) -> Expr:
+    return where(condition.stored, requantize(a, out), requantize(b, out))
 
 
 @lowers(LayerType.Fused)
