@@ -15,6 +15,7 @@ from .errors import ArmnnError, InvalidArgumentError, require
 from .folding import known_value
 from .layers import LayerType
 from .layers.definition import Definition, Descriptor, definition_of
+from .layers.type_rules import INTEGER
 from .tensor_info import DataType, ElementType, TensorInfo
 
 MAX_RANK = 8
@@ -93,10 +94,17 @@ class Network:
         self._inputs[name] = self._append(LayerType.Input, None, name, (), [info]).outputs[0]
         return self._inputs[name]
 
-    def add_output(self, name: str, tensor: Tensor) -> None:
+    def add_output(self, name: str, tensor: Tensor, length: Tensor | None = None) -> None:
+        """With `length`, a tensor of one integer, a run gives only that many entries of the first axis."""
         require(isinstance(name, str), f"an output's name must be a string, not {name!r}")
         require(name not in self._outputs, f"there is already an output or state named {name!r}")
-        self._outputs[name] = self._append(LayerType.Output, None, name, self._own([tensor]), [])
+        tensors = self._own([tensor] if length is None else [tensor, length])
+        if length is not None:
+            counts = length.info.num_elements == 1 and length.info.data_type in INTEGER
+            require(
+                counts and tensor.shape, f"output {name!r} needs an axis to cut, and one integer as length"
+            )
+        self._outputs[name] = self._append(LayerType.Output, None, name, tensors, [])
 
     def add_constant(self, value: np.typing.ArrayLike, info: Declared = None, name: str = "") -> Tensor:
         """Adds a copy of the stored values. Python floats, and float64 without `info`, become Float32."""

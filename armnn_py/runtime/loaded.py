@@ -28,7 +28,11 @@ class LoadedNetwork:
     def __init__(self, optimized: OptimizedNetwork) -> None:
         self._network = network = optimized._network
         self._backends = optimized._backends
-        self.inputs, self.outputs = specs_of(network.inputs), specs_of(network.outputs)
+        self.inputs = specs_of(network.inputs)
+        self.outputs = tuple(
+            spec._replace(shape=(None, *spec.shape[1:])) if network._outputs[spec.name].inputs[1:] else spec
+            for spec in specs_of(network.outputs)
+        )
         self._input_names, self._output_names = list(network.inputs), list(network.outputs)
         self._weights = WeightCache()
         self._plans: dict[tuple, _Planned] = {}  # least recently used first

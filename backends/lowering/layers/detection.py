@@ -133,7 +133,7 @@ def _detect(
         """`value` is [rows, each, width]; the rest is zero."""
         result = p.empty((*slots, width), F32)
         p.store(result.slice(0, rows, slots[0] - rows), ex.literal(0, F32))
-        p.store(result.box((0, each, 0), (rows, slots[1] - each, width)), ex.literal(0, F32))
+        p.store(result.slice(0, 0, rows).slice(1, each, slots[1] - each), ex.literal(0, F32))
         p.store(result.box((0, 0, 0), (rows, each, width)), ex.where(shown, value, 0))
         return result
 

@@ -89,12 +89,16 @@ _TRANSCENDENTAL_ACTIVATIONS: dict[ActivationFunction, Callable[[Expr, Expr, Expr
 }
 
 
+def activate(d: ActivationDescriptor, x: Expr) -> Expr:
+    function = _ACTIVATIONS.get(d.function) or _TRANSCENDENTAL_ACTIVATIONS[d.function]
+    return function(x, ex.scalar(d.a, F32), ex.scalar(d.b, F32))
+
+
 @maps(LayerType.Activation)
 def _activation(p: Program, d: ActivationDescriptor, out: TensorInfo, x: Operand) -> Expr:
     if d.function in _TRANSCENDENTAL_ACTIVATIONS and out.data_type.is_quantized:
         return _tabulated(p, LayerType.Activation, d, out, x)
-    function = _ACTIVATIONS.get(d.function) or _TRANSCENDENTAL_ACTIVATIONS[d.function]
-    return encode(function(x.real, ex.scalar(d.a, F32), ex.scalar(d.b, F32)), out)
+    return encode(activate(d, x.real), out)
 
 
 def _rounding(op: str) -> Callable[[Expr], Expr]:
