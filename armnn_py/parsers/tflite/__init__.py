@@ -9,7 +9,7 @@ from ...errors import InvalidArgumentError, ParseError, UnsupportedError, requir
 from ...input_shapes import fixed_dimensions
 from ...network import Network
 from ...tensor_info import TensorInfo
-from . import elementwise, indexing, moving, reducing, weighted  # noqa: F401
+from . import control, detection, elementwise, indexing, moving, recurrent, reducing, weighted  # noqa: F401
 from .node import BUILTIN, CUSTOM
 from .reader import ModelFile, Signature, Subgraph, TensorRecord, expect, read
 from .scope import Conversion, Scope
@@ -34,7 +34,7 @@ def parse_tflite(
     shapes = {name: tuple(map(binding, shape)) for name, shape in declared.items()}
     try:
         try:
-            return build_network(file, ends, shapes)
+            return convert(file, ends, shapes).network
         except UnsupportedError:
             if all(is_fixed(*shape) for shape in shapes.values()):
                 raise
@@ -42,7 +42,7 @@ def parse_tflite(
         for name, shape in shapes.items():
             sizes = zip(shape, records[name].shape, strict=True)
             shapes[name] = tuple(size if is_fixed(size) else stored for size, stored in sizes)
-        return build_network(file, ends, shapes)
+        return convert(file, ends, shapes).network
     except InvalidArgumentError as error:
         raise (error if input_shapes else ParseError(str(error))) from None
 
@@ -86,7 +86,7 @@ def _named(subgraph: Subgraph, indices: list[int], given: dict[str, int]) -> dic
     return result
 
 
-def build_network(file: ModelFile, ends: Signature, shapes: Mapping[str, Shape]) -> Network:
+def convert(file: ModelFile, ends: Signature, shapes: Mapping[str, Shape]) -> Scope:
     """Converts one subgraph. Every shape is inferred from the inputs'; the file's others are not trusted."""
     _refuse_unknown_operators(file, ends.subgraph)
     conversion = Conversion(file)
@@ -98,7 +98,7 @@ def build_network(file: ModelFile, ends: Signature, shapes: Mapping[str, Shape])
     for name, index in ends.outputs.items():
         network.add_output(name, scope.tensor(index))
     conversion.store_states()
-    return network
+    return scope
 
 
 def _refuse_unknown_operators(file: ModelFile, first: int) -> None:

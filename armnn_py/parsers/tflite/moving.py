@@ -239,9 +239,7 @@ def _zeros_like(node: Node) -> Tensor:
 @converts("RANGE")
 def _range(node: Node) -> Tensor:
     if node.output_type().data_type is DataType.Float32:
-        for slot in range(3):
-            node.scalar(slot)
-        start, limit, delta = (float(node.known(slot).item()) for slot in range(3))
+        start, limit, delta = map(node.number, range(3))
         steps = dims.apply("float_divide", dims.apply("float_subtract", limit, start), delta)
         expect(math.isfinite(steps), f"there is no range from {start} to {limit} in steps of {delta}")
         length = math.ceil(steps)

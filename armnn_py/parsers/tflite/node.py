@@ -13,7 +13,7 @@ from ...folding import known_value
 from ...layers import LayerType, ReshapeDescriptor
 from ...layers.definition import Descriptor
 from ...network import Declared, Tensor
-from ...tensor_info import ElementType, TensorInfo
+from ...tensor_info import DataType, ElementType, TensorInfo
 from .reader import OperatorRecord, TensorRecord, expect
 from .schema import Options
 from .tensors import element_type
@@ -68,7 +68,19 @@ class Node:
             return tensor
         if tensor.info.data_type.is_float:
             return self.add(LayerType.Cast, tensor, output=wanted)
-        return self.add(LayerType.Dequantize, self.scaled(slot), output=wanted)
+        return self.add(LayerType.Dequantize, self.weights(slot, beside), output=wanted)
+
+    def weights(self, slot: int, beside: Tensor) -> Tensor:
+        """Early dynamic-range files call their signed weights UINT8."""
+        tensor = self.scaled(slot)
+        info = tensor.info
+        mislabelled = (
+            info.data_type is DataType.QAsymmU8 and info.offset == 0 and beside.info.data_type.is_float
+        )
+        if not mislabelled or tensor.value is None:
+            return tensor
+        signed = TensorInfo(info.shape, DataType.QAsymmS8, info.scale)
+        return self.network._add_frozen(tensor.value.view(np.int8), signed, self.name)
 
     def scaled(self, slot: int) -> Tensor:
         """An input with the scale that the file gives it, even if it holds 32-bit integers."""
@@ -95,6 +107,10 @@ class Node:
 
     def integer(self, slot: int) -> int:
         return self.integers(slot, 1)[0]
+
+    def number(self, slot: int) -> float:
+        self.scalar(slot)
+        return float(self.known(slot).item())
 
     def pairs(self, slot: int, count: int) -> tuple[tuple[Size, Size], ...]:
         values = self.sizes(slot, 2 * count)

@@ -10,7 +10,7 @@ import contextlib
 import importlib.util
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -60,8 +60,21 @@ def reading() -> Iterator[None]:
     """Turns what flatbuffers raises on an offset that leaves the file into a ParseError."""
     try:
         yield
-    except (struct.error, IndexError, KeyError, OverflowError, TypeError, ValueError) as error:
+    except (struct.error, AssertionError, LookupError, OverflowError, TypeError, ValueError) as error:
         raise ParseError(f"the TFLite file is truncated or damaged ({error})") from None
+
+
+def flexible_numbers(content: bytes, keys: Iterable[str]) -> dict[str, float]:
+    """The numbers that a FlexBuffer map, the usual form of custom options, has under the given keys."""
+    from flatbuffers import flexbuffers
+
+    with reading():
+        entries, numbers = flexbuffers.GetRoot(content).AsMap, {}
+        for key in keys:
+            with contextlib.suppress(KeyError):
+                entry = entries[key]
+                numbers[key] = float(entry.AsBool) if entry.IsBool else entry.AsFloat
+        return numbers
 
 
 class Options:

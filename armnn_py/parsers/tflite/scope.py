@@ -9,13 +9,13 @@ import numpy as np
 
 from ...errors import ArmnnError, UnsupportedError
 from ...network import Network, Tensor
-from ...tensor_info import ElementType, TensorInfo
+from ...tensor_info import DataType, ElementType, TensorInfo
 from .node import BUILTIN, CUSTOM, Node
 from .reader import ModelFile, expect
 from .tensors import checked_shape, constant_value, element_type
 
 MAX_NESTING = 16
-MAX_INLINED_OPERATORS = 200_000
+MAX_INLINED_OPERATORS = 50_000
 
 
 @dataclass
@@ -28,6 +28,7 @@ class Conversion:
     states: dict[str, Tensor] = field(default_factory=dict)  # as a run finds them
     assigned: dict[str, Tensor] = field(default_factory=dict)  # as the operators so far leave them
     initializers: set[int] = field(default_factory=set)  # the subgraphs that CALL_ONCE has run
+    initializing: bool = False
     inlined_operators: int = 0
 
     def add_state(self, name: str, info: TensorInfo, initial: np.ndarray | None = None) -> Tensor:
@@ -55,6 +56,9 @@ class Scope:
         if index not in self._elements:
             self._elements[index] = element_type(self.subgraph.tensors[index])
         return self._elements[index]
+
+    def declare(self, index: int, data_type: DataType) -> None:
+        self._elements[index] = ElementType(data_type)
 
     def variable_name(self, index: int) -> str:
         return f"variable {self._index}:{index} {self.subgraph.tensors[index].name}"
