@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Self, cast
 
@@ -83,13 +84,17 @@ def load(
     threads: int | None = None,
     input_shapes: InputShapes | None = None,
     signature: str | None = None,
+    device: Any = None,
+    tune: bool = False,
+    tuning_file: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Reads, optimizes and compiles a model given as a path, as bytes or as a `Network`.
 
     `backends` is an order of preference. `input_shapes` fixes free dimensions. `signature` picks one of a
-    TFLite file's signatures.
+    TFLite file's signatures. `device`, `tune` and `tuning_file` are GpuAcc's; see `BackendOptions`.
     """
-    options = OptimizerOptions(backend_options=BackendOptions(threads=threads))
+    backend_options = BackendOptions(threads=threads, device=device, tune=tune, tuning_file=tuning_file)
+    options = OptimizerOptions(backend_options=backend_options)
     if not isinstance(source, Network):
         network = parse(source, input_shapes=input_shapes, signature=signature)
     elif input_shapes:
