@@ -1,0 +1,208 @@
+"""One launch of one kernel: its source, its arguments and its size. `kernels/common.cl` is its other half."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from armnn_py import UnsupportedError
+from armnn_py.layers.window import Window
+
+from ..lowering import expr as ex
+from ..lowering.expr import Expr
+from ..lowering.view import F16, F32, I32, I64, View, collapse
+from .formula import C_TYPES, print_formula
+from .source import Source, Traits
+
+WIDEST_ACCESS = 16  # bytes
+STATUS = object()  # as an argument: the word that a kernel sets when an index is out of range
+_BITS = {
+    1: "uchar",
+    2: "ushort",
+    4: "uint",
+    8: "uint2",
+    16: "uint4",
+    32: "uint8",
+    64: "uint16",
+    128: "ulong16",
+}
+_EXTREMES = {F32: ("-INFINITY", "INFINITY"), I32: ("INT_MIN", "INT_MAX"), I64: ("LONG_MIN", "LONG_MAX")}
+
+
+def tiles(size: int, tile: int) -> int:
+    return -(-size // tile)
+
+
+def power_of_two(at_most: float) -> int:
+    return 1 << max(int(at_most), 1).bit_length() - 1
+
+
+def access_width(views: Sequence[View], most: int) -> int:
+    """How many elements of a row, up to a power of two, every view can move in aligned accesses."""
+    width = math.gcd(most, views[0].shape[-1])
+    for view in views:
+        if view.strides[-1]:
+            width = math.gcd(width, view.offset, *view.strides[:-1]) if view.strides[-1] == 1 else 1
+    return width
+
+
+def formula_views(out: View, value: Expr) -> list[View]:
+    return [out, *(node.payload for node in ex.nodes(value) if node.op == "load")]
+
+
+class Call(Source):
+    def __init__(self, traits: Traits, *files: str, group: int | None = None) -> None:
+        super().__init__(traits, *files, group=group)
+        self.arguments: list[Any] = []  # numpy scalars, STATUS, or views, which fill two parameters
+        self.groups = 0
+
+    def for_items(self, count: int) -> Call:
+        """Launches at least `count` work-items; the kernel leaves out those from ITEMS on."""
+        self.numbers(ITEMS=count)
+        self.groups = tiles(count, self.group)
+        return self
+
+    def numbers(self, **values: float) -> None:
+        """Passes ints and floats at run time."""
+        for name, value in values.items():
+            if isinstance(value, float):
+                with np.errstate(over="ignore"):
+                    self._pass(name, "float", np.float32(value))
+            elif abs(value) < 2**31:
+                self._pass(name, "int", np.int32(value))
+            else:
+                raise UnsupportedError(
+                    f"GpuAcc indexes with 32 bits, which cannot hold {name.lower()} {value}"
+                )
+
+    def constants(self, **values: int) -> None:
+        """Sizes that do not change with a model's input shape. They are compiled in on a GPU."""
+        if self.traits.gpu:
+            self.define(**values)
+        else:
+            self.numbers(**values)
+
+    def _pass(self, name: str, type_name: str, argument: Any) -> None:
+        self.parameters[name] = type_name
+        self.arguments.append(argument)
+
+    def reports_errors(self) -> None:
+        self._pass("STATUS", "global int *restrict", STATUS)
+
+    def tensor(self, name: str, view: View, width: int = 1) -> None:
+        """Only OUT is written."""
+        element, bits = C_TYPES[view.dtype], _BITS[width * view.item_size]
+        self._pass(f"{name}_MEMORY", f"global {'' if name == 'OUT' else 'const '}{element} *restrict", view)
+        self.parameters[f"{name}_START"] = "long"
+        self.defines |= {
+            name: f"({name}_MEMORY + {name}_START)",
+            f"{name}_T": element,
+            f"{name}_WIDTH": width,
+            f"{name}_BITS": bits,
+            f"{name}_VALUE(e)": "from_half(e)" if view.dtype == F16 else "(e)",
+        }
+        self.generated.append(f"typedef union {{ {bits} bits; {element} at[{width}]; }} {name}_LANES;")
+
+    def width_for(self, views: Sequence[View], most: int = WIDEST_ACCESS) -> int:
+        """A work-item's share of a row: one access of the widest type."""
+        widest = max(view.item_size for view in views if view.strides[-1] or view is views[0])
+        return access_width(views, min(most, WIDEST_ACCESS // widest)) if self.traits.gpu else 1
+
+    def accumulates(self, dtype: str, op: str = "sum") -> None:
+        lowest, highest = _EXTREMES[dtype]
+        self.define(
+            ACC=C_TYPES[dtype],
+            WRAPPING={F32: "float", I32: "uint", I64: "ulong"}[dtype],
+            FLOATING=dtype == F32,
+            COMBINE=f"COMBINE_{op}",
+            NEUTRAL={"sum": 0, "prod": 1, "max": lowest, "min": highest}[op],
+        )
+
+    def offset_of_x(self, x: View, offset: int) -> None:
+        """X_OFFSET, and X_PADDING: a word full of elements that stand for zero."""
+        if x.dtype in (F16, F32) or x.item_size > 2:
+            self.define(X_OFFSET=0, X_PADDING=0)
+        else:
+            filled = np.full(4 // x.item_size, offset).astype(x.dtype)
+            self.numbers(X_OFFSET=offset, X_PADDING=filled.view(np.int32).item())
+
+    def slides(self, x: View, window: Window, positions: tuple[int, int, int]) -> None:
+        """The geometry of a window over x [N, H, W, C]."""
+        for axis, size, count, (kernel, stride, dilation, (pad, _)) in zip(
+            "YX", x.shape[1:3], positions[1:], zip(*window, strict=True), strict=True
+        ):
+            stride, dilation = stride if count > 1 else 1, dilation if kernel > 1 else 1
+            if max(pad, count * stride + kernel * dilation) >= 2**30:
+                raise UnsupportedError(f"GpuAcc indexes with 32 bits, which cannot hold the window {window}")
+            self.numbers(**{f"IN_{axis}": size, f"OUT_{axis}": count, f"PAD_{axis}": pad})
+            self.constants(
+                **{f"KERNEL_{axis}": kernel, f"STRIDE_{axis}": stride, f"DILATION_{axis}": dilation}
+            )
+
+    def index_by(self, macros: dict[str, View]) -> None:
+        """Defines, for views of one shape, macros from a flat position to an element's offset."""
+        sizes = next(iter(macros.values())).shape
+        prefix = next(iter(macros))
+        self.numbers(**{f"{prefix}_SIZE{axis}": sizes[axis] for axis in range(1, len(sizes))})
+        for name, view in macros.items():
+            terms, position = [], "(uint)(i)"
+            for axis in reversed(range(len(sizes))):
+                size = f"{prefix}_SIZE{axis}"
+                if view.strides[axis] or not self.traits.gpu:
+                    self.numbers(**{f"{name}_STEP{axis}": view.strides[axis]})
+                    terms.append(f"(int)({position}{f' % {size}' if axis else ''}) * {name}_STEP{axis}")
+                position += f" / {size}"
+            self.defines[f"{name}(i)"] = f"({' + '.join(terms) or 0})"
+
+    def finish_with(self, out: View, value: Expr, width: int) -> None:
+        """Prints `finish`. Its rows count through all axes but the last."""
+        formula = ex.flatten(value)
+        views = {"OUT": out} | {f"IN{number}": view for number, view in enumerate(formula.loads)}
+        leading = in_fewest_axes([without_axes(view, 1) for view in views.values()])
+        self.index_by({f"{name}_ROW": view for name, view in zip(views, leading, strict=True)})
+        places = {}
+        for name, view in views.items():
+            step: object = view.strides[-1]
+            if step not in (0, 1) or not self.traits.gpu:
+                self.numbers(**{(step := f"{name}_STEP"): view.strides[-1]})
+            self.tensor(name, view, width if view.strides[-1] else 1)
+            places[name] = f"{name}, {name}_ROW(row) + column * {step}"
+        for number, table in enumerate(formula.tables):
+            self.tensor(f"TABLE{number}", table)
+            self.numbers(**{f"TABLE{number}_LAST": table.size - 1})
+        for op, dtype, _, number in formula.code:
+            if op == "scalar" and number is not None:
+                kind = np.int64 if dtype == I64 else np.int32
+                self._pass(
+                    f"SCALAR{number}", "long" if dtype == I64 else "int", kind(formula.scalars[number])
+                )
+        if any(instruction.op == "check" for instruction in formula.code):
+            self.reports_errors()
+        inputs, sums = list(views)[1:], self.defines.get("ACC", "void")
+        statements = print_formula(
+            formula.code, [f"{name.lower()}.at[lane % {name}_WIDTH]" for name in inputs]
+        )
+        self.generated += [
+            f"INLINE void finish(PARAMETERS, uint row, int column, const {sums} *results) {{",
+            *(f"    const {name}_LANES {name.lower()} = {{READ({places[name]})}};" for name in inputs),
+            "    OUT_LANES out;",
+            "    UNROLL for (int lane = 0; lane < OUT_WIDTH; lane++) {",
+            *(f"        {statement}" for statement in statements),
+            f"        out.at[lane] = v{len(statements) - 1};",
+            "    }",
+            f"    WRITE({places['OUT']}) = out.bits;",
+            "}",
+        ]
+
+
+def without_axes(view: View, count: int) -> View:
+    """The view's leading axes."""
+    return view._replace(shape=view.shape[:-count], strides=view.strides[:-count])
+
+
+def in_fewest_axes(views: Sequence[View]) -> list[View]:
+    """As `collapse`, but flat positions keep their meaning."""
+    return collapse([View.of(views[0].buffer, views[0].dtype, views[0].shape), *views])[1:]

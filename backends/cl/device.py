@@ -1,0 +1,259 @@
+"""OpenCL devices: finding one, learning what it can do, and building programs for it."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from armnn_py import ArmnnError, BackendUnavailableError, InvalidArgumentError
+from armnn_py.cache import read_cached, write_cached
+
+from .source import Source, Traits
+
+_INSTALL = (
+    "install your GPU vendor's OpenCL driver or, to run on the CPU, PoCL "
+    "(Debian and Ubuntu: apt install pocl-opencl-icd; conda-forge: pocl)"
+)
+_PROGRAMS_IN_MEMORY = 512
+_DOT_EXTENSIONS = {
+    "cl_nv_compiler_options": "DOT_PTX",
+    "cl_khr_integer_dot_product": "DOT_KHRONOS",
+    "cl_arm_integer_dot_product_int8": "DOT_ARM",
+}
+
+
+class DeviceInfo(NamedTuple):
+    """An OpenCL device. `device=` takes its number, its kind or a part of its name."""
+
+    number: int
+    name: str
+    kind: str  # "gpu", "cpu" or "accelerator"
+    platform: str
+    driver: str
+    memory: int  # bytes
+
+
+class _Process:
+    """A driver's threads and locks do not survive a fork, so a child may neither use nor free its objects."""
+
+    uses_driver = False
+    forked = False
+    owners: ClassVar[weakref.WeakSet[Any]] = weakref.WeakSet()
+
+    @classmethod
+    def after_fork(cls) -> None:
+        cls.forked = cls.uses_driver
+        for owner in cls.owners:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_Process.after_fork)
+
+owns_driver_objects = _Process.owners.add
+
+
+def require_own_process() -> None:
+    if _Process.forked:
+        raise BackendUnavailableError(
+            "GpuAcc cannot run after a fork, because OpenCL drivers do not survive one: "
+            "start processes with multiprocessing's 'spawn' method, or fork before GpuAcc is first used"
+        )
+
+
+@contextlib.contextmanager
+def driver_errors() -> Iterator[None]:
+    require_own_process()
+    try:
+        yield
+    except cl.Error as error:
+        raise ArmnnError(f"GpuAcc: the OpenCL driver failed: {error}") from error
+
+
+class Device:
+    """A device with its context and its built programs. All models on the device share one."""
+
+    def __init__(self, context: cl.Context, handle: cl.Device) -> None:
+        self.context, self.handle = context, handle
+        self.identity = f"{handle.name}; {handle.platform.version}; {handle.driver_version}"
+        self.largest_buffer: int = handle.max_mem_alloc_size
+        self.source_builds = 0
+        self._program = functools.lru_cache(_PROGRAMS_IN_MEMORY)(self._load_or_build)
+        self._exact = bool(handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
+        self.traits = self._probed_traits()
+        owns_driver_objects(self)
+
+    def program(self, source: Source) -> cl.Program:
+        options = "-w"
+        options += " -cl-fp32-correctly-rounded-divide-sqrt" if source.traits.exact_division else ""
+        options += " -D_OPENCL_H_" if source.traits.own_builtins else ""
+        options += " -cl-std=CL3.0" if source.defines.get("DOT") == "DOT_KHRONOS" else ""
+        return self._program(source.text(), options)
+
+    def _load_or_build(self, text: str, options: str) -> cl.Program:
+        # pyopencl's Program adds a cache of its own, include paths and warnings about build logs.
+        def built(*content: Any) -> cl.Program:
+            program = cl._cl._Program(self.context, *content)
+            program._build(options=options.encode(), devices=[self.handle])
+            return program
+
+        key = f"{self.identity}\n{options}\n{text}"
+        if binary := read_cached("opencl", key):
+            with contextlib.suppress(cl.Error):
+                return built([self.handle], [binary])
+        self.source_builds += 1
+        program = cl._cl._Program(self.context, text)
+        try:
+            program._build(options=options.encode(), devices=[self.handle])
+        except cl.Error as error:
+            log = program.get_build_info(self.handle, cl.program_build_info.LOG)
+            raise ArmnnError(f"GpuAcc: a kernel does not build on {self.handle.name}: {log}") from error
+        binaries = program.get_info(cl.program_info.BINARIES)
+        write_cached("opencl", key, binaries[program.get_info(cl.program_info.DEVICES).index(self.handle)])
+        return program
+
+    def _probed_traits(self) -> Traits:
+        handle = self.handle
+        traits = Traits(
+            gpu=_kind(handle) != "cpu",
+            units=handle.max_compute_units,
+            max_group=1
+            << min(256, handle.max_work_group_size, handle.max_work_item_sizes[0]).bit_length() - 1,
+            local_bytes=handle.local_mem_size,
+            fast_local=handle.local_mem_type == cl.device_local_mem_type.LOCAL,
+            exact_division=self._exact,
+        )
+        if handle.platform.name == "Portable Computing Language" and not traits.gpu:
+            with contextlib.suppress(ArmnnError, cl.Error):
+                return self._probe(replace(traits, own_builtins=True))
+        traits = self._probe(traits)
+        extensions = handle.extensions.split()
+        paths: list[dict[str, Any]] = [
+            {"dot": dot} for name, dot in _DOT_EXTENSIONS.items() if name in extensions
+        ]
+        if "cl_nv_compiler_options" in extensions:
+            paths = [{"ptx": True}, *paths, {"mma": True}]
+        for path in paths:
+            with contextlib.suppress(ArmnnError, cl.Error):
+                traits = self._probe(replace(traits, **path))
+        return traits
+
+    def _probe(self, traits: Traits) -> Traits:
+        """Gives the traits back if a kernel that relies on them computes a known number."""
+        source = Source(traits, *["mma"] * traits.mma, "probe", group=min(32, traits.max_group))
+        source.parameters["OUT"] = "global int *"
+        source.define(ACC="int", **({"MMA": 1} if traits.mma else {"DOT": traits.dot} if traits.dot else {}))
+        words = np.tile(np.array([-128, 127, -3, 5], np.int8), source.group).view(np.int32)
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        queue, buffer = (
+            cl.CommandQueue(self.context, self.handle),
+            cl.Buffer(self.context, flags, hostbuf=words),
+        )
+        kernel = cl.Kernel(self.program(source), "run")
+        kernel.set_arg(0, buffer)
+        cl.enqueue_nd_range_kernel(queue, kernel, words.shape, words.shape)
+        cl.enqueue_copy(queue, words, buffer)
+        if (words != 128 * 128 + 127 * 127 + 3 * 3 + 5 * 5).any():
+            raise ArmnnError("a test kernel gave a wrong result")
+        return traits
+
+
+def _kind(handle: cl.Device) -> str:
+    return (
+        "gpu"
+        if handle.type & cl.device_type.GPU
+        else "cpu"
+        if handle.type & cl.device_type.CPU
+        else "accelerator"
+    )
+
+
+@functools.cache
+def _handles() -> list[cl.Device]:
+    """GPUs first, and of those the ones with memory of their own. A platform can be listed twice."""
+    found: dict[int, cl.Device] = {}
+    with contextlib.suppress(cl.Error):
+        for platform in cl.get_platforms():
+            _Process.uses_driver = True
+            with contextlib.suppress(cl.Error):
+                found |= {handle.int_ptr: handle for handle in platform.get_devices()}
+    order = ("gpu", "accelerator", "cpu")
+    return sorted(found.values(), key=lambda handle: (order.index(_kind(handle)), handle.host_unified_memory))
+
+
+def list_devices() -> list[DeviceInfo]:
+    """The OpenCL devices, in the order in which GpuAcc prefers them."""
+    with driver_errors():
+        return [
+            DeviceInfo(number, h.name.strip(), _kind(h), h.platform.name, h.driver_version, h.global_mem_size)
+            for number, h in enumerate(_handles())
+        ]
+
+
+_opening = threading.Lock()
+_own_devices: dict[int, Device | str] = {}  # by number; or why the device does not work
+_callers_devices: weakref.WeakValueDictionary[tuple[int, int], Device] = weakref.WeakValueDictionary()
+
+
+def open_device(choice: Any) -> Device:
+    """The first working device that fits a number, a kind or a name; or that of a pyopencl object."""
+    with driver_errors(), _opening:
+        if isinstance(choice, cl.Context | cl.CommandQueue):
+            return _in_context_of(choice)
+        failures = []
+        for number in _matching(choice):
+            if number not in _own_devices:
+                handle = _handles()[number]
+                try:
+                    _own_devices[number] = Device(cl.Context([handle]), handle)
+                except (ArmnnError, cl.Error) as error:
+                    _own_devices[number] = f"{handle.name}: {error}"
+            if isinstance(device := _own_devices[number], Device):
+                return device
+            failures.append(device)
+        raise BackendUnavailableError(f"GpuAcc has no working device; {_INSTALL}. " + "; ".join(failures))
+
+
+def _in_context_of(owner: cl.Context | cl.CommandQueue) -> Device:
+    _Process.uses_driver = True
+    is_queue = isinstance(owner, cl.CommandQueue)
+    context, handle = (owner.context, owner.device) if is_queue else (owner, owner.devices[0])
+    own = [device for device in _own_devices.values() if isinstance(device, Device)]
+    key = context.int_ptr, handle.int_ptr
+    device = next((d for d in own if d.context == context), None) or _callers_devices.get(key)
+    if device is None:
+        device = _callers_devices[key] = Device(context, handle)
+    return device
+
+
+def _matching(choice: Any) -> list[int]:
+    if isinstance(choice, bool) or not (choice is None or isinstance(choice, int | str | cl.Device)):
+        raise InvalidArgumentError(
+            f"device must be a number, a name, or a pyopencl Device, Context or CommandQueue, not {choice!r}"
+        )
+    devices = list_devices()
+    if not devices:
+        raise BackendUnavailableError(f"GpuAcc found no OpenCL device: {_INSTALL}")
+
+    def fits(info: DeviceInfo) -> bool:
+        if isinstance(choice, cl.Device):
+            return _handles()[info.number] == choice
+        wanted = str(choice).lower()
+        if wanted.isdecimal() or isinstance(choice, int) or wanted in ("gpu", "cpu", "accelerator"):
+            return wanted in (str(info.number), info.kind)
+        return choice is None or wanted in f"{info.name} {info.platform}".lower()
+
+    if numbers := [info.number for info in devices if fits(info)]:
+        return numbers
+    listed = ", ".join(f"{info.number}: {info.name} ({info.kind})" for info in devices)
+    raise BackendUnavailableError(f"GpuAcc has no device {choice!r}; the devices are {listed}")

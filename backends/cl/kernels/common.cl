@@ -1,0 +1,91 @@
+// What every kernel starts with. Launches have one dimension, in work-groups of GROUP items.
+//
+// The host defines PARAMETERS and ARGUMENTS (the kernel's parameter list, with and without types), and
+// for each tensor, say X:
+//   X           a pointer to its first element, of type X_T; float16 is ushort, and bool is uchar
+//   X_BITS      an integer type as wide as the X_WIDTH elements that one aligned access moves
+//   X_LANES     a union of those `bits` and the elements, `at[]`
+//   X_VALUE(e)  an element as a number
+// A size in capitals is a define or a parameter, as suits the device. A kernel with a formula calls
+// `finish`, which the host prints: it stores OUT_WIDTH neighbours in a row, given their results.
+
+#pragma OPENCL FP_CONTRACT OFF
+
+#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define PASTE(a, b) a##b
+#define VECTOR(type, count) PASTE(type, count)
+#define READ(tensor, index) (*(global const tensor##_BITS *)(tensor + (index)))
+#define WRITE(tensor, index) (*(global tensor##_BITS *)(tensor + (index)))
+#define TILES(size, tile) (((uint)(size) + (tile) - 1) / (tile))
+
+INLINE float from_half(ushort bits) {
+#if PTX
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+#else
+    return vload_half(0, (const private half *)&bits);
+#endif
+}
+
+INLINE ushort to_half(float value) {
+    ushort bits;
+#if PTX
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
+    vstore_half_rte(value, 0, (private half *)&bits);
+#endif
+    return bits;
+}
+
+// Where the device cannot round these correctly, one step on the exact remainder does.
+INLINE float divide(float a, float b) {
+    const float quotient = a / b;
+#if !EXACT_DIVISION
+    const float step = fma(-quotient, b, a) / b;
+    if (step != 0 && fabs(step) < INFINITY) return quotient + step;
+#endif
+    return quotient;
+}
+
+INLINE float square_root(float a) {
+    const float root = sqrt(a);
+#if !EXACT_DIVISION
+    const float step = fma(-root, root, a) / (2 * root);
+    if (step != 0 && fabs(step) < INFINITY) return root + step;
+#endif
+    return root;
+}
+
+// The sum of c and the products of four pairs of signed bytes. DOT names the device's instruction.
+#ifdef DOT
+#define DOT_PORTABLE 1
+#define DOT_PTX 2
+#define DOT_KHRONOS 3
+#define DOT_ARM 4
+#if DOT == DOT_ARM
+#pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
+#endif
+
+INLINE int dot4(int a, int b, int c) {
+#if DOT == DOT_PTX
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+    return c;
+#elif DOT == DOT_KHRONOS
+    return c + dot_4x8packed_ss_int(a, b);
+#elif DOT == DOT_ARM
+    return c + arm_dot(as_char4(a), as_char4(b));
+#else
+    UNROLL for (int shift = 0; shift < 32; shift += 8) c += (char)(a >> shift) * (char)(b >> shift);
+    return c;
+#endif
+}
+#endif
+
+// Reductions. A NaN wins in max and min; integers wrap.
+#define COMBINE_sum(a, b) ((ACC)((WRAPPING)(a) + (WRAPPING)(b)))
+#define COMBINE_prod(a, b) ((ACC)((WRAPPING)(a) * (WRAPPING)(b)))
+#define COMBINE_max(a, b) ((a) < (b) || (b) != (b) ? (b) : (a))
+#define COMBINE_min(a, b) ((b) < (a) || (b) != (b) ? (b) : (a))

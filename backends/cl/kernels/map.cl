@@ -1,0 +1,11 @@
+// A formula for each element.
+
+KERNEL run(PARAMETERS) {
+    const uint item = get_global_id(0), across = (uint)COLUMNS / OUT_WIDTH;
+    if (item >= ITEMS) return;
+#if ONE_ROW
+    finish(ARGUMENTS, 0, item * OUT_WIDTH, 0);
+#else
+    finish(ARGUMENTS, item / across, item % across * OUT_WIDTH, 0);
+#endif
+}

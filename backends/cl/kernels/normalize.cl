@@ -1,0 +1,46 @@
+// Softmax, its logarithm, or standardization along the rows of X [TEAMS, COLUMNS]. A team takes a row.
+
+// Runs the statement with each `value` of this member's share of the row.
+#define FOR_SHARE(statement, after)                                                  \
+    for (uint column = MEMBER * X_WIDTH; column < COLUMNS; column += TEAM * X_WIDTH) { \
+        X_LANES x;                                                                   \
+        x.bits = READ(X, row * COLUMNS + column);                                    \
+        UNROLL for (int lane = 0; lane < X_WIDTH; lane++) {                          \
+            const float value = X_VALUE(x.at[lane]);                                 \
+            statement;                                                               \
+        }                                                                            \
+        after;                                                                       \
+    }
+#define STORE_SHARE(formula) \
+    if (TEAM_INDEX < TEAMS) FOR_SHARE(results[lane] = (formula), finish(ARGUMENTS, row, column, results))
+
+// Compensated, since a team of one may add a very long row.
+INLINE void add(float *sum, float *lost, float term) {
+    const float corrected = term - *lost, total = *sum + corrected;
+    *lost = fabs(total) < INFINITY ? total - *sum - corrected : 0;
+    *sum = total;
+}
+
+KERNEL run(PARAMETERS) {
+    SHARED(float, board);
+    const uint row = min(TEAM_INDEX, (uint)TEAMS - 1);
+    float results[X_WIDTH], sum = 0, lost = 0;
+#if SOFTMAX
+    float largest = -INFINITY;
+    FOR_SHARE(largest = COMBINE_max(largest, value * BETA), );
+    GATHER(board, largest, COMBINE_max);
+    FOR_SHARE(add(&sum, &lost, exp(value * BETA - largest)), );
+    GATHER(board, sum, COMBINE_sum);
+    const float scale = LOGARITHM ? log(sum) : 1 / sum;
+    STORE_SHARE(LOGARITHM ? value * BETA - largest - scale : exp(value * BETA - largest) * scale);
+#else
+    FOR_SHARE(add(&sum, &lost, value), );
+    GATHER(board, sum, COMBINE_sum);
+    const float mean = sum / COLUMNS;
+    sum = lost = 0;
+    FOR_SHARE(add(&sum, &lost, (value - mean) * (value - mean)), );
+    GATHER(board, sum, COMBINE_sum);
+    const float scale = 1 / sqrt(sum / COLUMNS + EPSILON);
+    STORE_SHARE((value - mean) * scale);
+#endif
+}

@@ -1,0 +1,161 @@
+// What the kernels for x [M, K] times weights [K, N] share. A convolution is such a product, whose rows
+// are output pixels, whose K runs over the window's taps and channels, and whose matrices are its groups.
+//
+// A work-group computes TILE_M x TILE_N results, and splits K into SLICES. x is read in chunks of DEPTH
+// elements. A WORD is what one multiply-add takes from each side: an element as an ACC or, with PACKED
+// bytes, four of them. Packed bytes are signed, and their offsets are settled after the sum.
+
+typedef struct {
+    uint matrix;
+    int top, left;
+} Tile;
+
+INLINE Tile own_tile(PARAMETERS) {
+    const uint group = get_group_id(0), across = TILES(N, TILE_N), down = TILES(M, TILE_M);
+    const Tile tile = {MANY_MATRICES ? group / across / down : 0,
+                       (MANY_MATRICES ? group / across % down : group / across) * TILE_M, group % across * TILE_N};
+    return tile;
+}
+
+// A row of x. For a convolution, `at` is where its window would start, perhaps before the image.
+typedef struct {
+    uint at;
+    int y, x;
+} Row;
+
+INLINE Row row_of(PARAMETERS, Tile tile, int index) {
+    const uint m = min((uint)tile.top + index, (uint)M - 1);
+    Row row = {0, 0, 0};
+#if CONVOLUTION
+    row.y = m / OUT_X % OUT_Y * STRIDE_Y - PAD_Y;
+    row.x = m % OUT_X * STRIDE_X - PAD_X;
+    row.at = ((m / OUT_X / OUT_Y * IN_Y + row.y) * IN_X + row.x) * CHANNELS + tile.matrix * TAP_DEPTH;
+#else
+    row.at = X_MATRIX(tile.matrix) + m * X_STEP;
+#endif
+    return row;
+}
+
+// Whether element k of a row exists, and where.
+INLINE bool locate(PARAMETERS, Row row, uint k, int *at) {
+#if CONVOLUTION
+    const uint tap = k / TAP_DEPTH, y = tap / KERNEL_X * DILATION_Y, x = tap % KERNEL_X * DILATION_X;
+    *at = row.at + (y * IN_X + x) * CHANNELS + k % TAP_DEPTH;
+    return k < K & row.y + y < IN_Y & row.x + x < IN_X;
+#else
+    *at = row.at + k;
+    return k < K;
+#endif
+}
+
+typedef union {
+    X_BITS parts[DEPTH / X_WIDTH];
+    X_T at[DEPTH];
+#if PACKED || MMA
+    int words[4];
+#endif
+} Chunk;
+
+INLINE Chunk load_x(PARAMETERS, Row row, int k) {
+    Chunk chunk;
+    UNROLL for (int part = 0; part < DEPTH / X_WIDTH; part++) {
+        int at;
+        chunk.parts[part] = (X_BITS)(X_PADDING);
+        if (locate(ARGUMENTS, row, k + part * X_WIDTH, &at)) chunk.parts[part] = READ(X, at);
+    }
+    return chunk;
+}
+
+#if PACKED
+#define PER_WORD 4
+#define X_WORD(chunk, i) (chunk.words[i] ^ SIGN_BITS)
+#define ONES 0x01010101
+#else
+#define PER_WORD 1
+#define X_WORD(chunk, i) ((ACC)X_VALUE(chunk.at[i]) - X_OFFSET)
+#endif
+#define WORDS (DEPTH / PER_WORD)
+
+#if !MMA
+// RUN neighbours in a row of the weights, or of the results.
+typedef union {
+    VECTOR(ACC, RUN) all;
+    ACC at[RUN];
+} Run;
+
+// Columns beyond the last repeat others; their results are not stored.
+INLINE Run load_weights(PARAMETERS, Tile tile, int k, int column) {
+    Run run;
+    run.all = 0;
+    if (!PACKED && k >= K) return run;
+    UNROLL for (int part = 0; part < RUN; part += W_WIDTH) {
+        const int n = min(column + part, W_COLUMNS - W_WIDTH);
+        W_LANES w;
+        w.bits = READ(W, W_MATRIX(tile.matrix) + k / PER_WORD * W_STEP_K + n * W_STEP_N);
+        UNROLL for (int lane = 0; lane < W_WIDTH; lane++) {
+            run.at[part + lane] = W_VALUE(w.at[lane]);
+#if defined(W_OFFSETS) && !PACKED
+            run.at[part + lane] -= W_OFFSETS[(CONVOLUTION ? tile.matrix * N : 0) + n + lane];
+#endif
+        }
+    }
+    return run;
+}
+
+INLINE void multiply_add(Run *sums, ACC x, Run weights) {
+#if PACKED
+    UNROLL for (int lane = 0; lane < RUN; lane++) sums->at[lane] = dot4(x, weights.at[lane], sums->at[lane]);
+#elif FLOATING
+    sums->all = fma((VECTOR(ACC, RUN))(x), weights.all, sums->all);
+#else
+    sums->all += x * weights.all;
+#endif
+}
+#endif
+
+// Packed weights with offsets: each result is too large by its offset times the sum of its row of x.
+#if PACKED && defined(W_OFFSETS)
+#define ROW_SUMS 1
+INLINE void settle(PARAMETERS, Tile tile, int n, ACC *sums, int row_sum) {
+    UNROLL for (int lane = 0; lane < RUN; lane++)
+        sums[lane] -= row_sum * W_OFFSETS[(CONVOLUTION ? tile.matrix * N : 0) + min(tile.left + n + lane, N - 1)];
+}
+#endif
+
+// Stores OUT_WIDTH results, at row m and column n of the tile.
+INLINE void store(PARAMETERS, Tile tile, int m, int n, const ACC *results) {
+    const uint row = (uint)tile.top + m, column = (uint)tile.left + n;
+    if (row >= M || column >= N) return;
+#if CONVOLUTION
+    finish(ARGUMENTS, row, tile.matrix * N + column, results);
+#else
+    finish(ARGUMENTS, tile.matrix * M + row, column, results);
+#endif
+}
+
+// Each slice hands in its runs with `deliver`; then the whole work-group calls `collect`.
+#if SLICES == 1
+#define PARTIAL_SUMS local ACC *partial = 0
+#define collect(...)
+#else
+#define PARTIAL_SUMS local ACC partial[SLICES * TILE_M * TILE_N] __attribute__((aligned(16)))
+
+INLINE void collect(PARAMETERS, Tile tile, local const ACC *partial) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+    for (uint cell = get_local_id(0) * OUT_WIDTH; cell < TILE_M * TILE_N; cell += GROUP * OUT_WIDTH) {
+        ACC results[OUT_WIDTH] = {0};
+        UNROLL for (int slice = 0; slice < SLICES; slice++)
+            UNROLL for (int lane = 0; lane < OUT_WIDTH; lane++)
+                results[lane] += partial[slice * TILE_M * TILE_N + cell + lane];
+        store(ARGUMENTS, tile, cell / TILE_N, cell % TILE_N, results);
+    }
+}
+#endif
+
+INLINE void deliver(PARAMETERS, Tile tile, local ACC *partial, int slice, int m, int n, const ACC *sums) {
+#if SLICES > 1
+    UNROLL for (int lane = 0; lane < RUN; lane++) partial[(slice * TILE_M + m) * TILE_N + n + lane] = sums[lane];
+#else
+    UNROLL_STORES for (int lane = 0; lane < RUN; lane += OUT_WIDTH) store(ARGUMENTS, tile, m, n + lane, sums + lane);
+#endif
+}

@@ -1,0 +1,20 @@
+// PoCL spends nine tenths of a build on declaring every built-in function. Where a probe shows that it
+// works, that header is switched off, and these are all that the kernels use.
+
+#define BUILTIN __attribute__((overloadable))
+#define PURE __attribute__((overloadable, const))
+
+size_t PURE get_global_id(uint), PURE get_local_id(uint), PURE get_group_id(uint);
+void BUILTIN __attribute__((convergent)) barrier(cl_mem_fence_flags);
+
+int PURE min(int, int), PURE max(int, int), PURE convert_int_rte(float);
+uint PURE min(uint, uint);
+float PURE fabs(float), PURE floor(float), PURE ceil(float), PURE rint(float), PURE trunc(float);
+float PURE sqrt(float), PURE exp(float), PURE log(float), PURE tanh(float), PURE erf(float);
+float PURE sin(float), PURE cos(float), PURE pow(float, float), PURE fmod(float, float);
+float PURE fma(float, float, float);
+float4 PURE fma(float4, float4, float4);
+float8 PURE fma(float8, float8, float8);
+float16 PURE fma(float16, float16, float16);
+float BUILTIN vload_half(size_t, const private half *);
+void BUILTIN vstore_half_rte(float, size_t, private half *);

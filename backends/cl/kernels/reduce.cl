@@ -1,0 +1,16 @@
+// Reduces the middle axis of X [rows, LENGTH, COLUMNS]; or, into PARTS rows each, its parts of PART elements.
+
+KERNEL run(PARAMETERS) {
+    SHARED(ACC, board);
+    const uint team = min(TEAM_INDEX, (uint)TEAMS - 1), row = team / COLUMNS;
+    const int column = team % COLUMNS, start = row % PARTS * PART, count = min(PART, LENGTH - start);
+    global const X_T *x = X + ((int)(row / PARTS) * LENGTH + start) * COLUMNS + column;
+
+    ACC result = NEUTRAL;
+    for (int i = MEMBER; i < count; i += TEAM) {
+        const ACC value = X_VALUE(x[i * COLUMNS]);
+        result = COMBINE(result, value);
+    }
+    GATHER(board, result, COMBINE);
+    if (MEMBER == 0 && TEAM_INDEX < TEAMS) finish(ARGUMENTS, row, column, &result);
+}

@@ -1,0 +1,25 @@
+// Greedy non-maximum suppression. A work-item takes one row of ORDER. Boxes are ymin, xmin, ymax, xmax.
+
+INLINE float overlap(global const float *a, global const float *b) {
+    const float a_area = (a[2] - a[0]) * (a[3] - a[1]), b_area = (b[2] - b[0]) * (b[3] - b[1]);
+    if (a_area <= 0 || b_area <= 0) return 0;
+    const float height = COMBINE_min(a[2], b[2]) - COMBINE_max(a[0], b[0]);
+    const float width = COMBINE_min(a[3], b[3]) - COMBINE_max(a[1], b[1]);
+    const float common = COMBINE_max(height, 0.0f) * COMBINE_max(width, 0.0f);
+    return divide(common, a_area + b_area - common);
+}
+
+KERNEL run(PARAMETERS) {
+    const uint set = get_global_id(0);
+    if (set >= ITEMS) return;
+    global const int *order = ORDER + set * CANDIDATES;
+    global int *kept = OUT + set * MOST;
+    int count = 0;
+    for (int i = 0; i < CANDIDATES && count < MOST && (uint)order[i] < BOX_COUNT; i++) {
+        bool keep = true;
+        for (int j = 0; j < count && keep; j++)
+            keep = !(overlap(BOXES + 4 * order[kept[j]], BOXES + 4 * order[i]) > THRESHOLD);
+        if (keep) kept[count++] = i;
+    }
+    while (count < MOST) kept[count++] = -1;
+}

@@ -1,0 +1,100 @@
+"""Kernels that move elements, or compute each from a few others."""
+
+from __future__ import annotations
+
+import math
+
+from ..lowering import expr as ex
+from ..lowering.primitives import Bilinear, Gather, Map, Scatter
+from ..lowering.view import F32, I8, I16, I32, I64, View, collapse
+from .call import Call, formula_views, in_fewest_axes, power_of_two, tiles, without_axes
+from .source import Traits
+
+_AS_BITS = {1: I8, 2: I16, 4: I32, 8: I64}
+_SMALLEST_TILED_COPY = 4096
+
+
+def _bits(view: View) -> View:
+    """Data that only moves needs one kernel for each size of element."""
+    return view._replace(dtype=_AS_BITS[view.item_size])
+
+
+def map_call(p: Map, traits: Traits) -> Call:
+    views = formula_views(p.out, p.value)
+    collapsed = collapse(views)
+    out, value = collapsed[0], ex.with_views(p.value, dict(zip(views, collapsed, strict=True)).__getitem__)
+    if value.op == "load":
+        out, x = map(_bits, collapsed)
+        value, collapsed = ex.Expr("load", x.dtype, (), x), [out, x]
+        if traits.gpu and out.size >= _SMALLEST_TILED_COPY and out.strides[-1] == 1 and 1 in x.strides[:-1]:
+            return _transpose(out, x, traits)
+    call = Call(traits, "map")
+    width = call.width_for(collapsed) if out.strides[-1] else 1
+    call.define(ONE_ROW=len(out.shape) == 1)
+    call.numbers(COLUMNS=out.shape[-1])
+    call.finish_with(out, value, width)
+    return call.for_items(out.size // width)
+
+
+def _transpose(out: View, x: View, traits: Traits) -> Call:
+    down, last = x.strides.index(1), len(x.shape) - 1
+    order = [axis for axis in range(last) if axis != down] + [down, last]
+    out, x = out.transpose(order), x.transpose(order)
+    *matrices, rows, columns = x.shape
+    cells = power_of_two(min(16 * traits.max_group, traits.local_bytes // (2 * x.item_size)))
+    side = power_of_two(math.isqrt(cells))
+    if columns < rows:  # a short side is taken whole, and the other fills the tile
+        tile_columns = min(columns, side)
+        tile_rows = power_of_two(cells // tile_columns)
+    else:
+        tile_rows = min(rows, side)
+        tile_columns = power_of_two(cells // tile_rows)
+    call = Call(traits, "transpose", group=traits.max_group)
+    call.define(TILE_ROWS=tile_rows, TILE_COLUMNS=tile_columns)
+    call.numbers(ROWS=rows, COLUMNS=columns, X_STEP=x.strides[-1], OUT_STEP=out.strides[-2])
+    x_matrices, out_matrices = in_fewest_axes([without_axes(x, 2), without_axes(out, 2)])
+    call.index_by({"X_MATRIX": x_matrices, "OUT_MATRIX": out_matrices})
+    call.tensor("X", x)
+    call.tensor("OUT", out)
+    call.groups = math.prod(matrices) * tiles(rows, tile_rows) * tiles(columns, tile_columns)
+    return call
+
+
+def bilinear_call(p: Bilinear, traits: Traits) -> Call:
+    call = Call(traits, "bilinear")
+    width = call.width_for([*formula_views(p.out, p.epilogue), p.x], 4)
+    call.accumulates(F32)
+    call.offset_of_x(p.x, p.x_offset)
+    call.numbers(IN_Y=p.x.shape[1], IN_X=p.x.shape[2], OUT_Y=p.row_low.size, OUT_X=p.column_low.size)
+    call.constants(COLUMNS=p.x.shape[3])
+    call.tensor("X", p.x, width)
+    for table in ("row_low", "row_weight", "column_low", "column_weight"):
+        call.tensor(table.upper(), getattr(p, table))
+    call.finish_with(p.out, p.epilogue, width)
+    return call.for_items(p.out.size // width)
+
+
+def gather_call(p: Gather, traits: Traits) -> Call:
+    call = Call(traits, "gather")
+    width = call.width_for([p.out, p.x])
+    call.numbers(LENGTH=p.x.shape[1], COUNT=p.indices.size, INNER=p.x.shape[2])
+    call.tensor("X", _bits(p.x), width)
+    call.tensor("INDICES", p.indices)
+    call.tensor("OUT", _bits(p.out), width)
+    call.reports_errors()
+    return call.for_items(p.out.size // width)
+
+
+def scatter_call(p: Scatter, traits: Traits) -> Call:
+    call = Call(traits, "scatter")
+    rows, inner = p.out.shape
+    out, updates = (_bits(p.out), _bits(p.updates)) if p.op == "update" else (p.out, p.updates)
+    if p.op != "update":
+        call.accumulates(out.dtype)
+    owners = power_of_two(min(rows, 256 * traits.units // inner)) if traits.gpu else 1
+    call.define(APPLY=f"APPLY_{p.op}")
+    call.numbers(ROWS=rows, INNER=inner, COUNT=p.indices.size, OWNERS=owners)
+    call.tensor("INDICES", p.indices)
+    call.tensor("UPDATES", updates)
+    call.tensor("OUT", out)
+    return call.for_items(owners * inner)

@@ -1,0 +1,187 @@
+"""Matrix products and convolutions, as one implicit product. `kernels/operands.cl` gives the terms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+
+from ..lowering import expr as ex
+from ..lowering.primitives import Convolution, Map, MatMul, Primitive
+from ..lowering.program import Program
+from ..lowering.view import F16, F32, I16, I32, ITEM_SIZE, U8, View
+from .call import WIDEST_ACCESS, Call, access_width, formula_views, in_fewest_axes, tiles, without_axes
+from .source import Traits
+from .tilings import STEP_BYTES, Problem, Tiling
+
+# Puts `make()` on the device, once a model for these constants and this key.
+Upload = Callable[[Sequence[View], Hashable, Callable[[], np.ndarray]], View]
+_PADDED_BYTES = 4 * STEP_BYTES  # packed weights reach to a multiple of this along K, so reads need no guard
+
+
+def with_flat_filters(p: Convolution, program: Program) -> list[Primitive]:
+    """One stride must walk a whole filter."""
+    w = p.weights
+    if w.try_reshape((w.shape[0], w.size // w.shape[0])) is not None:
+        return [p]
+    if w.is_constant:
+        p.weights = program.derived([w], "dense", w.array)
+        return [p]
+    p.weights = program.empty(w.shape, w.dtype)
+    return [Map(p.weights, ex.load(w), layers=p.layers), p]
+
+
+class ImplicitProduct:
+    def __init__(self, p: MatMul | Convolution, traits: Traits, upload: Upload) -> None:
+        self.p, self.traits, self._upload = p, traits, upload
+        x, w = p.x, p.weights
+        if isinstance(p, Convolution):
+            filters, tap_depth = w.shape[0] // p.groups, w.shape[3]
+            w = w.reshape((p.groups, filters, w.size // w.shape[0])).transpose((0, 2, 1))
+            aligned = math.gcd(tap_depth, x.offset)
+        else:
+            aligned = math.gcd(x.shape[-1], x.offset, *x.strides[:-1])
+        self.weights = w  # [*matrices, K, N]
+        self.packed = (
+            bool(traits.dot and w.is_constant and x.item_size == w.item_size == 1) and p.accumulator == I32
+        )
+        mma = traits.mma and (self.packed or x.dtype == w.dtype == F16)
+        depth = WIDEST_ACCESS // x.item_size if self.packed or mma else 4 if traits.gpu else 1
+        self.x_width = math.gcd(aligned, depth, WIDEST_ACCESS // x.item_size)
+        *matrices, k, n = w.shape
+        whole_chunks = mma and w.is_constant and self.x_width == depth
+        self.problem = Problem(
+            math.prod(matrices), p.out.shape[-2], n, k, depth, ITEM_SIZE[p.accumulator], mma, whole_chunks
+        )
+
+    def call(self, tiling: Tiling) -> Call:
+        p, (matrices, m, n, k, depth, _, mma, _) = self.p, self.problem
+        files = *["mma"] * mma, "operands", f"product_{tiling.kernel}"
+        call = Call(self.traits, *files, group=tiling.group)
+        run = 8 if mma else 4 if tiling.kernel == "tiled" else tiling.item_n
+        call.accumulates(p.accumulator)
+        call.define(
+            **{name.upper(): value for name, value in zip(tiling._fields[1:], tiling[1:], strict=True)}
+        )
+        call.define(RUN=run, DEPTH=depth, MMA=mma, PACKED=self.packed, CONVOLUTION=isinstance(p, Convolution))
+        call.define(MANY_MATRICES=matrices > 1 or not self.traits.gpu)
+        call.define(UNROLL_STORES="UNROLL" if self.traits.gpu else '_Pragma("nounroll")')
+        call.define(SIGN_BITS="(int)0x80808080" if self.packed and p.x.dtype == U8 else 0)
+        call.numbers(M=m, N=n)
+        (call.constants if self.weights.is_constant else call.numbers)(K=k)
+        call.offset_of_x(p.x, p.x_offset)
+        call.tensor("X", p.x, self.x_width)
+        if isinstance(p, Convolution):
+            call.slides(p.x, p.window, p.positions)
+            call.constants(CHANNELS=p.x.shape[3], TAP_DEPTH=p.weights.shape[3])
+        else:
+            call.numbers(X_STEP=p.x.strides[-2])
+            call.index_by({"X_MATRIX": in_fewest_axes([without_axes(p.x, 2)])[0]})
+        epilogue = p.epilogue
+        if self.packed:
+            call.define(DOT=self.traits.dot)
+            epilogue = self._settle_offsets(call)
+        w = (
+            self._pass_constant_weights(call, run)
+            if self.weights.is_constant
+            else self._pass_weights(call, run)
+        )
+        call.index_by({"W_MATRIX": in_fewest_axes([without_axes(w, 2)])[0]})
+        width = math.gcd(n, access_width(formula_views(p.out, epilogue), run)) if self.traits.gpu else 1
+        call.finish_with(p.out, epilogue, min(width, 4) if tiling.slices > 1 else width)
+        call.groups = matrices * tiles(m, tiling.tile_m) * tiles(n, tiling.tile_n)
+        return call
+
+    def _pass_weights(self, call: Call, run: int) -> View:
+        """Weights that arrive at run time are read where they lie."""
+        w = self.weights
+        along = w.transpose((*range(len(w.shape) - 2), -1, -2)) if self.problem.mma else w
+        width = access_width([along], run) if self.traits.gpu and along.strides[-1] else 1
+        call.tensor("W", w, width)
+        call.numbers(W_COLUMNS=w.shape[-1], W_STEP_K=w.strides[-2], W_STEP_N=w.strides[-1])
+        if self.p.accumulator != F32:
+            call.tensor("W_OFFSETS", self._constant("offsets", lambda: self.p.weight_offsets))
+        return w
+
+    def _pass_constant_weights(self, call: Call, run: int) -> View:
+        mma, matrices = self.problem.mma, self.weights.shape[:-2]
+        w = self._constant(
+            ("weights", mma, self.packed, run), self._fragments if mma else lambda: self._rows(run)
+        )
+        call.tensor("W", w, 1 if mma else run)
+        if mma:
+            call.define(W_IN_FRAGMENTS=True, W_STEP_K=w.shape[-1] * w.item_size // (32 * STEP_BYTES))
+            call.numbers(W_COLUMNS=32 * w.shape[-2])
+        else:
+            call.define(W_STEP_N=1, W_STEP_K="W_COLUMNS")
+            call.constants(W_COLUMNS=w.shape[-1])
+        return w.broadcast(matrices + w.shape[-2:])
+
+    def _constant(self, what: Hashable, make: Callable[[], np.ndarray]) -> View:
+        sources = [self.weights] if self.weights.is_constant else []
+        return self._upload(sources, (what, self.p.accumulator, self.p.weight_offsets.tobytes()), make)
+
+    def _values(self) -> tuple[np.ndarray, np.ndarray]:
+        """The weights, with repeated matrices taken once, and their offsets. Packed bytes are signed."""
+        w = self.weights
+        values = w.array()[tuple(slice(None if stride else 1) for stride in w.strides[:-2])]
+        offsets = self.p.weight_offsets.reshape(
+            (-1, 1, w.shape[-1]) if isinstance(self.p, Convolution) else -1
+        )
+        if self.packed and w.dtype == U8:
+            return (values ^ 0x80).view(np.int8), offsets - 128
+        return values, offsets
+
+    def _padded(self, columns: int) -> np.ndarray:
+        """With N a multiple of `columns`, and K filled up with weights that stand for zero."""
+        values, offsets = self._values()
+        *matrices, k, n = values.shape
+        if not self.packed and self.p.accumulator != F32:
+            values = (values - offsets).astype(I16 if values.itemsize == 1 else self.p.accumulator)
+        multiple = _PADDED_BYTES // values.itemsize if self.packed or self.problem.mma else 1
+        padded = np.zeros(
+            (*matrices, tiles(k, multiple) * multiple, tiles(n, columns) * columns), values.dtype
+        )
+        padded[..., :k, :n] = values
+        if self.packed:
+            padded[..., k:, :n] = offsets
+        return padded
+
+    def _rows(self, run: int) -> np.ndarray:
+        """[*matrices, words of K, N]"""
+        padded = self._padded(run)
+        if not self.packed:
+            return padded
+        *matrices, k, n = padded.shape
+        return np.ascontiguousarray(padded.reshape(*matrices, k // 4, 4, n).swapaxes(-1, -2)).view(I32)[
+            ..., 0
+        ]
+
+    def _fragments(self) -> np.ndarray:
+        """[*matrices, panels, a panel as `product_mma.cl` reads it]"""
+        padded, depth = self._padded(32), self.problem.depth
+        *matrices, k, n = padded.shape
+        # K is (step, t, element); a column is (panel, g // 2, instruction, g % 2).
+        split = padded.reshape(-1, k // (4 * depth), 4, depth, n // 32, 4, 4, 2)
+        return split.transpose(0, 4, 1, 6, 5, 7, 2, 3).reshape(*matrices, n // 32, -1)
+
+    def _settle_offsets(self, call: Call) -> ex.Expr:
+        """sum((x - a) * (w - b)) = sum(x * w) - b * sum(x) - a * sum(w - b). The last is known by now."""
+        p = self.p
+        offsets = p.weight_offsets - (128 if self.weights.dtype == U8 else 0)
+        if offsets.any():
+            call.tensor("W_OFFSETS", self._constant("signed offsets", lambda: offsets))
+        x_offset = p.x_offset - (128 if p.x.dtype == U8 else 0)
+        if x_offset == 0:
+            return p.epilogue
+
+        def column_terms() -> np.ndarray:
+            values, offsets = self._values()
+            sums = values.sum(-2, np.int64, keepdims=True) - values.shape[-2] * offsets.astype(np.int64)
+            return (x_offset * sums).astype(I32)
+
+        terms = self._constant(("column terms", x_offset), column_terms)
+        terms = terms.reshape((terms.size,)) if isinstance(p, Convolution) else terms
+        term = ex.load(terms.broadcast(p.out.shape))
+        return ex.transform(p.epilogue, lambda node: node - term if node.op == "result" else node)

@@ -1,0 +1,111 @@
+"""Kernels that combine or rank the elements along an axis."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..lowering import expr as ex
+from ..lowering.primitives import CumSum, Primitive, Reduce, Softmax, Standardize, Suppress, TopK
+from ..lowering.program import Program
+from ..lowering.view import F32
+from .call import Call, formula_views, power_of_two, tiles
+from .source import Traits
+
+_LONGEST_SHARE = 1024  # of one work-item: longer float sums lose digits
+_ITEMS_PER_UNIT = 1024  # enough to hide the latency of memory
+
+
+@dataclass(eq=False)
+class PartialReduce(Reduce):
+    """Reduces each `part` elements of the axis into a row of their own."""
+
+    part: int
+
+
+def in_stages(p: Reduce, program: Program, traits: Traits) -> list[Primitive]:
+    """A long reduction as two, the first of which has more results to share out."""
+    rows, length, columns = p.x.shape
+    busy = rows * columns >= _ITEMS_PER_UNIT * traits.units or not traits.gpu
+    if length <= (4 * _LONGEST_SHARE if busy or columns == 1 else _LONGEST_SHARE):
+        return [p]
+    part = _LONGEST_SHARE if busy or columns == 1 else _LONGEST_SHARE // 4
+    partial = program.empty((rows, tiles(length, part), columns), p.accumulator)
+    out = partial.reshape((partial.size // columns, columns))
+    first = PartialReduce(out, p.accumulator, ex.result(p.accumulator), p.op, p.x, part, layers=p.layers)
+    p.x = partial
+    return [first, *in_stages(p, program, traits)]
+
+
+def _in_teams(traits: Traits, file: str, teams: int, length: int, neighbours: int = 1) -> Call:
+    """A team for each line of `length` accesses. So many `neighbours` among the lines lie side by side."""
+    spacing = size = 1
+    if traits.gpu:
+        spacing = min(power_of_two(neighbours), 16, traits.max_group)
+        wanted = max(_ITEMS_PER_UNIT * traits.units // teams, 32 // spacing)
+        size = power_of_two(min(wanted, 2 * length - 1, traits.max_group // spacing))
+    call = Call(traits, "team", file, group=max(traits.group, size * spacing))
+    call.define(TEAM=size, SPACING=spacing)
+    call.numbers(TEAMS=teams)
+    call.groups = tiles(teams, call.group // size)
+    return call
+
+
+def reduce_call(p: Reduce, traits: Traits) -> Call:
+    _, length, columns = p.x.shape
+    part = p.part if isinstance(p, PartialReduce) else length
+    call = _in_teams(traits, "reduce", p.out.size, tiles(part, 4), columns)
+    call.accumulates(p.accumulator, p.op)
+    call.numbers(LENGTH=length, COLUMNS=columns, PART=part, PARTS=tiles(length, part))
+    call.tensor("X", p.x)
+    call.finish_with(p.out, p.epilogue, 1)
+    return call
+
+
+def normalize_call(p: Softmax | Standardize, traits: Traits) -> Call:
+    rows, columns = p.x.shape
+    width = Call(traits).width_for([*formula_views(p.out, p.epilogue), p.x], 4)
+    call = _in_teams(traits, "normalize", rows, columns // width)
+    call.accumulates(F32)
+    if isinstance(p, Softmax):
+        call.define(SOFTMAX=True, LOGARITHM=p.log)
+        call.numbers(BETA=float(p.beta))
+    else:
+        call.numbers(EPSILON=float(p.eps))
+    call.numbers(COLUMNS=columns)
+    call.tensor("X", p.x, width)
+    call.finish_with(p.out, p.epilogue, width)
+    return call
+
+
+def cumsum_call(p: CumSum, traits: Traits) -> Call:
+    outer, length, inner = p.x.shape
+    call = Call(traits, "cumsum")
+    call.accumulates(p.x.dtype)
+    call.numbers(LENGTH=length, INNER=inner)
+    call.tensor("X", p.x)
+    call.tensor("OUT", p.out)
+    return call.for_items(outer * inner)
+
+
+def top_k_call(p: TopK, traits: Traits) -> Call:
+    (outer, length, inner), best = p.x.shape, p.out.shape[1]
+    if by_rank := best > 16 and best * 64 > length:
+        call = Call(traits, "top_k").for_items(p.x.size)
+    else:
+        call = _in_teams(traits, "top_k", outer * inner, tiles(length, 4), inner)
+    call.define(BY_RANK=by_rank, LARGEST=p.largest)
+    call.numbers(LENGTH=length, INNER=inner, BEST=best)
+    call.tensor("X", p.x)
+    call.tensor("OUT", p.out)
+    return call
+
+
+def suppress_call(p: Suppress, traits: Traits) -> Call:
+    sets, candidates = p.order.shape
+    call = Call(traits, "suppress")
+    call.numbers(CANDIDATES=candidates, MOST=p.out.shape[1], BOX_COUNT=p.boxes.shape[0])
+    call.numbers(THRESHOLD=float(p.threshold))
+    call.tensor("BOXES", p.boxes)
+    call.tensor("ORDER", p.order)
+    call.tensor("OUT", p.out)
+    return call.for_items(sets)
