@@ -83,6 +83,8 @@ def _compute(layer: Layer) -> Sequence[np.ndarray]:
         return [_objects(layer.inputs[0].info.rank)]
     infos = [tensor.info for tensor in layer.outputs]
     layer_type, descriptor = canonical(layer.layer_type, layer.descriptor)
+    if layer_type is LayerType.Range and descriptor.length == 1 and isinstance(descriptor.start, dims.Dim):
+        return [_objects(descriptor.start).reshape(1)]
     if not all(info.is_fixed for info in infos) or (descriptor and _has_free_field(descriptor)):
         return []
     values = [_held(tensor) for tensor in layer.inputs]

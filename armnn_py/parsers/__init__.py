@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TypeAlias
 
-from ..errors import InvalidArgumentError, ParseError
+from ..errors import InvalidArgumentError
 from ..network import Network
+from .sources import HEAD_BYTES, Source, open_source, refuse_other_formats
 
-Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 InputShapes: TypeAlias = Mapping[str, Sequence[int | None]]
 
 
 def parse(
     source: Source, *, input_shapes: InputShapes | None = None, signature: str | None = None
 ) -> Network:
-    """Reads a model from a path or from its bytes. The format is read from the content."""
-    content = _read(source)
-    if content[4:10] == b'\0\0\0\0{"':  # safetensors: a 64-bit length, then JSON
-        return _parse_saved(content, input_shapes, signature)
-    if content[4:8] == b"TFL3":
-        from .tflite import parse_tflite
+    """Reads a model from a path, from its bytes or from `hf://owner/repo/file`. The content says the format."""
+    stream, locate = open_source(source)
+    with stream:
+        head = stream.read(HEAD_BYTES)
+        stream.seek(0)
+        if head[4:10] == b'\0\0\0\0{"':  # safetensors: a 64-bit length, then JSON
+            return _parse_saved(stream.read(), input_shapes, signature)
+        if head[4:8] == b"TFL3":
+            from .tflite import parse_tflite
 
-        return parse_tflite(content, input_shapes or {}, signature)
-    raise ParseError("this is not a TFLite model")
+            return parse_tflite(stream.read(), input_shapes or {}, signature)
+        refuse_other_formats(head)
+        if signature is not None:
+            raise InvalidArgumentError("only TFLite models have signatures")
+        from .onnx import parse_onnx
+
+        return parse_onnx(stream, input_shapes or {}, locate)
 
 
 def _parse_saved(content: bytes, input_shapes: InputShapes | None, signature: str | None) -> Network:
@@ -37,14 +43,3 @@ def _parse_saved(content: bytes, input_shapes: InputShapes | None, signature: st
     network = parse_saved(content)
     declared = {name: tensor.shape for name, tensor in network._inputs.items()}
     return network._bind(fixed_dimensions(declared, input_shapes)) if input_shapes else network
-
-
-def _read(source: Source) -> bytes:
-    if isinstance(source, bytes | bytearray | memoryview):
-        return bytes(source)
-    if not isinstance(source, str | os.PathLike):
-        raise InvalidArgumentError(f"a model is a path, bytes or a Network, not a {type(source).__name__}")
-    try:
-        return Path(source).read_bytes()
-    except (OSError, ValueError) as error:
-        raise ParseError(f"the model cannot be read: {error}") from None

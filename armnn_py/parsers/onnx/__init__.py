@@ -1,0 +1,131 @@
+"""ONNX models to networks."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from typing import BinaryIO
+
+import numpy as np
+from onnx import ModelProto, TensorProto, ValueInfoProto, defs
+
+from ... import dims
+from ...errors import InvalidArgumentError, ParseError, UnsupportedError
+from ...input_shapes import fixed_dimensions
+from ...network import Network
+from ...optimizer.rewriting import remove_dead_layers
+from ...tensor_info import DataType, TensorInfo
+from . import operators  # noqa: F401 - fills OPERATORS
+from .builder import Builder
+from .files import Locate, dtype_of, read_model
+from .graphs import Scope, Walker, has_body, opsets_of
+from .table import OPERATORS
+from .values import Value
+
+# Exporters write these for any size that they do not know, so two of them need not be equal.
+_PLACEHOLDERS = ("", "?", "-1", "None", "none", "unk", "dynamic")
+
+
+def supported_operators() -> list[str]:
+    """Those translated directly, and those expanded from the function body in their schema."""
+    expanded = {schema.name for schema in defs.get_all_schemas() if not schema.domain and has_body(schema)}
+    return sorted({*OPERATORS, *expanded} - {"Bernoulli", "SequenceMap"})  # their bodies are not supported
+
+
+def parse_onnx(
+    stream: BinaryIO, input_shapes: Mapping[str, Sequence[int | None]], locate: Locate | None
+) -> Network:
+    model, raw = read_model(stream)
+    return translate(model, input_shapes, locate, raw)
+
+
+def fed_inputs(model: ModelProto) -> list[ValueInfoProto]:
+    """The graph's inputs without those that have an initializer."""
+    graph = model.graph
+    initialized = {t.name for t in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+    return [entry for entry in graph.input if entry.name not in initialized]
+
+
+def declared_dtype(entry: ValueInfoProto) -> np.dtype:
+    if not entry.type.HasField("tensor_type"):
+        kind = entry.type.WhichOneof("value")
+        raise UnsupportedError(f"{entry.name!r} is of {kind or 'no type'}; only tensors are supported")
+    if entry.type.tensor_type.elem_type == TensorProto.DOUBLE:
+        raise UnsupportedError(f"{entry.name!r} is of type DOUBLE, which is not supported")
+    return dtype_of(entry.type.tensor_type.elem_type)
+
+
+def translate(
+    model: ModelProto,
+    input_shapes: Mapping[str, Sequence[int | None]],
+    locate: Locate | None = None,
+    raw: Mapping[str, np.ndarray] = {},
+    constants: Mapping[str, np.ndarray] = {},
+) -> Network:
+    """`raw` has the bytes of initializers that were read apart; `constants` takes the place of inputs."""
+    builder = Builder()
+    walker, opsets = Walker(model, builder, locate), opsets_of(model)
+    try:
+        _check_opsets(opsets)
+        inputs = _add_inputs(builder, [x for x in fed_inputs(model) if x.name not in constants], input_shapes)
+        inputs |= {name: builder.stored(np.array(value), name=name) for name, value in constants.items()}
+        results = walker.graph(model.graph, inputs, Scope(ChainMap(), opsets), raw)
+        for entry, result in zip(model.graph.output, results, strict=True):
+            _add_output(builder.network, entry, result)
+    except UnsupportedError:
+        if unknown := walker.unknown_operators():
+            raise UnsupportedError(
+                "\n  ".join(["these ONNX operators are not supported:", *unknown])
+            ) from None
+        raise
+    remove_dead_layers(builder.network)
+    return builder.network
+
+
+def _check_opsets(opsets: Mapping[str, int]) -> None:
+    if not opsets:
+        raise ParseError("the ONNX model names no opset")
+    if opsets.get("", 0) > (newest := defs.onnx_opset_version()):
+        raise UnsupportedError(f"opset {opsets['']} is newer than the onnx package, which ends at {newest}")
+
+
+def _declared_shape(entry: ValueInfoProto, given: Mapping[str, Sequence[int | None]]) -> dims.Shape:
+    if not entry.type.tensor_type.HasField("shape"):
+        if not isinstance(given, Mapping) or not isinstance(given.get(entry.name), tuple | list):
+            raise UnsupportedError(f"input {entry.name!r} has no declared rank: pass input_shapes")
+        return tuple(dims.symbol() for _ in given[entry.name])
+    shape, taken = [], set(_PLACEHOLDERS)
+    for dim in entry.type.tensor_type.shape.dim:
+        fixed = dim.HasField("dim_value") and dim.dim_value >= 0
+        shape.append(
+            dim.dim_value if fixed else dims.symbol(None if dim.dim_param in taken else str(dim.dim_param))
+        )
+        taken.add(dim.dim_param)
+    return tuple(shape)
+
+
+def _add_inputs(
+    builder: Builder, entries: Sequence[ValueInfoProto], given: Mapping[str, Sequence[int | None]]
+) -> dict[str, Value]:
+    types = [DataType.from_dtype(declared_dtype(entry)) for entry in entries]
+    declared = {entry.name: _declared_shape(entry, given) for entry in entries}
+    binding = fixed_dimensions(declared, given)
+    inputs = {}
+    for entry, data_type in zip(entries, types, strict=True):
+        try:
+            info = TensorInfo(map(binding, declared[entry.name]), data_type)
+            inputs[entry.name] = Value(builder, builder.network.add_input(entry.name, info))
+        except InvalidArgumentError as error:
+            raise ParseError(f"input {entry.name!r}: {error}") from None
+    return inputs
+
+
+def _add_output(network: Network, entry: ValueInfoProto, result: object) -> None:
+    if not isinstance(result, Value):
+        raise UnsupportedError(f"output {entry.name!r} is not a tensor")
+    if entry.type.tensor_type.elem_type and (dtype := declared_dtype(entry)) != result.dtype:
+        raise ParseError(f"output {entry.name!r} is declared as {dtype}, but computed as {result.dtype}")
+    try:
+        network.add_output(entry.name, result.tensor)
+    except InvalidArgumentError as error:
+        raise ParseError(str(error)) from None

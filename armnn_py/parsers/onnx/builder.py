@@ -1,0 +1,117 @@
+"""What an operator's translation works with: the network under construction, and the node at hand."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ... import dims
+from ...dims import Dim, Size
+from ...errors import UnsupportedError
+from ...folding import known_value
+from ...layers import LayerType, RangeDescriptor
+from ...layers.definition import Descriptor
+from ...network import Declared, Layer, Network, Tensor
+from ...tensor_info import DataType, ElementType, TensorInfo
+from .values import F32, I64, Value
+
+
+class NeedsInputs(UnsupportedError):
+    """The model could be read if the values of these inputs were known."""
+
+    inputs: Sequence[str] = ()
+
+
+class Node(NamedTuple):
+    name: str = ""
+    opset: int = 0
+    wanted: Sequence[bool] = ()  # for each output, whether it has a name
+
+
+def held_dtype(dtype: np.dtype) -> np.dtype:
+    return F32 if dtype == np.float64 else dtype
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.network = Network()
+        self.node = Node()
+        self.quantized: dict[tuple[Tensor, ElementType], Value] = {}
+        self._layer_counts: dict[str, int] = {}
+
+    def add_layer(
+        self,
+        kind: LayerType,
+        inputs: Sequence[Value],
+        descriptor: Descriptor | None = None,
+        outputs: Sequence[Declared] | None = None,
+    ) -> list[Value]:
+        """A node's first layer has the node's name; the others add a number to it."""
+        count = self._layer_counts[self.node.name] = self._layer_counts.get(self.node.name, -1) + 1
+        name = f"{self.node.name}/{count}" if count else self.node.name
+        layer = self.network.add_layer(
+            kind, [x.tensor for x in inputs], descriptor, outputs=outputs, name=name
+        )
+        return [Value(self, tensor) for tensor in layer.outputs]
+
+    def add(
+        self,
+        kind: LayerType,
+        inputs: Sequence[Value],
+        descriptor: Descriptor | None = None,
+        output: Declared = None,
+    ) -> Value:
+        return self.add_layer(kind, inputs, descriptor, None if output is None else [output])[0]
+
+    def stored(self, array: np.ndarray, element: ElementType | None = None, name: str = "") -> Value:
+        """A constant that takes the array over."""
+        with np.errstate(over="ignore"):
+            array = np.asarray(array, held_dtype(array.dtype), order="C")
+        info = TensorInfo(array.shape, element or DataType.from_dtype(array.dtype))
+        return Value(self, self.network._add_frozen(array, info, name or f"{self.node.name}/constant"))
+
+    def constant(self, value: Any, dtype: np.dtype = F32) -> Value:
+        if isinstance(value, Dim):
+            return self.range(1, dtype, value).reshape(())
+        with np.errstate(all="ignore"):
+            return self.stored(np.array(value).astype(dtype))
+
+    def range(self, length: Size, dtype: np.dtype = I64, start: Any = 0, delta: Any = 1) -> Value:
+        return self.add(
+            LayerType.Range, [], RangeDescriptor(length, start, delta), DataType.from_dtype(dtype)
+        )
+
+    def vector(self, sizes: Sequence[Size]) -> Value:
+        """Sizes, free ones among them, as an int64 tensor."""
+        if dims.is_fixed(*sizes):
+            return self.constant(sizes, I64)
+        return self.add(LayerType.Stack, [self.constant(size, I64) for size in sizes])
+
+    def run_time_sizes(self, value: Value) -> list[Size]:
+        raise self.not_known(value)
+
+    def not_known(self, value: Value) -> UnsupportedError:
+        name = value.tensor.producer.name
+        if value.tensor._static:
+            formulas = known_value(value.tensor)
+            cause = "free dimensions" if formulas is None else f"free dimensions ({formulas.ravel()[:4]})"
+            return UnsupportedError(
+                f"{name!r} must be known at load but follows from {cause}: pass input_shapes"
+            )
+        inputs = _inputs_behind(value.tensor)
+        error = NeedsInputs(f"{name!r} must be known at load, but follows from the values of inputs {inputs}")
+        error.inputs = inputs
+        return error
+
+
+def _inputs_behind(tensor: Tensor) -> list[str]:
+    seen: set[Layer] = set()
+    pending = [tensor]
+    while pending:
+        tensor = pending.pop()
+        if not tensor._static and tensor.producer not in seen:
+            seen.add(tensor.producer)
+            pending += tensor.producer.inputs
+    return sorted(layer.name for layer in seen if layer.layer_type is LayerType.Input)

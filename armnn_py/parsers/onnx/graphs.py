@@ -1,0 +1,299 @@
+"""The walk over graphs, subgraphs and function bodies."""
+
+from __future__ import annotations
+
+import functools
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, defs, helper
+
+from ...errors import ArmnnError, InvalidArgumentError, ParseError, UnsupportedError
+from ...layers import LayerType, ScatterNdDescriptor
+from .builder import Builder, NeedsInputs, Node
+from .files import Locate, onnx_type_of, read_sparse, read_tensor
+from .table import OPERATORS
+from .values import Value
+
+OLDEST_OPSET = 7
+MAX_NESTING = 32
+MAX_NODES = 200_000  # after functions and loops are expanded
+
+# What a node with absent inputs, or with attributes that contradict each other, makes an operator raise.
+_MALFORMED = (TypeError, ValueError, AttributeError, LookupError, ArithmeticError)
+
+
+class Scope(NamedTuple):
+    values: ChainMap[str, Any]  # an initializer is a function until it is first read
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, Any] = {}  # of the function call
+    prefix: str = ""
+    depth: int = 0
+
+    def __getitem__(self, name: Any) -> Any:
+        for values in self.values.maps:
+            if name in values:
+                if isinstance(values[name], functools.partial):
+                    values[name] = values[name]()
+                return values[name]
+        raise ParseError(f"nothing gives the tensor {name!r}")
+
+
+class Subgraph(NamedTuple):
+    """A graph attribute. `run` adds its layers for the given inputs."""
+
+    run: Callable[[Sequence[Any]], list[Any]]
+
+
+def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in owner.opset_import}
+
+
+def _domain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def _key(node: NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if _domain(node.domain) else str(node.op_type)
+
+
+def _label(node: NodeProto) -> str:
+    return str(node.name or next(filter(None, node.output), node.op_type))
+
+
+@functools.lru_cache(1024)
+def _schema(op_type: str, domain: str, opset: int) -> defs.OpSchema | None:
+    try:
+        return defs.get_schema(op_type, opset, domain)
+    except (defs.SchemaError, TypeError):
+        return None
+
+
+def has_body(schema: defs.OpSchema | None) -> bool:
+    return schema is not None and (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+
+
+def _subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH]
+
+
+def _reads(node: NodeProto) -> list[str]:
+    names = list(node.input)
+    for graph in _subgraphs(node):
+        inner = {name for inside in graph.node for name in inside.output}
+        inner.update(entry.name for entry in (*graph.input, *graph.initializer))
+        read = [name for inside in graph.node for name in _reads(inside)] + [y.name for y in graph.output]
+        names += [name for name in read if name not in inner]
+    return names
+
+
+def _in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
+    """The file's order, except that a node comes after those that it reads."""
+    nodes = list(nodes)
+    producers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if name in producers:
+                raise ParseError(f"the tensor {name!r} is written twice")
+            producers[name] = index
+    done: dict[int, bool] = {}
+    pending = list(reversed(range(len(nodes))))
+    while pending:
+        index = pending[-1]
+        if index not in done:
+            done[index] = False
+            sources = [producers[name] for name in _reads(nodes[index]) if name in producers]
+            if any(done.get(source) is False for source in sources):
+                raise ParseError(f"the graph has a cycle through node {_label(nodes[index])!r}")
+            pending += [source for source in sources if source not in done]
+        elif not done[pending.pop()]:
+            done[index] = True
+            yield nodes[index]
+
+
+class Walker:
+    def __init__(self, model: ModelProto, builder: Builder, locate: Locate | None) -> None:
+        self._model, self._builder, self._locate = model, builder, locate
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._budget = MAX_NODES
+
+    def graph(
+        self, graph: GraphProto, given: Mapping[str, Any], outer: Scope, raw: Mapping[str, np.ndarray] = {}
+    ) -> list[Any]:
+        values: dict[str, Any] = {
+            tensor.name: functools.partial(self._tensor, tensor, raw.get(tensor.name))
+            for tensor in graph.initializer
+        }
+        values |= {
+            sparse.values.name: functools.partial(self._sparse, sparse) for sparse in graph.sparse_initializer
+        }
+        scope = outer._replace(values=outer.values.new_child(values | dict(given)), depth=outer.depth + 1)
+        return self._nodes(graph.node, [output.name for output in graph.output], scope)
+
+    def unknown_operators(self) -> list[str]:
+        """A line for each operator that nothing here translates, with the nodes that use it."""
+        found: dict[str, list[str]] = {}
+        pending, called = [(self._model.graph.node, opsets_of(self._model))], set()
+        for nodes, opsets in pending:
+            for node in nodes:
+                pending += [(graph.node, opsets) for graph in _subgraphs(node)]
+                domain, call = _domain(node.domain), (node.domain, node.op_type, node.overload)
+                opset = opsets.get(domain, 1)
+                if call in self._functions and call not in called:
+                    called.add(call)
+                    pending.append((self._functions[call].node, opsets | opsets_of(self._functions[call])))
+                if not (
+                    call in called
+                    or _key(node) in OPERATORS
+                    or has_body(_schema(node.op_type, domain, opset))
+                ):
+                    found.setdefault(f"{_key(node)} (opset {opset})", []).append(repr(_label(node)))
+        return [
+            f"{key}: node {', '.join(names[:8])}" + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+            for key, names in found.items()
+        ]
+
+    def _tensor(self, tensor: Any, raw: np.ndarray | None = None) -> Value:
+        return self._builder.stored(read_tensor(tensor, self._locate, raw), name=str(tensor.name))
+
+    def _sparse(self, sparse: Any) -> Value:
+        values, coordinates = map(self._builder.stored, read_sparse(sparse, self._locate))
+        zeros = values.like(0).broadcast(sparse.dims)
+        return zeros.then(LayerType.ScatterNd, ScatterNdDescriptor(), coordinates, values)
+
+    def _nodes(self, nodes: Sequence[NodeProto], results: Iterable[str], scope: Scope) -> list[Any]:
+        self._budget -= len(nodes) + 1
+        if scope.depth > MAX_NESTING or self._budget < 0:
+            raise UnsupportedError(
+                f"functions and subgraphs nest deeper than {MAX_NESTING} or expand to over {MAX_NODES} nodes"
+            )
+        for node in _in_order(nodes):
+            outer, name = self._builder.node, scope.prefix + _label(node)
+            try:
+                self._node(node, name, scope)
+            except ArmnnError as error:
+                raise _located(error, node) from None
+            except _MALFORMED as error:
+                raise _located(ParseError(f"its inputs and attributes do not fit ({error})"), node) from error
+            self._builder.node = outer
+        return [scope[name] for name in results]
+
+    def _node(self, node: NodeProto, name: str, scope: Scope) -> None:
+        domain, wanted = _domain(node.domain), [bool(output) for output in node.output]
+        opset = scope.opsets.get(domain, 1)
+        self._builder.node = Node(name, opset, wanted)
+        function = self._functions.get((node.domain, node.op_type, node.overload))
+        schema = None if function else _schema(node.op_type, domain, opset)
+        if not (function or _key(node) in OPERATORS or has_body(schema)):
+            raise UnsupportedError("the operator is not supported")
+        inputs = [scope[source] if source else None for source in node.input]
+        attributes = _resolved(node, scope)
+        if schema:
+            _check(schema, opset, inputs, attributes)
+        if function is None and _key(node) in OPERATORS:
+            keywords = {key: self._attribute(*pair, name) for key, pair in attributes.items()}
+            results = OPERATORS[_key(node)](self._builder, inputs, keywords)
+        else:
+            body = function or _schema_body(schema, node, opset, inputs, attributes)
+            defaults = [a.default_value for a in schema.attributes.values()] if schema else []
+            given = {a.name: (a, scope) for a in (*defaults, *body.attribute_proto) if a.type} | attributes
+            values = dict.fromkeys(body.input) | dict(zip(body.input, inputs, strict=False))
+            opsets = {**scope.opsets, **opsets_of(body)}
+            inner = Scope(ChainMap(values), opsets, given, f"{name}/", scope.depth + 1)
+            used = [output for output, keep in zip(body.output, wanted, strict=False) if keep]
+            computed = dict(zip(used, self._nodes(body.node, used, inner), strict=True))
+            results = [computed.get(output) for output in body.output]
+        if any(wanted[len(results) :]):
+            raise UnsupportedError(f"only its first {len(results)} output(s) are supported")
+        scope.values.maps[0].update(zip(node.output, results, strict=False))
+
+    def _attribute(self, attribute: AttributeProto, scope: Scope, node_name: str) -> Any:
+        if attribute.type == AttributeProto.TENSOR:
+            return self._tensor(attribute.t)
+        if attribute.type == AttributeProto.SPARSE_TENSOR:
+            return self._sparse(attribute.sparse_tensor)
+        if attribute.type == AttributeProto.GRAPH:
+            names = [entry.name for entry in attribute.g.input]
+            inner = scope._replace(prefix=f"{node_name}/")
+            return Subgraph(
+                lambda given: self.graph(attribute.g, dict(zip(names, given, strict=True)), inner)
+            )
+        value = helper.get_attribute_value(attribute)
+        if attribute.type == AttributeProto.STRINGS:
+            return [text.decode() for text in value]
+        return value.decode() if attribute.type == AttributeProto.STRING else value
+
+
+def _located(error: ArmnnError, node: NodeProto) -> ArmnnError:
+    kind = ParseError if isinstance(error, InvalidArgumentError) else type(error)
+    located = kind(f"{_key(node)} node {_label(node)!r}: {error}")
+    if isinstance(error, NeedsInputs):
+        vars(located).update(vars(error))
+    return located
+
+
+def _resolved(node: NodeProto, scope: Scope) -> dict[str, tuple[AttributeProto, Scope]]:
+    """Each attribute with the scope that it was written in. Those of a function call may be absent."""
+    return {
+        a.name: scope.attributes[a.ref_attr_name] if a.ref_attr_name else (a, scope)
+        for a in node.attribute
+        if not a.ref_attr_name or a.ref_attr_name in scope.attributes
+    }
+
+
+@functools.lru_cache(1024)
+def _attribute_types(schema: defs.OpSchema) -> dict[str, int]:
+    return {name: attribute.type.value for name, attribute in schema.attributes.items()}
+
+
+def _check(schema: defs.OpSchema, opset: int, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> None:
+    if not schema.domain and opset < OLDEST_OPSET:
+        later = _schema(schema.name, "", OLDEST_OPSET)
+        if later is None or later.since_version != schema.since_version:
+            raise UnsupportedError(f"opset {opset} is not supported: the oldest is {OLDEST_OPSET}")
+    if not schema.min_input <= len(inputs) <= schema.max_input:
+        raise ParseError(f"it cannot have {len(inputs)} input(s) in opset {opset}")
+    types = _attribute_types(schema)
+    for name, (attribute, _) in attributes.items():
+        if name not in types:
+            raise ParseError(f"it has no attribute {name!r} in opset {opset}")
+        if attribute.type != types[name]:
+            raise ParseError(
+                f"attribute {name!r} must be of type {AttributeProto.AttributeType.Name(types[name])}"
+            )
+
+
+def _type_of(value: Any) -> TypeProto:
+    if not isinstance(value, Value):
+        return TypeProto()
+    shape = [size if isinstance(size, int) else None for size in value.shape]
+    return helper.make_tensor_type_proto(onnx_type_of(value.dtype), shape)
+
+
+def _schema_body(
+    schema: Any, node: NodeProto, opset: int, inputs: Sequence[Any], attributes: Mapping[str, Any]
+) -> FunctionProto:
+    fixed, dependent = schema.function_opset_versions, schema.context_dependent_function_opset_versions
+    versions = [*fixed, *dependent]
+    version = max((v for v in versions if v <= opset), default=min(versions))
+    if version in fixed:
+        content = schema.get_function_with_opset_version(version)
+    else:
+        names = [name if value is not None else "" for name, value in zip(node.input, inputs, strict=True)]
+        call = NodeProto(op_type=node.op_type, domain=node.domain, input=names, output=node.output)
+        for name, (attribute, _) in attributes.items():
+            call.attribute.append(attribute)
+            call.attribute[-1].name = name
+        types = [_type_of(value).SerializeToString() for value in inputs]
+        try:
+            content = schema.get_context_dependent_function_with_opset_version(
+                version, call.SerializeToString(), types
+            )
+        except RuntimeError as error:
+            raise ParseError(str(error)) from None
+    body = FunctionProto.FromString(content)
+    if not body.node:
+        raise UnsupportedError("its definition does not cover these inputs and attributes")
+    return body

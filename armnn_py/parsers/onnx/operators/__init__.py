@@ -1,0 +1,12 @@
+"""The operators, a module for each family. Importing one enters its operators in the table."""
+
+from . import (  # noqa: F401
+    control,
+    elementwise,
+    indexing,
+    moving,
+    normalizing,
+    products,
+    reducing,
+    windows,
+)

@@ -1,0 +1,164 @@
+"""Softmax and the normalizations."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from .... import layers
+from ....errors import require
+from ....layers import ArgMinMaxFunction, LayerType
+from ....layers.shapes import checked_axis
+from ..builder import Builder
+from ..table import choice, operator, operators
+from ..values import F32, Value
+from .reducing import best_index
+
+
+def _over_rows(function: Callable[[Builder, Value, int], Value]) -> Callable[..., Value]:
+    """Before opset 13 these operators take all axes from `axis` on as one."""
+
+    def apply(g: Builder, x: Value, *, axis: int | None = None) -> Value:
+        if g.node.opset >= 13:
+            return function(g, x, checked_axis(-1 if axis is None else axis, x.rank))
+        axis = checked_axis(1 if axis is None else axis, x.rank)
+        return function(g, x.reshape((*x.shape[:axis], math.prod(x.shape[axis:]))), axis).reshape(x.shape)
+
+    return apply
+
+
+def _hardmax(g: Builder, x: Value, axis: int) -> Value:
+    best = best_index(x, ArgMinMaxFunction.Max, axis).unsqueeze(axis)
+    return best.eq(g.range(x.shape[axis]).along(axis, x.rank)).cast(x.dtype)
+
+
+operators({
+    "Softmax": _over_rows(lambda g, x, axis: x.then(LayerType.Softmax, layers.SoftmaxDescriptor(1.0, axis))),
+    "LogSoftmax": _over_rows(lambda g, x, axis: x.then(LayerType.LogSoftmax, layers.SoftmaxDescriptor(1.0, axis))),
+    "Hardmax": _over_rows(_hardmax),
+})  # fmt: skip
+
+
+def _moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    x = x.cast(F32)
+    mean = x.mean(axes)
+    return mean, ((deviation := x - mean) * deviation).mean(axes)
+
+
+@operator("BatchNormalization")
+def _batch_normalization(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> list[Value]:
+    parameters, running = [mean, variance, bias, scale], []
+    if training_mode:
+        parameters[:2] = [m.reshape(mean.shape) for m in _moments(x, (0, *range(2, x.rank)))]
+        pairs = zip((mean, variance), parameters, strict=False)
+        running = [old * momentum + new.cast(old.dtype) * (1 - momentum) for old, new in pairs]
+    if not spatial or x.rank == 1:
+        parameters = [parameter.reshape((parameter.size,)) for parameter in parameters]
+    rows = x if spatial and x.rank != 1 else x.reshape((x.shape[0], math.prod(x.shape[1:])))
+    y = rows.then(LayerType.BatchNormalization, layers.BatchNormalizationDescriptor(epsilon), *parameters)
+    return [y.reshape(x.shape), *running]
+
+
+@operator("InstanceNormalization", in_float32=True)
+def _instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    y = x.then(LayerType.InstanceNormalization, layers.InstanceNormalizationDescriptor(eps=epsilon))
+    return y * scale.along(1, x.rank) + bias.along(1, x.rank)
+
+
+def _standardized(x: Value, axis: int, epsilon: float, *parameters: Value | None) -> Value:
+    descriptor = layers.LayerNormalizationDescriptor(axis, epsilon)
+    return x.then(LayerType.LayerNormalization, descriptor, *filter(None, parameters))
+
+
+@operator("LayerNormalization")
+def _layer_normalization(
+    g: Builder,
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> list[Value]:
+    y = _standardized(x, axis, epsilon, scale, bias)
+    if not any(g.node.wanted[1:]):
+        return [y]
+    mean, variance = _moments(x, range(checked_axis(axis, x.rank), x.rank))
+    return [y, mean, 1 / (variance + epsilon).sqrt()]
+
+
+@operator("com.microsoft.SkipLayerNormalization")
+def _skip_layer_normalization(
+    g: Builder,
+    x: Value,
+    skip: Value,
+    scale: Value,
+    beta: Value | None = None,
+    bias: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> list[Value]:
+    total = (x + bias if bias else x) + skip
+    mean, variance = _moments(total, [-1])
+    return [_standardized(total, -1, epsilon, scale, beta), mean, 1 / (variance + epsilon).sqrt(), total]
+
+
+@operator("RMSNormalization", "SimplifiedLayerNormalization")
+def _rms_normalization(
+    x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Value:
+    wide = x.cast(F32)
+    root = ((wide * wide).mean(range(checked_axis(axis, x.rank), x.rank)) + epsilon).sqrt()
+    return (wide / root * scale.cast(F32)).cast(scale.dtype)
+
+
+@operator("GroupNormalization", in_float32=True)
+def _group_normalization(
+    g: Builder,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Value:
+    require(num_groups > 0 and x.shape[1] % num_groups == 0, f"{x.shape} has no {num_groups} channel groups")
+    y = _standardized(x.reshape((x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups)), 2, epsilon)
+    y = y.reshape(x.shape) if g.node.opset >= 21 else y  # scale and bias were for each group until then
+    return (y * scale.along(1, y.rank) + bias.along(1, y.rank)).reshape(x.shape)
+
+
+@operator("LpNormalization", in_float32=True)
+def _lp_normalization(x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    norm = (x * x).sum([axis]).sqrt() if choice("p", p, {1: False, 2: True}) else abs(x).sum([axis])
+    return norm.eq(0).where(0, x / norm)
+
+
+@operator("LRN")
+def _local_response(
+    x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    require(size > 0 and x.rank >= 2, f"a size of {size} does not fit shape {x.shape}")
+    if size % 2:
+        image = x if x.rank == 4 else x.reshape((*x.shape[:2], 1, math.prod(x.shape[2:])))
+        descriptor = layers.NormalizationDescriptor(norm_size=size, alpha=alpha / size, beta=beta, k=bias)
+        return image.then(LayerType.Normalization, descriptor).reshape(x.shape)
+    squares = (x * x).reshape((x.shape[0], 1, x.shape[1], math.prod(x.shape[2:])))
+    window = layers.Pooling2dDescriptor(
+        pool_type=layers.PoolingAlgorithm.Average, padding_method=layers.PaddingMethod.IgnoreValue,
+        pool_height=size, pool_width=1, stride_x=1, stride_y=1, pad_top=size // 2 - 1, pad_bottom=size // 2,
+    )  # fmt: skip
+    return x / (bias + alpha * squares.then(LayerType.Pooling2d, window).reshape(x.shape)) ** beta

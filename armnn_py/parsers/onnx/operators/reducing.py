@@ -1,0 +1,113 @@
+"""Operators that combine or rank the elements along axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from .... import layers
+from ....layers import ArgMinMaxFunction, LayerType, ReduceOperation
+from ....layers.shapes import checked_axis, replaced
+from ....tensor_info import DataType
+from ..builder import Builder
+from ..table import operator, operators
+from ..values import BOOL, F32, Value
+from .moving import given_axes
+
+Reducer = Callable[[Value, Sequence[int], bool], Value]
+
+
+def _extreme(of_numbers: ReduceOperation, of_booleans: ReduceOperation) -> Reducer:
+    return lambda x, axes, keep: x.reduce(of_booleans if x.dtype == BOOL else of_numbers, axes, keep)
+
+
+def _in_floats(reducer: Reducer) -> Reducer:
+    return lambda x, axes, keep: reducer(x.cast(F32), axes, keep).cast(x.dtype)
+
+
+def _log_sum_exp(x: Value, axes: Sequence[int], keep: bool) -> Value:
+    largest = x.reduce(ReduceOperation.Max, axes)
+    shift = (abs(largest) < math.inf).where(largest, 0)
+    sums = (x - shift).exp().sum(axes, keep)
+    return sums.log() + shift.reshape(sums.shape)
+
+
+_REDUCERS: dict[str, Reducer] = {
+    "ReduceSum": Value.sum,
+    "ReduceMean": Value.mean,
+    "ReduceProd": lambda x, axes, keep: x.reduce(ReduceOperation.Prod, axes, keep),
+    "ReduceMax": _extreme(ReduceOperation.Max, ReduceOperation.Any),
+    "ReduceMin": _extreme(ReduceOperation.Min, ReduceOperation.All),
+    "ReduceL1": lambda x, axes, keep: abs(x).sum(axes, keep),
+    "ReduceSumSquare": lambda x, axes, keep: (x * x).sum(axes, keep),
+    "ReduceL2": _in_floats(lambda x, axes, keep: (x * x).sum(axes, keep).sqrt()),
+    "ReduceLogSum": _in_floats(lambda x, axes, keep: x.sum(axes, keep).log()),
+    "ReduceLogSumExp": _in_floats(_log_sum_exp),
+}
+
+
+def _reduction(reducer: Reducer) -> Callable[..., Value]:
+    def reduce(
+        x: Value,
+        listed: Value | None = None,
+        *,
+        axes: Sequence[int] | None = None,
+        keepdims: int = 1,
+        noop_with_empty_axes: int = 0,
+    ) -> Value:
+        named = given_axes(listed, axes) if listed is None or listed.size != 0 else None
+        return reducer(x, named or range(0 if noop_with_empty_axes else x.rank), bool(keepdims))
+
+    return reduce
+
+
+def best_index(x: Value, function: ArgMinMaxFunction, axis: int, last: bool = False) -> Value:
+    return x.then(
+        LayerType.ArgMinMax, layers.ArgMinMaxDescriptor(function, axis, last), output=DataType.Signed64
+    )
+
+
+def _arg_extreme(function: ArgMinMaxFunction) -> Callable[..., Value]:
+    def find(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+        index = best_index(x, function, axis, bool(select_last_index))
+        return index.unsqueeze(axis) if keepdims else index
+
+    return find
+
+
+operators({name: _reduction(reducer) for name, reducer in _REDUCERS.items()})
+operators({"ArgMax": _arg_extreme(ArgMinMaxFunction.Max), "ArgMin": _arg_extreme(ArgMinMaxFunction.Min)})
+
+
+@operator("TopK")
+def _top_k(
+    g: Builder,
+    x: Value,
+    count: Value | None = None,
+    *,
+    axis: int = -1,
+    k: int = 0,
+    largest: int = 1,
+    sorted: int = 1,
+) -> list[Value]:
+    (size,) = count.sizes() if count else (k,)
+    descriptor = layers.TopKDescriptor(size, axis, bool(largest))
+    return g.add_layer(LayerType.TopK, [x], descriptor, [None, DataType.Signed64])
+
+
+@operator("CumSum")
+def _cumulative_sum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    return x.then(LayerType.CumSum, layers.CumSumDescriptor(axis.item(), bool(exclusive), bool(reverse)))
+
+
+@operator("CumProd", in_float32=True)
+def _cumulative_product(x: Value, along: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    axis = checked_axis(along.item(), x.rank)
+
+    def shifted(value: Value, by: int) -> Value:
+        return value.pad(replaced([(0, 0)] * x.rank, axis, (-by, by) if reverse else (by, -by)), 1)
+
+    x = shifted(x, 1) if exclusive and x.shape[axis] else x
+    for doubling in range(max(x.shape[axis] - 1, 0).bit_length()):
+        x = x * shifted(x, 1 << doubling)
+    return x

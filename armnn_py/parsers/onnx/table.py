@@ -1,0 +1,69 @@
+"""The table of operators. An operator is a function of its inputs, with its attributes as keywords."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ...errors import ParseError, UnsupportedError
+from .builder import Builder
+from .values import F16, F32, Value
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+T = TypeVar("T")
+
+
+class Operator:
+    """If the function's first parameter is named `g`, it is given the builder."""
+
+    def __init__(self, function: Callable[..., Any], in_float32: bool) -> None:
+        self._function, self._in_float32 = function, in_float32
+
+    def __call__(self, builder: Builder, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:
+        code = self._function.__code__
+        keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+        if not code.co_flags & inspect.CO_VARKEYWORDS and (unknown := attributes.keys() - set(keywords)):
+            raise UnsupportedError(f"the attributes {sorted(map(str, unknown))} are not supported")
+        halves = self._in_float32 and inputs[0].dtype == F16
+        inputs = [_recast(x, F16, F32) for x in inputs] if halves else inputs
+        arguments = [builder, *inputs] if code.co_varnames[:1] == ("g",) else inputs
+        result = self._function(*arguments, **attributes)
+        results = list(result) if isinstance(result, list) else [result]
+        return [_recast(x, F32, F16) for x in results] if halves else results
+
+
+def _recast(x: Value | None, source: Any, target: Any) -> Value | None:
+    return x.cast(target) if x is not None and x.dtype == source else x
+
+
+# Operators of other domains go by "domain.Name". Several outputs are a list; a sequence is a tuple.
+OPERATORS: dict[str, Operator] = {}
+
+
+def operator(*names: str, in_float32: bool = False) -> Callable[[Function], Function]:
+    """`in_float32` is for formulas of several steps, which float16 would round after each."""
+
+    def register(function: Function) -> Function:
+        OPERATORS.update(dict.fromkeys(names, Operator(function, in_float32)))
+        return function
+
+    return register
+
+
+def operators(functions: dict[str, Callable[..., Any]], in_float32: bool = False) -> None:
+    for name, function in functions.items():
+        operator(name, in_float32=in_float32)(function)
+
+
+def choice(attribute: str, value: Any, options: dict[Any, T]) -> T:
+    if value not in options:
+        raise UnsupportedError(f"{attribute} {value!r} is not supported, only {list(options)}")
+    return options[value]
+
+
+def sized(attribute: str, values: Any, count: int, default: int) -> tuple[int, ...]:
+    """An attribute that has one entry an axis."""
+    if values and len(values) != count:
+        raise ParseError(f"{attribute} must have {count} entries, found {values}")
+    return tuple(values or [default] * count)
