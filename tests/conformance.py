@@ -1,12 +1,13 @@
 """One layer with its inputs and its right answer, and how a backend is held to it.
 
-To add a case, yield a `Case` from `cases()` in the family's module under `tests/cases/`.
+To add a case, yield a `Case` from `cases()` or `sweep()` in the family's module under `tests/cases/`.
 """
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytest
 
 import armnn_py as ann
 from armnn_py import DataType, ElementType
@@ -27,6 +28,15 @@ def s16(scale=1.0):
     return ElementType(DataType.QSymmS16, scale)
 
 
+U8, S8, S16 = u8(0.03, 120), s8(0.03, -5), s16(1e-4)
+SYMMETRIC_8, BF16 = ElementType(DataType.QSymmS8, 0.03), ElementType(DataType.BFloat16)
+QUANTIZED = (U8, S8, SYMMETRIC_8, S16)
+REAL = (F32, F16, *QUANTIZED)
+NUMBER = (*REAL, I32, I64)
+ANY = (*NUMBER, BOOL, BF16)
+NAN, INF = np.nan, np.inf
+
+
 class Data(NamedTuple):
     """A tensor's stored values."""
 
@@ -40,6 +50,8 @@ class Data(NamedTuple):
 
     @property
     def real(self):
+        if self.element.data_type is DataType.BFloat16:
+            return np.asarray(self.stored.astype(np.uint32) << 16).view(np.float32).astype(np.float64)
         if not self.element.data_type.is_quantized:
             return self.stored.astype(np.float64) if self.element.data_type.is_float else self.stored
         scale, offset = _scale_and_offset(self.element, self.stored.ndim)
@@ -73,9 +85,26 @@ def random(rng, shape, element=F32, constant=False):
         values = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)
     elif dtype.kind == "f":
         values = rng.standard_normal(shape)
+    elif element.data_type is DataType.BFloat16:
+        values = rng.standard_normal(shape, np.float32).view(np.uint32) >> 16
     else:
         values = rng.integers(0, 2, shape) if dtype.kind == "b" else rng.integers(-100, 100, shape)
     return stored(values, element, constant)
+
+
+def fitted(real, like):
+    """A real result in the type of `like`, with a scale and offset of its own. Its extremes saturate."""
+    element, real = like.element, np.asarray(real)
+    if element.data_type.is_quantized:
+        finite = np.abs(real[np.isfinite(real)])
+        scale = max(finite.max(initial=0), 1e-3) * 1.7 / 2 ** (8 * element.data_type.dtype.itemsize)
+        element = ElementType(element.data_type, scale, like.info.offset and like.info.offset + 3)
+        real = np.where(np.isnan(real), -np.inf, real)
+    return encoded(real, element)
+
+
+def channels_first(data):
+    return data._replace(stored=np.moveaxis(data.stored, -1, 1).copy())
 
 
 @dataclass
@@ -90,6 +119,14 @@ class Case:
     steps: int = 0  # how far a quantized result may be from the real-valued answer
     tolerance: float = 1e-5  # float32: relative, and absolute as a share of the largest expected value
     identical: bool = True  # 8-bit results equal CpuRef's bit for bit
+    raises: str = ""  # running it must raise an error with these words
+
+
+def case(name, layer_type, descriptor, inputs, *expected, **options):
+    """A case that is also named after its layer type and its first input."""
+    first = (*inputs, *expected)[0]
+    name = f"{layer_type.name}-{name}-{first.element.data_type.name}-{list(first.stored.shape)}"
+    return Case(name.replace(" ", ""), layer_type, descriptor, list(inputs), list(expected), **options)
 
 
 def run_workload(backend, case, options=None):
@@ -122,6 +159,10 @@ def assert_matches(actual, expected, steps=0, tolerance=1e-5):
 
 
 def check(backend, case, options=None):
+    if case.raises:
+        with pytest.raises(ann.InvalidArgumentError, match=case.raises):
+            run_workload(backend, case, options)
+        return
     results = run_workload(backend, case, options)
     for actual, expected in zip(results, case.expected, strict=True):
         assert_matches(actual, expected.stored, case.steps, case.tolerance)

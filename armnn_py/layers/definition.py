@@ -63,6 +63,7 @@ class Definition:
     input_counts: tuple[int, int]
     output_count: int | None  # None: the shape rule says
     known_inputs: Callable[[Any], Sequence[int]]  # slots whose values the shape rule reads
+    needs_known: bool  # false: the shape rule only checks those values, if they are known
     per_axis_inputs: Sequence[int]
     per_axis_output: bool
     any_output_shape: bool  # the type rule compares element counts instead
@@ -102,7 +103,8 @@ class Definition:
         known = {}
         for slot in self.known_inputs(descriptor):
             known["known"] = value_of(slot)
-            require(known["known"] is not None, f"input {slot} must be a constant or computed from shapes")
+            missing = self.needs_known and known["known"] is None
+            require(not missing, f"input {slot} must be a constant or computed from shapes")
         outputs = self.shape_rule(descriptor, *inputs, **known)
         return [outputs] if isinstance(outputs, TensorInfo) else list(outputs)
 
@@ -134,6 +136,7 @@ def define(
     inputs: int | tuple[int, int] = 1,
     outputs: int | None = 1,
     known_inputs: Callable[[Any], Sequence[int]] = lambda descriptor: (),
+    needs_known: bool = True,
     per_axis_inputs: Sequence[int] = (),
     per_axis_output: bool = False,
     any_output_shape: bool = False,
@@ -146,7 +149,7 @@ def define(
     def register(rule: ShapeRule) -> ShapeRule:
         counts = (inputs, inputs) if isinstance(inputs, int) else inputs
         DEFINITIONS[layer_type] = Definition(
-            layer_type, descriptor_type, rule, types, counts, outputs, known_inputs,
+            layer_type, descriptor_type, rule, types, counts, outputs, known_inputs, needs_known,
             per_axis_inputs, per_axis_output, any_output_shape, spells=None,
         )  # fmt: skip
         return rule

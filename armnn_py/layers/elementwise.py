@@ -1,9 +1,12 @@
 """Layers that compute each output element from the inputs' elements at the same position."""
 
 import enum
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from ..dims import may_equal
 from ..errors import require
@@ -111,6 +114,14 @@ def clamp_of(d: ActivationDescriptor) -> tuple[float, float] | None:
     if d.function is ActivationFunction.ReLu:
         return 0.0, float("inf")
     return (min(d.a, d.b), d.a) if d.function is ActivationFunction.BoundedReLu else None
+
+
+def integer_powers_of_e(dtype: np.dtype) -> list[int]:
+    """e ** 0, e ** 1 and so on, truncated, up to the first that saturates. float64 cannot hold them all."""
+    from decimal import Context  # not at start-up
+
+    highest = np.iinfo(dtype).max
+    return [min(int(Context(prec=30).exp(n)), highest) for n in range(math.ceil(math.log(highest)) + 1)]
 
 
 _UNARY_TYPES = {UnaryOperation.LogicalNot: BOOLEAN, UnaryOperation.Erf: REAL}

@@ -160,9 +160,17 @@ def _broadcast_to(d: BroadcastToDescriptor, x: TensorInfo) -> TensorInfo:
     return x.with_shape(shape)
 
 
-@define(LayerType.ReverseV2, inputs=2, types=same_type(ANY, indices=(1,)), known_inputs=lambda d: (1,))
-def _reverse(d: None, x: TensorInfo, axes: TensorInfo, *, known: np.ndarray) -> TensorInfo:
-    reversed_axes = [checked_axis(axis, x.rank) for axis in known.ravel().tolist()]
+@define(
+    LayerType.ReverseV2,
+    inputs=2,
+    types=same_type(ANY, indices=(1,)),
+    known_inputs=lambda d: (1,),
+    needs_known=False,
+)
+def _reverse(d: None, x: TensorInfo, axes: TensorInfo, *, known: np.ndarray | None) -> TensorInfo:
+    """Axes that arrive at run time are checked like indices, and one that repeats counts once."""
+    require(x.rank or axes.num_elements == 0, "a scalar has no axis to reverse")
+    reversed_axes = [] if known is None else [checked_axis(axis, x.rank) for axis in known.ravel().tolist()]
     require(len(set(reversed_axes)) == len(reversed_axes), f"axes {reversed_axes} repeat")
     return x
 

@@ -1,7 +1,24 @@
 """Convolutions and matrix products, against sums written out pixel by pixel."""
 
+import itertools
+
 import numpy as np
-from conformance import F16, F32, I32, I64, Case, encoded, random, s8, s16, stored, u8
+from conformance import (
+    F16,
+    F32,
+    I32,
+    I64,
+    SYMMETRIC_8,
+    Case,
+    case,
+    channels_first,
+    encoded,
+    random,
+    s8,
+    s16,
+    stored,
+    u8,
+)
 
 import armnn_py as ann
 from armnn_py import DataLayout, LayerType
@@ -47,6 +64,11 @@ def operands(rng, mode, x_shape, w_shape, channel_axis, constant=True):
         "f16": (F16, F16),
         "u8": (u8(0.02, 117), u8(0.01, 151)),
         "s8": (s8(0.02, -7), per_channel),
+        "offsets": (
+            u8(0.02, 117),
+            s8(per_channel.quantization.scale, np.arange(channels) % 7 - 3, channel_axis),
+        ),
+        "symmetric": (SYMMETRIC_8, SYMMETRIC_8),
         "s16": (s16(1e-4), per_channel),
     }[mode]
     x, w = random(rng, x_shape, x_type), random(rng, w_shape, w_type, constant)
@@ -75,7 +97,7 @@ def convolution(
     real = convolve(x.real, w.real, groups=groups, **geometry) + real_bias
     out = result(np.clip(real, *clamp) if clamp else real, x)
     if nchw:
-        x, w, out = (t._replace(stored=t.stored.transpose(0, 3, 1, 2).copy()) for t in (x, w, out))
+        x, w, out = map(channels_first, (x, w, out))
     layout = {} if nchw else NHWC
     d = ann.Convolution2dDescriptor(groups=groups, clamp=clamp, **layout, **geometry_fields(**geometry))
     name = f"conv-{mode}-{x_shape}-{filters}x{kernel}-g{groups}-{'const' if constant else 'input'}"
@@ -87,12 +109,85 @@ def depthwise(rng, mode, x_shape, kernel, multiplier=1, clamp=None, constant=Tru
     real = convolve(x.real, w.real.transpose(3, 1, 2, 0), groups=x_shape[3], **geometry) + real_bias
     out = result(np.clip(real, *clamp) if clamp else real, x)
     if nchw:
-        x, out = (t._replace(stored=t.stored.transpose(0, 3, 1, 2).copy()) for t in (x, out))
+        x, out = map(channels_first, (x, out))
     d = ann.DepthwiseConvolution2dDescriptor(
         clamp=clamp, **({} if nchw else NHWC), **geometry_fields(**geometry)
     )
     name = f"depthwise-{mode}-{x_shape}-{kernel}-m{multiplier}-{'const' if constant else 'input'}"
     return Case(name, LayerType.DepthwiseConvolution2d, d, [x, w, bias], [out], steps=1)
+
+
+def transpose_convolution(
+    rng,
+    mode,
+    x_shape,
+    filters,
+    kernel,
+    groups=1,
+    extra=None,
+    clamp=None,
+    constant=True,
+    nchw=False,
+    **geometry,
+):
+    """Each input pixel adds the kernel at its place. `extra` rows and columns make a stated output shape."""
+    x, w, bias, real_bias = operands(
+        rng, mode, x_shape, (filters, *kernel, x_shape[3] // groups), 0, constant
+    )
+    fields = geometry_fields(**geometry)
+    strides, dilations, pads = np.split(np.reshape(list(fields.values()), (4, 2)), (1, 2))
+    sizes = ((np.array(x_shape[1:3]) - 1) * strides + (np.array(kernel) - 1) * dilations + 1)[0] - pads.sum(1)
+    real = np.zeros((x_shape[0], *sizes + (extra or 0), filters)) + real_bias
+    image, weights = x.real.reshape(*x_shape[:3], groups, -1), w.real.reshape(groups, -1, *w.stored.shape[1:])
+    for pixel, tap in itertools.product(np.ndindex(*x_shape[1:3]), np.ndindex(*kernel)):
+        target = (pixel * strides + tap * dilations)[0] - pads[:, 0]
+        if (target >= 0).all() and (target < real.shape[1:3]).all():
+            sums = np.einsum("ngc,goc->ngo", image[:, *pixel], weights[:, :, *tap])
+            real[:, *target] += sums.reshape(-1, filters)
+    out = result(np.clip(real, *clamp) if clamp else real, x)
+    x, w, out = map(channels_first, (x, w, out)) if nchw else (x, w, out)
+    fields |= {"output_shape_enabled": True, "output_shape": out.stored.shape} if extra else {}
+    d = ann.TransposeConvolution2dDescriptor(groups=groups, clamp=clamp, **({} if nchw else NHWC), **fields)
+    return case(f"{mode}-{kernel}", LayerType.TransposeConvolution2d, d, [x, w, bias], out, steps=1)
+
+
+def convolution3d(
+    rng,
+    mode,
+    x_shape,
+    filters,
+    kernel,
+    along_depth=(1, 1, (0, 0)),
+    groups=1,
+    constant=True,
+    ncdhw=False,
+    **geometry,
+):
+    """A sum of 2-D convolutions. `along_depth` is stride, dilation and pads."""
+    x, w, bias, real_bias = operands(
+        rng, mode, x_shape, (*kernel, x_shape[4] // groups, filters), 4, constant
+    )
+    stride, dilation, pads = along_depth
+    volume, weights = np.pad(x.real, [(0, 0), pads, *[(0, 0)] * 3]), np.moveaxis(w.real, -1, 1)
+    planes = [
+        sum(
+            convolve(volume[:, z + i * dilation], weights[i], groups=groups, **geometry)
+            for i in range(kernel[0])
+        )
+        for z in range(0, volume.shape[1] - dilation * (kernel[0] - 1), stride)
+    ]
+    out = result(np.stack(planes, 1) + real_bias, x)
+    x, out = map(channels_first, (x, out)) if ncdhw else (x, out)
+    d = ann.Convolution3dDescriptor(
+        stride_z=stride,
+        dilation_z=dilation,
+        pad_front=pads[0],
+        pad_back=pads[1],
+        groups=groups,
+        data_layout=DataLayout.NCDHW if ncdhw else DataLayout.NDHWC,
+        **geometry_fields(**geometry),
+    )
+    return case(f"{mode}-{kernel}", LayerType.Convolution3d, d, [x, w, bias], out, steps=1)
 
 
 def fully_connected(rng, mode, rows, depth, units, transposed=True, constant=True):
@@ -196,3 +291,45 @@ def cases():
         yield batch_matmul(rng, element, (2, 1, 7, 9), (3, 9, 18))
     yield batch_matmul(rng, F32, (3, 33, 20), (3, 37, 33), transpose_x=True, adjoint_y=True)
     yield batch_matmul(rng, F32, (2, 3, 5, 4), (4, 6))
+    for mode in ("f32", "s8"):
+        yield transpose_convolution(rng, mode, (1, 5, 6, 9), 17, (2, 2), strides=(2, 2))
+        yield transpose_convolution(rng, mode, (2, 4, 5, 7), 5, (4, 3), strides=(2, 2), pads=((1, 1), (0, 1)))
+        yield convolution3d(rng, mode, (2, 4, 5, 6, 3), 17, (3, 3, 3), (1, 1, (1, 1)), pads=same)
+
+
+def random_geometry(rng):
+    strides, dilations, pads = rng.integers(1, 5, 2), rng.choice([1, 1, 2, 3], 2), rng.integers(0, 3, (2, 2))
+    return {"strides": strides.tolist(), "dilations": dilations.tolist(), "pads": pads.tolist()}
+
+
+def sweep():
+    rng = np.random.default_rng(16)
+    for mode, _ in itertools.product(("f32", "f16", "u8", "s8", "offsets", "symmetric", "s16"), range(8)):
+        groups, per_group, multiplier = rng.integers(1, 4, 3).tolist()
+        channels, filters = groups * per_group, groups * (multiplier + (groups == 1))
+        constant, first, clamped = (rng.random(3) < 0.5).tolist()
+        kernel, clamp = tuple(rng.integers(1, 5, 2).tolist()), (-0.5, 2) if clamped else None
+        options = {"clamp": clamp, "constant": constant, "nchw": first, **random_geometry(rng)}
+        yield convolution(rng, mode, (2, 10, 11, channels), filters, kernel, groups, **options)
+        yield depthwise(rng, mode, (2, 10, 11, channels + 1), kernel, multiplier, **options)
+        for extra in (None, (0, 5), (-1, 1)):
+            options |= random_geometry(rng)
+            yield transpose_convolution(
+                rng, mode, (2, 6, 7, channels), filters, kernel, groups, extra, **options
+            )
+        along_depth = (per_group, multiplier, (groups - 1, 1))
+        yield convolution3d(
+            rng, mode, (2, 5, 10, 10, channels), filters, (2, *kernel), along_depth, groups, constant, first,
+            **random_geometry(rng),
+        )  # fmt: skip
+        yield fully_connected(rng, mode, groups, 7 * per_group, filters, first, constant)
+    x, w = random(rng, (2, 3, 4)), random(rng, (4, 5))
+    for keep_dims in (False, True):
+        d = ann.FullyConnectedDescriptor(keep_dims=keep_dims, bias_enabled=False, constant_weights=False)
+        real = x.real @ w.real if keep_dims else x.real.reshape(6, 4) @ w.real
+        yield case(f"keep-{keep_dims}", LayerType.FullyConnected, d, [x, w], stored(real))
+    yield batch_matmul(rng, F32, (2, 1, 2, 1, 3, 4), (3, 1, 2, 5, 3), adjoint_x=True, transpose_y=True)
+    yield batch_matmul(rng, F32, (0, 3, 4), (4, 2))
+    a, b = random(rng, (2, 3, 4, 5)), random(rng, (2, 4, 6, 5))
+    d = ann.BatchMatMulDescriptor(data_layout_x=DataLayout.NHWC, data_layout_y=DataLayout.NHWC)
+    yield case("nhwc", LayerType.BatchMatMul, d, [a, b], stored(np.einsum("nikc,nkjc->nijc", a.real, b.real)))

@@ -1,3 +1,16 @@
 """One module of lowerings for each family of layers."""
 
-from . import converting, detection, elementwise, moving, normalizing, pooling, recurrent, reducing, weighted  # noqa: F401
+from . import (  # noqa: F401
+    converting,
+    detection,
+    elementwise,
+    generating,
+    indexing,
+    moving,
+    normalizing,
+    pooling,
+    recurrent,
+    reducing,
+    transposed,
+    weighted,
+)

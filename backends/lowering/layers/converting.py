@@ -8,8 +8,9 @@ from armnn_py.layers.quantized import along_axis
 from .. import expr as ex
 from ..encoding import encode, to_integer
 from ..expr import Expr
-from ..program import Operand, Program, lowers
-from ..view import BOOL, F32, I32, View, name_of
+from ..program import Operand, Program
+from ..view import BOOL, F32, I32, name_of
+from .ordering import maps
 
 _BELOW_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
 _BEYOND_CODES = 1 << 17  # saturates any quantized type, whatever its offset
@@ -23,37 +24,33 @@ def _rounded(steps: Expr, rounding: Rounding) -> Expr:
     return (steps + ex.where(steps < 0, ex.literal(-_BELOW_HALF, F32), _BELOW_HALF)).cast(I32)
 
 
-@lowers(LayerType.Quantize)
-def _quantize(p: Program, d: QuantizeDescriptor, out: TensorInfo, x: Operand) -> View:
+@maps(LayerType.Quantize)
+def _quantize(p: Program, d: QuantizeDescriptor, out: TensorInfo, x: Operand) -> Expr:
     if x.info.data_type.is_quantized and (x.info.scale, x.info.axis) == (out.scale, out.axis):
         steps = x.steps
     else:
         steps = _rounded(x.real / p.numbers(along_axis(out.scale, out, np.float32)), d.rounding)
     codes = steps + p.numbers(along_axis(out.offset, out, np.int32))
-    return p.map(out.shape, codes.saturate(name_of(out.dtype)))
+    return codes.saturate(name_of(out.dtype))
 
 
-@lowers(LayerType.Dequantize, LayerType.ConvertFp16ToFp32, LayerType.ConvertFp32ToFp16)
-def _dequantize(p: Program, d: None, out: TensorInfo, x: Operand) -> View:
+@maps(LayerType.Dequantize, LayerType.ConvertFp16ToFp32, LayerType.ConvertFp32ToFp16)
+def _dequantize(p: Program, d: None, out: TensorInfo, x: Operand) -> Expr:
     if x.info.data_type.is_float:
-        return p.map(out.shape, encode(x.real, out))
-    return p.map(
-        out.shape, encode(x.steps.cast(F32) * p.numbers(along_axis(x.info.scale, x.info, np.float32)), out)
-    )
+        return encode(x.real, out)
+    return encode(x.steps.cast(F32) * p.numbers(along_axis(x.info.scale, x.info, np.float32)), out)
 
 
-@lowers(LayerType.Cast)
-def _cast(p: Program, d: None, out: TensorInfo, x: Operand) -> View:
+@maps(LayerType.Cast)
+def _cast(p: Program, d: None, out: TensorInfo, x: Operand) -> Expr:
     value, dtype = x.real if x.info.data_type.is_float else x.stored, name_of(out.dtype)
     if out.data_type.is_float:
-        return p.map(out.shape, encode(value, out))
-    return p.map(
-        out.shape, to_integer(value, dtype) if value.dtype == F32 and dtype != BOOL else value.cast(dtype)
-    )
+        return encode(value, out)
+    return to_integer(value, dtype) if value.dtype == F32 and dtype != BOOL else value.cast(dtype)
 
 
-@lowers(LayerType.FakeQuantization)
-def _fake_quantization(p: Program, d: FakeQuantizationDescriptor, out: TensorInfo, x: Operand) -> View:
+@maps(LayerType.FakeQuantization)
+def _fake_quantization(p: Program, d: FakeQuantizationDescriptor, out: TensorInfo, x: Operand) -> Expr:
     scale, offset = ex.scalar((d.max - d.min) / 255, F32), ex.scalar(int(-d.min * 255 / (d.max - d.min)), F32)
     codes = _rounded(x.real / scale, Rounding.HalfAwayFromZero).cast(F32) + offset
-    return p.map(out.shape, ex.minimum(ex.maximum(codes, 0), 255))
+    return ex.minimum(ex.maximum(codes, 0), 255)

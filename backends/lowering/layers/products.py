@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from typing import Any
 
@@ -34,14 +35,21 @@ class Products:
         self._bound = depth * _largest_step(x) * _largest_step(weights) if self._quantized else 0
         wide = self._bound >= _INT32_LIMIT or x.dtype == np.int64
         self.accumulator = F32 if x.data_type.is_float else I64 if wide else I32
+        self._offsets = np.asarray(weights.offset if self._quantized else 0, np.int32)
+
+    def with_repeated_filters(self, groups: int, times: int) -> Products:
+        """For the sums of weights in which each group's filters come several times over."""
+        repeated = copy.copy(self)
+        if self._offsets.ndim:
+            repeated._offsets = np.tile(self._offsets.reshape(groups, -1), times).ravel()
+        return repeated
 
     def _produce(self, kind: type[Product], shape: tuple[int, ...], x: View, w: View, *fields: Any) -> View:
         if x.size == 0 or w.size == 0:
             return self._p.constant(np.zeros((), self.accumulator)).broadcast(shape)
-        offsets = np.asarray(self._weights.offset if self._quantized else 0, np.int32)
         x_offset = self._x.offset if self._quantized else 0
         return self._p.produce(
-            kind, shape, self.accumulator, x, w, x_offset, np.broadcast_to(offsets, shape[-1:]), *fields
+            kind, shape, self.accumulator, x, w, x_offset, np.broadcast_to(self._offsets, shape[-1:]), *fields
         )
 
     def matmul(self, x: View, w: View) -> View:

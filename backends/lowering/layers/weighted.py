@@ -5,6 +5,7 @@ import math
 from armnn_py import (
     BatchMatMulDescriptor,
     Convolution2dDescriptor,
+    Convolution3dDescriptor,
     DepthwiseConvolution2dDescriptor,
     FullyConnectedDescriptor,
     LayerType,
@@ -12,11 +13,12 @@ from armnn_py import (
 )
 from armnn_py.layers.shapes import split_image
 from armnn_py.layers.weighted import matrix_axes_last
-from armnn_py.layers.window import window_of
+from armnn_py.layers.window import Window, window_of
 
 from ..program import Operand, Program, lowers
 from ..view import View
 from .images import channels_last, in_layout
+from .moving import padded, real_zero
 from .products import Products
 
 
@@ -29,6 +31,37 @@ def _convolution(
     window, sizes = window_of(d, weights.shape[1:3]), split_image(d.data_layout, out)[1]
     sums = products.convolution(image, weights, window, sizes, d.groups)
     return in_layout(products.finish(sums, out, d.clamp, *bias), d.data_layout)
+
+
+@lowers(LayerType.Convolution3d)
+def _convolution3d(
+    p: Program, d: Convolution3dDescriptor, out: TensorInfo, x: Operand, w: Operand, *bias: Operand
+) -> View:
+    """One 2-D convolution: the planes that a window covers are stacked as channels, group by group."""
+    depth, *kernel, per_group, filters = w.view.shape
+    window, (batch, sizes, _) = window_of(d, w.view.shape[:3]), split_image(d.data_layout, out, 5)
+    pads = [(0, 0), window.pads[0], (0, 0), (0, 0), (0, 0)]
+    volume = padded(p, channels_last(x.view, d.data_layout), pads, real_zero(p, x.info))
+    by_volume, by_plane, by_row, by_column, by_channel = volume.strides
+    stacked = volume.strided(
+        (batch, sizes[0], *volume.shape[2:4], d.groups, depth, per_group),
+        (
+            by_volume,
+            by_plane * d.stride_z,
+            by_row,
+            by_column,
+            by_channel * per_group,
+            by_plane * d.dilation_z,
+            by_channel,
+        ),
+    )
+    image = p.reshape(stacked, (batch * sizes[0], *volume.shape[2:4], d.groups * depth * per_group))
+    weights = p.reshape(w.view.transpose((4, 1, 2, 0, 3)), (filters, *kernel, depth * per_group))
+    products = Products(p, x.info, w.info, weights.size // filters)
+    sums = products.convolution(image, weights, Window(*(field[1:] for field in window)), sizes[1:], d.groups)
+    return in_layout(
+        products.finish(sums, out, d.clamp, *bias).reshape((batch, *sizes, filters)), d.data_layout
+    )
 
 
 @lowers(LayerType.DepthwiseConvolution2d)

@@ -1,0 +1,235 @@
+"""A backend that runs the lowered, fused and scheduled primitives in numpy, and asserts their contracts.
+
+It compiles nothing, so lowerings, fusion and views can be tested on far more cases than compiled kernels.
+"""
+
+import math
+
+import numpy as np
+from armnn_backends.lowering import LoweringBackend, primitives
+from armnn_backends.lowering.expr import nodes
+from armnn_backends.lowering.schedule import make_schedule
+from armnn_backends.lowering.view import ITEM_SIZE
+
+import armnn_py as ann
+from armnn_py.layers.indexing import INDEX_OUT_OF_RANGE
+
+
+def _require_in_range(condition, value=None):
+    if not np.all(condition):
+        raise ann.InvalidArgumentError(INDEX_OUT_OF_RANGE)
+    return value
+
+
+def _in_float64(function):
+    return lambda *args: function(*(np.asarray(arg, np.float64) for arg in args))
+
+
+OPERATIONS = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative,
+    "abs": np.abs, "sqrt": np.sqrt, "rem": np.fmod, "lt": np.less, "le": np.less_equal, "eq": np.equal,
+    "ne": np.not_equal, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert,
+    "shl": np.left_shift, "shr": np.right_shift, "floor": np.floor, "ceil": np.ceil, "rint": np.rint,
+    "trunc": np.trunc, "exp": np.exp, "log": np.log, "tanh": np.tanh, "sin": np.sin, "cos": np.cos,
+    "pow": np.power, "where": np.where, "check": _require_in_range,
+    "quot": lambda a, b: (a - np.fmod(a, b)) // b,
+    "max": lambda a, b: np.where(a < b, b, a),
+    "min": lambda a, b: np.where(b < a, b, a),
+    "fma": _in_float64(lambda a, b, c: a * b + c),
+    "erf": _in_float64(np.vectorize(math.erf)),
+}  # fmt: skip
+REDUCTIONS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+ARITHMETIC = {"float32", "int32", "int64"}
+
+
+def _converted(values, dtype):
+    if values.dtype.kind == "f" and np.dtype(dtype).kind in "iu":
+        limits = np.iinfo(dtype)
+        whole = np.trunc(values.astype(np.float64))
+        assert ((limits.min <= whole) & (whole < float(limits.max + 1))).all(), "conversion out of range"
+    return values.astype(dtype)
+
+
+def _seen(x, window, positions, fill):
+    """[N, rows, columns, KH, KW, C]: what each cell of each window sees."""
+    indices = []
+    for size, count, kernel, stride, dilation, (before, _) in zip(
+        x.shape[1:3], positions[1:], *window, strict=True
+    ):
+        assert before >= 0
+        index = np.add.outer(np.arange(count) * stride, np.arange(kernel) * dilation) - before
+        indices.append(np.where((index >= 0) & (index < size), index, size))
+    padded = np.pad(x, [(0, 0), (0, 1), (0, 1), (0, 0)], constant_values=fill)
+    return padded[:, indices[0][:, None, :, None], indices[1][None, :, None, :]]
+
+
+class Run:
+    def __init__(self, schedule):
+        self.offsets = schedule.offsets
+        self.arena = np.full(schedule.arena_size, 0xA5, np.uint8)
+
+    def array(self, view):
+        """numpy refuses a view that leaves its buffer."""
+        assert view.size
+        buffer = view.buffer
+        if buffer.is_temporary:
+            memory = self.arena[self.offsets[buffer] :][: buffer.size]
+        else:
+            memory = buffer.value if buffer.handle is None else buffer.handle.array
+        strides = [stride * view.item_size for stride in view.strides]
+        return np.ndarray(view.shape, view.dtype, memory, view.offset * view.item_size, strides)
+
+    def dense(self, view):
+        assert view.is_dense
+        return self.array(view)
+
+    def evaluate(self, root, shape, result=None):
+        values = {}
+        for node in nodes(root):
+            args = [values[arg] for arg in node.args]
+            if node.op == "load":
+                assert node.payload.shape == shape
+                value = self.array(node.payload)
+            elif node.op in ("literal", "scalar"):
+                value = np.array(node.payload, f"i{ITEM_SIZE[node.dtype]}").view(node.dtype)
+            elif node.op == "result":
+                value = result
+            elif node.op == "lookup":
+                assert args[0].min() >= 0
+                value = self.dense(node.payload).ravel()[args[0]]
+            elif node.op in ("cast", "round"):
+                value = _converted(np.rint(args[0]) if node.op == "round" else args[0], node.dtype)
+            elif node.op == "bitcast":
+                value = args[0].view(node.dtype)
+            elif node.op == "saturate":
+                value = np.clip(args[0], np.iinfo(node.dtype).min, np.iinfo(node.dtype).max)
+            else:
+                logical = node.op in ("and", "or", "xor", "not", "where", "check")
+                assert logical or node.args[0].dtype in ARITHMETIC, (node.op, node.args[0].dtype)
+                value = OPERATIONS[node.op](*args)
+            values[node] = np.asarray(value).astype(node.dtype)
+        return values[root]
+
+    def execute(self, step):
+        out = self.array(step.out)
+        assert not any(np.shares_memory(out, self.array(view)) for view in step.reads())
+        value = getattr(self, type(step).__name__)(step)
+        if isinstance(step, primitives.Producer):
+            columns = [n.payload.strides[-1] for n in nodes(step.epilogue) if n.op == "load"]
+            assert set(columns) <= {0, 1} and (out.shape[-1] == 1 or step.out.strides[-1] == 1)
+            value = self.evaluate(step.epilogue, out.shape, value.astype(step.accumulator).reshape(out.shape))
+        elif not isinstance(step, primitives.Map):
+            assert step.out.is_dense
+        assert value.dtype == out.dtype
+        out[...] = value
+
+    def Map(self, step):
+        return self.evaluate(step.value, step.out.shape)
+
+    def _factors(self, step, x, weights):
+        """The weights have their columns last."""
+        wide = np.float64 if step.accumulator == "float32" else np.int64
+        return x.astype(wide) - step.x_offset, weights.astype(wide) - step.weight_offsets
+
+    def MatMul(self, step):
+        assert step.x.shape[-1] == 1 or step.x.strides[-1] == 1
+        return np.matmul(*self._factors(step, self.array(step.x), self.array(step.weights)))
+
+    def Convolution(self, step):
+        x, weights = self._factors(step, self.dense(step.x), np.moveaxis(self.array(step.weights), 0, -1))
+        seen = _seen(x, step.window, step.positions, 0)
+        seen, weights = (a.reshape(*a.shape[:-1], step.groups, -1) for a in (seen, weights))
+        return np.einsum("nyxhwgc,hwcgo->nyxgo", seen, weights)
+
+    def Depthwise(self, step):
+        x, weights = self._factors(step, self.dense(step.x), self.array(step.weights))
+        return (_seen(x, step.window, step.positions, 0) * weights).sum((3, 4))
+
+    def Pool(self, step):
+        x = self.dense(step.x).astype(step.accumulator)
+        lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+        seen = _seen(x, step.window, step.positions, lowest if step.op == "max" else 0)
+        return REDUCTIONS[step.op].reduce(seen, (3, 4))
+
+    def Reduce(self, step):
+        return REDUCTIONS[step.op].reduce(self.dense(step.x).astype(step.accumulator), 1)
+
+    def Softmax(self, step):
+        logits = self.dense(step.x).astype(np.float64) * step.beta
+        logits -= logits.max(1, keepdims=True)
+        logits -= np.log(np.exp(logits).sum(1, keepdims=True))
+        return logits if step.log else np.exp(logits)
+
+    def Standardize(self, step):
+        x = self.dense(step.x).astype(np.float64)
+        return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + step.eps)
+
+    def Bilinear(self, step):
+        x = self.dense(step.x).astype(np.float32) - np.float32(step.x_offset)
+        for axis, low, weight in (
+            (2, step.column_low, step.column_weight),
+            (1, step.row_low, step.row_weight),
+        ):
+            a, b = (x.take(self.dense(low) + shift, axis, mode="clip") for shift in (0, 1))
+            x = a + (b - a) * self.dense(weight).reshape(-1, *[1] * (3 - axis))
+        return x
+
+    def Gather(self, step):
+        x, indices = self.dense(step.x), self.dense(step.indices)
+        _require_in_range((-x.shape[1] <= indices) & (indices < x.shape[1]))
+        return x[:, indices]
+
+    def Scatter(self, step):
+        result = self.dense(step.out).copy()
+        for index, row in zip(self.dense(step.indices), self.dense(step.updates), strict=True):
+            assert index >= 0 and index.dtype == np.int32
+            result[index] = row if step.op == "update" else OPERATIONS[step.op](result[index], row)
+        return result
+
+    def CumSum(self, step):
+        return self.dense(step.x).cumsum(1, step.x.dtype)
+
+    def TopK(self, step):
+        x = self.dense(step.x)
+        assert step.x.dtype in ARITHMETIC
+        keys = (-x if x.dtype.kind == "f" else ~x) if step.largest else x
+        return np.lexsort((keys, ~np.isnan(x)), 1)[:, : step.out.shape[1]].astype(np.int32)
+
+    def Suppress(self, step):
+        boxes, result = self.dense(step.boxes), np.full(step.out.shape, -1, np.int32)
+
+        def overlaps(a, b):
+            common = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0).prod()
+            areas = [(box[2:] - box[:2]).prod() for box in (a, b)]
+            return min(areas) > 0 and common / (sum(areas) - common) > np.float32(step.threshold)
+
+        for row, order in zip(result, self.dense(step.order), strict=True):
+            kept = []
+            for position, box in enumerate(order[np.logical_and.accumulate(order >= 0)]):
+                if len(kept) < len(row) and not any(overlaps(boxes[box], boxes[order[k]]) for k in kept):
+                    kept.append(position)
+            row[: len(kept)] = kept
+        return result
+
+
+class Interpreter(LoweringBackend):
+    id = "Interpreter"
+    last_primitives = ()  # of the workload that was built last
+
+    def compile(self, program, request):
+        schedule = make_schedule(program)
+        Interpreter.last_primitives = schedule.primitives
+
+        def launch():
+            run = Run(schedule)
+            with np.errstate(all="ignore"):
+                for step in schedule.primitives:
+                    run.execute(step)
+
+        return launch
+
+
+def register(monkeypatch):
+    """For one test, so that others see only the installed backends."""
+    monkeypatch.setitem(ann.backend.registry._registered, Interpreter.id, lambda: Interpreter)
+    return Interpreter.id
