@@ -13,7 +13,7 @@ from .backend.base import BackendOptions
 from .errors import InvalidArgumentError, require
 from .input_shapes import fixed_dimensions
 from .network import Network
-from .optimizer import DEFAULT_BACKENDS, OptimizedNetwork, OptimizerOptions, optimize
+from .optimizer import DEFAULT_BACKENDS, OptimizedNetwork, OptimizerOptions, optimize_in_place
 from .optimizer.assignment import Placement
 from .parsers import InputShapes, Source, parse
 from .runtime.loaded import LoadedNetwork, TensorSpec
@@ -84,6 +84,7 @@ def load(
     threads: int | None = None,
     input_shapes: InputShapes | None = None,
     signature: str | None = None,
+    precision: str = "float32",
     device: Any = None,
     tune: bool = False,
     tuning_file: str | os.PathLike[str] | None = None,
@@ -92,14 +93,16 @@ def load(
 
     `backends` is an order of preference. `input_shapes` fixes free dimensions. `signature` picks one of a
     TFLite file's signatures. `device`, `tune` and `tuning_file` are GpuAcc's; see `BackendOptions`.
+    With `precision="float16"` float32 tensors are stored as halves; inputs and outputs keep their types.
     """
+    require(precision in ("float32", "float16"), f"precision is 'float32' or 'float16', not {precision!r}")
     backend_options = BackendOptions(threads=threads, device=device, tune=tune, tuning_file=tuning_file)
-    options = OptimizerOptions(backend_options=backend_options)
+    options = OptimizerOptions(reduce_fp32_to_fp16=precision == "float16", backend_options=backend_options)
     if not isinstance(source, Network):
         network = parse(source, input_shapes=input_shapes, signature=signature)
     elif input_shapes:
         declared = {name: tensor.shape for name, tensor in source._inputs.items()}
         network = source._bind(fixed_dimensions(declared, input_shapes))
     else:
-        network = source
-    return Model(optimize(network, backends, options))
+        network = source._bind(None)
+    return Model(optimize_in_place(network, backends, options))
