@@ -28,6 +28,7 @@ class ResizeDescriptor(Descriptor):
     data_layout: DataLayout = DataLayout.NCHW
     align_corners: bool = False
     half_pixel_centers: bool = False
+    fixed_point_positions: bool = False  # steps in 1024ths of a pixel, as TFLite's Bilinear on int8 and int16
 
 
 class Samples(NamedTuple):
@@ -44,6 +45,9 @@ def sample_positions(d: ResizeDescriptor, size: int, target: int) -> Samples:
     step = np.float32(size - 1) / np.float32(target - 1) if aligned else np.float32(size) / np.float32(target)
     shift = np.float32(0.5 if d.half_pixel_centers else 0)
     position = (np.arange(target, dtype=np.float32) + shift) * step
+    if d.fixed_point_positions:
+        units = (1024 * (size - aligned) + (target - aligned) // 2) // (target - aligned)
+        position = (np.arange(target) * units + d.half_pixel_centers * (units // 2)) / 1024
     if d.method is ResizeMethod.Bilinear:
         position = np.clip(position - shift, 0, size - 1)
     else:
