@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -9,9 +10,11 @@ from ..backend.base import Backend, BackendOptions
 from ..backend.registry import backend_ids, get_backend
 from ..errors import BackendUnavailableError, require
 from ..network import Network
+from .add_debug import add_debug
 from .assignment import Placement, assign_backends, insert_copies
-from .passes import PASSES
-from .rewriting import remove_dead_layers, rewrite
+from .passes import PASSES, run_passes
+from .reduce_precision import reduce_precision
+from .rewriting import remove_dead_layers
 from .subgraphs import substitute_subgraphs
 
 DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
@@ -19,10 +22,18 @@ DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
 
 @dataclass(frozen=True, kw_only=True)
 class OptimizerOptions:
+    reduce_fp32_to_fp16: bool = False  # half storage, float32 sums; inputs and outputs keep their types
+    debug: bool = False  # prints each layer's outputs, a line of JSON each
+    debug_to_file: str | os.PathLike[str] | None = None  # appends those lines to this file instead
     disabled_passes: Collection[str] = ()  # names of passes, "subgraphs", or "all"
     backend_options: BackendOptions = field(default_factory=BackendOptions)
 
     def __post_init__(self) -> None:
+        path = self.debug_to_file
+        require(path is None or isinstance(path, str | os.PathLike), f"debug_to_file is a path, not {path!r}")
+        require(
+            not isinstance(self.disabled_passes, str), "disabled_passes is a list of names, such as ['all']"
+        )
         unknown = set(self.disabled_passes) - {*PASSES, "subgraphs", "all"}
         require(not unknown, f"unknown passes {sorted(unknown)}; there are: {', '.join(PASSES)}, subgraphs")
 
@@ -44,14 +55,21 @@ def optimize(
 ) -> OptimizedNetwork:
     """Works on a copy. `backends` is an order of preference; those without their hardware are passed over."""
     require(isinstance(network, Network), f"optimize takes a Network, not a {type(network).__name__}")
+    return optimize_in_place(network._bind(None), backends, options or OptimizerOptions())
+
+
+def optimize_in_place(
+    network: Network, backends: Sequence[str], options: OptimizerOptions
+) -> OptimizedNetwork:
+    """Uses the network up, so that each weight is freed as soon as its folded form exists."""
     require(network._outputs, "the network has no outputs")
-    options = options or OptimizerOptions()
     chosen, unavailable = _open_backends(backends, options.backend_options)
-    network = network._bind(None)
     remove_dead_layers(network)
-    for name, rule in PASSES.items():
-        if options._runs(name):
-            rewrite(network, rule)
+    if options.debug or options.debug_to_file:  # first, so that no layer's result is fused away
+        add_debug(network, os.fspath(options.debug_to_file) if options.debug_to_file else None)
+    run_passes(network, chosen.values(), options._runs)
+    if options.reduce_fp32_to_fp16:
+        reduce_precision(network, chosen.values())
     placement = assign_backends(network, chosen)
     if unavailable:
         placement = [_with_unavailable(entry, list(backends), unavailable) for entry in placement]

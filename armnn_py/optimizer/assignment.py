@@ -49,7 +49,11 @@ def assign_backends(network: Network, backends: Mapping[str, Backend]) -> list[P
         more = [f"and {len(refused) - _MOST_LISTED} more"] if len(refused) > _MOST_LISTED else []
         raise UnsupportedError("\n  ".join(["no listed backend takes:", *refused[:_MOST_LISTED], *more]))
     _assign_ends(network, next(iter(backends)))
-    return placements
+    # Layers that cancelled each other right after an input have left their origins with it.
+    ends = network._inputs.values()
+    return [
+        Placement(*o, end.producer.backend, {}) for end in ends for o in end.producer.origins[1:]
+    ] + placements
 
 
 def _assign_ends(network: Network, default: str) -> None:

@@ -4,16 +4,17 @@ from ..folding import known_value
 from ..layers import LayerType
 from ..layers.definition import definition_of
 from ..network import Layer, Tensor
-from .rewriting import Editor
+from .rewriting import Editor, rewrites
 
 # Folding may grow data by this factor (Dequantize does), or to this size. Beyond, the layer runs instead.
 _MAX_GROWTH = 8
 _ALWAYS_FOLDED_BYTES = 1 << 20
 
 
+@rewrites(*(layer_type for layer_type in LayerType if layer_type is not LayerType.Constant))
 def fold_constants(editor: Editor, layer: Layer) -> list[Tensor] | None:
     outputs = layer.outputs
-    if layer.layer_type is LayerType.Constant or not (outputs and outputs[0]._static):
+    if not (outputs and outputs[0]._static):
         return None
     reads_shape = layer.layer_type in (LayerType.Shape, LayerType.Rank)
     if not all(tensor.info.is_fixed for tensor in outputs):

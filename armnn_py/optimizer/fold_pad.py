@@ -17,13 +17,14 @@ from ..layers.shapes import to_channels_last
 from ..layers.window import window_fields, window_of
 from ..network import Layer, Tensor
 from ..tensor_info import TensorInfo
-from .rewriting import Editor
-
-_PADDED = (LayerType.Convolution2d, LayerType.DepthwiseConvolution2d, LayerType.Pooling2d)
+from .rewriting import Editor, rewrites
 
 
+@rewrites(
+    LayerType.Convolution2d, LayerType.DepthwiseConvolution2d, LayerType.Pooling2d, needs=[LayerType.Pad]
+)
 def fold_pad(editor: Editor, layer: Layer) -> Tensor | None:
-    pad = editor.feeder(layer.inputs[0], LayerType.Pad) if layer.layer_type in _PADDED else None
+    pad = editor.feeder(layer.inputs[0], LayerType.Pad)
     if pad is None or pad.descriptor.padding_mode is not PaddingMode.Constant:
         return None
     d, (x,) = layer.descriptor, pad.inputs
@@ -45,9 +46,7 @@ def fold_pad(editor: Editor, layer: Layer) -> Tensor | None:
         fields["padding_method"] = PaddingMethod.IgnoreValue
     elif value != x.info.offset:
         return None
-    inputs = (x, *layer.inputs[1:])
-    output = layer.outputs[0].info.element
-    return editor.add(layer.layer_type, inputs, replace(d, **fields), output=output, replaces=[layer, pad])
+    return editor.redo(layer, (x, *layer.inputs[1:]), replace(d, **fields))[0]
 
 
 def _pooling_takes(d: Pooling2dDescriptor, own: tuple, pads: tuple, value: np.ndarray, x: TensorInfo) -> bool:

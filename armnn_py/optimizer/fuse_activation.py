@@ -6,11 +6,12 @@ from ..layers import LayerType
 from ..layers.elementwise import clamp_of
 from ..layers.weighted import WeightedDescriptor
 from ..network import Layer, Tensor
-from .rewriting import Editor
+from .rewriting import Editor, rewrites
 
 
+@rewrites(LayerType.Activation)
 def fuse_activation(editor: Editor, layer: Layer) -> Tensor | None:
-    if layer.layer_type is not LayerType.Activation or (clamp := clamp_of(layer.descriptor)) is None:
+    if (clamp := clamp_of(layer.descriptor)) is None:
         return None
     (source,), (result,) = layer.inputs, layer.outputs
     weighted, d = source.producer, source.producer.descriptor
@@ -19,7 +20,4 @@ def fuse_activation(editor: Editor, layer: Layer) -> Tensor | None:
     real = source.info.data_type.is_float or source.info.data_type.is_quantized
     if source.info != result.info or not real or not clamp[0] <= clamp[1]:
         return None
-    fused = replace(d, clamp=clamp)
-    return editor.add(
-        weighted.layer_type, weighted.inputs, fused, output=result.info, replaces=[weighted, layer]
-    )
+    return editor.redo(weighted, weighted.inputs, replace(d, clamp=clamp))[0]

@@ -1,13 +1,56 @@
 """The graph passes, in the order in which they run."""
 
+from collections.abc import Callable, Collection
+
+from ..backend.base import Backend
+from ..layers import LayerType
+from ..network import Network
+from .channels_last import channels_last
+from .drop_broadcast import drop_broadcast
+from .fold_attention_scale import fold_attention_scale
 from .fold_constants import fold_constants
+from .fold_into_weights import fold_into_weights
 from .fold_pad import fold_pad
+from .fully_connected import fully_connected
 from .fuse_activation import fuse_activation
-from .rewriting import Rule
+from .fuse_clamp import fuse_clamp
+from .fuse_gelu import fuse_gelu
+from .fuse_layer_norm import fuse_layer_norm
+from .merge_duplicates import merge_duplicates
+from .recognize_shuffles import recognize_shuffles
+from .rewriting import Pass, rewrite
+from .simplify_moves import simplify_moves
 
 # The keys are the names that `OptimizerOptions.disabled_passes` takes.
-PASSES: dict[str, Rule] = {
+PASSES: dict[str, Pass] = {
     "fold_constants": fold_constants,
+    "merge_duplicates": merge_duplicates,
+    "drop_broadcast": drop_broadcast,
+    "fuse_clamp": fuse_clamp,
+    "fuse_layer_norm": fuse_layer_norm,
+    "fuse_gelu": fuse_gelu,
+    "fully_connected": fully_connected,
+    "recognize_shuffles": recognize_shuffles,
+    "channels_last": channels_last,
+    "simplify_moves": simplify_moves,
     "fold_pad": fold_pad,
+    "fold_into_weights": fold_into_weights,
+    "fold_attention_scale": fold_attention_scale,
     "fuse_activation": fuse_activation,
 }
+
+# What the passes may bring into a network that did not have it.
+_INTRODUCED = frozenset({
+    LayerType.Activation, LayerType.ChannelShuffle, LayerType.DepthToSpace, LayerType.FullyConnected,
+    LayerType.LayerNormalization, LayerType.Reshape, LayerType.Transpose,
+})  # fmt: skip
+
+
+def run_passes(network: Network, backends: Collection[Backend], runs: Callable[[str], bool]) -> None:
+    """Backends that could not run the rewritten layers get only the constants folded."""
+    general = any(backend.kernels.keys() >= _INTRODUCED for backend in backends)
+    present = {layer.layer_type for layer in network._layers}
+    for name, one in PASSES.items():
+        wanted = runs(name) and (general or one is fold_constants) and not one.needs.isdisjoint(present)
+        if wanted and rewrite(network, one):
+            present = {layer.layer_type for layer in network._layers}

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..layers import LayerType
-from ..layers.definition import Descriptor, canonical
+from ..layers import LayerType, ReshapeDescriptor
+from ..layers.definition import DEFINITIONS, Descriptor, canonical
 from ..network import Declared, Layer, Network, Tensor
+from ..tensor_info import ElementType, TensorInfo
 
 # Layers that stay although nothing reads them.
-_ROOTS = (LayerType.Input, LayerType.Output, LayerType.Debug, LayerType.Map, LayerType.Unmap)
+ROOTS = (LayerType.Input, LayerType.Output, LayerType.Debug, LayerType.Map, LayerType.Unmap)
 
 
 def meaning(layer: Layer) -> tuple[LayerType, Any]:
@@ -22,17 +23,26 @@ def meaning(layer: Layer) -> tuple[LayerType, Any]:
 
 
 class Editor:
-    """What a rule may ask and do while the sweep stands at `layer`. Earlier layers are already rewritten."""
+    """What a rule may ask and do while the sweep stands at `layer`. Earlier layers are already rewritten.
+
+    A rule adds nothing unless it goes on to replace the layer.
+    """
 
     def __init__(self, network: Network) -> None:
         self.network = network
         self.uses = Counter(tensor for layer in network._layers for tensor in layer.inputs)
         self.layer: Layer
+        self.seen: dict[Hashable, Any] = {}  # a rule's own notes, for one sweep
+        self._successors: dict[Layer, Layer] = {}
+        self._heirs: dict[Layer, Layer] = {}  # of the removed layers, in the order of their removal
 
     def feeder(self, tensor: Tensor, *layer_types: LayerType, sole: bool = True) -> Layer | None:
         """The tensor's producer if it means one of these types and, with `sole`, has no other reader."""
         matches = meaning(tensor.producer)[0] in layer_types
         return tensor.producer if matches and (not sole or self.uses[tensor] == 1) else None
+
+    def is_alive(self, layer: Layer) -> bool:
+        return layer not in self._heirs
 
     def add(
         self,
@@ -41,60 +51,143 @@ class Editor:
         descriptor: Descriptor | None = None,
         *,
         output: Declared = None,
-        replaces: Sequence[Layer] = (),
+        replaces: Layer | None = None,
     ) -> Tensor:
-        """Adds a layer. It takes the name of the first layer that it replaces, and the origins of all."""
-        name = replaces[0].name if replaces else f"{self.layer.name}/{layer_type.name}"
-        tensor = self.network.add(layer_type, inputs, descriptor, output=output, name=name)
+        return self.add_layer(layer_type, inputs, descriptor, [output], replaces).outputs[0]
+
+    def add_layer(
+        self,
+        layer_type: LayerType,
+        inputs: Tensor | Iterable[Tensor],
+        descriptor: Descriptor | None,
+        outputs: Sequence[Declared],
+        replaces: Layer | None = None,
+    ) -> Layer:
+        """The new layer takes over the name and the origins of the one that it `replaces`.
+
+        The origins of other layers that become needless go to the producer of the rule's result.
+        """
+        name = replaces.name if replaces else f"{self.layer.name}/{layer_type.name}"
+        layer = self.network.add_layer(layer_type, inputs, descriptor, outputs=outputs, name=name)
+        layer.origins = ()
         if replaces:
-            tensor.producer.origins = tuple(dict.fromkeys(o for layer in replaces for o in layer.origins))
-        self.uses.update(tensor.producer.inputs)
-        return tensor
+            self._successors[replaces] = layer
+        self.uses.update(layer.inputs)
+        return layer
 
-    def constant(self, value: np.ndarray, info: Declared = None) -> Tensor:
-        return self.network.add_constant(value, info, f"{self.layer.name}/constant")
+    def redo(self, layer: Layer, inputs: Iterable[Tensor], descriptor: Any = None) -> tuple[Tensor, ...]:
+        """The layer again, on other inputs. A new descriptor belongs to its `meaning`."""
+        layer_type, descriptor = (
+            (meaning(layer)[0], descriptor) if descriptor else (layer.layer_type, layer.descriptor)
+        )
+        outputs = [tensor.info.element for tensor in layer.outputs]
+        return self.add_layer(layer_type, inputs, descriptor, outputs, layer).outputs
 
-    def _release(self, layer: Layer) -> None:
+    def reshape(self, tensor: Tensor, shape: Sequence[Any]) -> Tensor:
+        if tensor.shape == tuple(shape):
+            return tensor
+        return self.add(LayerType.Reshape, tensor, ReshapeDescriptor(tuple(shape)))
+
+    def constant(self, value: np.ndarray, element: ElementType) -> Tensor:
+        """Copies the array only if its type or its order differs."""
+        stored = np.asarray(value, element.data_type.dtype, order="C")
+        return self.network._add_frozen(
+            stored, TensorInfo(stored.shape, element), f"{self.layer.name}/constant"
+        )
+
+    def once(self, key: Hashable, make: Callable[[], Tensor]) -> Tensor:
+        """`make()`, shared with the other layers that ask for this key."""
+        if key not in self.seen or not self.is_alive(self.seen[key].producer):
+            self.seen[key] = make()
+        return self.seen[key]
+
+    def _remove(self, layer: Layer, heir: Layer) -> None:
         """Takes back the reads of a replaced layer, and of those that only it kept alive."""
         pending = [layer]
         while pending:
-            for tensor in pending.pop().inputs:
+            removed = pending.pop()
+            self._heirs[removed] = self._successors.get(removed, heir)
+            _drop_values(removed)
+            for tensor in removed.inputs:
                 self.uses[tensor] -= 1
                 producer = tensor.producer
-                if producer.layer_type not in _ROOTS and not any(self.uses[t] for t in producer.outputs):
+                if producer.layer_type not in ROOTS and not any(map(self.uses.get, producer.outputs)):
                     pending.append(producer)
+
+    def _pass_on_origins(self, layers: Sequence[Layer]) -> None:
+        """Once a sweep: a chain that collapses into one layer would copy its origins at every link."""
+        for removed, heir in reversed(self._heirs.items()):
+            self._heirs[removed] = self._heirs.get(heir, heir)
+        origins = defaultdict(list)
+        for layer in layers:
+            if layer.layer_type is not LayerType.Constant:
+                origins[self._heirs.get(layer, layer)] += layer.origins
+        for heir in set(self._heirs.values()):
+            heir.origins = tuple(origins[heir])
 
 
 # Gives the tensor or tensors that replace the layer's outputs, or None to keep the layer.
 Rule: TypeAlias = Callable[[Editor, Layer], Tensor | Sequence[Tensor] | None]
 
 
-def rewrite(network: Network, rule: Rule) -> bool:
+class Pass(NamedTuple):
+    rule: Rule
+    layer_types: frozenset[LayerType]  # those that the rule is offered
+    needs: frozenset[LayerType]  # a network without any of these is not swept
+
+
+def _with_spellings(layer_types: Iterable[LayerType]) -> frozenset[LayerType]:
+    wanted = set(layer_types)
+    for layer_type, definition in DEFINITIONS.items():
+        if definition.spells and definition.spells(definition.checked_descriptor(None))[0] in wanted:
+            wanted.add(layer_type)
+    return frozenset(wanted)
+
+
+def rewrites(*layer_types: LayerType, needs: Iterable[LayerType] = ()) -> Callable[[Rule], Pass]:
+    """Makes a rule a pass over the layers that mean one of these types."""
+    return lambda rule: Pass(rule, _with_spellings(layer_types), _with_spellings(needs or layer_types))
+
+
+def rewrite(network: Network, one: Pass) -> bool:
     """Sweeps once, in linear time, and says whether anything changed."""
     editor = Editor(network)
     layers, network._layers = network._layers, []
     replacements: dict[Tensor, Tensor] = {}
     for layer in layers:
         if replacements:
-            layer.inputs = tuple(replacements.get(tensor, tensor) for tensor in layer.inputs)
+            layer.inputs = tuple([replacements.get(tensor, tensor) for tensor in layer.inputs])
         editor.layer = layer
-        result = rule(editor, layer)
+        result = one.rule(editor, layer) if layer.layer_type in one.layer_types else None
         if result is None:
             network._layers.append(layer)
             continue
         for old, new in zip(layer.outputs, [result] if isinstance(result, Tensor) else result, strict=True):
+            if old.info.is_fixed or old.info.rank != new.info.rank:  # its shape may have been declared
+                new = editor.reshape(new, old.shape)
             replacements[old] = new
             editor.uses[new] += editor.uses.pop(old, 0)
-        editor._release(layer)
+        editor._remove(
+            layer, max(map(replacements.__getitem__, layer.outputs), key=editor.uses.__getitem__).producer
+        )
     if replacements:
+        editor._pass_on_origins(layers)
         remove_dead_layers(network)
     return bool(replacements)
+
+
+def _drop_values(layer: Layer) -> None:
+    """Layers and tensors refer to each other, so their weights would wait for the cycle collector."""
+    for tensor in layer.outputs:
+        tensor.value = tensor._known = None
 
 
 def remove_dead_layers(network: Network) -> None:
     alive: set[Layer] = set()
     for layer in reversed(network._layers):
-        if layer.layer_type in _ROOTS or layer in alive:
+        if layer in alive or layer.layer_type in ROOTS:
             alive.add(layer)
-            alive.update(tensor.producer for tensor in layer.inputs)
+            alive.update([tensor.producer for tensor in layer.inputs])
+        else:
+            _drop_values(layer)
     network._keep(alive.__contains__)

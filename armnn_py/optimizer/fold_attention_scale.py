@@ -1,0 +1,50 @@
+"""Attention's constant scale goes into the weights that make its queries or keys, or into Softmax's beta.
+
+Transposes stay where they are: the accelerated backends read them as views.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ..layers import BinaryOperation, LayerType
+from ..network import Layer, Tensor
+from .fold_into_weights import AFFINE, is_foldable, scale_and_shift
+from .patterns import operation_of, scalar_of, with_constant
+from .rewriting import Editor, meaning, rewrites
+
+_LINEAR = (LayerType.Reshape, LayerType.Transpose, LayerType.BatchMatMul)  # in their first input
+_LONGEST_PATH = 6
+
+
+def _scaling(layer: Layer) -> tuple[Tensor, float] | None:
+    """What a layer multiplies by a positive constant, and by which."""
+    operation = operation_of(layer)
+    operands = operation in (BinaryOperation.Mul, BinaryOperation.Div) and with_constant(layer)
+    if not operands or operands[0].shape != layer.outputs[0].shape:
+        return None
+    constant = scalar_of(operands[1])
+    return (operands[0], AFFINE[operation](constant)[0]) if constant and 1e-6 < constant < 1e6 else None
+
+
+@rewrites(LayerType.ElementwiseBinary, LayerType.Softmax, needs=[LayerType.BatchMatMul])
+@np.errstate(all="ignore")
+def fold_attention_scale(editor: Editor, layer: Layer) -> Tensor | None:
+    if layer.layer_type is LayerType.Softmax:
+        scaling = _scaling(layer.inputs[0].producer)
+        if scaling is None or not math.isfinite(beta := layer.descriptor.beta * scaling[1]):
+            return None
+        return editor.redo(layer, scaling[:1], replace(layer.descriptor, beta=beta))[0]
+    if (scaling := _scaling(layer)) is None:
+        return None
+    (x, factor), path = scaling, list[Layer]()
+    while len(path) < _LONGEST_PATH and editor.uses[x] == 1 and meaning(x.producer)[0] in _LINEAR:
+        path.append(x.producer)
+        x = x.producer.inputs[0]
+    floats = all(step.outputs[0].info.element == x.info.element for step in path)
+    result = scale_and_shift(editor, x.producer, factor, 0.0) if floats and is_foldable(editor, x) else None
+    if result is not None:
+        for step in reversed(path):
+            (result,) = editor.redo(step, [result, *step.inputs[1:]])
+    return result
