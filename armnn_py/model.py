@@ -84,6 +84,7 @@ def load(
     threads: int | None = None,
     input_shapes: InputShapes | None = None,
     signature: str | None = None,
+    fast_math: bool = False,
     precision: str = "float32",
     device: Any = None,
     tune: bool = False,
@@ -93,10 +94,13 @@ def load(
 
     `backends` is an order of preference. `input_shapes` fixes free dimensions. `signature` picks one of a
     TFLite file's signatures. `device`, `tune` and `tuning_file` are GpuAcc's; see `BackendOptions`.
+    `fast_math` lets CpuAcc multiply in bfloat16 where the CPU can.
     With `precision="float16"` float32 tensors are stored as halves; inputs and outputs keep their types.
     """
     require(precision in ("float32", "float16"), f"precision is 'float32' or 'float16', not {precision!r}")
-    backend_options = BackendOptions(threads=threads, device=device, tune=tune, tuning_file=tuning_file)
+    backend_options = BackendOptions(
+        threads=threads, fast_math=fast_math, device=device, tune=tune, tuning_file=tuning_file
+    )
     options = OptimizerOptions(reduce_fp32_to_fp16=precision == "float16", backend_options=backend_options)
     if not isinstance(source, Network):
         network = parse(source, input_shapes=input_shapes, signature=signature)

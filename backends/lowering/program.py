@@ -84,6 +84,11 @@ class Program:
             self.primitives.append(primitive)
         return primitive.out
 
+    def take_primitives(self) -> list[Primitive]:
+        """Empties the program, for a backend that emits it again with changes."""
+        taken, self.primitives, self._dense_copies = self.primitives, [], {}
+        return taken
+
     def empty(self, shape: Sequence[int], dtype: str) -> View:
         if math.prod(shape) > _MAX_ELEMENTS:
             raise InvalidArgumentError(
