@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...dims import shapes_may_equal
+from ...dims import may_equal, shapes_may_equal
 from ...errors import UnsupportedError
 from ...folding import known_value
 from ...layers import LayerType
@@ -21,7 +21,8 @@ def _arguments(node: Node, first: int = 0) -> list[Tensor]:
 
 def _truth(conditions: Sequence[Tensor]) -> bool | None:
     """None if only a run can tell."""
-    expect([c.info.num_elements for c in conditions] == [1], "the condition must be a single value")
+    single = len(conditions) == 1 and may_equal(conditions[0].info.num_elements, 1)
+    expect(single, "the condition must be a single value")
     value = known_value(conditions[0])
     return None if value is None or value.dtype == object else bool(value.item())
 

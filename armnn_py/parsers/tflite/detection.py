@@ -50,7 +50,7 @@ def _detection_post_process(node: Node) -> Sequence[Tensor]:
 
 @converts("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def _non_max_suppression(node: Node) -> Sequence[Tensor]:
-    """Gives the chosen boxes' indices, for V5 their scores, and their count. The rest is filled with zeros."""
+    """Gives the chosen boxes' indices, for V5 their scores, and their count. Zeros fill the rest."""
     with_scores, most = node.operator.endswith("5"), node.integer(2)
     if with_scores and node.number(5):
         raise UnsupportedError("soft suppression is not supported")

@@ -32,7 +32,7 @@ class Sparsity(NamedTuple):
 class TensorRecord(NamedTuple):
     name: str
     shape: tuple[int, ...]
-    shape_signature: tuple[int, ...]  # -1 is a free dimension
+    shape_signature: tuple[int, ...]  # -1 is a free dimension; often empty
     type: str
     data: np.ndarray  # bytes; empty unless the tensor is a constant
     scales: np.ndarray
@@ -176,7 +176,7 @@ class _Reader:
             refusal = "its data is in an external buffer, which is not supported"
         sparsity = table.Sparsity()
         return TensorRecord(
-            name, shape, tuple(self._list(table.ShapeSignatureAsNumpy())) or shape,
+            name, shape, tuple(self._list(table.ShapeSignatureAsNumpy())),
             names_of("TensorType").get(type_code, f"code {type_code}"), data, scales, zero_points, axis,
             table.IsVariable(), sparsity and self._sparsity(sparsity), refusal,
         )  # fmt: skip

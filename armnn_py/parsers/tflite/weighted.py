@@ -174,5 +174,6 @@ def _resize(node: Node) -> Tensor:
         data_layout=DataLayout.NHWC,
         align_corners=o.AlignCorners,
         half_pixel_centers=o.HalfPixelCenters,
+        fixed_point_positions=bilinear and node.input().info.dtype.kind == "i",
     )
     return node.add(LayerType.Resize, node.input(), descriptor)

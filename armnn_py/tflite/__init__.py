@@ -1,0 +1,5 @@
+"""LiteRT's `Interpreter` interface: a program written for it changes only its import."""
+
+from .interpreter import Delegate, Interpreter, OpResolverType, SignatureRunner, load_delegate
+
+__all__ = ["Delegate", "Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]

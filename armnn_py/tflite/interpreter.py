@@ -1,0 +1,176 @@
+"""The classes that a LiteRT program calls."""
+
+from __future__ import annotations
+
+import enum
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..optimizer import DEFAULT_BACKENDS
+from ..parsers.tflite.reader import Signature, read
+from .errors import BadFileError, as_litert, check
+from .session import Session, Shared
+
+
+class OpResolverType(enum.Enum):
+    """Accepted and ignored: `backends` chooses the kernels."""
+
+    AUTO = 0
+    BUILTIN = 1
+    BUILTIN_REF = 2
+    BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
+
+
+@dataclass(frozen=True)
+class Delegate:
+    """The backends that a program asked of Arm NN's delegate."""
+
+    backends: tuple[str, ...]
+
+
+def load_delegate(library: str | os.PathLike[str], options: Mapping[str, str] | None = None) -> Delegate:
+    """Stands in for Arm NN's delegate and reads its `backends` option. No library is loaded."""
+    check(
+        "armnn" in Path(library).name.lower(), f"cannot load {library}: only Arm NN's delegate is understood"
+    )
+    names = (options or {}).get("backends", "").replace(",", " ").split()
+    return Delegate(tuple(names or DEFAULT_BACKENDS))
+
+
+class Interpreter:
+    """Runs a .tflite model. As in LiteRT, one thread at a time may use an interpreter."""
+
+    def __init__(
+        self,
+        model_path: str | os.PathLike[str] | None = None,
+        model_content: bytes | bytearray | memoryview | None = None,
+        experimental_delegates: Sequence[Delegate] | None = None,
+        num_threads: int | None = None,
+        experimental_op_resolver_type: Any = OpResolverType.AUTO,
+        experimental_preserve_all_tensors: bool = False,
+        *,
+        backends: Sequence[str] | None = None,
+        **experimental: Any,
+    ) -> None:
+        """`backends` is an order of preference, as for `load`. Other `experimental_` options are ignored."""
+        unknown = [name for name in experimental if not name.startswith("experimental_")]
+        check(not unknown, f"Interpreter takes no arguments {unknown}")
+        counted = num_threads is None or (isinstance(num_threads, int) and num_threads >= 1)
+        check(counted, f"num_threads must be an int of at least 1, not {num_threads!r}")
+        for delegate in experimental_delegates or ():
+            check(isinstance(delegate, Delegate), f"{delegate!r} is not from this module's load_delegate")
+            backends = backends or delegate.backends
+        content = _content(model_path, model_content)
+        with as_litert():
+            self._file = read(content)
+        shared = Shared(
+            self._file, backends or DEFAULT_BACKENDS, num_threads, experimental_preserve_all_tensors
+        )
+        self._sessions = [Session(shared, index) for index in range(len(self._file.subgraphs))]
+        self._main = self._sessions[0]
+
+    def _session(self, index: int) -> Session:
+        count = len(self._sessions)
+        check(index in range(count), f"there is no subgraph {index!r}: the model has {count}")
+        return self._sessions[index]
+
+    def num_subgraphs(self) -> int:
+        return len(self._sessions)
+
+    def get_input_details(self) -> list[dict[str, Any]]:
+        return list(map(self._main.details, self._main.subgraph.inputs))
+
+    def get_output_details(self) -> list[dict[str, Any]]:
+        return list(map(self._main.details, self._main.subgraph.outputs))
+
+    def get_tensor_details(self, subgraph_index: int = 0) -> list[dict[str, Any]]:
+        session = self._session(subgraph_index)
+        return list(map(session.details, range(len(session.subgraph.tensors))))
+
+    def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
+        """Takes effect at the next `allocate_tensors`. With `strict`, only free dimensions may change."""
+        self._main.resize(input_index, tensor_size, strict)
+
+    def allocate_tensors(self) -> None:
+        """Compiles the model for the current input shapes."""
+        self._main.allocate()
+
+    def set_tensor(self, tensor_index: int, value: np.typing.ArrayLike) -> None:
+        """Copies the value in. Its shape and dtype must be the tensor's."""
+        self._main.write(tensor_index, value)
+
+    def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> np.ndarray:
+        """A copy of the tensor's values."""
+        session = self._session(subgraph_index) if subgraph_index else self._main
+        return session.buffer(tensor_index).copy()
+
+    def tensor(self, tensor_index: int) -> Callable[[], np.ndarray]:
+        """A function that gives a view of the tensor's current buffer."""
+        return lambda: self._main.buffer(tensor_index).view()
+
+    def invoke(self) -> None:
+        self._main.invoke()
+
+    def reset_all_variables(self) -> None:
+        for session in self._sessions:
+            session.reset_variables()
+
+    def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
+        return {
+            key: {"inputs": sorted(signature.inputs), "outputs": sorted(signature.outputs)}
+            for key, signature in self._file.signatures.items()
+        }
+
+    def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
+        """The key may be left out if the model has one signature."""
+        keys = list(self._file.signatures)
+        key = keys[0] if signature_key is None and len(keys) == 1 else signature_key
+        check(key in keys, f"signature_key must be one of {keys}, not {key!r}")
+        signature = self._file.signatures[str(key)]
+        return SignatureRunner(self._sessions[signature.subgraph], signature)
+
+
+class SignatureRunner:
+    """Runs one signature: arrays by keyword in, a dict of new arrays out. Inputs are resized to fit."""
+
+    def __init__(self, session: Session, signature: Signature) -> None:
+        self._session = session
+        self._inputs, self._outputs = (
+            dict(sorted(signature.inputs.items())),
+            dict(sorted(signature.outputs.items())),
+        )
+
+    def __call__(self, /, **inputs: np.typing.ArrayLike) -> dict[str, np.ndarray]:
+        session = self._session
+        check(
+            inputs.keys() == self._inputs.keys(), f"the inputs are {list(self._inputs)}, not {list(inputs)}"
+        )
+        for name, value in inputs.items():
+            session.resize(self._inputs[name], np.shape(value), strict=False)
+        session.allocate()
+        for name, value in inputs.items():
+            session.write(self._inputs[name], value)
+        session.invoke()
+        return {name: session.buffer(index).copy() for name, index in self._outputs.items()}
+
+    def get_input_details(self) -> dict[str, dict[str, Any]]:
+        return {name: self._session.details(index) for name, index in self._inputs.items()}
+
+    def get_output_details(self) -> dict[str, dict[str, Any]]:
+        return {name: self._session.details(index) for name, index in self._outputs.items()}
+
+
+def _content(path: Any, content: Any) -> bytes:
+    check((path is None) != (content is None), "give either model_path or model_content")
+    if content is not None:
+        check(isinstance(content, bytes | bytearray | memoryview), "model_content must be bytes")
+        return bytes(content)
+    try:
+        return Path(path).read_bytes()
+    except (OSError, TypeError, ValueError) as error:
+        raise BadFileError(f"the model cannot be read: {error}") from None
