@@ -30,6 +30,7 @@ class Atom(NamedTuple):
 Monomial: TypeAlias = frozenset[tuple[Atom, int]]  # atoms with their powers
 _ONE: Monomial = frozenset()
 _anonymous = itertools.count()
+MEASURED = "\0size "  # starts the name of a free dimension that a run computes from its data
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "floor_divide": operator.floordiv,
@@ -88,6 +89,9 @@ class Dim:
     __radd__ = __add__
     __rmul__ = __mul__
 
+    def __pow__(self, power: int) -> Size:
+        return math.prod([self] * power)
+
     def __neg__(self) -> Size:
         return self * -1
 
@@ -126,7 +130,7 @@ def _describe(size: Any, depth: int) -> str:
 
     def atom_text(atom: Atom) -> str:
         arguments = ", ".join(_describe(argument, depth - 1) for argument in atom.arguments)
-        return arguments if atom.function == "symbol" else f"{atom.function}({arguments})"
+        return arguments.lstrip("\0") if atom.function == "symbol" else f"{atom.function}({arguments})"
 
     def term_text(monomial: Monomial, factor: int) -> str:
         atoms = sorted(atom_text(atom) for atom, power in monomial for _ in range(power))
@@ -258,6 +262,8 @@ class Binding:
         if atom.function != "symbol":
             return apply(atom.function, *map(self, atom.arguments))
         (name,) = atom.arguments
+        if symbol(name) not in self._values and name.startswith(MEASURED):
+            return symbol(name)
         if symbol(name) not in self._values:
             raise InvalidArgumentError(f"no input has the free dimension {name}")
         return self._values[symbol(name)]

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .dims import Binding, Shape
+from .dims import MEASURED, Binding, Dim, Shape, symbol
 from .errors import ArmnnError, InvalidArgumentError, require
 from .folding import known_value
 from .layers import LayerType
 from .layers.definition import Definition, Descriptor, definition_of
-from .layers.type_rules import INTEGER
 from .tensor_info import DataType, ElementType, TensorInfo
 
 MAX_RANK = 8
@@ -83,8 +82,8 @@ class Network:
 
     @property
     def outputs(self) -> Mapping[str, Tensor]:
-        public = {k: v.inputs[0] for k, v in self._outputs.items() if k not in self._initial_state}
-        return MappingProxyType(public)
+        public = {k: v.inputs[0] for k, v in self._outputs.items() if not gives_size(v)}
+        return MappingProxyType({k: v for k, v in public.items() if k not in self._initial_state})
 
     def add_input(self, name: str, info: TensorInfo) -> Tensor:
         require(
@@ -94,17 +93,10 @@ class Network:
         self._inputs[name] = self._append(LayerType.Input, None, name, (), [info]).outputs[0]
         return self._inputs[name]
 
-    def add_output(self, name: str, tensor: Tensor, length: Tensor | None = None) -> None:
-        """With `length`, a tensor of one integer, a run gives only that many entries of the first axis."""
+    def add_output(self, name: str, tensor: Tensor) -> None:
         require(isinstance(name, str), f"an output's name must be a string, not {name!r}")
         require(name not in self._outputs, f"there is already an output or state named {name!r}")
-        tensors = self._own([tensor] if length is None else [tensor, length])
-        if length is not None:
-            counts = length.info.num_elements == 1 and length.info.data_type in INTEGER
-            require(
-                counts and tensor.shape, f"output {name!r} needs an axis to cut, and one integer as length"
-            )
-        self._outputs[name] = self._append(LayerType.Output, None, name, tensors, [])
+        self._outputs[name] = self._append(LayerType.Output, None, name, self._own([tensor]), [])
 
     def add_constant(self, value: np.typing.ArrayLike, info: Declared = None, name: str = "") -> Tensor:
         """Adds a copy of the stored values. Python floats, and float64 without `info`, become Float32."""
@@ -182,6 +174,12 @@ class Network:
 
         return parse_saved, (to_bytes(self), True)  # pickle itself would recurse along the layers
 
+    def _measure(self, count: Tensor) -> Dim:
+        """A free dimension that each run takes from a tensor of one integer. Later layers may use it."""
+        name = f"{MEASURED}{len(self._outputs)}"
+        self.add_output(name, count)
+        return symbol(name)
+
     def _own(self, tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
         tensors = tuple(tensors)
         for tensor in tensors:
@@ -249,6 +247,11 @@ class Network:
 
     def _keep(self, wanted: Callable[[Layer], bool]) -> None:
         self._layers = [layer for layer in self._layers if wanted(layer)]
+
+
+def gives_size(layer: Layer) -> bool:
+    """Whether the layer is an output that `Network._measure` added."""
+    return layer.layer_type is LayerType.Output and layer.name.startswith(MEASURED)
 
 
 _SHAPE_READERS = (LayerType.Shape, LayerType.Rank)

@@ -39,8 +39,7 @@ class DetectionPostProcessDescriptor(Descriptor):
 class NonMaxSuppressionDescriptor(Descriptor):
     """Takes boxes [B, N, 4] and scores [B, C, N]. Gives rows of (batch, class, box), and their count [1].
 
-    The rows are filled up with zeros to the most that there can be; `Network.add_output` can cut them to
-    the count. A score must exceed the threshold.
+    The rows are filled up with zeros to the most that there can be. A score must exceed the threshold.
     """
 
     max_output_boxes_per_class: int = 0

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from ..backend.base import Backend
 from ..errors import require
 from ..layers import LayerType, PreCompiledDescriptor
-from ..network import Layer, Network, Tensor
+from ..network import Layer, Network, Tensor, gives_size
 from .assignment import ENDS
 
 
@@ -18,13 +18,13 @@ def substitute_subgraphs(network: Network, backends: Mapping[str, Backend]) -> N
     sources = [
         layer for layer in network._layers if layer.layer_type in (LayerType.Input, LayerType.Constant)
     ]
-    computing = [layer for layer in network._layers if layer.layer_type not in ENDS]
-    sinks = [layer for layer in network._layers if layer.layer_type is LayerType.Output]
+    computing = [layer for layer in network._layers if layer.layer_type not in ENDS or gives_size(layer)]
+    sinks = [layer for layer in network._outputs.values() if not gives_size(layer)]
     uses = Counter(tensor for layer in network._layers for tensor in layer.inputs)
     position = {layer: index for index, layer in enumerate(computing)}
     groups: dict[Layer, Sequence[Layer]] = {}
-    for backend_id, run in itertools.groupby(computing, lambda layer: layer.backend):
-        for group in backends[backend_id].optimize_subgraph(list(run)):
+    for (backend_id, ends_stage), run in itertools.groupby(computing, lambda x: (x.backend, gives_size(x))):
+        for group in () if ends_stage else backends[backend_id].optimize_subgraph(list(run)):
             start = position[group[0]]
             consecutive = list(group) == computing[start : start + len(group)]
             require(consecutive, f"{backend_id} chose layers that do not follow each other")

@@ -15,7 +15,7 @@ InputShapes: TypeAlias = Mapping[str, Sequence[int | None]]
 def parse(
     source: Source, *, input_shapes: InputShapes | None = None, signature: str | None = None
 ) -> Network:
-    """Reads a model from a path, from its bytes or from `hf://owner/repo/file`. The content says the format."""
+    """Reads a model from a path, bytes or `hf://owner/repo/file`. The format is read from the content."""
     stream, locate = open_source(source)
     with stream:
         head = stream.read(HEAD_BYTES)

@@ -21,8 +21,8 @@ HEAD_BYTES = 512
 _NOT_MODELS = {
     rb"\Z": "an empty file",
     rb"version https://git-lfs": "a Git LFS pointer: fetch the model itself with `git lfs pull`",
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|!--)": "an HTML page: download the raw file instead",
-    rb"PK(\x03\x04|\x05\x06)": "a zip archive (PyTorch, Keras and MediaPipe .task files are): unpack or convert it",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|!--)": "an HTML page: download the raw file",
+    rb"PK(\x03\x04|\x05\x06)": "a zip archive, as PyTorch, Keras and .task files are: unpack or convert it",
     rb"\x1f\x8b": "a gzip archive: unpack it first",
     rb"BZh[1-9]": "a bzip2 archive: unpack it first",
     rb"\xfd7zXZ\0": "an xz archive: unpack it first",

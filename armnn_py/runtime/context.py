@@ -46,10 +46,7 @@ class Context:
         self._expected = [(handle.info.shape, handle.info.dtype) for handle in self._inputs]
         # The one input's and the one output's own arrays, where these are small and on the host.
         self._only_input = _only_array(self._inputs)
-        self._lengths = {
-            slot: self._handle(length, sink) for slot, sink in enumerate(sinks) for length in sink.inputs[1:]
-        }
-        self._only_output = None if self._lengths else _only_array(self._outputs)
+        self._only_output = _only_array(self._outputs)
 
     def _handle(self, tensor: Tensor, reader: Layer) -> TensorHandle:
         if tensor.value is None:
@@ -101,8 +98,6 @@ class Context:
             if results[slot] is not buffer:
                 buffer[...] = results[slot]
                 results[slot] = buffer
-        for slot in self._lengths:
-            results[slot] = results[slot][: max(self._lengths[slot].read().item(), 0)]
         return results
 
     def _launch(self) -> None:

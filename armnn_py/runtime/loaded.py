@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..backend.factory import WeightCache
 from ..errors import InvalidArgumentError
+from ..network import Network, gives_size
 from ..optimizer import OptimizedNetwork
 from .arguments import TensorSpec, as_input, output_buffers, specs_of
 from .context import Context
 from .plan import Plan
+from .stages import Stages
 
 __all__ = ["LoadedNetwork", "TensorSpec"]
 MAX_PLANS = 16
@@ -28,11 +30,7 @@ class LoadedNetwork:
     def __init__(self, optimized: OptimizedNetwork) -> None:
         self._network = network = optimized._network
         self._backends = optimized._backends
-        self.inputs = specs_of(network.inputs)
-        self.outputs = tuple(
-            spec._replace(shape=(None, *spec.shape[1:])) if network._outputs[spec.name].inputs[1:] else spec
-            for spec in specs_of(network.outputs)
-        )
+        self.inputs, self.outputs = specs_of(network.inputs), specs_of(network.outputs)
         self._input_names, self._output_names = list(network.inputs), list(network.outputs)
         self._weights = WeightCache()
         self._plans: dict[tuple, _Planned] = {}  # least recently used first
@@ -42,9 +40,15 @@ class LoadedNetwork:
         self._stateful = bool(network._initial_state)
         self._state_lock = threading.Lock()
         self.reset_state()
-        if all(tensor.info.is_fixed for tensor in network._inputs.values()):
+        self._stages: Stages | None = None
+        if any(map(gives_size, network._outputs.values())):
+            self._stages = Stages(network, self._load_stage)
+        elif all(tensor.info.is_fixed for tensor in network._inputs.values()):
             planned = self._planned(tuple(tensor.shape for tensor in network._inputs.values()))
             planned.idle.append(Context(planned.plan, self._backends, self._weights))
+
+    def _load_stage(self, stage: Network) -> Callable[[Sequence[Any]], list[np.ndarray]]:
+        return LoadedNetwork(OptimizedNetwork(stage, self._backends, [])).run
 
     def reset_state(self) -> None:
         with self._state_lock:
@@ -87,6 +91,8 @@ class LoadedNetwork:
         return self._run_with_state(arrays, buffers) if self._stateful else self._run(arrays, buffers)
 
     def _run(self, arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]) -> list[np.ndarray]:
+        if self._stages:
+            return self._stages.run(arrays, buffers)
         shapes = tuple([array.shape for array in arrays])
         recent_shapes, planned = self._recent
         if shapes != recent_shapes:

@@ -60,10 +60,13 @@ def translate(
     input_shapes: Mapping[str, Sequence[int | None]],
     locate: Locate | None = None,
     raw: Mapping[str, np.ndarray] = {},
-    constants: Mapping[str, np.ndarray] = {},
+    constants: Mapping[str, np.ndarray] | None = None,
 ) -> Network:
-    """`raw` has the bytes of initializers that were read apart; `constants` takes the place of inputs."""
-    builder = Builder()
+    """`raw` has the bytes of initializers that were read apart; `constants` takes the place of inputs.
+
+    A caller who passes `constants` is asked, by NeedsInputs, for any other input that decides a shape.
+    """
+    builder, constants = Builder(may_ask=constants is not None), constants or {}
     walker, opsets = Walker(model, builder, locate), opsets_of(model)
     try:
         _check_opsets(opsets)

@@ -17,6 +17,9 @@ from ...network import Declared, Layer, Network, Tensor
 from ...tensor_info import DataType, ElementType, TensorInfo
 from .values import F32, I64, Value
 
+_MOST_SIZES = 16
+_FAR = 2**31 - 1
+
 
 class NeedsInputs(UnsupportedError):
     """The model could be read if the values of these inputs were known."""
@@ -35,7 +38,12 @@ def held_dtype(dtype: np.dtype) -> np.dtype:
 
 
 class Builder:
-    def __init__(self) -> None:
+    """With `may_ask`, sizes that follow from small inputs raise NeedsInputs instead of being measured."""
+
+    def __init__(self, may_ask: bool) -> None:
+        self._may_ask = may_ask
+        self._measured: dict[Tensor, Size] = {}
+        self.narrowed: set[Tensor] = set()  # float16 tensors that a Cast asks to stay float16
         self.network = Network()
         self.node = Node()
         self.quantized: dict[tuple[Tensor, ElementType], Value] = {}
@@ -89,8 +97,35 @@ class Builder:
             return self.constant(sizes, I64)
         return self.add(LayerType.Stack, [self.constant(size, I64) for size in sizes])
 
-    def run_time_sizes(self, value: Value) -> list[Size]:
-        raise self.not_known(value)
+    def measured(self, count: Value) -> Size:
+        """A size that is the value of a tensor of one integer, from 0."""
+        if (formulas := known_value(count.tensor)) is not None:
+            return formulas.item()
+        if count.tensor not in self._measured:
+            self._measured[count.tensor] = self.network._measure(count.tensor)
+        return self._measured[count.tensor]
+
+    def sizes(self, value: Value, signed: bool) -> list[Size]:
+        """The value's integers. Those that follow from a run's data become free dimensions."""
+        if (formulas := known_value(value.tensor)) is not None:
+            return formulas.ravel().tolist()
+        sources = (
+            [self.network._inputs[name].info for name in _inputs_behind(value.tensor)]
+            if self._may_ask
+            else []
+        )
+        if sources and all(info.is_fixed and info.num_elements <= _MOST_SIZES for info in sources):
+            raise self.not_known(value)
+        if value.size > _MOST_SIZES:
+            raise self.not_known(value)
+        layer = value.tensor.producer
+        if layer.layer_type is LayerType.Concat and value.rank == 1:  # so that its known entries stay known
+            return [size for part in layer.inputs for size in self.sizes(Value(self, part), signed)]
+        entries = [value.reshape((value.size,)).at(i).cast(I64) for i in range(value.size)]
+        if not signed:
+            return list(map(self.measured, entries))
+        halves = [(entry.clip(0, _FAR), -entry.clip(-_FAR, 0)) for entry in entries]
+        return [self.measured(above) - self.measured(below) for above, below in halves]
 
     def not_known(self, value: Value) -> UnsupportedError:
         name = value.tensor.producer.name

@@ -92,11 +92,10 @@ class Value:
         require(self.dtype.kind in "iu", f"an input of type {self.dtype} must hold integers")
         return self.array().ravel().tolist()
 
-    def sizes(self) -> list[Size]:
-        """Integers that may be formulas of free dimensions."""
+    def sizes(self, signed: bool = False) -> list[Size]:
+        """Integers that may be formulas of free dimensions. Only `signed` ones may be negative in a run."""
         require(self.dtype.kind in "iu", f"an input of type {self.dtype} must hold integers")
-        value = known_value(self.tensor)
-        return self.builder.run_time_sizes(self) if value is None else value.ravel().tolist()
+        return self.builder.sizes(self, signed)
 
     # Types
 
@@ -232,13 +231,21 @@ class Value:
     def pad(self, pads: Sequence[tuple[Size, Size]], value: float = 0.0, mode: str = "Constant") -> Value:
         """A negative amount crops."""
         require(len(pads) == self.rank, f"{len(pads)} pairs of pads do not fit shape {self.shape}")
-        x = self
-        for axis, pair in enumerate(pads):
-            before, after = (-amount if dims.is_fixed(amount) and amount < 0 else 0 for amount in pair)
-            x = x.part(axis, before, x.shape[axis] - before - after)
-        added = tuple(tuple(max(n, 0) if dims.is_fixed(n) else n for n in pair) for pair in pads)
+        added = tuple(
+            tuple(n if dims.is_nonnegative(n) else dims.maximum(n, 0) for n in pair) for pair in pads
+        )
         descriptor = layers.PadDescriptor(added, value, layers.PaddingMode[mode])  # type: ignore[arg-type]
-        return x if set(added) <= {(0, 0)} else x.then(LayerType.Pad, descriptor)
+
+        def cropped(x: Value) -> Value:
+            for axis, ((before, after), (first, last)) in enumerate(zip(pads, added, strict=True)):
+                x = x.part(axis, first - before, x.shape[axis] - (first - before) - (last - after))
+            return x
+
+        if set(added) <= {(0, 0)}:
+            return cropped(self)
+        if mode == "Constant":
+            return cropped(self.then(LayerType.Pad, descriptor))
+        return cropped(self).then(LayerType.Pad, descriptor)
 
     def __matmul__(self, other: Value) -> Value:
         return self.matmul(other)

@@ -7,6 +7,11 @@ from . import (  # noqa: F401
     moving,
     normalizing,
     products,
+    quantized,
+    recurrent,
     reducing,
+    sampling,
+    selecting,
+    spectral,
     windows,
 )

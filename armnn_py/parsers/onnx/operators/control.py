@@ -111,7 +111,7 @@ operators({
     "SequenceConstruct": lambda *inputs: inputs,
     "SequenceAt": lambda sequence, position: sequence[position.item()],
     "SequenceLength": lambda g, sequence: g.constant(len(sequence), I64),
-    "ConcatFromSequence": lambda sequence, *, axis, new_axis=0: (stack if new_axis else concat)(sequence, axis),
+    "ConcatFromSequence": lambda values, *, axis, new_axis=0: (stack if new_axis else concat)(values, axis),
     "Optional": lambda x=None, *, type=None: x,
     "OptionalGetElement": lambda x: x,
     "OptionalHasElement": lambda g, x=None: g.constant(x is not None, BOOL),

@@ -10,15 +10,14 @@ import numpy as np
 
 from ....errors import UnsupportedError
 from ....layers import ActivationFunction as Function
-from ....layers import BinaryOperation, LayerType
+from ....layers import BinaryOperation, LayerType, ReduceOperation, SoftmaxDescriptor, UnaryOperation
 from ..builder import held_dtype
 from ..files import dtype_of
 from ..table import choice, operator, operators
-from ..values import BOOL, F32, I64, Value
+from ..values import BOOL, F16, F32, I64, Value
 
 operators({
     "Add": lambda a, b: a + b,
-    "Sub": lambda a, b: a - b,
     "Mul": lambda a, b: a * b,
     "Div": lambda a, b: a / b,
     "Mod": lambda a, b, *, fmod=0: a.binary(choice("fmod", fmod, _REMAINDERS), b),
@@ -126,6 +125,21 @@ def _atan(x: Value) -> Value:
     return x.sign() * (size > 1).where(math.pi / 2 - t * series, t * series)
 
 
+@operator("Sub")
+def _subtract(a: Value, b: Value) -> Value:
+    """`a - log(sum(exp(a)))` is LogSoftmax, whose layer keeps the digits of results near 0."""
+    source, descriptors = b.tensor, []
+    for operation in (UnaryOperation.Log, ReduceOperation.Sum, UnaryOperation.Exp):
+        descriptors.append(d := source.producer.descriptor)
+        if getattr(d, "operation", getattr(d, "reduce_operation", None)) is not operation:
+            return a - b
+        (source,) = source.producer.inputs
+    total = descriptors[1]
+    if source is not a.tensor or not total.keep_dims or len(total.axis) != 1:
+        return a - b
+    return a.then(LayerType.LogSoftmax, SoftmaxDescriptor(1.0, *total.axis))
+
+
 @operator("Pow")
 def _power(x: Value, exponent: Value) -> Value:
     if x.dtype.kind == "f" or exponent.dtype.kind != "f":
@@ -179,6 +193,8 @@ def _bit_shift(x: Value, amount: Value, *, direction: str) -> Value:
 
 @operator("Cast")
 def _cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    if x.dtype == dtype_of(to) == F16:
+        x.builder.narrowed.add(x.tensor)
     return cast(x, held_dtype(dtype_of(to)))
 
 

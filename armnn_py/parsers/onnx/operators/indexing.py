@@ -8,7 +8,7 @@ from ....layers import LayerType, ScatterNdFunction
 from ....layers.shapes import checked_axis
 from ..builder import Builder
 from ..table import choice, operator, operators
-from ..values import I64, Value, stack
+from ..values import F32, I64, Value, stack
 
 operators({
     "Gather": lambda x, indices, *, axis=0: x.take(indices, axis),
@@ -34,10 +34,13 @@ def gather_elements(x: Value, indices: Value, axis: int) -> Value:
 @operator("ScatterND")
 def scatter(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
     if reduction == "mean":
+        dtype, wide = x.dtype, F32 if x.dtype.kind == "f" else I64
+        x, updates = x.cast(wide), updates.cast(wide)
         counts = scatter(
             x.like(1).broadcast(x.shape), indices, x.like(1).broadcast(updates.shape), reduction="add"
         )
-        return scatter(x, indices, updates, reduction="add") / counts
+        sums = scatter(x, indices, updates, reduction="add")
+        return (sums / counts if x.dtype.kind == "f" else sums // counts).cast(dtype)
     descriptor = layers.ScatterNdDescriptor(choice("reduction", reduction, _REDUCTIONS))
     data, changes = (v.plain() if reduction == "none" else v.widened() for v in (x, updates))
     return data.then(LayerType.ScatterNd, descriptor, indices, changes).cast(x.dtype)

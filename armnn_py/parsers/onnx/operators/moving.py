@@ -82,7 +82,13 @@ def _range(g: Builder, start: Value, limit: Value, delta: Value, *, stash_type: 
 
 @operator("Reshape")
 def _reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    sizes = [x.shape[i] if size == 0 and not allowzero else size for i, size in enumerate(shape.sizes())]
+    sizes = shape.sizes(signed=True)
+    for i, size in enumerate([] if allowzero else sizes):
+        if size == 0 or (i < x.rank and not dims.is_fixed(size) and not shape.tensor._static):
+            sizes[i] = dims.apply("where", size, size, x.shape[i])
+    if not shape.tensor._static and -1 not in sizes:  # a run may find -1 in any place
+        rest = x.size // dims.maximum(-math.prod(sizes), 1)
+        sizes = [dims.apply("where", dims.apply("equal", size, -1), rest, size) for size in sizes]
     return x.reshape(sizes)
 
 
@@ -118,7 +124,7 @@ def _unsqueeze(x: Value, listed: Value | None = None, *, axes: Sequence[int] | N
 def _slice(x: Value, *inputs: Value | None, **attributes: Any) -> Value:
     for name, value in zip(("starts", "ends", "axes", "steps"), inputs, strict=False):
         if value:
-            attributes[name] = value.sizes() if name in ("starts", "ends") else value.ints()
+            attributes[name] = value.sizes(signed=True) if name in ("starts", "ends") else value.ints()
     starts, ends = attributes["starts"], attributes["ends"]
     axes = distinct_axes(attributes.get("axes", range(len(starts))), x.rank)
     spans = {}
@@ -171,16 +177,11 @@ def _pad(
     pads: Sequence[Size] = (),
     value: float = 0.0,
 ) -> Value:
-    amounts = listed.sizes() if listed else pads
+    amounts = listed.sizes(signed=True) if listed else pads
     named = distinct_axes(axes.ints(), x.rank) if axes else range(x.rank)
     require(len(amounts) == 2 * len(named), f"{len(amounts)} pads do not fit {len(named)} axes")
     given = dict(zip(named, zip(amounts, amounts[len(named) :], strict=False), strict=True))
     pairs = [given.get(axis, (0, 0)) for axis in range(x.rank)]
-    for axis, (before, after) in enumerate(pairs):
-        if not all(dims.is_fixed(n) or dims.is_nonnegative(n) for n in (before, after)):
-            cropped = [dims.maximum(-n, 0) for n in (before, after)]
-            x = x.part(axis, cropped[0], x.shape[axis] - sum(cropped))
-            pairs[axis] = before + cropped[0], after + cropped[1]
     if filler and filler.size != 0 and mode == "constant":
         if filler.known() is None:
             inside = g.constant(True, BOOL).broadcast(x.shape).pad(pairs)

@@ -32,11 +32,20 @@ def _hardmax(g: Builder, x: Value, axis: int) -> Value:
     return best.eq(g.range(x.shape[axis]).along(axis, x.rank)).cast(x.dtype)
 
 
-operators({
-    "Softmax": _over_rows(lambda g, x, axis: x.then(LayerType.Softmax, layers.SoftmaxDescriptor(1.0, axis))),
-    "LogSoftmax": _over_rows(lambda g, x, axis: x.then(LayerType.LogSoftmax, layers.SoftmaxDescriptor(1.0, axis))),
-    "Hardmax": _over_rows(_hardmax),
-})  # fmt: skip
+def _softmax(g: Builder, x: Value, axis: int) -> Value:
+    if x.tensor in g.narrowed:  # this is how Attention's `softmax_precision` asks for float16 steps
+        weights = (x - x.reduce(layers.ReduceOperation.Max, [axis])).exp()
+        return weights / weights.sum([axis])
+    return x.then(LayerType.Softmax, layers.SoftmaxDescriptor(1.0, axis))
+
+
+def _log_softmax(g: Builder, x: Value, axis: int) -> Value:
+    return x.then(LayerType.LogSoftmax, layers.SoftmaxDescriptor(1.0, axis))
+
+
+operators(
+    {"Softmax": _over_rows(_softmax), "LogSoftmax": _over_rows(_log_softmax), "Hardmax": _over_rows(_hardmax)}
+)
 
 
 def _moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:

@@ -164,6 +164,16 @@ def _pool(
 @operator("AveragePool")
 def average_pool(x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **geometry: Any) -> Value:
     window = _window(x.shape[2:], **geometry)
+    dilated, sizes = set(window.dilations) != {1}, x.shape[2:]
+    if (
+        ceil_mode
+        and count_include_pad
+        and dilated
+        and window.output_sizes(sizes, True) != window.output_sizes(sizes)
+    ):
+        raise UnsupportedError(
+            "ONNX and ONNX Runtime count the cells of a dilated window beyond the pads differently"
+        )
     return _pool(x, PoolingAlgorithm.Average, window, bool(ceil_mode), bool(count_include_pad))
 
 

@@ -1,0 +1,261 @@
+"""Quantized operators. A QLinear operator is its float twin between conversions; see requantizing.py."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .... import dims
+from ....errors import require
+from ....layers import LayerType, ReduceOperation
+from ....layers.shapes import checked_axis
+from ....tensor_info import DataType, ElementType
+from ..builder import Builder, held_dtype
+from ..files import dtype_of
+from ..requantizing import quantized
+from ..table import OPERATORS, operator, operators
+from ..values import F32, I32, Value, concat
+from .products import gemm
+from .windows import conv, conv_window, convolve
+
+U8 = np.dtype(np.uint8)
+
+
+def _element(dtype: np.dtype, x: Value, scale: Value, zero: Value | None, axis: int) -> ElementType | None:
+    """The quantization as a tensor can carry it: known at load, positive, and along one axis at most."""
+    scales, offsets = scale.known(), zero.known() if zero else np.zeros((), dtype)
+    if scales is None or offsets is None or scales.ndim > 1 or not (np.isfinite(scales) & (scales > 0)).all():
+        return None
+    per_axis = checked_axis(axis, x.rank) if scales.size != 1 else None
+    return ElementType(DataType.from_dtype(dtype), scales, offsets, per_axis)
+
+
+def _spread(g: Builder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
+    """A scale or zero point, as float32 that broadcasts against x."""
+    parameter = parameter.cast(F32)
+    if parameter.size == 1:
+        return parameter.reshape(())
+    axis = checked_axis(axis, x.rank)
+    if block_size:
+        return parameter.take(g.range(x.shape[axis]) // block_size, axis)
+    require(dims.may_equal(parameter.size, x.shape[axis]), f"{parameter.size} scales do not fit {x.shape}")
+    return parameter.along(axis, x.rank)
+
+
+@operator("QuantizeLinear", "com.microsoft.QuantizeLinear")
+def _quantize(
+    g: Builder,
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Value:
+    dtype = zero.dtype if zero else dtype_of(output_dtype) if output_dtype else U8
+    require(dtype.kind in "iu" and dtype.itemsize <= 2, f"{dtype} is not a quantized type")
+    division = held_dtype(dtype_of(precision)) if precision else F32
+    if scale.size == 1 and division == F32 and (element := _element(dtype, x, scale, zero, axis)) is not None:
+        return quantized(x if x.dtype.kind == "f" else x.cast(F32), element)
+    steps = (x.cast(division) / _spread(g, scale, x, axis, block_size).cast(division)).cast(F32).round()
+    codes = (steps + _spread(g, zero, x, axis, block_size) if zero else steps).cast(dtype)
+    # Weights that the graph itself quantizes become a constant, which can carry a scale a channel.
+    return g.stored(stored) if x.tensor.value is not None and (stored := codes.known()) is not None else codes
+
+
+@operator("DequantizeLinear", "com.microsoft.DequantizeLinear")
+def _dequantize(
+    g: Builder,
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    require(x.dtype.kind in "iu" and x.dtype.itemsize <= 4, f"{x.dtype} is not a quantized type")
+    require(zero is None or zero.dtype == x.dtype, "the zero point's type differs from the input's")
+    dtype = held_dtype(dtype_of(output_dtype)) if output_dtype else scale.dtype
+    fits = not block_size and (scale.size == 1 or x.tensor.value is not None)
+    if fits and (element := _element(x.dtype, x, scale, zero, axis)) is not None:
+        return x.stored_as(element).then(LayerType.Dequantize, output=DataType.from_dtype(dtype))
+    steps = x.cast(F32) - _spread(g, zero, x, axis, block_size) if zero else x.cast(F32)
+    return (steps * _spread(g, scale, x, axis, block_size)).cast(dtype)
+
+
+@operator("DynamicQuantizeLinear")
+def _dynamic_quantize(x: Value) -> list[Value]:
+    low = x.reduce(ReduceOperation.Min, range(x.rank), keep=False).minimum(0)
+    high = x.reduce(ReduceOperation.Max, range(x.rank), keep=False).maximum(0)
+    scale = high.eq(low).where(1, (high - low) / 255)
+    zero = (-(low / scale)).round()
+    return [((x / scale).round() + zero).cast(U8), scale, zero.cast(U8)]  # a Cast layer saturates
+
+
+def _offset_by(x: Value, zero: Value | None, axis: int | None) -> Value | None:
+    """x carrying its zero point as offset, if that is known and x can carry it."""
+    offsets = zero.known() if zero else np.zeros((), x.dtype)
+    if offsets is None:
+        return None
+    data_type, offsets = DataType.from_dtype(x.dtype), offsets.ravel()
+    if len(set(offsets.tolist())) == 1:
+        return x.stored_as(ElementType(data_type, 1.0, offsets[0]))
+    if axis is None or x.tensor.value is None:
+        return None
+    return x.stored_as(ElementType(data_type, np.ones(offsets.size), offsets, axis))
+
+
+def _steps(x: Value, zero: Value | None, axis: int) -> Value:
+    if zero is None:
+        return x.cast(I32)
+    return x.cast(I32) - (zero.along(axis, x.rank) if zero.rank == 1 and zero.size != 1 else zero).cast(I32)
+
+
+@operator("MatMulInteger")
+def _integer_matmul(
+    g: Builder, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
+) -> Value:
+    weights = _offset_by(b, b_zero, 1 if b.rank == 2 else None)
+    if weights is None or (a_zero and a_zero.size != 1):
+        return _steps(a, a_zero, -2) @ _steps(b, b_zero, -1)
+    if (x := _offset_by(a, a_zero, None)) is not None:
+        return x.matmul(weights, DataType.Signed32)
+    assert a_zero is not None
+    # (a - zero) @ w is a @ w - zero * (the sums of w's columns).
+    ones = g.constant(1, a.dtype).broadcast((a.shape[-1],) if a.rank == 1 else (1, a.shape[-1]))
+    sums = _column_sums(weights) or ones.matmul(weights, DataType.Signed32)
+    return a.plain().matmul(weights, DataType.Signed32) - a_zero.cast(I32).reshape(()) * sums
+
+
+def _column_sums(weights: Value) -> Value | None:
+    stored, info = weights.tensor.value, weights.tensor.info
+    if stored is None or info.rank != 2:
+        return None
+    return weights.builder.constant(stored.sum(0, np.int64) - len(stored) * np.array(info.offset), I32)
+
+
+@operator("ConvInteger")
+def _integer_conv(
+    g: Builder,
+    x: Value,
+    w: Value,
+    x_zero: Value | None = None,
+    w_zero: Value | None = None,
+    *,
+    group: int = 1,
+    **geometry: Any,
+) -> Value:
+    window = conv_window(x, w, **geometry)
+    unmoved = x.rank == 4 and (group == 1 or w.shape[1] != 1)  # other weights pass a layer on their way
+    weights, steps = _offset_by(w, w_zero, 0 if unmoved else None), _steps(w, w_zero, 0)
+    if weights is None:
+        return convolve(_steps(x, x_zero, 1), steps, [], window, group)
+    if (image := _offset_by(x, x_zero, None)) is not None:
+        return convolve(image, weights, [], window, group, DataType.Signed32)
+    assert x_zero is not None
+    # The zero point's share is that of the weights which lie inside the image.
+    if set(window.pads) == {(0, 0)}:
+        shares = steps.sum(range(1, w.rank)).along(1, x.rank)
+    else:
+        shares = convolve(g.constant(1, I32).broadcast((1, 1, *x.shape[2:])), steps.sum([1]), [], window, 1)
+    return (
+        convolve(x.plain(), weights, [], window, group, DataType.Signed32)
+        - x_zero.cast(I32).reshape(()) * shares
+    )
+
+
+@operator("com.microsoft.MatMulIntegerToFloat")
+def _integer_matmul_to_float(
+    g: Builder,
+    a: Value,
+    b: Value,
+    a_scale: Value,
+    b_scale: Value,
+    a_zero: Any = None,
+    b_zero: Any = None,
+    bias: Any = None,
+) -> Value:
+    y = _integer_matmul(g, a, b, a_zero, b_zero).cast(F32) * (a_scale.cast(F32) * b_scale.cast(F32))
+    return (y + bias.cast(F32) if bias else y).cast(a_scale.dtype)
+
+
+@operator("com.microsoft.DynamicQuantizeMatMul")
+def _dynamic_matmul(
+    g: Builder, x: Value, b: Value, b_scale: Value, b_zero: Any = None, bias: Any = None
+) -> Value:
+    a, a_scale, a_zero = _dynamic_quantize(x)
+    return _integer_matmul_to_float(g, a, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+def _real(g: Builder, x: Value, scale: Value, zero: Value | None = None, axis: int = 0) -> Value:
+    if scale.rank > 1 and scale.size != 1:
+        return _steps(x, zero, axis).cast(F32) * scale.cast(F32)
+    return _dequantize(g, x, scale.cast(F32), zero, axis=axis)
+
+
+def _codes(g: Builder, y: Value, like: Value, scale: Value, zero: Value | None = None) -> Value:
+    return _quantize(g, y, scale, zero or g.constant(0, like.dtype))
+
+
+def _real_bias(g: Builder, bias: Value | None, x_scale: Value, w_scale: Value) -> Value | None:
+    scale = (x_scale.reshape(()) * w_scale).cast(F32)
+    return bias and _real(g, bias, scale, None, -1)
+
+
+@operator("QLinearConv")
+def _qlinear_conv(g: Builder, *inputs: Any, **attributes: Any) -> Value:
+    x, w, bias = inputs[:3], inputs[3:6], inputs[8] if len(inputs) > 8 else None
+    y = conv(_real(g, *x), _real(g, *w), _real_bias(g, bias, x[1], w[1]), **attributes)
+    return _codes(g, y, x[0], *inputs[6:8])
+
+
+@operator("QLinearMatMul")
+def _qlinear_matmul(g: Builder, *inputs: Any) -> Value:
+    return _codes(g, _real(g, *inputs[:3], axis=-2) @ _real(g, *inputs[3:6], axis=-1), inputs[0], *inputs[6:])
+
+
+@operator("com.microsoft.QGemm")
+def _qgemm(g: Builder, *inputs: Any, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Value:
+    a, b, (bias, scale, zero) = inputs[:3], inputs[3:6], (*inputs[6:], None, None, None)[:3]
+    operands = _real(g, *a), _real(g, *b, axis=0 if transB else 1), _real_bias(g, bias, a[1], b[1])
+    y = gemm(*operands, alpha=alpha, beta=alpha, transA=transA, transB=transB)
+    return _codes(g, y, a[0], scale, zero) if scale else y
+
+
+@operator("com.microsoft.QLinearConcat")
+def _qlinear_concat(g: Builder, scale: Value, zero: Value, *inputs: Any, axis: int) -> Value:
+    parts = [_real(g, *inputs[start : start + 3]) for start in range(0, len(inputs), 3)]
+    return _codes(g, concat(parts, axis), inputs[0], scale, zero)
+
+
+@operator("com.microsoft.QLinearWhere")
+def _qlinear_where(g: Builder, condition: Value, *inputs: Any) -> Value:
+    return _codes(g, condition.where(_real(g, *inputs[:3]), _real(g, *inputs[3:6])), inputs[0], *inputs[6:])
+
+
+def _twin(name: str, operands: int) -> Callable[..., Value]:
+    def apply(g: Builder, *inputs: Any, channels_last: int = 0, opset: int = 13, **attributes: Any) -> Value:
+        reals = [_real(g, *inputs[3 * i : 3 * i + 3]) for i in range(operands)]
+        g.node = g.node._replace(opset=opset)
+        (y,) = OPERATORS[name](g, [x.move_axis(-1, 1) if channels_last else x for x in reals], attributes)
+        return _codes(g, y.move_axis(1, -1) if channels_last else y, inputs[0], *inputs[3 * operands :])
+
+    return apply
+
+
+_TWINS = {
+    "Add": 2,
+    "Mul": 2,
+    "Sigmoid": 1,
+    "LeakyRelu": 1,
+    "Softmax": 1,
+    "AveragePool": 1,
+    "GlobalAveragePool": 1,
+}
+operators({f"com.microsoft.QLinear{name}": _twin(name, operands) for name, operands in _TWINS.items()})
