@@ -99,7 +99,9 @@ def convolution(
     if nchw:
         x, w, out = map(channels_first, (x, w, out))
     layout = {} if nchw else NHWC
-    d = ann.Convolution2dDescriptor(groups=groups, clamp=clamp, **layout, **geometry_fields(**geometry))
+    d = ann.Convolution2dDescriptor(
+        bias_enabled=True, groups=groups, clamp=clamp, **layout, **geometry_fields(**geometry)
+    )
     name = f"conv-{mode}-{x_shape}-{filters}x{kernel}-g{groups}-{'const' if constant else 'input'}"
     return Case(name, LayerType.Convolution2d, d, [x, w, bias], [out], steps=1)
 
@@ -111,7 +113,7 @@ def depthwise(rng, mode, x_shape, kernel, multiplier=1, clamp=None, constant=Tru
     if nchw:
         x, out = map(channels_first, (x, out))
     d = ann.DepthwiseConvolution2dDescriptor(
-        clamp=clamp, **({} if nchw else NHWC), **geometry_fields(**geometry)
+        bias_enabled=True, clamp=clamp, **({} if nchw else NHWC), **geometry_fields(**geometry)
     )
     name = f"depthwise-{mode}-{x_shape}-{kernel}-m{multiplier}-{'const' if constant else 'input'}"
     return Case(name, LayerType.DepthwiseConvolution2d, d, [x, w, bias], [out], steps=1)
@@ -147,7 +149,9 @@ def transpose_convolution(
     out = result(np.clip(real, *clamp) if clamp else real, x)
     x, w, out = map(channels_first, (x, w, out)) if nchw else (x, w, out)
     fields |= {"output_shape_enabled": True, "output_shape": out.stored.shape} if extra else {}
-    d = ann.TransposeConvolution2dDescriptor(groups=groups, clamp=clamp, **({} if nchw else NHWC), **fields)
+    d = ann.TransposeConvolution2dDescriptor(
+        bias_enabled=True, groups=groups, clamp=clamp, **({} if nchw else NHWC), **fields
+    )
     return case(f"{mode}-{kernel}", LayerType.TransposeConvolution2d, d, [x, w, bias], out, steps=1)
 
 
@@ -176,9 +180,11 @@ def convolution3d(
         )
         for z in range(0, volume.shape[1] - dilation * (kernel[0] - 1), stride)
     ]
-    out = result(np.stack(planes, 1) + real_bias, x)
+    out = result(np.minimum(np.stack(planes, 1) + real_bias, 6), x)
     x, out = map(channels_first, (x, out)) if ncdhw else (x, out)
     d = ann.Convolution3dDescriptor(
+        bias_enabled=True,
+        clamp=(-np.inf, 6),
         stride_z=stride,
         dilation_z=dilation,
         pad_front=pads[0],

@@ -208,7 +208,12 @@ _BINARY: dict[BinaryOperation, Callable[[Expr, Expr], Expr]] = {
     BinaryOperation.Mod: partial(apply, "rem"),
     BinaryOperation.FloorMod: _floor_modulo,
 }
-_SMALL_POWERS: dict[float, Callable[[Expr], Expr]] = {1: lambda x: x, 2: _squared, 3: lambda x: x * x * x}
+_SMALL_POWERS: dict[float, Callable[[Expr], Expr]] = {
+    0.5: lambda x: where(x.eq(-math.inf), math.inf, abs(apply("sqrt", x))),
+    1: lambda x: x,
+    2: _squared,
+    3: lambda x: x * x * x,
+}
 
 
 @maps(LayerType.ElementwiseBinary)
