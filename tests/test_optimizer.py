@@ -239,6 +239,16 @@ def attention_without_weights(g):
     return g.layer("Softmax", g.binary("Mul", g.layer("BatchMatMul", [g.input(5, 4), g.input(4, 5)]), 0.3))
 
 
+@example("merge_projections", "FullyConnected Splitter Reshape Reshape BatchMatMul FullyConnected")
+def queries_and_keys(g):
+    x = g.input(None, 5)
+    queries, keys, other = (
+        lambda n=n: g.layer("FullyConnected", [x, g.weights(5, n), g.weights(n)]) for n in (4, 6, 2)
+    )
+    heads = [g.layer("Reshape", y, (-1, y.shape[1] // 2, 2)) for y in (queries(), keys())]
+    return g.layer("BatchMatMul", heads, transpose_y=True), other()
+
+
 @example("fuse_activation", "Convolution2d")
 def bounded_relu(g):
     return g.activation("BoundedReLu", nhwc_conv(g, g.input(1, 5, 5, 2)), 1.0, -0.5)
@@ -387,6 +397,13 @@ def test_float16_keeps_masks_finite_and_epsilons_positive():
     assert (masked.tolist(), ratio.tolist()) == ([0, -65504], [0, 1])
 
 
+def test_float16_scales_large_integers_before_it_narrows_them():
+    g = Graph()
+    sums = g.add(LayerType.Cast, g.input(1, element=DataType.Signed32), output=DataType.Float32)
+    g.finish(g.activation("ReLu", g.binary("Mul", sums, 2.0**-30)))
+    assert ann.load(g, ["CpuRef"], precision="float16")([3 << 28]) == 0.75
+
+
 def test_debug_shows_every_layer(backend, capsys, tmp_path):
     g = Graph()
     product = g.add(LayerType.FullyConnected, [g.input(1, 2), g.add_constant([[1.0], [-2.0]])], name='a"\n')
@@ -403,7 +420,7 @@ def test_debug_shows_every_layer(backend, capsys, tmp_path):
     "options", [{"disabled_passes": ["fold"]}, {"disabled_passes": "all"}, {"debug_to_file": True}]
 )
 def test_bad_options(options):
-    with pytest.raises(ann.InvalidArgumentError, match="pass|path"):
+    with pytest.raises(ann.InvalidArgumentError, match=r"pass|path"):
         ann.OptimizerOptions(**options)
 
 

@@ -55,7 +55,7 @@ def lstm_numbers(d: UnidirectionalSequenceLstmDescriptor, t: LstmInputs[TensorIn
     gates, bits = gate_scales(d), cell_fraction_bits(t.c)
     peeping = gates[:-2] + gates[-1:]
     hidden = (d.hidden_state_scale, d.hidden_state_zero_point) if t.projection else (t.h.scale, t.h.offset)
-    limit = int(min(np.float32(d.clipping_thres_cell) / np.float32(t.c.scale), ONE))
+    limit = int(np.float32(min(d.clipping_thres_cell, 64)) / np.float32(t.c.scale))
     return LstmNumbers(
         of_sums(t.input_weights, t.x.scale, gates),
         of_sums(t.recurrent_weights, t.h.scale, gates),
@@ -64,7 +64,7 @@ def lstm_numbers(d: UnidirectionalSequenceLstmDescriptor, t: LstmInputs[TensorIn
         hidden[1],
         of_sums(t.projection[:1], hidden[0], [t.h.scale]) if t.projection else None,
         bits,
-        (-limit, limit) if limit else (-ONE - 1, ONE),
+        (-min(limit, ONE), min(limit, ONE)) if limit else (-ONE - 1, ONE),
     )
 
 

@@ -154,7 +154,7 @@ def lstm_form(d: LstmDescriptor | QLstmDescriptor | None) -> LstmForm:
         return LstmForm(general(**vars(d)), ("gates", "h", "c", "h"))
     if d is None:
         return LstmForm(general(cifg_enabled=False, activation_func=4), ("c", "h"))
-    fields = dict(vars(d), activation_func=4)
+    fields: dict[str, Any] = dict(vars(d), activation_func=4)
     fields["clipping_thres_cell"] = fields.pop("cell_clip")
     fields["clipping_thres_proj"] = fields.pop("projection_clip")
     return LstmForm(general(**fields), ("h", "c", "h"))

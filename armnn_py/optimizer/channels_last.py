@@ -90,12 +90,14 @@ def _strided_slice(layer: Layer, d: Any, axes: Axes, back: Axes) -> _Restated | 
     if d.shrink_axis_mask or d.ellipsis_mask or d.new_axis_mask:
         return None
     count = len(d.begin)
-    entries = (permuted(given + (1,) * (len(axes) - count), back) for given in (d.begin, d.end, d.stride))
+    begin, end, stride = (
+        permuted(given + (1,) * (len(axes) - count), back) for given in (d.begin, d.end, d.stride)
+    )
     begin_mask, end_mask = (
         sum(1 << new for new, old in enumerate(back) if old >= count or mask >> old & 1)
         for mask in (d.begin_mask, d.end_mask)
     )
-    return _Restated(StridedSliceDescriptor(*entries, begin_mask, end_mask))  # type: ignore[arg-type]
+    return _Restated(StridedSliceDescriptor(begin, end, stride, begin_mask, end_mask))
 
 
 def _reshape(layer: Layer, d: Any, axes: Axes, back: Axes) -> _Restated | None:

@@ -17,6 +17,7 @@ from .fuse_clamp import fuse_clamp
 from .fuse_gelu import fuse_gelu
 from .fuse_layer_norm import fuse_layer_norm
 from .merge_duplicates import merge_duplicates
+from .merge_projections import merge_projections
 from .recognize_shuffles import recognize_shuffles
 from .rewriting import Pass, rewrite
 from .simplify_moves import simplify_moves
@@ -37,12 +38,13 @@ PASSES: dict[str, Pass] = {
     "fold_into_weights": fold_into_weights,
     "fold_attention_scale": fold_attention_scale,
     "fuse_activation": fuse_activation,
+    "merge_projections": merge_projections,
 }
 
 # What the passes may bring into a network that did not have it.
 _INTRODUCED = frozenset({
     LayerType.Activation, LayerType.ChannelShuffle, LayerType.DepthToSpace, LayerType.FullyConnected,
-    LayerType.LayerNormalization, LayerType.Reshape, LayerType.Transpose,
+    LayerType.LayerNormalization, LayerType.Reshape, LayerType.Splitter, LayerType.Transpose,
 })  # fmt: skip
 
 

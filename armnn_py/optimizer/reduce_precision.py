@@ -10,6 +10,7 @@ import numpy as np
 from ..backend.base import Backend
 from ..backend.workload import WorkloadInfo
 from ..layers import LayerType
+from ..layers.type_rules import INTEGER
 from ..layers.weighted import WeightedDescriptor
 from ..network import Layer, Network, Tensor
 from ..tensor_info import DataType, ElementType, TensorInfo
@@ -40,12 +41,19 @@ def _data_inputs(layer: Layer) -> int:
     return 2 if isinstance(layer.descriptor, WeightedDescriptor) else len(layer.inputs)
 
 
+def _casts_integers(layer: Layer) -> bool:
+    """A quantized product's sums, say, may be far beyond a half until their reader scales them."""
+    return layer.layer_type is LayerType.Cast and layer.inputs[0].info.data_type in INTEGER
+
+
 def _in_halves(backends: Collection[Backend], editor: Editor, layer: Layer) -> Sequence[Tensor] | None:
     wide, count = workload_info(layer), _data_inputs(layer)
     inputs = [*map(_narrow, wide.inputs[:count]), *wide.inputs[count:]]
     narrow = WorkloadInfo(inputs, [*map(_narrow, wide.outputs)], wide.constants, layer.name)
     if (narrow.inputs, narrow.outputs) == (wide.inputs, wide.outputs) or layer.outputs[0]._static:
         return None  # numbers that follow from shapes stay exact
+    if _casts_integers(layer) or any(_casts_integers(tensor.producer) for tensor in layer.inputs):
+        return None
     # A layer stays in float32 rather than lose its backend.
     backend = next((b for b in backends if not b._refusals(layer.layer_type, layer.descriptor, wide)), None)
     if backend is None or backend._refusals(layer.layer_type, layer.descriptor, narrow):

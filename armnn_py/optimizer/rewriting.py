@@ -10,7 +10,7 @@ import numpy as np
 
 from ..layers import LayerType, ReshapeDescriptor
 from ..layers.definition import DEFINITIONS, Descriptor, canonical
-from ..network import Declared, Layer, Network, Tensor
+from ..network import Declared, Layer, Network, Origin, Tensor
 from ..tensor_info import ElementType, TensorInfo
 
 # Layers that stay although nothing reads them.
@@ -30,10 +30,11 @@ class Editor:
 
     def __init__(self, network: Network) -> None:
         self.network = network
+        self.layers = network._layers  # as the sweep found them
         self.uses = Counter(tensor for layer in network._layers for tensor in layer.inputs)
         self.layer: Layer
         self.seen: dict[Hashable, Any] = {}  # a rule's own notes, for one sweep
-        self._successors: dict[Layer, Layer] = {}
+        self.successors: dict[Layer, Layer] = {}  # the new layer that does an old one's work
         self._heirs: dict[Layer, Layer] = {}  # of the removed layers, in the order of their removal
 
     def feeder(self, tensor: Tensor, *layer_types: LayerType, sole: bool = True) -> Layer | None:
@@ -71,7 +72,7 @@ class Editor:
         layer = self.network.add_layer(layer_type, inputs, descriptor, outputs=outputs, name=name)
         layer.origins = ()
         if replaces:
-            self._successors[replaces] = layer
+            self.successors[replaces] = layer
         self.uses.update(layer.inputs)
         return layer
 
@@ -106,7 +107,7 @@ class Editor:
         pending = [layer]
         while pending:
             removed = pending.pop()
-            self._heirs[removed] = self._successors.get(removed, heir)
+            self._heirs[removed] = self.successors.get(removed, heir)
             _drop_values(removed)
             for tensor in removed.inputs:
                 self.uses[tensor] -= 1
@@ -118,7 +119,7 @@ class Editor:
         """Once a sweep: a chain that collapses into one layer would copy its origins at every link."""
         for removed, heir in reversed(self._heirs.items()):
             self._heirs[removed] = self._heirs.get(heir, heir)
-        origins = defaultdict(list)
+        origins: dict[Layer, list[Origin]] = defaultdict(list)
         for layer in layers:
             if layer.layer_type is not LayerType.Constant:
                 origins[self._heirs.get(layer, layer)] += layer.origins

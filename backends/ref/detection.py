@@ -16,7 +16,8 @@ def _suppress(boxes: np.ndarray, scores: np.ndarray, passed: np.ndarray, overlap
     lower, upper = boxes[:, :2], boxes[:, 2:]
     areas = np.prod(upper - lower, 1)
     order = _best_first(scores)
-    waiting, kept = order[(passed & (scores > -np.inf))[order]], []
+    waiting = order[(passed & (scores > -np.inf))[order]]
+    kept: list[int] = []
     while len(waiting) and len(kept) < most:
         best, waiting = waiting[0], waiting[1:]
         kept.append(best)
