@@ -1,0 +1,25 @@
+"""CpuAcc: Numba kernels over explicit SIMD vectors, run by one native call."""
+
+from __future__ import annotations
+
+from armnn_py import BackendOptions, WorkloadRequest
+
+from ..lowering import LoweringBackend
+from ..lowering.program import Program
+from .launch import Launch
+from .planning import plan
+from .targets import chosen_target
+
+
+class NeonBackend(LoweringBackend):
+    id = "CpuAcc"
+    event_prefix = "Neon"
+
+    def __init__(self, options: BackendOptions) -> None:
+        super().__init__(options)
+        self.target = chosen_target()
+
+    def compile(self, program: Program, request: WorkloadRequest) -> Launch:
+        # Threads beyond the CPUs would only take turns.
+        threads = min(self.options.thread_count, BackendOptions().thread_count)
+        return Launch(*plan(program, self.target, threads, self.options.fast_math))

@@ -1,0 +1,67 @@
+"""Kernels by spec: from this process, from the disk, or else compiled. Only the last imports Numba."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import importlib.metadata
+import logging
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from armnn_py.cache import read_cached, write_cached
+
+from .machine import target_machine
+from .targets import TARGETS, Target
+
+_log = logging.getLogger("armnn_py.compile")
+_addresses: dict[tuple[str, type, Any], int] = {}
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit a half-finished compilation
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+@functools.cache
+def _engine() -> llvm.ExecutionEngine:
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(TARGETS["portable"]))
+
+
+@functools.cache
+def _toolchain() -> str:
+    """Changes whenever the same spec might compile to other code."""
+    here = Path(__file__).parent
+    sources = [*here.glob("*.py"), *here.glob("simd/*.py"), *here.glob("kernels/*.py")]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()
+    return (
+        f"{digest} {llvm.get_process_triple()} {llvmlite.__version__} {importlib.metadata.version('numba')}"
+    )
+
+
+def kernel_address(spec: Any, target: Target) -> int:
+    """Kernels stay loaded for the life of the process."""
+    key = (target.name, type(spec), spec)
+    if (address := _addresses.get(key)) is None:
+        with _lock:
+            address = _addresses[key] = _addresses.get(key) or _load(spec, target)
+    return address
+
+
+def _load(spec: Any, target: Target) -> int:
+    key = f"{_toolchain()} {target.name} {spec!r}"
+    kind = type(spec).__name__.removesuffix("Spec").lower()
+    symbol = f"{kind}_{hashlib.sha256(key.encode()).hexdigest()[:24]}"
+    code = read_cached("cpu", key)
+    if code is None:
+        _log.info("compiling a %s kernel for %s", kind, target.name)
+        from .simd.compiler import object_code
+
+        code = object_code(spec, target, symbol)
+        write_cached("cpu", key, code)
+    _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+    _engine().finalize_object()
+    return _engine().get_function_address(symbol)

@@ -1,0 +1,33 @@
+"""Blocks and choices that most kernels share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ...lowering.view import I64
+from ..simd import trace
+from ..simd.blocks import block
+from ..simd.formulas import Formula, read_header
+from ..simd.values import load_at, minimum
+
+Kernel = Callable[[int, int, int, int], int]
+
+SHORT_FORMULA = 24  # instructions; longer ones are not unrolled
+
+
+def common_blocks(header: Any) -> tuple[Callable[..., Any], ...]:
+    """`header(params, bases)`, `lesser(a, b)` and `word(address, index)`."""
+    return block(partial(read_header, header)), block(minimum), block(partial(load_at, dtype=I64))
+
+
+def span_widths(formula: Formula) -> tuple[int, ...]:
+    """For `spans`. Bytes are packed best from four registers; a long formula has no registers to spare."""
+    lanes = trace.target().lanes
+    if formula.weight <= 1:
+        return tuple(dict.fromkeys(max(size // formula.narrowest, 1) for size in (64, 16, 4, 1)))
+    if formula.weight > 4 * SHORT_FORMULA:
+        return lanes, 1
+    wide = lanes * (4 if formula.narrowest == 1 and formula.weight <= SHORT_FORMULA else 2)
+    return wide, min(8, wide // 2), 1

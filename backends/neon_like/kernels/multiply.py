@@ -1,0 +1,159 @@
+"""The tiled multiply behind convolutions, fully connected layers and matrix products.
+
+A tile of sums stays in registers while k runs over the depth: each step loads a row of a panel of weights,
+and multiplies it by one element (or group) from each of the tile's rows of x.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...lowering.view import F32, I32, I64, ITEM_SIZE
+from ..simd import instructions, trace
+from ..simd.blocks import block
+from ..simd.flow import Variable, loop, when
+from ..simd.formulas import Formula, Operands
+from ..simd.instructions import multiply_add
+from ..simd.values import Value, constant, load, load_at, maximum, minimum
+from ..specs import MultiplyHeader, MultiplySpec
+from .common import Kernel, common_blocks
+from .tiles import Sums, store_tile
+
+
+class _Tile:
+    def __init__(self, spec: MultiplySpec) -> None:
+        self.spec, self.arithmetic = spec, spec.arithmetic
+        self.lanes = min(trace.target().lanes, spec.tile.columns)
+        self.x_step = ITEM_SIZE[self.arithmetic.x] * self.arithmetic.group  # bytes, for one k
+        self.vector_bytes = self.lanes * self.arithmetic.group * ITEM_SIZE[spec.stored_weights]
+        self.weights_step = self.vector_bytes * spec.tile.columns // self.lanes
+        self.by_lane = instructions.multiplies_by_lane() and self.x_step <= 4
+        self.unroll = 16 // self.x_step if self.by_lane else 4 if spec.tile.rows > 1 else 2
+
+    def row_addresses(self, p: Any, x: Value, first: Value, end: Value) -> list[Value]:
+        """Rows beyond the end repeat the last."""
+        rows = [minimum(first + i, end - 1) for i in range(self.spec.tile.rows)]
+        offsets = [Variable(row * p.x_row) for row in rows]
+        with when(p.row_offsets.ne(0)):
+            for offset, row in zip(offsets, rows, strict=True):
+                offset.value = load_at(p.row_offsets, row, I64)
+        return [x + offset.value for offset in offsets]
+
+    def _factors(self, row: Value, k: Value, count: int) -> list[Value]:
+        """`count` consecutive groups of x, each over all lanes."""
+        x, group = self.arithmetic.x, self.arithmetic.group
+        unit = x if group == 1 else I32
+        if self.by_lane and count > 1:
+            vector = load(row, k, dtype=unit, lanes=count)
+            factors = [vector.shuffle([lane] * self.lanes) for lane in range(count)]
+        else:
+            factors = [load(row, k, i * self.x_step, dtype=unit).splat(self.lanes) for i in range(count)]
+        return [factor.bitcast(x) for factor in factors]
+
+    def _weights(self, address: Value, offset: int) -> Value:
+        lanes = self.lanes * self.arithmetic.group
+        return load(address, offset, dtype=self.spec.stored_weights, lanes=lanes).cast(
+            self.arithmetic.weights
+        )
+
+    def advance(self, sums: Sums, rows: Sequence[Value], k: Value, panel: Value, count: int) -> Sums:
+        if count > 1 and not self.by_lane:
+            for i in range(count):
+                sums = self.advance(sums, rows, k + i * self.x_step, panel + i * self.weights_step, 1)
+            return sums
+        factors = [self._factors(row, k, count) for row in rows]
+        for i in range(count):
+            offsets = range(i * self.weights_step, (i + 1) * self.weights_step, self.vector_bytes)
+            weights = [self._weights(panel, offset) for offset in offsets]
+            sums = [
+                [multiply_add(self.arithmetic, s, x[i], w) for s, w in zip(row, weights, strict=True)]
+                for row, x in zip(sums, factors, strict=True)
+            ]
+        return sums
+
+    def corrections(self, p: Any, rows: Sequence[Value]) -> list[Value]:
+        """What the weights' offset takes from each row: the offset times the row's sum."""
+        if not self.spec.weight_offset:
+            return []
+        totals, ones = [Variable(constant(0, I32, self.lanes)) for _ in rows], Variable(p.ones)
+        with loop(0, p.taps) as tap:
+            first = load_at(p.tap_offsets, tap, I64)
+            with loop(first, first + p.depth, self.x_step) as k:
+                one = load(ones.value, dtype=I32).splat(self.lanes).bitcast(self.arithmetic.weights)
+                for total, row in zip(totals, rows, strict=True):
+                    total.value = multiply_add(self.arithmetic, total.value, self._factors(row, k, 1)[0], one)
+                ones.value += self.x_step
+        return [total.value.part(0, 1) * p.weight_offset.cast(I32) for total in totals]
+
+    def start(self, initial: Value, panel: Value, corrections: Sequence[Value]) -> Sums:
+        rows, columns = self.spec.tile
+        vectors = load_at(initial, panel * columns, self.arithmetic.accumulator, columns).split(self.lanes)
+        return [[v - correction for v in vectors] for correction in corrections] or [vectors] * rows
+
+
+def multiply(spec: MultiplySpec) -> Kernel:
+    tile, formula = _Tile(spec), Formula(spec.formula, MultiplyHeader)
+    header, lesser, word = common_blocks(MultiplyHeader)
+    height, width = spec.tile
+    unroll, x_step, weights_step = tile.unroll, tile.x_step, tile.weights_step
+    open_plane, skip_rows = block(formula.open), block(formula.skip_rows)
+    row_addresses, corrections_of, start = map(block, (tile.row_addresses, tile.corrections, tile.start))
+    floats = spec.arithmetic.accumulator == F32
+    enter = block(instructions.flush_denormals if floats else lambda: constant(0, I64))
+    leave = block(instructions.restore_float_mode if floats else lambda mode: None)
+    one_step = block(lambda *operands: tile.advance(*operands, count=1))
+
+    @block
+    def several_steps(sums: Sums, rows: Sequence[Value], k: Value, panel: Value, ahead: Value) -> Sums:
+        if height > 1:
+            instructions.prefetch(ahead)
+        return tile.advance(sums, rows, k, panel, unroll)
+
+    @block
+    def finish(p: Any, operands: Operands, sums: Sums, rows: Value, panel: Value) -> None:
+        column = maximum(minimum(p.first_column + panel * width, p.columns - width), 0)
+        store_tile(formula, operands, sums, rows, column, columns=p.columns if spec.narrow else None)
+
+    def kernel(params: int, bases: int, begin: int, end: int) -> int:
+        p = header(params, bases)
+        mode = enter()
+        while begin < end:
+            batch, first = begin // p.rows, begin % p.rows
+            last = lesser(p.rows, first + end - begin)
+            outer, plane = batch // p.planes, batch % p.planes
+            operands = open_plane(params, bases, outer, plane)
+            x = p.x + outer * p.x_outer + plane * p.x_plane
+            panels = p.weights + outer * p.weights_outer + plane * p.weights_plane
+            block_start = 0
+            while block_start < p.panels:
+                block_end = lesser(block_start + p.block_panels, p.panels)
+                ahead = panels + block_end * p.panel_bytes  # the next block is fetched meanwhile
+                row = first
+                while row < last:
+                    rows = row_addresses(p, x, row, last)
+                    corrections = corrections_of(p, rows)
+                    here = skip_rows(operands, row)
+                    weights = panels + block_start * p.panel_bytes
+                    for panel in range(block_start, block_end):
+                        sums = start(p.initial + plane * p.initial_plane, panel, corrections)
+                        for tap in range(p.taps):
+                            k = word(p.tap_offsets, tap)
+                            stop = k + p.depth
+                            while k + unroll * x_step <= stop:
+                                sums = several_steps(sums, rows, k, weights, ahead)
+                                k += unroll * x_step
+                                weights += unroll * weights_step
+                                ahead += p.prefetch_step
+                            while k < stop:
+                                sums = one_step(sums, rows, k, weights)
+                                k += x_step
+                                weights += weights_step
+                        finish(p, here, sums, last - row, panel)
+                    row += height
+                block_start = block_end
+            begin += last - first
+        leave(mode)
+        return 0
+
+    return kernel

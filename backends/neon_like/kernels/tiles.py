@@ -1,0 +1,56 @@
+"""What the kernels with a register tile do with it when it is full."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...lowering.view import ITEM_SIZE
+from ..simd.flow import first_few, loop, spans, when
+from ..simd.formulas import Formula, Operands
+from ..simd.values import Operand, Value, concat, load_at, minimum, stack_memory, store
+from .common import SHORT_FORMULA
+
+Sums = Sequence[Sequence[Value]]  # for each row, its registers
+
+
+def store_tile(
+    formula: Formula,
+    operands: Operands,
+    sums: Sums,
+    rows: Value,
+    column: Value,
+    row_gap: Operand = 1,
+    columns: Value | None = None,
+) -> None:
+    """Passes the first `rows` rows through the epilogue; with `columns`, only so many of each."""
+    results = [concat(row) for row in sums]
+    width, dtype = results[0].lanes, results[0].dtype
+
+    def from_memory(count: Value | None) -> None:
+        row_bytes = width * ITEM_SIZE[dtype]
+        spilled = stack_memory(len(results) * row_bytes)
+        for position, result in enumerate(results):
+            store(result, spilled, position * row_bytes)
+        with loop(0, minimum(rows, len(results))) as row:
+            here, source = formula.skip_rows(operands, row * row_gap), spilled + row * row_bytes
+            if count is None:
+                formula.store(here, column, width, load_at(source, 0, dtype, width))
+                return
+            for start, lanes in spans(count, [lanes for lanes in (16, 4, 1) if lanes < width]):
+                formula.store(here, column + start, lanes, load_at(source, start, dtype, lanes))
+
+    def whole() -> None:
+        if formula.weight > SHORT_FORMULA:
+            return from_memory(None)
+        shared: dict[int, Value] = {}
+        here = operands
+        for row in first_few(rows, len(results)):
+            formula.store(here, column, width, results[row], shared)
+            here = formula.skip_rows(here, row_gap)
+
+    if columns is None:
+        return whole()
+    with when(columns >= width):
+        whole()
+    with when(columns < width):
+        from_memory(columns)

@@ -1,0 +1,116 @@
+"""Depthwise convolution and pooling: a tile of neighbouring pixels by channels, fed line by line.
+
+Cells are reached through a table of pointers, made once a tile, in which padding points at one spare pixel.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...lowering.view import F32, I64, ITEM_SIZE
+from ..simd import instructions, trace
+from ..simd.blocks import block
+from ..simd.flow import Variable, loop
+from ..simd.formulas import Formula, Operands
+from ..simd.instructions import combine, convert, neutral
+from ..simd.values import Value, constant, lane_numbers, load, load_at, muladd, store, store_at, where
+from ..specs import WORD, WindowHeader, WindowSpec, table_cells
+from .common import Kernel, common_blocks
+from .tiles import Sums, store_tile
+
+
+def window(spec: WindowSpec) -> Kernel:
+    formula = Formula(spec.formula, WindowHeader)
+    header, lesser, _ = common_blocks(WindowHeader)
+    open_rows = block(formula.open)
+    pixels, width = spec.tile
+    lanes, weighted, accumulator = min(width, trace.target().lanes), spec.op == "weighted", spec.accumulator
+    cells, line_bytes = (pixels - 1) * spec.step + spec.taps, table_cells(spec) * WORD
+    line_weights = spec.taps * width * ITEM_SIZE[accumulator]
+    floats = weighted and spec.x == F32
+    enter = block(instructions.flush_denormals if floats else lambda: constant(0, I64))
+    leave = block(instructions.restore_float_mode if floats else lambda mode: None)
+
+    @block
+    def point_at_rows(p: Any, out_row: Value) -> Value:
+        """Puts each kernel row's address, or 0, before the table of cells. Gives that table."""
+        image, top = out_row / p.out_height, out_row % p.out_height * p.stride_y - p.top
+        with loop(0, p.kernel_height) as i:
+            y = top + i * p.dilation_y
+            address = p.x + (image * p.height + y) % p.ring_rows * p.row_bytes
+            store_at(p.pointers, i, where(y.below(p.height), address, 0))
+        return p.pointers + (p.kernel_height * WORD + 63 & -64)
+
+    @block
+    def point_at_cells(p: Any, table: Value, first_pixel: Value) -> None:
+        line, offsets = Variable(table), lane_numbers(table_cells(spec), I64) * p.cell_gap
+        with loop(0, p.kernel_height) as i:
+            row = load_at(p.pointers, i, I64)
+            with loop(0, p.lines_across) as j:
+                across = offsets + (first_pixel * p.stride_x - p.left + j * p.line_gap)
+                inside = (across >= 0) & (across < where(row.eq(0), 0, p.row_bytes))
+                store(where(inside, across + row, p.padding), line.value)
+                line.value += line_bytes
+
+    @block
+    def start(p: Any, panel: Value) -> Sums:
+        if weighted:
+            return [load_at(p.initial, panel * width, accumulator, width).split(lanes)] * pixels
+        return [[neutral(spec.op, accumulator, lanes)] * (width // lanes)] * pixels
+
+    @block
+    def add_line(p: Any, before: Sums, line: Value, channel: Value, weights: Value) -> Sums:
+        sums = [list(row) for row in before]
+        taps = [
+            load_at(weights, tap * width, accumulator, width).split(lanes) if weighted else []
+            for tap in range(spec.taps)
+        ]
+        for cell in range(cells):
+            readers = [
+                (i, cell - i * spec.step) for i in range(pixels) if 0 <= cell - i * spec.step < spec.taps
+            ]
+            address, size = load_at(line, cell, I64), ITEM_SIZE[spec.x]
+            for part in range(width // lanes):
+                x = convert(
+                    load(address, channel * size, part * lanes * size, dtype=spec.x, lanes=lanes), accumulator
+                )
+                if weighted and accumulator != F32:
+                    x -= p.x_offset.cast(accumulator)
+                for i, tap in readers:
+                    total = sums[i][part]
+                    sums[i][part] = (
+                        muladd(x, taps[tap][part], total) if weighted else combine(spec.op, total, x)
+                    )
+        return sums
+
+    @block
+    def finish(p: Any, operands: Operands, sums: Sums, pixel: Value, count: Value, channel: Value) -> None:
+        store_tile(formula, formula.skip_rows(operands, pixel), sums, count, channel, p.pixel_gap)
+
+    def kernel(params: int, bases: int, begin: int, end: int) -> int:
+        p = header(params, bases)
+        operands = open_rows(params, bases)
+        lines = p.kernel_height * p.lines_across
+        mode = enter()
+        for out_row in range(begin, end):
+            table = point_at_rows(p, out_row)
+            for phase in range(
+                lesser(p.pixel_gap, p.out_width)
+            ):  # a dilated window shares cells so far apart
+                pixel, count = phase, (p.out_width - phase + p.pixel_gap - 1) // p.pixel_gap
+                while count > 0:
+                    point_at_cells(p, table, pixel)
+                    weights, panel = p.weights, 0
+                    while panel * width < p.channels:
+                        channel = lesser(panel * width, p.channels - width)
+                        sums = start(p, panel)
+                        for line in range(lines):
+                            sums = add_line(p, sums, table + line * line_bytes, channel, weights)
+                            weights += line_weights
+                        finish(p, operands, sums, out_row * p.out_width + pixel, count, channel)
+                        panel += 1
+                    pixel, count = pixel + pixels * p.pixel_gap, count - pixels
+        leave(mode)
+        return 0
+
+    return kernel

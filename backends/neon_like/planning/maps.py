@@ -1,0 +1,76 @@
+"""Plans elementwise formulas and copies."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ...lowering.expr import Expr, Formula, flatten
+from ...lowering.primitives import Map
+from ...lowering.view import I16, I32, I64, ITEM_SIZE, U8, View, collapse
+from ..specs import Call, Extent, MapSpec, TransposeSpec
+from ..targets import Tile
+from .builder import Builder, Work, formula_spec, four_axes
+
+_BY_SIZE = {1: U8, 2: I16, 4: I32, 8: I64}
+_SLOW = {"exp", "log", "tanh", "erf", "sin", "cos", "pow", "lookup", "quot", "rem"}
+_LONG_SIDE = 64
+
+
+def formula_cycles(b: Builder, formula: Formula) -> float:
+    """For one element."""
+    return sum(12 if step.op in _SLOW else 0.6 for step in formula.code) / b.target.lanes
+
+
+def _flattened(value: Expr) -> Formula:
+    """All types of one size share the kernels that only move data."""
+    formula = flatten(value)
+    if len(formula.code) > 1:
+        return formula
+    return formula._replace(code=(formula.code[0]._replace(dtype=_BY_SIZE[ITEM_SIZE[value.dtype]]),))
+
+
+def _work(b: Builder, formula: Formula, views: Sequence[View]) -> Work:
+    blocks = list(four_axes(views))
+    shape = blocks[0][0].shape
+    params = [b.params(Extent(*shape[1:]), formula, block) for block in blocks]
+    cycles = views[0].size * (formula_cycles(b, formula) + 4 / shape[-1])
+    return b.work(MapSpec(formula_spec(formula, blocks[0])), params, math.prod(shape), cycles, 64)
+
+
+def map_work(b: Builder, out: View, value: Expr) -> Work:
+    """Its units are the elements in the order of the output's memory."""
+    formula = _flattened(value)
+    return _work(b, formula, collapse([out, *formula.loads]))
+
+
+def plan_map(b: Builder, p: Map) -> list[list[Call]]:
+    formula = _flattened(p.value)
+    views = collapse([p.out, *formula.loads])
+    shape = views[0].shape
+    *order, last = range(len(shape))
+    if formula.is_copy and views[0].strides[-1] == 1 and 1 in views[1].strides[:-1]:
+        order.append(order.pop(views[1].strides.index(1)))
+        return b.tasks(_transpose(b, formula, [view.transpose([*order, last]) for view in views]))
+    if len(shape) > 4:  # each position on the axes before the last four needs parameters of its own
+        order.sort(key=shape.__getitem__)
+    order.append(last)
+    if len(shape) > 1 and shape[last] < 4 and shape[order[-2]] >= _LONG_SIDE:
+        order[-2:] = order[:-3:-1]
+    return b.tasks(_work(b, formula, [view.transpose(order) for view in views]))
+
+
+def _transpose(b: Builder, formula: Formula, views: Sequence[View]) -> Work:
+    blocks = list(four_axes(views))
+    out, x = blocks[0]
+    (outer, planes, rows, columns), side = out.shape, 16 // out.item_size
+    if columns <= 4 and rows >= _LONG_SIDE and out.strides[-2] == columns:
+        narrow, tile = "columns", Tile(2 * side, columns)
+    elif rows <= 4 and columns >= _LONG_SIDE and x.strides[-1] == rows:
+        narrow, tile = "rows", Tile(rows, 2 * side)
+    else:
+        squares = 4 if out.item_size >= 4 and (columns >= 4 * side or rows < _LONG_SIDE) else 2
+        narrow, tile = "", Tile(side, side * (1 if out.item_size == 1 else squares))
+    params = [b.params(Extent(planes, rows, columns), formula, block) for block in blocks]
+    spec = TransposeSpec(formula_spec(formula, blocks[0]), tile, narrow)
+    return b.work(spec, params, outer * planes * -(-rows // tile.rows), views[0].size * out.item_size / 8)

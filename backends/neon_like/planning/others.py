@@ -1,0 +1,113 @@
+"""Plans the primitives that map onto one kernel with no packing."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ...lowering import expr as ex
+from ...lowering.primitives import (
+    Bilinear,
+    CumSum,
+    Gather,
+    Reduce,
+    Scatter,
+    Softmax,
+    Standardize,
+    Suppress,
+    TopK,
+)
+from ...lowering.view import I16, I32, I64, U8
+from .. import specs
+from ..specs import Address
+from .builder import Builder, Work, formula_spec
+from .maps import formula_cycles
+
+_NOWHERE = Address(0)
+
+
+def _bits(number: float) -> int:
+    with np.errstate(over="ignore"):
+        return int(np.float32(number).view(np.int32))
+
+
+def reduce_work(b: Builder, p: Reduce) -> Work:
+    formula, (_, length, columns) = ex.flatten(p.epilogue), p.x.shape
+    views = [p.out, *formula.loads]
+    spec = specs.ReduceSpec(formula_spec(formula, views), p.op, p.x.dtype, p.accumulator, columns == 1)
+    params = b.params(specs.ReduceHeader(b.address(p.x), length, columns), formula, views)
+    cycles = p.x.size / b.target.lanes + p.out.size * (20 if columns == 1 else 0)
+    return b.work(spec, [params], p.out.size, cycles, 1 if columns == 1 else 64)
+
+
+def normalize_work(b: Builder, p: Softmax | Standardize) -> Work:
+    formula, (rows, columns) = ex.flatten(p.epilogue), p.x.shape
+    views, buffer_rows = [p.out, *formula.loads], max(2048 // columns, 1)
+    if isinstance(p, Softmax):
+        op, parameter = "log_softmax" if p.log else "softmax", p.beta
+        buffer = b.scratch_address(8 * (buffer_rows * columns + 2 * b.target.lanes))
+    else:
+        op, parameter, buffer = "standardize", p.eps, _NOWHERE
+    header = specs.NormalizeHeader(b.address(p.x), columns, _bits(parameter), buffer, buffer_rows)
+    cycles = p.x.size * (formula_cycles(b, formula) + (10 if buffer else 3) / b.target.lanes) + 30 * rows
+    spec = specs.NormalizeSpec(formula_spec(formula, views), op, p.x.dtype)
+    return b.work(spec, [b.params(header, formula, views)], rows, cycles)
+
+
+def bilinear_work(b: Builder, p: Bilinear) -> Work:
+    formula, (images, height, width, channels) = ex.flatten(p.epilogue), p.x.shape
+    out_height, out_width = p.row_low.size, p.column_low.size
+    views = [p.out, *formula.loads]
+    if all(view.is_dense for view in views):  # an output row is one run
+        views = [view.reshape((images * out_height, out_width * channels)) for view in views]
+    runs, run_length = views[0].shape[0] // (images * out_height), views[0].shape[1]
+    header = specs.BilinearHeader(
+        *(b.address(p.x), p.x_offset, height, width, channels, out_height, out_width, runs, run_length),
+        *map(b.address, (p.row_low, p.row_weight, p.column_low, p.column_weight)),
+        b.scratch_address(8 * out_width * channels),
+    )
+    spec = specs.BilinearSpec(formula_spec(formula, views), p.x.dtype)
+    cycles = p.out.size * (formula_cycles(b, formula) + 2 / b.target.lanes)
+    return b.work(spec, [b.params(header, formula, views)], images * out_height, cycles)
+
+
+def gather_work(b: Builder, p: Gather) -> Work:
+    outer, length, inner = p.x.shape
+    row_bytes = inner * p.x.item_size
+    size = math.gcd(row_bytes, 4) if p.x.item_size < 8 else 8
+    addresses = b.address(p.x), b.address(p.indices), b.address(p.out)
+    header = specs.IndexHeader(*addresses, length, p.indices.size, row_bytes // size)
+    spec = specs.GatherSpec({1: U8, 2: I16, 4: I32, 8: I64}[size], p.indices.dtype)
+    return b.work(
+        spec, [b.params(header)], outer * p.indices.size, outer * p.indices.size * (6 + row_bytes / 16)
+    )
+
+
+def scatter_work(b: Builder, p: Scatter) -> Work:
+    update, inner = ex.result(p.out.dtype), p.out.shape[-1]
+    formula = ex.flatten(update if p.op == "update" else ex.apply(p.op, ex.load(p.out), update))
+    views = [p.out, *formula.loads]
+    header = specs.IndexHeader(b.address(p.updates), b.address(p.indices), _NOWHERE, 0, p.indices.size, inner)
+    spec = specs.ScatterSpec(formula_spec(formula, views))
+    return b.work(spec, [b.params(header, formula, views)], inner, p.updates.size / 4, 64)
+
+
+def cumulative_sum_work(b: Builder, p: CumSum) -> Work:
+    outer, length, inner = p.x.shape
+    header = specs.AxisHeader(b.address(p.x), b.address(p.out), length, inner, 0, _NOWHERE)
+    return b.work(specs.CumSumSpec(p.x.dtype), [b.params(header)], outer, p.x.size)
+
+
+def top_k_work(b: Builder, p: TopK) -> Work:
+    (outer, length, inner), k = p.x.shape, p.out.shape[1]
+    header = specs.AxisHeader(b.address(p.x), b.address(p.out), length, inner, k, b.scratch_address(16 * k))
+    cycles = 3 * p.x.size + 20 * p.out.size * k.bit_length()
+    return b.work(specs.TopKSpec(p.x.dtype, p.largest), [b.params(header)], outer * inner, cycles)
+
+
+def suppress_work(b: Builder, p: Suppress) -> Work:
+    (sets, candidates), most = p.order.shape, p.out.shape[1]
+    addresses = b.address(p.boxes), b.address(p.order), b.address(p.out)
+    header = specs.SuppressHeader(*addresses, candidates, most, _bits(p.threshold))
+    return b.work(specs.SuppressSpec(), [b.params(header)], sets, 40 * sets * most * most)

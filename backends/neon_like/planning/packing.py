@@ -1,0 +1,107 @@
+"""Weights as panels: [*batch, panels, taps, depth / group, width, group], from [*batch, taps, depth, columns].
+
+The last panel moves left to end with the columns; if there are fewer than its width, the rest is unused.
+Constants are packed here, once a model. Other weights are packed by maps, in every run.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from armnn_py.backend.memory import aligned_empty
+
+from ...lowering import expr as ex
+from ...lowering.primitives import Product
+from ...lowering.program import Program
+from ...lowering.view import I32, ITEM_SIZE, View, name_of
+
+
+class Panels(NamedTuple):
+    first_column: int
+    panels: int
+    width: int
+
+    def starts(self, columns: int) -> list[int]:
+        last = max(columns - self.width, 0)
+        return [min(self.first_column + i * self.width, last) for i in range(self.panels)]
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """[..., columns] as [..., panels * width]."""
+        picks = np.add.outer(self.starts(values.shape[-1]), np.arange(self.width))
+        return values.take(picks.ravel(), axis=-1, mode="clip")
+
+
+def aligned(shape: tuple[int, ...], dtype: np.typing.DTypeLike) -> np.ndarray:
+    return aligned_empty(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
+
+
+def pack_constant(matrix: np.ndarray, panels: Panels, dtype: str, group: int) -> np.ndarray:
+    """A group comes out as one 32-bit element (16-bit, for a pair of bytes)."""
+    *batch, taps, depth, columns = matrix.shape
+    if group > 1:
+        padded = np.zeros((*batch, columns, taps, -(-depth // group) * group), dtype)
+        padded[..., :depth] = np.moveaxis(matrix, -1, -3)
+        matrix = np.moveaxis(padded.view(f"i{ITEM_SIZE[dtype] * group}"), -3, -1)
+        dtype = name_of(matrix.dtype)
+    width, whole = panels.width, panels.panels - 1
+    packed = aligned((*batch, panels.panels, *matrix.shape[-3:-1], width), dtype)
+    leading = matrix[..., panels.first_column : panels.first_column + whole * width]
+    packed[..., :whole, :, :, :] = np.moveaxis(leading.reshape(*matrix.shape[:-1], whole, width), -2, -4)
+    start = panels.starts(columns)[-1]
+    packed[..., whole, :, :, :columns] = matrix[..., start : start + width]
+    packed[..., whole, :, :, columns:] = 0
+    return packed
+
+
+def pack_at_run_time(
+    program: Program, matrix: View, offsets: np.ndarray, width: int, dtype: str, group: int
+) -> View:
+    """`offsets` is [*batch, 1, 1, columns], or broadcasts to it. A group is 1, or a pair of int16."""
+    *batch, taps, depth, columns = matrix.shape
+    rank, count = len(matrix.shape), -(-columns // width)
+    packed = program.empty((*batch, count, taps, -(-depth // group), width), dtype if group == 1 else I32)
+    zeros = program.constant(np.ascontiguousarray(offsets)).broadcast(matrix.shape)
+    lanes = min(width, columns)
+    for first, panels, start in ((0, count - 1, 0), (count - 1, 1, columns - lanes)):
+        out = packed.slice(rank - 3, first, panels).slice(rank, 0, lanes)
+        order = [*range(rank - 3), rank - 1, rank - 3, rank - 2, rank]
+        source, zero = (
+            view.strided(
+                (*view.shape[:-1], panels, lanes), (*view.strides[:-1], s * width, s), s * start
+            ).transpose(order)
+            for view, s in ((matrix, matrix.strides[-1]), (zeros, zeros.strides[-1]))
+        )
+
+        def steps(k: int, length: int, source: View = source, zero: View = zero) -> ex.Expr:
+            value, offset = (ex.load(view.slice(rank - 1, k, length, group)) for view in (source, zero))
+            return value.cast(I32) - offset if offsets.any() else value
+
+        if group == 1:
+            program.store(out, steps(0, depth).cast(dtype))
+            continue
+        pairs = depth // 2
+        low, high = (steps(k, pairs).cast(I32) for k in (0, 1))
+        program.store(out.slice(rank - 1, 0, pairs), low & 0xFFFF | high << 16)
+        program.store(out.slice(rank - 1, pairs, depth % 2), steps(depth - 1, depth % 2).cast(I32) & 0xFFFF)
+    return packed
+
+
+def without_bias(p: Product) -> tuple[ex.Expr, np.ndarray]:
+    """The epilogue less a constant that it first adds to each column, and that constant: sums start from it."""
+    columns = p.out.shape[-1]
+    users = [node for node in ex.nodes(p.epilogue) if any(arg.op == "result" for arg in node.args)]
+    if len(users) == 1 and users[0].op == "add":
+        result, addend = sorted(users[0].args, key=lambda arg: arg.op != "result")
+        bias = None
+        if addend.op == "scalar":
+            bias = (
+                np.array([addend.payload], f"i{ITEM_SIZE[addend.dtype]}").view(addend.dtype).repeat(columns)
+            )
+        elif addend.op == "load" and addend.payload.is_constant and not any(addend.payload.strides[:-1]):
+            bias = addend.payload.strided((columns,), addend.payload.strides[-1:]).array()
+        if bias is not None:
+            return ex.transform(p.epilogue, lambda node: result if node is users[0] else node), bias
+    return p.epilogue, np.zeros(columns, p.accumulator)

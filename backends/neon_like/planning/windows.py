@@ -1,0 +1,121 @@
+"""Plans depthwise convolution and pooling onto the window kernel."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ...lowering import expr as ex
+from ...lowering.primitives import Depthwise, Pool
+from ...lowering.program import Program
+from ...lowering.view import F32, I32, View
+from ..specs import WORD, Address, Call, WindowHeader, WindowSpec, table_cells
+from ..targets import Target, Tile
+from .builder import Builder, Work, formula_spec
+from .maps import formula_cycles
+from .packing import Panels, pack_at_run_time, pack_constant, without_bias
+
+_EXACT_IN_FLOAT = 1 << 24
+_WIDEST_LINE = 7
+
+
+def _tile(p: Depthwise | Pool, target: Target) -> Tile:
+    """The channels alone decide, since an image's size may be free."""
+    channels = p.x.shape[-1]
+    fitting = [tile for tile in target.window_tiles if tile.columns <= channels]
+    if not fitting:
+        return Tile(4, 1 << min(channels.bit_length() - 1, 2))
+    return min(fitting, key=lambda t: -(-channels // t.columns) * (t.columns + target.lanes / 4))
+
+
+def _matrix(program: Program, p: Depthwise) -> View:
+    return program.reshape(p.weights, (1, math.prod(p.window.size), p.x.shape[-1]))
+
+
+def pack_run_time_taps(b: Builder, p: Depthwise) -> None:
+    program, width = b.program, _tile(p, b.target).columns
+    p.weights = pack_at_run_time(program, _matrix(program, p), p.weight_offsets, width, p.accumulator, 1)
+
+
+def _in_float(epilogue: ex.Expr) -> ex.Expr:
+    """For int32 sums that the kernel holds in float32."""
+    result = ex.result(F32)
+    rounded = result.cast(I32)
+
+    def change(node: ex.Expr) -> ex.Expr:
+        if node.op == "result":
+            return rounded
+        return result if node.op == "cast" and node.dtype == F32 and node.args[0] is rounded else node
+
+    return ex.transform(epilogue, change)
+
+
+def _weighted(b: Builder, p: Depthwise, tile: Tile) -> tuple[ex.Expr, str, Address, int]:
+    """The epilogue, the type of the sums, the packed weights and the sums' start."""
+    channels, accumulator, packed = p.x.shape[-1], p.accumulator, p.weights
+    panels, (epilogue, initial) = Panels(0, -(-channels // tile.columns), tile.columns), without_bias(p)
+    if p.weights.is_constant:
+        values = p.weights.array().reshape(1, -1, channels)
+        if accumulator != F32:
+            values = values - p.weight_offsets.astype(np.int64)
+        if accumulator == I32 and p.x.item_size == 1:
+            # A float multiply-add is one instruction, and exact while every sum stays small.
+            reach, correction = 255 * np.abs(values).sum(1)[0], -p.x_offset * values.sum(1)[0]
+            if (reach + np.abs(initial + correction)).max() < _EXACT_IN_FLOAT:
+                epilogue, accumulator, initial = _in_float(epilogue), F32, initial + correction
+            elif 2 * reach.max() < _EXACT_IN_FLOAT:
+                epilogue, accumulator, initial = _in_float(p.epilogue), F32, correction
+        key = ("taps", panels, accumulator, p.weight_offsets.tobytes())
+        packed = b.program.derived([p.weights], key, lambda: pack_constant(values, panels, accumulator, 1))
+    return epilogue, accumulator, b.address(packed), b.keep(panels.spread(initial.astype(accumulator)))
+
+
+def window_work(b: Builder, p: Depthwise | Pool, ring_rows: int | None = None) -> Work:
+    """Its units are rows of the output images."""
+    (images, height, width, channels), window, tile = p.x.shape, p.window, _tile(p, b.target)
+    cells, stride, dilation = window.size[1], window.strides[1], window.dilations[1]
+    if isinstance(p, Depthwise):
+        op, padding, offset = "weighted", p.x_offset, p.x_offset
+        epilogue, accumulator, weights, initial = _weighted(b, p, tile)
+    else:
+        op, padding, offset = p.op, 0, 0
+        epilogue, accumulator, weights, initial = p.epilogue, p.accumulator, Address(0), 0
+        if op == "max":
+            padding = -math.inf if accumulator == F32 else np.iinfo(p.x.dtype).min  # type: ignore[assignment]
+    shares_cells = stride < cells <= _WIDEST_LINE and (stride == 1 or (stride == 2 and dilation == 1))
+    taps, step, gap = (cells, stride, dilation) if shares_cells else (1, 1, stride)
+    formula, pixel = ex.flatten(epilogue), channels * p.x.item_size
+    views = [p.out, *formula.loads]
+    spec = WindowSpec(formula_spec(formula, views, tiled=True), op, p.x.dtype, accumulator, tile, taps, step)
+    lines = window.size[0] * cells // taps
+    header = WindowHeader(
+        x=b.address(p.x),
+        height=height,
+        row_bytes=width * pixel,
+        ring_rows=ring_rows or images * height,
+        out_height=p.positions[1],
+        out_width=p.positions[2],
+        channels=channels,
+        stride_y=window.strides[0],
+        dilation_y=window.dilations[0],
+        top=window.pads[0][0],
+        kernel_height=window.size[0],
+        stride_x=stride * pixel,
+        left=window.pads[1][0] * pixel,
+        cell_gap=gap * pixel,
+        line_gap=dilation * pixel,
+        lines_across=cells // taps,
+        pixel_gap=dilation if shares_cells else 1,
+        padding=b.keep(np.full(channels, padding, p.x.dtype)),
+        x_offset=offset,
+        weights=weights,
+        initial=initial,
+        pointers=b.scratch_address((window.size[0] + 8 + lines * table_cells(spec)) * WORD),
+    )
+    cycles = p.out.size * (math.prod(window.size) * 0.7 / b.target.lanes + formula_cycles(b, formula))
+    return b.work(spec, [b.params(header, formula, views)], images * p.positions[1], cycles)
+
+
+def plan_window(b: Builder, p: Depthwise | Pool) -> list[list[Call]]:
+    return b.tasks(window_work(b, p))

@@ -1,0 +1,1 @@
+"""The SIMD layer: vector values that Numba kernels reach through intrinsics, and their compiler."""

@@ -1,0 +1,207 @@
+"""A formula of `lowering.expr` as vector code, and the parameter words that feed it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from ...lowering.expr import Instruction
+from ...lowering.view import F32, F64, I32, I64, ITEM_SIZE
+from ..specs import CONSTANT, CONTIGUOUS, SLOT_SHIFT, STATUS, WORD, Address, FormulaSpec, Strides
+from . import functions
+from .flow import when
+from .instructions import convert, round_to_int32, saturate
+from .values import (
+    Operand,
+    Value,
+    alike,
+    any_lane,
+    constant,
+    from_lanes,
+    intrinsic,
+    load,
+    load_at,
+    maximum,
+    minimum,
+    store,
+    where,
+)
+
+
+def read_header(kind: Any, params: Value, bases: Value | None = None, start: int = 0) -> Any:
+    """The named tuple at `params + start`, with its slots resolved."""
+    fields = []
+    for position, annotation in enumerate(kind.__annotations__.values()):
+        word = load(params, start + position * WORD)
+        fields.append(_resolved(word, bases) if annotation is Address and bases is not None else word)
+    return kind(*fields)
+
+
+def _resolved(address: Value, bases: Value) -> Value:
+    return load_at(bases, address >> SLOT_SHIFT, I64) + (address & (1 << SLOT_SHIFT) - 1)
+
+
+def fail(status: Value) -> None:
+    store(constant(1, I64), status)
+
+
+def _divisor(a: Value, b: Value) -> Value:
+    """1 in place of those that trap."""
+    return where(alike(b, a)[0].eq(0) | b.eq(-1), 1, b)
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    return a % (b if a.is_float else _divisor(a, b))
+
+
+def _quotient(a: Value, b: Value) -> Value:
+    a, b = alike(a, b)
+    return where(b.eq(0), 0, where(b.eq(-1), -a, a / _divisor(a, b)))
+
+
+def _shift(op: Callable[[Value, Value], Value], a: Value, count: Value) -> Value:
+    return op(a, count & 8 * ITEM_SIZE[a.dtype] - 1)
+
+
+_OPERATIONS: dict[str, Callable[..., Value]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "lt", "le", "xor")},
+    **{name: partial(intrinsic, name) for name in ("sqrt", "fma", "floor", "ceil", "rint", "trunc")},
+    **{name: getattr(functions, name) for name in ("exp", "log", "tanh", "erf", "sin", "cos")},
+    "div": operator.truediv,
+    "quot": _quotient,
+    "rem": _remainder,
+    "max": maximum,
+    "min": minimum,
+    "eq": Value.eq,
+    "ne": Value.ne,
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": operator.invert,
+    "shl": partial(_shift, operator.lshift),
+    "shr": partial(_shift, operator.rshift),
+    "pow": functions.power,
+    "where": where,
+    "round": round_to_int32,
+}
+_CONVERSIONS: dict[str, Callable[[Value, str], Value]] = {
+    "cast": convert,
+    "bitcast": Value.bitcast,
+    "saturate": saturate,
+}
+_WEIGHTS = {"exp": 16, "log": 24, "tanh": 24, "erf": 28, "sin": 40, "cos": 40, "pow": 120, "lookup": 24}
+_WEIGHTS |= {"quot": 40, "rem": 40, "scalar": 0, "literal": 0, "result": 0}
+
+
+def from_bits(bits: Value, dtype: str) -> Value:
+    """Of an int64 that holds a number's bit pattern."""
+    return bits.cast({F32: I32, F64: I64}[dtype]).bitcast(dtype) if dtype in (F32, F64) else bits.cast(dtype)
+
+
+class Operands(NamedTuple):
+    """Where a formula's output (first) and loads are, from some row on."""
+
+    addresses: Sequence[Value]
+    row_strides: Sequence[Value]
+    column_strides: Sequence[Value]
+    tables: Sequence[Value]
+    scalars: Sequence[Value]
+    status: Value
+
+
+class Formula:
+    def __init__(self, spec: FormulaSpec, header: Any) -> None:
+        """The formula's data follow a header of this kind."""
+        self._spec, self._start = spec, len(header._fields) * WORD
+        self.dtype = spec.code[-1].dtype
+        self.weight = sum(_WEIGHTS.get(step.op, 1) for step in spec.code)  # about so many instructions
+        self.narrowest = min(ITEM_SIZE[step.dtype] for step in spec.code)
+        self._by_row: list[bool] = []
+        for step in spec.code:
+            own = step.op == "result" or (step.op == "load" and spec.along_rows[1 + (step.payload or 0)])
+            self._by_row.append(own or any(self._by_row[argument] for argument in step.args))
+
+    def open(self, params: Value, bases: Value, outer: Operand = 0, plane: Operand = 0) -> Operands:
+        code, size = self._spec.code, len(Strides._fields) * WORD
+        views = [
+            read_header(Strides, params, bases, self._start + position * size)
+            for position in range(len(self._spec.along_rows))
+        ]
+        start = self._start + len(views) * size
+        table_count = len({step.payload for step in code if step.op == "lookup"})
+        tables = [_resolved(load(params, start + i * WORD), bases) for i in range(table_count)]
+        start += table_count * WORD
+        types = [step.dtype for step in code if step.op == "scalar"]
+        return Operands(
+            [view.address + view.outer * outer + view.plane * plane for view in views],
+            [view.row for view in views],
+            [view.column for view in views],
+            tables,
+            [from_bits(load(params, start + i * WORD), dtype) for i, dtype in enumerate(types)],
+            load(bases, STATUS * WORD),
+        )
+
+    def skip_rows(self, operands: Operands, rows: Operand) -> Operands:
+        each = zip(operands.addresses, operands.row_strides, self._spec.along_rows, strict=True)
+        return operands._replace(addresses=[at + step * rows if moves else at for at, step, moves in each])
+
+    def store(
+        self,
+        operands: Operands,
+        column: Value,
+        lanes: int,
+        result: Value | None = None,
+        shared: dict[int, Value] | None = None,
+    ) -> None:
+        """Computes columns of the first row. `shared` carries what all rows have in common between calls."""
+        shared = {} if shared is None else shared
+        values: list[Value] = []
+        for position, step in enumerate(self._spec.code):
+            if step.op == "result":
+                assert result is not None
+                value = result
+            elif position in shared:
+                value = shared[position]
+            else:
+                value = self._compute(step, [values[i] for i in step.args], operands, column, lanes)
+                if not self._by_row[position]:
+                    shared[position] = value
+            values.append(value)
+        value, address = values[-1].splat(lanes), operands.addresses[0]
+        if self._spec.along_columns[0] == CONTIGUOUS:
+            store(value, address, column * ITEM_SIZE[self.dtype])
+        else:
+            for lane, scalar in enumerate(value.split(1)):
+                store(scalar, address, (column + lane) * operands.column_strides[0])
+
+    def _compute(
+        self, step: Instruction, args: list[Value], on: Operands, column: Value, lanes: int
+    ) -> Value:
+        payload = step.payload or 0
+        if step.op == "load":
+            return self._load(on, 1 + payload, step.dtype, column, lanes)
+        if step.op == "literal":
+            return from_bits(constant(payload, I64), step.dtype)
+        if step.op == "scalar":
+            return on.scalars[payload]
+        if step.op == "lookup":
+            return from_lanes(
+                [load_at(on.tables[payload], i.cast(I64), step.dtype) for i in args[0].split(1)]
+            )
+        if step.op == "check":
+            with when(any_lane(~args[0])):
+                fail(on.status)
+            return where(args[0], args[1], 0)
+        if step.op in _CONVERSIONS:
+            return _CONVERSIONS[step.op](args[0], step.dtype)
+        return _OPERATIONS[step.op](*args)
+
+    def _load(self, on: Operands, position: int, dtype: str, column: Value, lanes: int) -> Value:
+        address, kind = on.addresses[position], self._spec.along_columns[position]
+        if kind == CONSTANT:
+            return load(address, dtype=dtype)
+        if kind == CONTIGUOUS:
+            return load_at(address, column, dtype, lanes)
+        stride = on.column_strides[position]
+        return from_lanes([load(address, (column + lane) * stride, dtype=dtype) for lane in range(lanes)])

@@ -1,0 +1,143 @@
+"""Branch-free float32 functions. The coefficients are minimax fits, lowest power first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ...lowering.view import F32, F64, I32, I64
+from .flow import Variable, when
+from .values import Value, alike, any_lane, intrinsic, maximum, minimum, muladd, where
+
+_EXP = (1.0, 1.0, 0.499999934, 0.166665205, 0.0416683899, 0.00836873558, 0.00138145597)  # |r| < ln 2 / 2
+_TANH = (-0.333332839, 0.133314913, -0.0537434979, 0.0206505868, -0.00571704451)  # in x * x, |x| < 0.625
+_ERF = (0.128379166, -0.376126271, 0.112836002, -0.0268544446, 0.00518953545, -0.000802084227, 7.88912283e-05)
+_LOG2_ERFC = (
+    -2.66841671,
+    -3.80722434,
+    -1.21636264,
+    -0.0598728374,
+    0.0142695412,
+    -0.00263459697,
+    2.67726792e-4,
+)
+_LN2_HIGH = 0.693359375  # few bits, so that its multiples are exact
+_LN2_LOW = math.log(2) - _LN2_HIGH
+# Adding these leaves the nearest integer in the low bits.
+_ROUNDER = {F32: 1.5 * 2**23, F64: 1.5 * 2**52}
+_MANTISSA = {F32: (I32, 23, 127), F64: (I64, 52, 1023)}
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    total = alike(x, coefficients[-1])[1]
+    for coefficient in reversed(coefficients[:-1]):
+        total = muladd(total, x, coefficient)
+    return total
+
+
+def _exp_parts(x: Value) -> tuple[Value, Value]:
+    """m and n, with exp(x) = m * 2 ** n."""
+    shifted = muladd(x, math.log2(math.e), _ROUNDER[F32])
+    n = shifted - _ROUNDER[F32]
+    return _polynomial(muladd(n, -_LN2_LOW, muladd(n, -_LN2_HIGH, x)), _EXP), shifted.bitcast(
+        I32
+    ) - 0x4B400000
+
+
+def _power_of_two(n: Value) -> Value:
+    return ((n + 127) << 23).bitcast(F32)
+
+
+def exp(x: Value) -> Value:
+    mantissa, n = _exp_parts(minimum(maximum(x, -104.0), 89.0))
+    half = n >> 1  # two factors reach the denormals and infinity
+    return mantissa * _power_of_two(half) * _power_of_two(n - half)
+
+
+def exp_below_overflow(x: Value) -> Value:
+    """For x < 88. Results that would be denormal are 0."""
+    mantissa, n = _exp_parts(maximum(x, -88.0))
+    return mantissa * _power_of_two(n)
+
+
+def _log_parts(x: Value, terms: int) -> tuple[Value, Value]:
+    """log m and n, with a normal x = m * 2 ** n and m near 1."""
+    integer, shift, bias = _MANTISSA[x.dtype]
+    bits = x.bitcast(integer)
+    exponent = (bits - ((bias - 1 << shift) + int((math.sqrt(2) - 1) * 2**shift))) >> shift
+    f = (bits - (exponent << shift)).bitcast(x.dtype) - 1
+    s = f / (f + 2)
+    # log(1 + f) = 2 atanh(s) = f - s * (f - 2 s^2 / 3 - 2 s^4 / 5 ...)
+    tail = s * s * _polynomial(s * s, [2 / (2 * k + 3) for k in range(terms)])
+    return muladd(s, tail - f, f), exponent.cast(I32).cast(x.dtype)
+
+
+def _log_of_special(x: Value, ordinary: Value) -> Value:
+    return where((x > 0) & (x < math.inf), ordinary, where(x.eq(0), -math.inf, where(x < 0, math.nan, x)))
+
+
+def log(x: Value) -> Value:
+    denormal = x < 2.0**-126
+    small, n = _log_parts(where(denormal, x * 2.0**24, x), 4)
+    n = where(denormal, n - 24, n)
+    return _log_of_special(x, muladd(n, _LN2_HIGH, muladd(n, _LN2_LOW, small)))
+
+
+def tanh(x: Value) -> Value:
+    size = minimum(abs(x), 10.0)
+    near = muladd(size * size * _polynomial(size * size, _TANH), size, size)
+    mantissa, n = _exp_parts(size + size)
+    far = 1 - 2 / muladd(mantissa, _power_of_two(n), 1)
+    return intrinsic("copysign", where(size < 0.625, near, far), x)
+
+
+def erf(x: Value) -> Value:
+    size = minimum(abs(x), 4.0)
+    near = muladd(_polynomial(size * size, _ERF), size, size)
+    exponent = _polynomial(size - 1, _LOG2_ERFC)
+    shifted = exponent + _ROUNDER[F32]
+    fraction = exponent - (shifted - _ROUNDER[F32])
+    mantissa = _polynomial(fraction, [c * math.log(2) ** k for k, c in enumerate(_EXP)])
+    far = muladd(-mantissa, _power_of_two(shifted.bitcast(I32)), 1)
+    return intrinsic("copysign", where(size < 1, near, far), x)
+
+
+def _sine(x: Value, name: str) -> Value:
+    """x = k pi / 2 + r, with even k for the sine and odd k for the cosine, in float64."""
+    wide, odd = x.cast(F64), name == "cos"
+    shifted = muladd(wide, 1 / math.pi, 0.5 * odd) + _ROUNDER[F64]
+    turns = shifted - _ROUNDER[F64] - 0.5 * odd
+    pi_high = round(math.pi * 2**28) / 2**28
+    r = muladd(turns, -(math.pi - pi_high + 1.2246467991473532e-16), muladd(turns, -pi_high, wide))
+    series = r * _polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)])
+    result = Variable((series.bitcast(I64) ^ shifted.bitcast(I64) << 63).bitcast(F64).cast(F32))
+    far = abs(x) > 2.0**22
+    with when(any_lane(far)):  # these need more digits of pi: the C library has them
+        result.value = where(far, intrinsic(name, x), result.value)
+    return result.value
+
+
+def sin(x: Value) -> Value:
+    return where(x.eq(0), x, _sine(x, "sin"))
+
+
+def cos(x: Value) -> Value:
+    return _sine(x, "cos")
+
+
+def power(x: Value, y: Value) -> Value:
+    """C's `powf`, through float64."""
+    x, y = alike(x, y)
+    size = abs(x).cast(F64)
+    small, n = _log_parts(size, 7)
+    exponent = _log_of_special(size, muladd(n, math.log(2), small)) * y.cast(F64)
+    exponent = minimum(maximum(exponent, -200.0), 200.0)
+    shifted = muladd(exponent, math.log2(math.e), _ROUNDER[F64])
+    rest = muladd(shifted - _ROUNDER[F64], -math.log(2), exponent)
+    scale = ((shifted.bitcast(I64) + 1023) << 52).bitcast(F64)
+    result = (_polynomial(rest, [1 / math.factorial(k) for k in range(10)]) * scale).cast(F32)
+    whole = intrinsic("trunc", y).eq(y)
+    odd = whole & intrinsic("trunc", y * 0.5).ne(y * 0.5)
+    result = where(odd, intrinsic("copysign", result, x), result)
+    result = where((x < 0) & (x > -math.inf) & ~whole, math.nan, result)
+    return where(y.eq(0) | x.eq(1) | (x.eq(-1) & abs(y).eq(math.inf)), 1, result)

@@ -1,0 +1,175 @@
+"""All that is specific to an instruction set."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ...lowering.view import BOOL, F16, F32, I16, I32, I64, U16
+from ..targets import ANY, ARM, BFLOAT_PAIRS, MIXED_DOT, PAIRS, SIGNED_DOT, X86, Arithmetic
+from . import trace
+from .values import (
+    Operand,
+    Value,
+    alike,
+    constant,
+    emit,
+    intrinsic,
+    load,
+    maximum,
+    minimum,
+    muladd,
+    pointer,
+    stack_memory,
+    store,
+    type_text,
+    where,
+)
+
+_PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+_FLUSH_TO_ZERO = 0x8040  # MXCSR: results, and operands
+
+
+def multiplies_by_lane() -> bool:
+    """True if one lane of a register can be a factor as it is, so that x is best loaded in vectors."""
+    return trace.target().architecture == ARM
+
+
+def multiply_add(arithmetic: Arithmetic, sums: Value, x: Value, weights: Value) -> Value:
+    """Adds a group of products to each lane of one register."""
+    lanes, bits = sums.lanes, 32 * sums.lanes
+    if arithmetic == PAIRS:
+        name = trace.call(sums.type, f"llvm.x86.{_PAIR_PRODUCTS[lanes]}", str(x), str(weights))
+        return sums + Value(name, I32, lanes)
+    if arithmetic == MIXED_DOT:
+        function, operands = f"x86.avx512.vpdpbusd.{bits}", [str(v.bitcast(I32)) for v in (x, weights)]
+    elif arithmetic == SIGNED_DOT:
+        function, operands = "aarch64.neon.sdot.v4i32.v16i8", [str(weights), str(x)]
+    elif arithmetic == BFLOAT_PAIRS:
+        halves = f"<{2 * lanes} x bfloat>"
+        operands = [f"{halves} {trace.instruction(f'bitcast {v} to {halves}')}" for v in (x, weights)]
+        function = f"x86.avx512bf16.dpbf16ps.{bits}"
+    else:
+        return muladd(x.cast(sums.dtype), weights.cast(sums.dtype), sums)
+    return Value(trace.call(sums.type, f"llvm.{function}", str(sums), *operands), sums.dtype, lanes)
+
+
+def convert(value: Value, dtype: str) -> Value:
+    """`cast`, float16 included."""
+    if value.dtype == dtype or F16 not in (value.dtype, dtype):
+        return value.cast(dtype)
+    if trace.target().architecture == ANY:  # LLVM would call a library that may be missing
+        return _from_half_bits(value).cast(dtype) if value.dtype == F16 else _to_half_bits(value.cast(F32))
+    lanes, halves = value.lanes, type_text(F32, value.lanes).replace("float", "half")
+    if value.dtype == F16:
+        half = trace.instruction(f"bitcast {value} to {halves}")
+        return emit(f"fpext {halves} {half} to {type_text(F32, lanes)}", F32, lanes).cast(dtype)
+    half = trace.instruction(f"fptrunc {value.cast(F32)} to {halves}")
+    return emit(f"bitcast {halves} {half} to {type_text(F16, lanes)}", F16, lanes)
+
+
+def _from_half_bits(half: Value) -> Value:
+    bits = half.cast(U16).cast(I32)
+    moved = (bits & 0x7FFF) << 13
+    scaled = (moved.bitcast(F32) * 2.0**112).bitcast(I32)
+    return (where(moved >= 0x7C00 << 13, moved | 0x7F800000, scaled) | (bits >> 15) << 31).bitcast(F32)
+
+
+def _to_half_bits(value: Value) -> Value:
+    size = minimum(abs(value), 65536.0)
+    bits = size.bitcast(I32)
+    normal = (bits - (112 << 23) + 0xFFF + (bits >> 13 & 1)) >> 13
+    tiny = (size + 0.5).bitcast(I32) & 0x7FF  # the sum's last place is a subnormal half's
+    magnitude = where(value.ne(value), 0x7E00, where(size < 2.0**-14, tiny, normal))
+    return (magnitude | value.bitcast(I32) >> 16 & 0x8000).cast(I16).cast(F16)
+
+
+def round_to_int32(value: Value) -> Value:
+    """Halves go to even."""
+    lanes, result = value.lanes, constant(0, I32, value.lanes)
+    if trace.target().architecture == X86:
+        return Value(
+            trace.call(result.type, f"llvm.lrint.{result.suffix}.{value.suffix}", str(value)), I32, lanes
+        )
+    return intrinsic("roundeven" if trace.target().architecture == ARM else "rint", value).cast(I32)
+
+
+def saturate(value: Value, dtype: str) -> Value:
+    """LLVM turns this into packing instructions."""
+    limits = np.iinfo(dtype)
+    return minimum(maximum(value, limits.min), limits.max).cast(dtype)
+
+
+def combine(op: str, a: Value, b: Value) -> Value:
+    """A step of a reduction. NaN wins."""
+    if op in ("sum", "prod"):
+        return a + b if op == "sum" else a * b
+    if a.is_float:
+        return intrinsic("maximum" if op == "max" else "minimum", a, b, flags="nsz")
+    return maximum(a, b) if op == "max" else minimum(a, b)
+
+
+def neutral(op: str, dtype: str, lanes: int = 1) -> Value:
+    if op in ("sum", "prod"):
+        return constant(op == "prod", dtype, lanes)
+    low, high = (-math.inf, math.inf) if dtype == F32 else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return constant(low if op == "max" else high, dtype, lanes)
+
+
+def prefetch(address: Value, *offsets: Operand) -> None:
+    """Into the second-level cache. Any address is allowed."""
+    trace.call("void", "llvm.prefetch.p0", f"ptr {pointer(address, *offsets)}", "i32 0", "i32 2", "i32 1")
+
+
+def flush_denormals() -> Value:
+    """Gives the mode to restore. Only x86 is slow on denormals."""
+    if trace.target().architecture != X86:
+        return constant(0, I64)
+    cell = stack_memory(4)
+    trace.call("void", "llvm.x86.sse.stmxcsr", f"ptr {pointer(cell)}")
+    mode = load(cell, dtype=I32).cast(I64)
+    restore_float_mode(mode | _FLUSH_TO_ZERO)
+    return mode
+
+
+def restore_float_mode(mode: Value) -> None:
+    if trace.target().architecture == X86:
+        store(mode.cast(I32), cell := stack_memory(4))
+        trace.call("void", "llvm.x86.sse.ldmxcsr", f"ptr {pointer(cell)}")
+
+
+def pause() -> None:
+    """One turn of a spin: some tens of cycles."""
+    if trace.target().architecture == X86:
+        trace.call("void", "llvm.x86.sse2.pause")
+    elif trace.target().architecture == ARM:
+        trace.call("void", "llvm.aarch64.isb", "i32 15")
+
+
+def clock() -> Value:
+    """Ticks of an unknown, steady rate."""
+    return Value(trace.call("i64", "llvm.readcyclecounter"), I64)
+
+
+def load_acquire(address: Value) -> Value:
+    return emit(f"load atomic i64, ptr {pointer(address)} acquire, align 8", I64)
+
+
+def store_release(address: Value, value: Value) -> None:
+    trace.statement(f"store atomic {value}, ptr {pointer(address)} release, align 8")
+
+
+def add_release(address: Value, value: Value) -> None:
+    trace.instruction(f"atomicrmw add ptr {pointer(address)}, {value} release")
+
+
+def exchange(address: Value, expected: Value, new: Value) -> Value:
+    """Replaces the word if it is as expected, and says whether it was."""
+    pair = trace.instruction(f"cmpxchg ptr {pointer(address)}, {expected}, {new} acq_rel acquire")
+    return emit(f"extractvalue {{i64, i1}} {pair}, 1", BOOL)
+
+
+def call_native(function: Value, *arguments: Operand) -> None:
+    listed = ", ".join(map(str, alike(*arguments)))
+    trace.instruction(f"call i64 {pointer(function)}({listed})")

@@ -1,0 +1,240 @@
+"""Scalars and vectors of any width. Operators emit instructions; LLVM splits them over registers."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
+
+from ...lowering.view import BOOL, F32, F64, I64, ITEM_SIZE, U8, U16
+from . import trace
+
+Operand: TypeAlias = "Value | float"  # a number takes the other operand's type; a scalar fills all lanes
+
+_FLOATS = {F32: "float", F64: "double"}
+_UNSIGNED = (U8, U16, BOOL)
+
+
+def type_text(dtype: str, lanes: int = 1) -> str:
+    """float16 is carried as its bits, and bool is one bit."""
+    element = _FLOATS.get(dtype) or ("i1" if dtype == BOOL else f"i{8 * ITEM_SIZE[dtype]}")
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def _operator(floats: str, signed: str, unsigned: str = "", swap: bool = False) -> Callable[..., Value]:
+    def apply(left: Value, right: Operand) -> Value:
+        a, b = alike(right, left) if swap else alike(left, right)
+        op = floats if a.is_float else unsigned if unsigned and a.dtype in _UNSIGNED else signed
+        return emit(f"{op} {a}, {b.name}", BOOL if "cmp" in op else a.dtype, a.lanes)
+
+    return apply
+
+
+class Value:
+    __slots__ = ("dtype", "lanes", "name")
+
+    def __init__(self, name: str, dtype: str, lanes: int = 1) -> None:
+        self.name, self.dtype, self.lanes = name, dtype, lanes
+
+    @property
+    def type(self) -> str:
+        return type_text(self.dtype, self.lanes)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype in _FLOATS
+
+    @property
+    def suffix(self) -> str:
+        """The type as the names of LLVM's intrinsics spell it."""
+        element = f"f{8 * ITEM_SIZE[self.dtype]}" if self.is_float else type_text(self.dtype)
+        return element if self.lanes == 1 else f"v{self.lanes}{element}"
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a traced value is not known yet: use `when` or `where`")
+
+    __add__ = __radd__ = _operator("fadd", "add")
+    __mul__ = __rmul__ = _operator("fmul", "mul")
+    __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", swap=True)
+    __truediv__, __rtruediv__ = _operator("fdiv", "sdiv"), _operator("fdiv", "sdiv", swap=True)
+    __mod__ = _operator("frem", "srem")  # truncating, as is the division of integers
+    __and__, __or__, __xor__ = _operator("", "and"), _operator("", "or"), _operator("", "xor")
+    __lshift__, __rshift__ = _operator("", "shl"), _operator("", "ashr", "lshr")
+    __lt__ = _operator("fcmp olt", "icmp slt", "icmp ult")
+    __le__ = _operator("fcmp ole", "icmp sle", "icmp ule")
+    __gt__ = _operator("fcmp ogt", "icmp sgt", "icmp ugt")
+    __ge__ = _operator("fcmp oge", "icmp sge", "icmp uge")
+    eq, ne = _operator("fcmp oeq", "icmp eq"), _operator("fcmp une", "icmp ne")
+    below = _operator("", "icmp ult")  # 0 <= a < b
+
+    def __neg__(self) -> Value:
+        return emit(f"fneg {self}", self.dtype, self.lanes) if self.is_float else 0 - self
+
+    def __invert__(self) -> Value:
+        return self ^ (1 if self.dtype == BOOL else -1)
+
+    def __abs__(self) -> Value:
+        return intrinsic("fabs", self) if self.is_float else where(self < 0, -self, self)
+
+    def cast(self, dtype: str) -> Value:
+        """As in C. For float16 see `instructions.convert`."""
+        if dtype == BOOL:
+            return self.ne(0)
+        if type_text(dtype) == type_text(self.dtype):
+            return Value(self.name, dtype, self.lanes)
+        unsigned, wider = self.dtype in _UNSIGNED, ITEM_SIZE[dtype] >= ITEM_SIZE[self.dtype]
+        if self.is_float and dtype in _FLOATS:
+            op = "fpext" if wider else "fptrunc"
+        elif self.is_float:
+            op = "fptoui" if dtype in _UNSIGNED else "fptosi"
+        elif dtype in _FLOATS:
+            op = "uitofp" if unsigned else "sitofp"
+        else:
+            op = "trunc" if not wider else "zext" if unsigned else "sext"
+        return emit(f"{op} {self} to {type_text(dtype, self.lanes)}", dtype, self.lanes)
+
+    def bitcast(self, dtype: str) -> Value:
+        lanes = self.lanes * ITEM_SIZE[self.dtype] // ITEM_SIZE[dtype]
+        return emit(f"bitcast {self} to {type_text(dtype, lanes)}", dtype, lanes)
+
+    def splat(self, lanes: int) -> Value:
+        return self if self.lanes == lanes else self.shuffle([0] * lanes)
+
+    def shuffle(self, picks: Iterable[int], other: Value | None = None) -> Value:
+        """Lanes of this vector, and after them of `other`."""
+        order = list(picks)
+        if self.lanes == 1:
+            return from_lanes([other if other is not None and pick else self for pick in order])
+        if len(order) == 1 and other is None:
+            return emit(f"extractelement {self}, i32 {order[0]}", self.dtype)
+        mask = f"<{len(order)} x i32> <{', '.join([f'i32 {pick}' for pick in order])}>"
+        second = f"{self.type} poison" if other is None else other
+        return emit(f"shufflevector {self}, {second}, {mask}", self.dtype, len(order))
+
+    def part(self, start: int, lanes: int) -> Value:
+        return self if lanes == self.lanes else self.shuffle(range(start, start + lanes))
+
+    def split(self, lanes: int) -> list[Value]:
+        return [self.part(start, lanes) for start in range(0, self.lanes, lanes)]
+
+
+def emit(text: str, dtype: str, lanes: int = 1) -> Value:
+    return Value(trace.instruction(text), dtype, lanes)
+
+
+def constant(number: float, dtype: str, lanes: int = 1) -> Value:
+    if dtype in _FLOATS:
+        exact = struct.unpack("f", struct.pack("f", number))[0] if dtype == F32 else number
+        text = "0x" + struct.pack(">d", exact).hex()
+    else:
+        text = str(int(number))
+    return Value(text if lanes == 1 else f"splat ({type_text(dtype)} {text})", dtype, lanes)
+
+
+def lane_numbers(lanes: int, dtype: str) -> Value:
+    numbers = ", ".join(f"{type_text(dtype)} {lane}" for lane in range(lanes))
+    return Value(f"<{numbers}>" if lanes > 1 else "0", dtype, lanes)
+
+
+def from_lanes(scalars: Sequence[Value]) -> Value:
+    if len(scalars) == 1:
+        return scalars[0]
+    same = all(scalar is scalars[0] for scalar in scalars)
+    vector = Value("poison", scalars[0].dtype, len(scalars))
+    for lane, scalar in enumerate(scalars[:1] if same else scalars):
+        vector = emit(f"insertelement {vector}, {scalar}, i32 {lane}", vector.dtype, vector.lanes)
+    return vector.shuffle([0] * vector.lanes) if same else vector
+
+
+def concat(parts: Sequence[Value]) -> Value:
+    """Of equally wide values."""
+    lanes, level = len(parts) * parts[0].lanes, list(parts)
+    while len(level) > 1:
+        level += level[-1:] * (len(level) % 2)
+        level = [a.shuffle(range(2 * a.lanes), b) for a, b in zip(level[::2], level[1::2], strict=True)]
+    return level[0].part(0, lanes)
+
+
+def alike(*operands: Operand, lanes: int = 1) -> list[Value]:
+    """As values of one type and width. Plain numbers alone are int64."""
+    values = [operand for operand in operands if isinstance(operand, Value)]
+    dtype, lanes = values[0].dtype if values else I64, max([lanes, *(value.lanes for value in values)])
+    return [x.splat(lanes) if isinstance(x, Value) else constant(x, dtype, lanes) for x in operands]
+
+
+def intrinsic(name: str, *operands: Operand, flags: str = "") -> Value:
+    """One of LLVM's lane-wise functions."""
+    first, *_ = values = alike(*operands)
+    result = trace.call(first.type, f"llvm.{name}.{first.suffix}", *map(str, values), flags=flags)
+    return Value(result, first.dtype, first.lanes)
+
+
+def where(condition: Value, then: Operand, otherwise: Operand) -> Value:
+    a, b = alike(then, otherwise, lanes=condition.lanes)
+    return emit(f"select {condition}, {a}, {b}", a.dtype, a.lanes)
+
+
+def maximum(left: Operand, right: Operand) -> Value:
+    """NaN gives the left."""
+    a, b = alike(left, right)
+    return where(a < b, b, a)
+
+
+def minimum(left: Operand, right: Operand) -> Value:
+    a, b = alike(left, right)
+    return where(b < a, b, a)
+
+
+def muladd(a: Operand, b: Operand, c: Operand) -> Value:
+    """`a * b + c`, with one rounding where the CPU has that."""
+    x, y, z = alike(a, b, c)
+    return intrinsic("fmuladd", x, y, z) if x.is_float else x * y + z
+
+
+def fold_lanes(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    while vector.lanes > 1:
+        vector = combine(*vector.split(vector.lanes // 2))
+    return vector
+
+
+def any_lane(mask: Value) -> Value:
+    if mask.lanes == 1:
+        return mask
+    return Value(trace.call("i1", f"llvm.vector.reduce.or.{mask.suffix}", str(mask)), BOOL)
+
+
+def pointer(address: Value, *offsets: Operand) -> str:
+    """Addresses are int64, and offsets bytes."""
+    name = trace.instruction(f"inttoptr {address} to ptr")
+    for offset in alike(*offsets):
+        name = trace.instruction(f"getelementptr i8, ptr {name}, {offset}")
+    return name
+
+
+def load(address: Value, *offsets: Operand, dtype: str = I64, lanes: int = 1) -> Value:
+    stored = U8 if dtype == BOOL else dtype
+    value = emit(f"load {type_text(stored, lanes)}, ptr {pointer(address, *offsets)}, align 1", stored, lanes)
+    return value.ne(0) if dtype == BOOL else value
+
+
+def store(value: Value, address: Value, *offsets: Operand) -> None:
+    stored = value.cast(U8) if value.dtype == BOOL else value
+    trace.statement(f"store {stored}, ptr {pointer(address, *offsets)}, align 1")
+
+
+def load_at(address: Value, index: Operand, dtype: str, lanes: int = 1) -> Value:
+    return load(address, index * ITEM_SIZE[dtype], dtype=dtype, lanes=lanes)
+
+
+def store_at(address: Value, index: Operand, value: Value) -> None:
+    store(value, address, index * ITEM_SIZE[value.dtype])
+
+
+def stack_memory(size: int) -> Value:
+    module = trace.module()
+    name = "%" + module.fresh_name()
+    module.allocations.append(f"{name} = alloca [{size} x i8], align 64")
+    return emit(f"ptrtoint ptr {name} to i64", I64)

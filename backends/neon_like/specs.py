@@ -1,0 +1,298 @@
+"""What planning and kernels agree on. This module, unlike the kernels, does not import Numba.
+
+Every kernel is `kernel(params, bases, begin, end)`: it does the units of work from `begin` to `end`.
+A *spec* holds what is compiled in, and keys the cache. `params` points at int64 words: a *header* with
+sizes and strides (in bytes), then the data of the spec's formula. `bases` is the thread's table of slots.
+"""
+
+from typing import NamedTuple, NewType
+
+from ..lowering.expr import Instruction
+from .targets import Arithmetic, Tile
+
+WORD = 8
+
+# A slot in the top 16 bits, and an offset from that slot's base.
+Address = NewType("Address", int)
+SLOT_SHIFT = 48
+ABSOLUTE = 0
+STATUS = 1  # a word that a kernel sets to stop the walk
+SCRATCH = 2  # the thread's own memory
+READ_WINDOW, WRITE_WINDOW = 3, 4  # set by each call, so that a part of a tensor falls in the scratch
+FIRST_HANDLE = 5  # the workload's inputs and outputs, which may move between runs
+
+CONSTANT, CONTIGUOUS, STRIDED = range(3)
+
+
+class FormulaSpec(NamedTuple):
+    """Its data: a `Strides` for the output and for each load, the tables' addresses, the scalars' bits."""
+
+    code: tuple[Instruction, ...]
+    along_columns: tuple[int, ...]  # CONSTANT, CONTIGUOUS or STRIDED, for the output and each load
+    along_rows: tuple[bool, ...]  # False where all rows are the same
+
+
+class Strides(NamedTuple):
+    """An operand as [outer, planes, rows, columns]."""
+
+    address: Address
+    outer: int
+    plane: int
+    row: int
+    column: int
+
+
+class MapSpec(NamedTuple):
+    """A unit is an element."""
+
+    formula: FormulaSpec
+
+
+class Extent(NamedTuple):
+    planes: int
+    rows: int
+    columns: int
+
+
+class TransposeSpec(NamedTuple):
+    """Copies from contiguous rows to contiguous columns. A unit is a strip of `tile.rows` rows."""
+
+    formula: FormulaSpec
+    tile: Tile
+    narrow: str  # "rows" or "columns" if the tile spans all of them, and its side of the copy is dense
+
+
+class MultiplySpec(NamedTuple):
+    """A unit is a row of results."""
+
+    formula: FormulaSpec
+    arithmetic: Arithmetic
+    tile: Tile
+    stored_weights: str  # may be narrower than the arithmetic's
+    narrow: bool  # the output may have fewer columns than the tile
+    weight_offset: bool
+
+
+class MultiplyHeader(NamedTuple):
+    planes: int
+    rows: int
+    columns: int
+    x: Address
+    x_outer: int
+    x_plane: int
+    x_row: int
+    row_offsets: int  # a table that replaces `x_row`, or 0
+    tap_offsets: int  # a row of x is `taps` runs of `depth` bytes
+    taps: int
+    depth: int
+    weights: Address  # [panels, taps, depth / group, tile columns, group]
+    weights_outer: int
+    weights_plane: int
+    initial: int  # [panels, tile columns]: what the sums start from
+    initial_plane: int
+    first_column: int
+    panels: int  # the last one moves left to end with the columns
+    panel_bytes: int
+    block_panels: int  # so many stay in the cache while the rows go by
+    prefetch_step: int
+    ones: int  # a column of weights that gives a row's sum
+    weight_offset: int
+
+
+class WindowSpec(NamedTuple):
+    """Depthwise convolution ("weighted") and pooling. A unit is a row of the output image.
+
+    A *line* is `taps` window cells in a row; pixel i of a tile reads the line's cells from `i * step` on.
+    """
+
+    formula: FormulaSpec
+    op: str
+    x: str
+    accumulator: str
+    tile: Tile
+    taps: int
+    step: int
+
+
+def table_cells(spec: WindowSpec) -> int:
+    """The pointers kept for each line: its cells, up to a whole vector."""
+    return ((spec.tile.rows - 1) * spec.step + spec.taps + 3) // 4 * 4
+
+
+class WindowHeader(NamedTuple):
+    x: Address
+    height: int
+    row_bytes: int
+    ring_rows: int  # row r of the batch of images is kept at r modulo this
+    out_height: int
+    out_width: int
+    channels: int
+    stride_y: int
+    dilation_y: int
+    top: int
+    kernel_height: int
+    stride_x: int  # this and the next three are bytes
+    left: int
+    cell_gap: int
+    line_gap: int
+    lines_across: int
+    pixel_gap: int  # between the output pixels of a tile
+    padding: int  # one pixel
+    x_offset: int
+    weights: Address  # [panels, lines, taps, tile columns]
+    initial: int
+    pointers: Address
+
+
+class ReduceSpec(NamedTuple):
+    """A unit is a result."""
+
+    formula: FormulaSpec
+    op: str
+    x: str
+    accumulator: str
+    contiguous: bool  # there is one column
+
+
+class ReduceHeader(NamedTuple):
+    x: Address
+    length: int
+    columns: int
+
+
+class NormalizeSpec(NamedTuple):
+    """A unit is a row."""
+
+    formula: FormulaSpec
+    op: str  # "softmax", "log_softmax" or "standardize"
+    x: str
+
+
+class NormalizeHeader(NamedTuple):
+    x: Address
+    columns: int
+    parameter: int  # the bits of beta or of eps
+    buffer: Address
+    buffer_rows: int
+
+
+class BilinearSpec(NamedTuple):
+    """A unit is a row of the output image."""
+
+    formula: FormulaSpec
+    x: str
+
+
+class BilinearHeader(NamedTuple):
+    x: Address
+    x_offset: int
+    height: int
+    width: int
+    channels: int
+    out_height: int
+    out_width: int
+    runs: int  # the formula sees an output row as so many rows
+    run_length: int
+    row_low: Address
+    row_weight: Address
+    column_low: Address
+    column_weight: Address
+    buffer: Address  # two source rows at the output's width
+
+
+class GatherSpec(NamedTuple):
+    """A unit is an index, in each outer position."""
+
+    item: str
+    index_type: str
+
+
+class ScatterSpec(NamedTuple):
+    """A unit is a column."""
+
+    formula: FormulaSpec
+
+
+class IndexHeader(NamedTuple):
+    x: Address
+    indices: Address
+    out: Address
+    length: int
+    picks: int
+    inner: int
+
+
+class CumSumSpec(NamedTuple):
+    """A unit is an outer position."""
+
+    x: str
+
+
+class TopKSpec(NamedTuple):
+    """A unit is an outer and inner position."""
+
+    x: str
+    largest: bool
+
+
+class AxisHeader(NamedTuple):
+    x: Address
+    out: Address
+    length: int
+    inner: int
+    k: int
+    heap: Address
+
+
+class SuppressSpec(NamedTuple):
+    """A unit is a set of candidates."""
+
+
+class SuppressHeader(NamedTuple):
+    boxes: Address
+    order: Address
+    out: Address
+    candidates: int
+    most: int
+    threshold: int  # its bits
+
+
+class WalkSpec(NamedTuple):
+    """`walk(job, pool, threads, times)` runs a job's steps, and gives its status."""
+
+
+class DrainSpec(NamedTuple):
+    """`drain(pool, thread)` runs tasks of the current step until none is left."""
+
+
+class ServeSpec(NamedTuple):
+    """`serve(pool, thread)` waits for tasks, and returns when there have been none for a while."""
+
+
+class Call(NamedTuple):
+    kernel: int
+    params: int
+    begin: int
+    end: int
+    read_window: int = 0  # the slot's base, from the scratch
+    write_window: int = 0
+
+
+class Job(NamedTuple):
+    """The tasks of a step are independent; a task is a list of calls."""
+
+    step_count: int
+    steps: int  # each one's first task, and one more
+    tasks: int  # each one's first call, and one more
+    calls: int
+    handle_count: int
+    handles: int  # for each, a cell that holds its address
+    bases: int  # a table for each thread
+    bases_bytes: int
+
+
+# The words that a pool's threads share, as byte offsets. Those that change often have a cache line each.
+LINE = 128
+POOL_JOB, POOL_THREADS, POOL_DRAIN, POOL_YIELD = range(0, 4 * WORD, WORD)
+POOL_DONE = LINE
+POOL_QUEUES = 2 * LINE  # for each thread `next task << 32 | end`

@@ -1,0 +1,106 @@
+"""The instruction sets that CpuAcc compiles for, with their tile sizes, and which of them this CPU has."""
+
+from __future__ import annotations
+
+import functools
+import os
+import platform
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+from numpy._core._multiarray_umath import __cpu_features__
+
+from armnn_py import BackendUnavailableError
+
+from ..lowering.view import F32, I8, I16, I32, I64, U8, U16
+
+X86, ARM, ANY = "x86_64", "aarch64", "any"
+
+
+class Arithmetic(NamedTuple):
+    """How a multiply holds its operands. Each lane of the accumulator adds `group` products at a time."""
+
+    x: str
+    weights: str
+    group: int
+    accumulator: str
+
+
+FLOAT = Arithmetic(F32, F32, 1, F32)
+BFLOAT_PAIRS = Arithmetic(U16, U16, 2, F32)
+WIDENING = Arithmetic(I16, I16, 1, I32)
+PAIRS = Arithmetic(I16, I16, 2, I32)
+MIXED_DOT = Arithmetic(U8, I8, 4, I32)
+SIGNED_DOT = Arithmetic(I8, I8, 4, I32)
+INT32 = Arithmetic(I32, I32, 1, I32)
+INT64 = Arithmetic(I64, I64, 1, I64)
+
+
+class Tile(NamedTuple):
+    """Results that stay in registers: rows or pixels, by columns or channels."""
+
+    rows: int
+    columns: int
+
+
+def _tiles(text: str) -> tuple[Tile, ...]:
+    return tuple(Tile(*map(int, tile.split("x"))) for tile in text.split())
+
+
+class Target(NamedTuple):
+    name: str
+    architecture: str
+    features: tuple[str, ...]  # by LLVM's names
+    lanes: int  # of 32 bits in a register
+    shorts: Arithmetic  # exact for any 8-bit operands
+    dot: Arithmetic | None
+    tiles: tuple[Tile, ...]  # of the multiply, best first
+    short_tiles: tuple[Tile, ...]  # where `shorts` needs a register more
+    window_tiles: tuple[Tile, ...]  # of depthwise convolution and pooling
+
+
+_AVX2 = ("avx2", "fma", "f16c", "bmi2")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+_TILES_256 = _tiles("6x16 4x24 8x8 8x4"), _tiles("6x16 3x24 8x8 8x4"), _tiles("4x16 8x8")
+_TILES_512 = (*[_tiles("6x64 8x48 8x32 8x16 8x8 8x4")] * 2, _tiles("7x32 8x16 8x8"))
+_TILES_NEON = (*[_tiles("5x16 6x12 8x8 8x4")] * 2, _tiles("4x16 8x8"))
+_TILES_128 = (*[_tiles("4x8 8x4")] * 2, _tiles("4x8"))
+
+# Best first.
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("avx512-bf16", X86, (*_AVX512, "avx512vnni", "avx512bf16"), 16, PAIRS, MIXED_DOT, *_TILES_512),
+        Target("avx512-vnni", X86, (*_AVX512, "avx512vnni"), 16, PAIRS, MIXED_DOT, *_TILES_512),
+        Target("avx512", X86, _AVX512, 16, PAIRS, None, *_TILES_512),
+        Target("avx2-vnni", X86, (*_AVX2, "avxvnni"), 8, PAIRS, MIXED_DOT, *_TILES_256),
+        Target("avx2", X86, _AVX2, 8, PAIRS, None, *_TILES_256),
+        Target("neon-dot", ARM, ("neon", "dotprod"), 4, WIDENING, SIGNED_DOT, *_TILES_NEON),
+        Target("neon", ARM, ("neon",), 4, WIDENING, None, *_TILES_NEON),
+        Target("portable", ANY, (), 4, WIDENING, None, *_TILES_128),
+    )
+}
+
+
+@functools.cache
+def _host_features() -> frozenset[str]:
+    if platform.machine().lower() in ("aarch64", "arm64"):
+        # LLVM reads /proc/cpuinfo here, which macOS lacks and an emulator does not fill.
+        return frozenset(["neon", "dotprod"] if __cpu_features__["ASIMDDP"] else ["neon"])
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+    return frozenset()
+
+
+def runnable_targets() -> list[Target]:
+    return [target for target in TARGETS.values() if _host_features().issuperset(target.features)]
+
+
+def chosen_target() -> Target:
+    """The one that ARMNN_PY_ISA names, or else the best that this CPU runs."""
+    runnable = {target.name: target for target in runnable_targets()}
+    name = os.environ.get("ARMNN_PY_ISA", "").strip().lower().replace("_", "-") or next(iter(runnable))
+    if name not in runnable:
+        problem = "needs instructions that this CPU lacks" if name in TARGETS else "is not a known target"
+        raise BackendUnavailableError(f"ARMNN_PY_ISA={name} {problem}; this CPU runs: {', '.join(runnable)}")
+    return runnable[name]

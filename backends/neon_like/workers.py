@@ -1,0 +1,111 @@
+"""The worker threads. One pool serves all models, and ends when the last that uses it is gone."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from armnn_py.backend.base import MAX_THREADS
+from armnn_py.backend.memory import aligned_empty
+
+from .code_cache import kernel_address
+from .specs import LINE, POOL_DRAIN, POOL_QUEUES, POOL_YIELD, WORD, DrainSpec, ServeSpec
+from .targets import Target
+
+_KERNEL = ctypes.CFUNCTYPE(ctypes.c_int64)  # takes c_int64 objects unconverted, and releases the GIL
+
+
+def native(spec: Any, target: Target) -> Callable[..., int]:
+    return _KERNEL(kernel_address(spec, target))
+
+
+class _Crew:
+    """What the threads hold on to. They must not keep the pool alive."""
+
+    def __init__(self, target: Target) -> None:
+        self.words = aligned_empty(POOL_QUEUES + MAX_THREADS * LINE).view(np.int64)
+        self.words[:] = 0
+        self.words[POOL_DRAIN // WORD] = kernel_address(DrainSpec(), target)
+        give_way = (
+            ctypes.windll.kernel32.SwitchToThread
+            if sys.platform == "win32"
+            else ctypes.CDLL(None).sched_yield
+        )
+        self.words[POOL_YIELD // WORD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        self.address = ctypes.c_int64(self.words.ctypes.data)
+        self._serve = functools.partial(native(ServeSpec(), target), self.address)
+        self.threads: list[threading.Thread] = []
+        self.alarms: list[threading.Lock] = []  # released to wake a thread
+        self.awake = 0  # so many workers, from the first, are believed to be spinning
+        self._dismissed = False
+
+    def wake(self, workers: int) -> None:
+        self.awake = workers
+        for alarm in self.alarms[:workers]:
+            if alarm.locked():
+                with contextlib.suppress(RuntimeError):  # another caller was first
+                    alarm.release()
+        while len(self.threads) < workers:
+            alarm, number = threading.Lock(), len(self.threads) + 1
+            thread = threading.Thread(
+                target=self._work, args=(number, alarm), name="armnn-py worker", daemon=True
+            )
+            try:
+                thread.start()
+            except RuntimeError:  # no more threads: the others take its tasks
+                return
+            self.threads.append(thread)
+            self.alarms.append(alarm)
+
+    def _work(self, number: int, alarm: threading.Lock) -> None:
+        while alarm.acquire() and not self._dismissed:
+            self._serve(ctypes.c_int64(number))
+            self.awake = min(self.awake, number - 1)
+
+    def dismiss(self) -> None:
+        self._dismissed = True
+        self.wake(len(self.threads))
+        for thread in self.threads:
+            if thread is not threading.current_thread():
+                thread.join(timeout=1)
+
+
+class Pool:
+    """`lock` is held for a run. Whoever finds it taken runs on their own thread alone."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._start()
+
+    def _start(self) -> None:
+        self.lock, self.crew = threading.Lock(), _Crew(self._target)
+        self._finalizer = weakref.finalize(self, self.crew.dismiss)
+
+    def _restart_in_child(self) -> None:
+        self._finalizer.detach()
+        self._start()
+
+
+_pools: weakref.WeakValueDictionary[str, Pool] = weakref.WeakValueDictionary()
+
+
+def shared_pool(target: Target) -> Pool:
+    return _pools.get(target.architecture) or _pools.setdefault(target.architecture, Pool(target))
+
+
+def _after_fork() -> None:
+    for pool in list(_pools.values()):
+        pool._restart_in_child()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
