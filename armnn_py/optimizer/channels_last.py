@@ -16,13 +16,10 @@ from ..layers.shapes import from_channels_last
 from ..network import Layer, Tensor
 from ..tensor_info import DataLayout
 from .patterns import ELEMENTWISE
-from .rewriting import Editor, meaning, rewrites
+from .rewriting import CONVOLUTIONS, Editor, meaning, rewrites
 from .transposing import Axes, axes_of, can_transpose, moves_no_data, permuted, transpose
 
-_CONVOLUTIONS = (
-    LayerType.Convolution2d, LayerType.TransposeConvolution2d, LayerType.DepthwiseConvolution2d,
-    LayerType.Convolution3d,
-)  # fmt: skip
+_WEIGHTS_FOLLOW_LAYOUT = (LayerType.Convolution2d, LayerType.TransposeConvolution2d)
 _WITH_LAYOUT = (
     LayerType.Pooling2d, LayerType.Pooling3d, LayerType.Resize, LayerType.BatchNormalization,
     LayerType.InstanceNormalization, LayerType.L2Normalization, LayerType.Normalization,
@@ -55,7 +52,7 @@ def _other_layout(layer: Layer, d: Any, axes: Axes, back: Axes) -> _Restated | N
     d = replace(d, data_layout=DataLayout.NDHWC if len(axes) == 5 else DataLayout.NHWC)
     if getattr(d, "output_shape_enabled", False):
         d = replace(d, output_shape=permuted(d.output_shape, back))
-    return _Restated(d, 2 if layer.layer_type in _CONVOLUTIONS[:2] else 1)
+    return _Restated(d, 2 if layer.layer_type in _WEIGHTS_FOLLOW_LAYOUT else 1)
 
 
 def _other_axis(layer: Layer, d: Any, axes: Axes, back: Axes) -> _Restated:
@@ -109,7 +106,7 @@ def _reshape(layer: Layer, d: Any, axes: Axes, back: Axes) -> _Restated | None:
 
 
 _RESTATE: dict[LayerType, _Restate] = {
-    **dict.fromkeys(_CONVOLUTIONS + _WITH_LAYOUT, _other_layout),
+    **dict.fromkeys(CONVOLUTIONS + _WITH_LAYOUT, _other_layout),
     **dict.fromkeys(_ANY_ORDER, lambda layer, d, axes, back: _Restated(None)),
     **dict.fromkeys((LayerType.Concat, LayerType.ChannelShuffle, LayerType.CumSum), _other_axis),
     **dict.fromkeys((LayerType.Softmax, LayerType.LogSoftmax), _softmax),
@@ -133,7 +130,7 @@ _RESTATE: dict[LayerType, _Restate] = {
 
 def _sinking_axes(layer: Layer, layer_type: LayerType) -> Axes | None:
     """The transposition that is worth moving below the layer."""
-    if layer_type in _CONVOLUTIONS:
+    if layer_type in CONVOLUTIONS:
         return _channels_first(layer.inputs[0].info.rank)
     joins = layer_type in _ANY_ORDER or layer_type is LayerType.Concat
     operands = [tensor for tensor in layer.inputs[: None if joins else 1] if tensor.value is None]
@@ -151,13 +148,13 @@ def _sinking_axes(layer: Layer, layer_type: LayerType) -> Axes | None:
     return axes if all(free) else None
 
 
-@rewrites(*_RESTATE, LayerType.Transpose, needs=(*_CONVOLUTIONS, LayerType.Transpose))
+@rewrites(*_RESTATE, LayerType.Transpose, needs=(*CONVOLUTIONS, LayerType.Transpose))
 def channels_last(editor: Editor, layer: Layer) -> Sequence[Tensor] | None:
     layer_type, d = meaning(layer)
     if layer_type is LayerType.Transpose:
         joins = axes_of(layer.outputs[0]) is not None and axes_of(layer.inputs[0]) is not None
         return [transpose(editor, layer.inputs[0], d.dim_mappings)] if joins else None
-    if layer_type in _CONVOLUTIONS and d.data_layout.channels_last:
+    if layer_type in CONVOLUTIONS and d.data_layout.channels_last:
         return None
     if (axes := _sinking_axes(layer, layer_type)) is None:
         return None

@@ -10,7 +10,7 @@ from ..layers.weighted import WeightedDescriptor, output_channel_axis
 from ..network import Layer, Tensor
 from ..tensor_info import DataLayout, DataType
 from .patterns import operation_of, with_constant
-from .rewriting import Editor, rewrites
+from .rewriting import WEIGHTED, Editor, rewrites
 
 # The factor and the shift that an operation with a constant amounts to.
 AFFINE = {
@@ -21,7 +21,7 @@ AFFINE = {
 }
 
 
-@rewrites(LayerType.BatchNormalization, LayerType.ElementwiseBinary)
+@rewrites(LayerType.BatchNormalization, LayerType.ElementwiseBinary, needs=WEIGHTED)
 @np.errstate(all="ignore")
 def fold_into_weights(editor: Editor, layer: Layer) -> Tensor | None:
     normalizes = layer.layer_type is LayerType.BatchNormalization

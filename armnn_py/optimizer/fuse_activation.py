@@ -6,10 +6,10 @@ from ..layers import LayerType
 from ..layers.elementwise import clamp_of
 from ..layers.weighted import WeightedDescriptor
 from ..network import Layer, Tensor
-from .rewriting import Editor, rewrites
+from .rewriting import WEIGHTED, Editor, rewrites
 
 
-@rewrites(LayerType.Activation)
+@rewrites(LayerType.Activation, needs=WEIGHTED)
 def fuse_activation(editor: Editor, layer: Layer) -> Tensor | None:
     if (clamp := clamp_of(layer.descriptor)) is None:
         return None

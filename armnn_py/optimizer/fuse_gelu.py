@@ -28,7 +28,7 @@ _FORMS = {
 }
 
 
-@rewrites(LayerType.ElementwiseBinary)
+@rewrites(LayerType.ElementwiseBinary, needs=(LayerType.ElementwiseUnary, LayerType.Activation))
 def fuse_gelu(editor: Editor, layer: Layer) -> Tensor | None:
     if operation_of(layer) is BinaryOperation.Mul:
         for function, form in _FORMS.items():

@@ -15,6 +15,11 @@ from ..tensor_info import ElementType, TensorInfo
 
 # Layers that stay although nothing reads them.
 ROOTS = (LayerType.Input, LayerType.Output, LayerType.Debug, LayerType.Map, LayerType.Unmap)
+CONVOLUTIONS = (
+    LayerType.Convolution2d, LayerType.TransposeConvolution2d, LayerType.DepthwiseConvolution2d,
+    LayerType.Convolution3d,
+)  # fmt: skip
+WEIGHTED = (*CONVOLUTIONS, LayerType.FullyConnected)
 
 
 def meaning(layer: Layer) -> tuple[LayerType, Any]:
