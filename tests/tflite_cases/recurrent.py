@@ -90,7 +90,8 @@ def bidirectional_lstm(g, merge, time_major):
     inputs = [_sequence(g, time_major), *forward[0], *backward[0], *forward[1], *backward[1], *[-1] * 9]
     g.op(
         "BIDIRECTIONAL_SEQUENCE_LSTM", inputs, [g.tensor(f32) for _ in range(2 - merge)],
-        "BidirectionalSequenceLSTM", fused_activation_function=TANH, merge_outputs=merge, time_major=time_major,
+        "BidirectionalSequenceLSTM", fused_activation_function=TANH, merge_outputs=merge,
+        time_major=time_major,
     )  # fmt: skip
     return STATEFUL
 
@@ -130,7 +131,8 @@ def bidirectional_rnn(g, merge, time_major):
     inputs = [_sequence(g, time_major), *_rnn_inputs(g), *_rnn_inputs(g), -1, -1, -1]
     g.op(
         "BIDIRECTIONAL_SEQUENCE_RNN", inputs, [g.tensor(f32) for _ in range(2 - merge)],
-        "BidirectionalSequenceRNN", fused_activation_function=TANH, merge_outputs=merge, time_major=time_major,
+        "BidirectionalSequenceRNN", fused_activation_function=TANH, merge_outputs=merge,
+        time_major=time_major,
     )  # fmt: skip
     return STATEFUL
 

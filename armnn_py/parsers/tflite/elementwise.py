@@ -197,9 +197,11 @@ def _fake_quant(node: Node) -> Tensor:
     expect(2 <= bits <= 16 and 1e-30 < high - low < 1e30, f"{bits} bits cannot cover {low} to {high}")
     last = (1 << bits) - 1
     scale = (np.float32(high) - np.float32(low)) / np.float32(last - first)
-    zero = math.floor(min(max(first - np.float32(low) / scale, first), last) + 0.5)  # real 0 must be a step
+    zero = math.floor(np.clip(first - np.float32(low) / scale, first, last) + 0.5)  # real 0 must be a step
     low, high = float((first - zero) * scale), float((last - zero) * scale)
     x = node.add(LayerType.Activation, x, ActivationDescriptor(ActivationFunction.BoundedReLu, high, low))
     steps = binary(node, "MUL", binary(node, "SUB", x, node.constant(low, x)), node.constant(1 / scale, x))
     steps = unary(node, "FLOOR", binary(node, "ADD", steps, node.constant(0.5, x)))
-    return node.emit(LayerType.Activation, steps, ActivationDescriptor(ActivationFunction.Linear, scale, low))
+    return node.emit(
+        LayerType.Activation, steps, ActivationDescriptor(ActivationFunction.Linear, float(scale), low)
+    )

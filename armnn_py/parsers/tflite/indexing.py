@@ -138,9 +138,8 @@ def _dynamic_update_slice(node: Node) -> Tensor:
     if update.shape == x.shape:
         return update
     starts = node.reshaped(node.input(2), (rank,))
-    room = binary(
-        node, "SUB", *(node.add(LayerType.Shape, t, output=starts.info.element) for t in (x, update))
-    )
+    outer, inner = (node.add(LayerType.Shape, t, output=starts.info.element) for t in (x, update))
+    room = binary(node, "SUB", outer, inner)
     starts = binary(node, "MAXIMUM", binary(node, "MINIMUM", starts, room), node.constant(0, starts))
     indexed = 1 + max(axis for axis in range(rank) if update.shape[axis] != x.shape[axis])
     coordinates = []

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from ... import dims
 from ...dims import Shape, Size
 from ...folding import known_value
@@ -240,7 +242,8 @@ def _zeros_like(node: Node) -> Tensor:
 def _range(node: Node) -> Tensor:
     if node.output_type().data_type is DataType.Float32:
         start, limit, delta = map(node.number, range(3))
-        steps = dims.apply("float_divide", dims.apply("float_subtract", limit, start), delta)
+        with np.errstate(all="ignore"):
+            steps = (np.float32(limit) - np.float32(start)) / np.float32(delta)
         expect(math.isfinite(steps), f"there is no range from {start} to {limit} in steps of {delta}")
         length = math.ceil(steps)
     else:

@@ -94,7 +94,7 @@ def _sparse_positions(tensor: TensorRecord, sparsity: Sparsity) -> np.ndarray:
             expect(size == shape[axis] and positions.size * size <= math.prod(shape), damaged)
             positions = (positions[:, None] + np.arange(size) * strides[axis]).ravel()
             continue
-        counts = np.diff(segments.astype(np.int64))
+        counts: np.ndarray = np.diff(segments.astype(np.int64))
         expect(segments.size == positions.size + 1 and (counts >= 0).all(), damaged)
         expect(counts.sum() == indices.size and ((indices >= 0) & (indices < shape[axis])).all(), damaged)
         positions = np.repeat(positions, counts) + indices.astype(np.int64) * strides[axis]
