@@ -1,0 +1,62 @@
+"""The `armnn-py` command. Each subcommand is a module with `configure(parser)` and `execute(args)`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from .. import __version__
+from ..errors import ArmnnError, BackendUnavailableError, ParseError, UnsupportedError
+from . import bench, compare, compile, demo, devices, inspect, profile, run
+from .terminal import Report, json_text, printable, progress_shown
+
+_COMMANDS = (demo, run, inspect, bench, profile, compare, devices, compile)
+_FAILED_CHECK, _BAD_ARGUMENT, _INTERRUPTED, _CLOSED_PIPE = 1, 2, 130, 141
+_EXIT_CODES = {ParseError: 3, UnsupportedError: 3, BackendUnavailableError: 4}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="armnn-py",
+        description="Runs and examines TFLite and ONNX models. Start with: armnn-py demo",
+        epilog="Exit codes: 0 done, 1 a check failed, 2 bad argument, 3 bad model, 4 backend unavailable.",
+    )
+    parser.add_argument("--version", action="version", version=f"armnn-py {__version__}")
+    parser.add_argument("--json", action="store_true", help="print one JSON document in place of tables")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in _COMMANDS:
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(module.__name__.rpartition(".")[2], help=summary, description=summary)
+        command.set_defaults(execute=module.execute)
+        module.configure(command)
+        command.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
+        command.add_argument("--quiet", action="store_true", help="show no progress or notes")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if words[0].startswith("-") and words[0] not in ("-h", "--help", "--version", "--json"):
+        words.insert(0, "run")  # an ExecuteNetwork command line
+    args = _parser().parse_args(words)
+    try:
+        with progress_shown(not args.quiet):
+            report: Report = args.execute(args)
+        if report.verbatim and not args.json:
+            print(report.verbatim)
+        else:
+            print(json_text(report.data) if args.json else "\n".join(map(printable, report.lines)))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit complains
+        return _CLOSED_PIPE
+    except (ArmnnError, OSError) as error:
+        print("armnn-py: error:", "\n".join(map(printable, str(error).splitlines())), file=sys.stderr)
+        if args.json:
+            print(json_text({"error": type(error).__name__, "message": str(error)}))
+        return next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), _BAD_ARGUMENT)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return _FAILED_CHECK if report.failed else 0

@@ -1,0 +1,138 @@
+"""List a model's inputs, outputs and layers, with their work, their memory and the backend of each."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..dot import to_dot
+from ..errors import ArmnnError
+from ..input_shapes import public_shape
+from ..network import Layer, Network
+from ..optimizer import OptimizedNetwork, OptimizerOptions, optimize
+from ..optimizer.assignment import Placement
+from ..runtime.arguments import TensorSpec, specs_of
+from ..runtime.plan import Plan
+from . import options
+from .layerwise import computing, multiply_accumulates
+from .terminal import Report, amount, shortened, table
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_model_arguments(parser)
+    parser.add_argument(
+        "--dot", nargs="?", const="-", metavar="FILE", help="write the graph for Graphviz (default: stdout)"
+    )
+
+
+def _assigned(network: Network, backends: Sequence[str]) -> OptimizedNetwork:
+    """Compiles nothing, and keeps the layers apart."""
+    return optimize(network, backends, OptimizerOptions(disabled_passes=["subgraphs"]))
+
+
+def write_dot(network: Network, backends: Sequence[str], path: str) -> str:
+    Path(path).write_text(to_dot(_assigned(network, backends)._network), "utf-8")
+    return path
+
+
+def execute(args: argparse.Namespace) -> Report:
+    declared = network = options.read_network(args)
+    backends = options.backends_of(args)
+    specs = specs_of(declared.inputs)
+    shapes = {spec.name: [1 if size is None else size for size in spec.shape] for spec in specs}
+    free = any(None in spec.shape for spec in specs)
+    with contextlib.suppress(ArmnnError):  # 1 is too small for some dimensions, which then stay free
+        network = options.with_shapes(declared, shapes) if free else declared
+    fixed = not free or network is not declared
+    optimized = _assigned(network, backends)
+    placement = {(entry.name, entry.layer_type): entry for entry in optimized.placement}
+    layers = [_layer(layer, placement.get((layer.name, layer.layer_type))) for layer in computing(network)]
+    constants = {
+        id(t.value): t.value for layer in network.layers for t in layer.outputs if t.value is not None
+    }
+    data: dict[str, Any] = {
+        "model": args.model,
+        "inputs": [_end(spec) for spec in specs],
+        "outputs": [_end(spec) for spec in specs_of(declared.outputs)],
+        "layers": layers,
+        "macs": sum(layer["macs"] for layer in layers) if fixed else None,
+        "weight_bytes": sum(value.nbytes for value in constants.values()),
+        "activation_bytes": None,
+    }
+    if fixed:
+        plan = Plan(optimized._network, optimized._backends, {})
+        data["activation_bytes"] = sum(plan.arena_sizes.values())
+    lines = _lines(data)
+    if free:
+        lines.append(f"Free dimensions (?) {'count as 1' if fixed else 'are open'}; --input-shape sets them.")
+    if args.dot == "-":
+        data["dot"] = to_dot(optimized._network)
+    elif args.dot:
+        lines.append(f"wrote {write_dot(network, backends, args.dot)}")
+    return Report(data, lines, verbatim=data.get("dot", ""))
+
+
+def _end(spec: TensorSpec) -> dict[str, Any]:
+    quantization = spec.quantization._asdict() if spec.quantization else None
+    return {"name": spec.name, "shape": spec.shape, "dtype": str(spec.dtype), "quantization": quantization}
+
+
+def _layer(layer: Layer, placement: Placement | None) -> dict[str, Any]:
+    """A layer that the optimizer removed has no backend."""
+    return {
+        "name": layer.name,
+        "type": layer.layer_type.name,
+        "outputs": [{"shape": public_shape(t.shape), "dtype": str(t.info.dtype)} for t in layer.outputs],
+        "macs": multiply_accumulates(layer),
+        "backend": placement.backend if placement else None,
+        "declined": dict(placement.declined) if placement else {},
+    }
+
+
+def _tensor_text(entry: dict[str, Any]) -> str:
+    return f"{entry['dtype']}[{','.join('?' if size is None else str(size) for size in entry['shape'])}]"
+
+
+def _quantization_text(entry: dict[str, Any] | None) -> str:
+    if entry and entry["axis"] is not None:
+        return f"one scale a channel on axis {entry['axis']}"
+    return f"scale {entry['scale']:g}, offset {entry['offset']}" if entry else ""
+
+
+def _lines(data: dict[str, Any]) -> list[str]:
+    ends = (
+        [role, entry["name"], _tensor_text(entry), _quantization_text(entry["quantization"])]
+        for role in ("input", "output")
+        for entry in data[role + "s"]
+    )
+    layers = (
+        [
+            number, layer["type"], " ".join(map(_tensor_text, layer["outputs"][:4])),
+            "" if layer["macs"] == 0 else amount(layer["macs"]), layer["backend"] or "(removed)",
+            shortened(layer["name"]),
+        ]
+        for number, layer in enumerate(data["layers"])
+    )  # fmt: skip
+    refusals = [
+        f"{backend} declined layer {number}, {layer['name']}: {'; '.join(reasons)}"
+        for number, layer in enumerate(data["layers"])
+        for backend, reasons in layer["declined"].items()
+    ]
+    counts = Counter(layer["backend"] for layer in data["layers"])
+    places = ", ".join(
+        f"{n} on {key}" if key else f"{n} removed by the optimizer" for key, n in counts.items()
+    )
+    weights, activations = amount(data["weight_bytes"], "B"), amount(data["activation_bytes"], "B")
+    return [
+        *table(["", "name", "tensor", "quantization"], ends),
+        "",
+        *table([">#", "type", "output", ">MACs", "backend", "name"], layers),
+        "",
+        *refusals,
+        f"{len(data['layers'])} layers: {places}",
+        f"{amount(data['macs'])} MACs; memory: {weights} of weights, {activations} of activations",
+    ]

@@ -1,0 +1,133 @@
+"""The arguments that several commands share, and the models that they describe."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import require
+from ..input_shapes import fixed_dimensions
+from ..model import Model, load
+from ..network import Network
+from ..optimizer import DEFAULT_BACKENDS
+from ..parsers import parse
+from .terminal import log
+
+_MODEL_SUFFIXES = (".tflite", ".onnx", ".safetensors")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"needs a whole number from 1, not {text!r}")
+    return int(text)
+
+
+def split_commas(words: Sequence[str] | None) -> list[str]:
+    return [item.strip() for word in words or () for item in word.split(",") if item.strip()]
+
+
+def add_backend_arguments(parser: argparse.ArgumentParser, meaning: str) -> None:
+    parser.add_argument(
+        "-c", "--backends", "--backend", "--compute", nargs="+", action="extend", metavar="ID", help=meaning
+    )
+
+
+def add_model_arguments(
+    parser: argparse.ArgumentParser, backends: str = "in order of preference (default: CpuAcc CpuRef)"
+) -> None:
+    parser.add_argument("model", nargs="?", metavar="MODEL", help="a .tflite, .onnx or saved network")
+    parser.add_argument("-m", "--model-path", metavar="MODEL", help="the same, as a flag")
+    add_backend_arguments(parser, backends)
+    parser.add_argument(
+        "-s", "--input-shape", "--input-tensor-shape", action="append", metavar="[NAME=]1,224,224,3",
+        help="fixes free dimensions; repeat it, or put colons between inputs",
+    )  # fmt: skip
+    parser.add_argument("--signature", help="one of a TFLite file's signatures")
+
+
+def add_engine_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("speed")
+    group.add_argument("--threads", "--number-of-threads", type=int, metavar="N", help="default: every CPU")
+    group.add_argument("--fast-math", "--enable-fast-math", action="store_true", help="allow lower precision")
+    group.add_argument("--precision", choices=("float32", "float16"), help="how float tensors are stored")
+    group.add_argument(
+        "--fp16-turbo-mode",
+        dest="precision",
+        action="store_const",
+        const="float16",
+        help="--precision float16",
+    )
+    group.add_argument(
+        "--device", help="the OpenCL device: its number in `armnn-py devices`, or part of its name"
+    )
+    group.add_argument("--tune", action="store_true", help="time GpuAcc's kernels and remember the best")
+    group.add_argument("--tuning-file", "--tuning-path", metavar="FILE", help="where those choices are kept")
+    group.add_argument("--tuning-level", dest="tune", type=int, help=argparse.SUPPRESS)
+
+
+def model_path(args: argparse.Namespace) -> str:
+    """The model, even if it follows a flag that takes several values."""
+    args.model = args.model or args.model_path
+    for words in (args.backends, getattr(args, "input", None)):
+        if not args.model and words and words[-1].lower().endswith(_MODEL_SUFFIXES):
+            args.model = words.pop()
+    require(args.model, "name a model; `armnn-py demo` needs none")
+    return args.model
+
+
+def backends_of(args: argparse.Namespace, default: Sequence[str] = DEFAULT_BACKENDS) -> list[str]:
+    return list(dict.fromkeys(split_commas(args.backends) or default))
+
+
+def input_names(args: argparse.Namespace, network: Network) -> list[str]:
+    """The inputs, in the order in which unnamed shapes and data go to them."""
+    named = split_commas(getattr(args, "input_name", None))
+    for name in named:
+        require(name in network.inputs, f"there is no input {name!r}; the inputs are {list(network.inputs)}")
+    return list(dict.fromkeys([*named, *network.inputs]))
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    sizes = text.strip("[]()").replace("x", " ").replace(",", " ").split()
+    require(all(map(str.isdecimal, sizes)), f"a shape is written as 1,224,224,3, not {text!r}")
+    return tuple(map(int, sizes))
+
+
+def read_network(args: argparse.Namespace) -> Network:
+    path, shapes = model_path(args), {}
+    unnamed: list[tuple[int, ...]] = []
+    for text in args.input_shape or ():
+        name, _, sizes = text.rpartition("=")
+        if name:
+            shapes[name] = _shape(sizes)
+        else:
+            unnamed += map(_shape, sizes.split(":"))
+    if unnamed:
+        names = input_names(args, parse(path, signature=args.signature))
+        names = [name for name in names if name not in shapes]
+        require(len(unnamed) <= len(names), f"{len(unnamed)} shapes are given for the inputs {names}")
+        shapes |= dict(zip(names, unnamed, strict=False))
+    return parse(path, input_shapes=shapes, signature=args.signature)
+
+
+def with_shapes(network: Network, shapes: dict[str, Any]) -> Network:
+    declared = {name: tensor.shape for name, tensor in network._inputs.items()}
+    return network._bind(fixed_dimensions(declared, shapes))
+
+
+def load_model(network: Network, backends: Sequence[str], args: argparse.Namespace) -> Model:
+    log.info("loading on %s", ", ".join(backends))
+    given = {"fast_math": args.fast_math, "precision": args.precision, "device": args.device}
+    given |= {"tune": bool(args.tune), "tuning_file": args.tuning_file}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value}
+    return load(network, backends, threads=args.threads or None, **options)
+
+
+def backends_used(model: Model) -> list[str]:
+    return list(dict.fromkeys(entry.backend for entry in model.placement))
+
+
+def default_tolerance(args: argparse.Namespace) -> float:
+    """For float results, in relative L2 norm."""
+    return 2e-2 if args.fast_math or args.precision == "float16" else 1e-4

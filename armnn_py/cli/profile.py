@@ -1,0 +1,86 @@
+"""Find a model's slowest layers, with the rates that they achieve."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..network import Layer, Network
+from ..profile_formats import ProfiledRun, armnn_profile, chrome_trace, profiled
+from . import options
+from .inputs import add_input_arguments, read_job
+from .layerwise import bytes_moved, computing, multiply_accumulates
+from .terminal import Report, log, shortened, table
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_model_arguments(parser)
+    add_input_arguments(parser)
+    add = parser.add_argument
+    add("--iterations", "--runs", type=options.positive, default=10, metavar="N", help="default: 10")
+    add("--top", type=options.positive, default=15, metavar="N", help="layers in the table (default: 15)")
+    add("--armnn-json", metavar="FILE", help="write Arm NN's profiling JSON")
+    add("--trace", "--chrome-trace", metavar="FILE", help="write a Chrome trace, for Perfetto")
+    options.add_engine_arguments(parser)
+
+
+def execute(args: argparse.Namespace) -> Report:
+    job = read_job(args)
+    model, arrays = options.load_model(job.network, options.backends_of(args), args), job.arrays
+    log.info("profiling %d run(s)", args.iterations)
+    runs = [profiled(lambda: model.run(arrays))[1] for _ in range(args.iterations + 1)][1:]  # one warms up
+    layers = _slowest_first(job.network, runs)
+    time_ms = statistics.median(run.stop - run.start for run in runs) * 1e3
+    cells = (
+        [
+            f"{entry['time_ms']:.3f}",
+            f"{entry['share']:.1%}",
+            f"{entry['gop_per_s']:.1f}" if entry["macs"] else "",
+            f"{entry['gb_per_s']:.1f}",
+            entry["backend"],
+            "+".join(entry["types"][:3]),
+            shortened(entry["name"]),
+        ]
+        for entry in layers[: args.top]
+    )
+    lines = table([">ms", ">share", ">GOP/s", ">GB/s", "backend", "type", "layer"], cells)
+    if rest := layers[args.top :]:
+        lines.append(f"and {len(rest)} more, {sum(entry['share'] for entry in rest):.1%} of the time")
+    busy_ms = sum(entry["time_ms"] for entry in layers)
+    lines.append(f"{busy_ms:.3f} ms in layers, {time_ms:.3f} ms a run with profiling; medians of {len(runs)}")
+    for path, document in ((args.armnn_json, armnn_profile), (args.trace, chrome_trace)):
+        if path:
+            Path(path).write_text(json.dumps(document(runs), indent=1))
+            lines.append(f"wrote {path}")
+    return Report({"model": args.model, "time_ms": time_ms, "runs": len(runs), "layers": layers}, lines)
+
+
+def _slowest_first(network: Network, runs: Sequence[ProfiledRun]) -> list[dict[str, Any]]:
+    """One entry for each group of layers that ran as one, however many kernels it took."""
+    seconds: dict[tuple[tuple[str, ...], str], list[float]] = defaultdict(lambda: [0.0] * len(runs))
+    for number, run in enumerate(runs):
+        for event in run.events:
+            seconds[event.layers, event.backend][number] += event.duration
+    named: dict[str, list[Layer]] = defaultdict(list)
+    for layer in computing(network):
+        named[layer.name].append(layer)
+    medians = {key: max(statistics.median(times), 1e-9) for key, times in seconds.items()}
+    total, counted = sum(medians.values()), set[Layer]()
+    entries = []
+    for (names, backend), time in sorted(medians.items(), key=lambda item: -item[1]):
+        layers = [layer for name in names for layer in named[name]]
+        # A layer that is spread over several groups has its work counted in the slowest.
+        macs = sum(multiply_accumulates(layer) or 0 for layer in layers if layer not in counted)
+        counted.update(layers)
+        entries.append({
+            "name": " + ".join(names), "layers": names, "backend": backend,
+            "types": [layer.layer_type.name for layer in layers] or ["(inserted)"],
+            "time_ms": time * 1e3, "share": time / total, "macs": macs,
+            "gop_per_s": 2 * macs / time / 1e9, "gb_per_s": bytes_moved(layers) / time / 1e9,
+        })  # fmt: skip
+    return entries
