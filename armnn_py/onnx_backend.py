@@ -91,7 +91,7 @@ class ArmnnBackend(Backend):
         backends: Sequence[str] = DEFAULT_BACKENDS,
         **kwargs: Any,
     ) -> ArmnnBackendRep:
-        """`backends` and `threads` are as for `load`. Other keywords, such as the test runner's, are ignored."""
+        """`backends` and `threads` are as for `load`. Other keywords (the test runner's) are ignored."""
         require(
             isinstance(model, onnx.ModelProto), f"prepare takes a ModelProto, not a {type(model).__name__}"
         )

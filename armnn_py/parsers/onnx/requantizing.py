@@ -128,8 +128,9 @@ def _weighted(
 def _bias(g: Builder, tensor: Tensor, step: np.ndarray) -> Value | None:
     """The bias in steps of the accumulator."""
     codes = _codes(g, tensor, tensor.info.rank - 1)
-    if codes is not None and codes.dtype == np.int32 and not np.any(codes.tensor.info.offset):
-        if np.allclose(codes.tensor.info.scale, step, rtol=1e-6, atol=0):
+    if codes is not None and codes.dtype == np.int32:
+        info = codes.tensor.info
+        if not np.any(info.offset) and np.allclose(info.scale, step, rtol=1e-6, atol=0):
             return codes.plain()
     real = Value(g, tensor).known()
     steps = None if real is None else np.rint(real.ravel() / step)
