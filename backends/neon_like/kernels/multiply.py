@@ -14,7 +14,7 @@ from ..simd import instructions, trace
 from ..simd.blocks import block
 from ..simd.flow import Variable, loop, when
 from ..simd.formulas import Formula, Operands
-from ..simd.instructions import multiply_add
+from ..simd.instructions import multiply_add, settled
 from ..simd.values import Value, constant, load, load_at, maximum, minimum
 from ..specs import MultiplyHeader, MultiplySpec
 from .common import Kernel, common_blocks
@@ -40,16 +40,12 @@ class _Tile:
                 offset.value = load_at(p.row_offsets, row, I64)
         return [x + offset.value for offset in offsets]
 
-    def _factors(self, row: Value, k: Value, count: int) -> list[Value]:
-        """`count` consecutive groups of x, each over all lanes."""
-        x, group = self.arithmetic.x, self.arithmetic.group
-        unit = x if group == 1 else I32
-        if self.by_lane and count > 1:
-            vector = load(row, k, dtype=unit, lanes=count)
-            factors = [vector.shuffle([lane] * self.lanes) for lane in range(count)]
-        else:
-            factors = [load(row, k, i * self.x_step, dtype=unit).splat(self.lanes) for i in range(count)]
-        return [factor.bitcast(x) for factor in factors]
+    def _factors(self, row: Value, k: Value, count: int = 1) -> Value:
+        """Consecutive groups of x, one in each lane."""
+        return load(row, k, dtype=self.arithmetic.x if self.arithmetic.group == 1 else I32, lanes=count)
+
+    def _spread(self, factors: Value, lane: int = 0) -> Value:
+        return factors.shuffle([lane] * self.lanes).bitcast(self.arithmetic.x)
 
     def _weights(self, address: Value, offset: int) -> Value:
         lanes = self.lanes * self.arithmetic.group
@@ -58,18 +54,14 @@ class _Tile:
         )
 
     def advance(self, sums: Sums, rows: Sequence[Value], k: Value, panel: Value, count: int) -> Sums:
-        if count > 1 and not self.by_lane:
-            for i in range(count):
-                sums = self.advance(sums, rows, k + i * self.x_step, panel + i * self.weights_step, 1)
-            return sums
-        factors = [self._factors(row, k, count) for row in rows]
+        factors, sums = [self._factors(row, k, count) for row in rows if self.by_lane], list(sums)
         for i in range(count):
             offsets = range(i * self.weights_step, (i + 1) * self.weights_step, self.vector_bytes)
             weights = [self._weights(panel, offset) for offset in offsets]
-            sums = [
-                [multiply_add(self.arithmetic, s, x[i], w) for s, w in zip(row, weights, strict=True)]
-                for row, x in zip(sums, factors, strict=True)
-            ]
+            for r, row in enumerate(rows):
+                x = self._spread(factors[r], i) if factors else self._spread(self._factors(row, k + i * self.x_step))
+                pairs = zip(sums[r], weights, strict=True)
+                sums[r] = settled([multiply_add(self.arithmetic, total, x, w) for total, w in pairs])
         return sums
 
     def corrections(self, p: Any, rows: Sequence[Value]) -> list[Value]:
@@ -82,7 +74,7 @@ class _Tile:
             with loop(first, first + p.depth, self.x_step) as k:
                 one = load(ones.value, dtype=I32).splat(self.lanes).bitcast(self.arithmetic.weights)
                 for total, row in zip(totals, rows, strict=True):
-                    total.value = multiply_add(self.arithmetic, total.value, self._factors(row, k, 1)[0], one)
+                    total.value = multiply_add(self.arithmetic, total.value, self._spread(self._factors(row, k)), one)
                 ones.value += self.x_step
         return [total.value.part(0, 1) * p.weight_offset.cast(I32) for total in totals]
 

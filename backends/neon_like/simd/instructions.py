@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from ...lowering.view import BOOL, F16, F32, I16, I32, I64, U16
+from ...lowering.view import BOOL, F16, F32, I16, I32, I64, ITEM_SIZE, U16
 from ..targets import ANY, ARM, BFLOAT_PAIRS, MIXED_DOT, PAIRS, SIGNED_DOT, X86, Arithmetic
 from . import trace
 from .values import (
@@ -53,6 +54,14 @@ def multiply_add(arithmetic: Arithmetic, sums: Value, x: Value, weights: Value) 
     else:
         return muladd(x.cast(sums.dtype), weights.cast(sums.dtype), sums)
     return Value(trace.call(sums.type, f"llvm.{function}", str(sums), *operands), sums.dtype, lanes)
+
+
+def settled(registers: Sequence[Value]) -> list[Value]:
+    """The same values, computed before any later load. A tile fills the registers, so LLVM must not reorder it."""
+    kind, first = {X86: "v", ARM: "w"}.get(trace.target().architecture), registers[0]
+    if not kind or not 16 <= first.lanes * ITEM_SIZE[first.dtype] <= 4 * trace.target().lanes:
+        return list(registers)
+    return [emit(f'call {v.type} asm sideeffect "", "={kind},0"({v})', v.dtype, v.lanes) for v in registers]
 
 
 def convert(value: Value, dtype: str) -> Value:
