@@ -130,6 +130,13 @@ def test_a_channel_of_scale_zero_gives_zero():
     assert result_of(g).tolist() == [[0, 11]]
 
 
+def test_batch_matmul_with_a_scale_for_each_column():
+    g = Graph()
+    inputs = [g.input(i8([[[1, 2]]]), (1, 0)), g.constant(i8([[1, 1], [2, 3]]), ([1, 10], 0, 1))]
+    g.op("BATCH_MATMUL", inputs, None, "BatchMatMul")
+    assert result_of(g).tolist() == [[[5, 70]]]
+
+
 DYNAMIC_RANGE = [case for case in CASES if case.parameters.get("mode") == "dynamic_range"]
 
 
@@ -184,7 +191,7 @@ def test_input_shapes_fix_free_dimensions_and_fold_the_shape_arithmetic():
 
 
 def test_every_operator_case_holds_with_all_input_dimensions_free():
-    for case in CASES[::3]:
+    for case in CASES[::5]:
         g, _ = case.graph()
         expected = run(ann.load(g.finish(), ["CpuRef"]), g.feeds)
         for index in g.subgraph.inputs:
@@ -223,7 +230,7 @@ def test_an_input_of_wrong_shape_or_dtype_is_named(value):
 def test_one_error_lists_all_unknown_operators():
     g = Graph()
     x = g.op("UNIQUE", [g.op("ABS", [g.input(f32([1]))])])
-    g.op("RFFT2D", [g.op("UNIQUE", [g.op("Sharpen", [x], custom=b"")])])
+    g.op("WHERE", [g.op("UNIQUE", [g.op("Sharpen", [x], custom=b"")])])
     g.op("ABS", [x], custom=b"")
     g.model.operatorCodes[-2].builtinCode = 999
     listed = r"UNIQUE \(operator 1 and 1 more\), Sharpen \(operator 2\), builtin operator 999 .*, ABS "

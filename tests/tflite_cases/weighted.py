@@ -208,6 +208,16 @@ def batch_matmul_with_dynamic_range(g, adj_y):
     return tolerances("dynamic_range")
 
 
+@case(name=["COMPLEX_ABS", "IMAG", "REAL", "CAST"], lengths=[(1, 32), (4, 8), (2, 64)])
+def fourier_transform(g, name, lengths):
+    shape = (3, lengths[0], lengths[1] // 2 + 1)
+    spectrum = g.op(
+        "RFFT2D", [source(g, (3, 3, 20), f32), list(lengths)], g.tensor(np.complex64, shape=shape)
+    )
+    g.op(name, [g.op("RESHAPE", [spectrum, [3, -1]])], g.tensor(f32))
+    return {"kernels": OPTIMIZED}
+
+
 @case(name=["AVERAGE_POOL_2D", "MAX_POOL_2D"], dtype=REAL, window=WINDOWS[1:5], channels=[17])
 @case(name=["AVERAGE_POOL_2D", "MAX_POOL_2D"], dtype=[f32, i8], window=WINDOWS[2:3], channels=[1, 64])
 @case(name=["L2_POOL_2D"], dtype=[f32], window=WINDOWS[1:5], channels=[17])

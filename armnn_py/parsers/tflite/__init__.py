@@ -9,7 +9,7 @@ from ...errors import InvalidArgumentError, ParseError, UnsupportedError, requir
 from ...input_shapes import fixed_dimensions
 from ...network import Network
 from ...tensor_info import TensorInfo
-from . import control, detection, elementwise, indexing, moving, recurrent, reducing, weighted  # noqa: F401
+from . import control, detection, elementwise, indexing, moving, recurrent, reducing, spectral, weighted  # noqa: F401
 from .node import BUILTIN, CUSTOM
 from .reader import ModelFile, Signature, Subgraph, TensorRecord, expect, read
 from .scope import Conversion, Scope

@@ -12,12 +12,40 @@ import os
 import struct
 from collections.abc import Iterable, Iterator
 from functools import cache
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
+
+import flatbuffers
 
 from ...errors import ParseError
 
 _EMPTY_TABLE = struct.pack("<HHi", 4, 4, 4), 4  # a vtable without fields, and the table that points at it
+_INT32, _UINT16 = struct.Struct("<i").unpack_from, struct.Struct("<H").unpack_from
+
+
+class _Table(flatbuffers.Table):
+    """Reads fields faster than the library's own, and notices a string that the file's end cuts short."""
+
+    __slots__ = ()
+
+    def Offset(self, field: int) -> int:
+        vtable = self.Pos - _INT32(self.Bytes, self.Pos)[0]
+        if vtable < 0:
+            raise IndexError("a table lies before the file's start")
+        return _UINT16(self.Bytes, vtable + field)[0] if field < _UINT16(self.Bytes, vtable)[0] else 0
+
+    def Get(self, flags: Any, offset: int) -> Any:
+        return flags.packer_type.unpack_from(self.Bytes, offset)[0]
+
+    def String(self, offset: int) -> bytes:
+        start = offset + _INT32(self.Bytes, offset)[0] + 4
+        length = _INT32(self.Bytes, start - 4)[0]
+        if not (start >= 4 and 0 <= length < len(self.Bytes) - start):
+            raise IndexError("a string lies outside the file")
+        return self.Bytes[start : start + length]
+
+
+_FLATBUFFERS = SimpleNamespace(**vars(flatbuffers) | {"table": SimpleNamespace(Table=_Table)})
 
 
 @cache
@@ -32,11 +60,11 @@ def _module(name: str) -> ModuleType:
     return module
 
 
-def _import(name: str, *arguments: Any) -> ModuleType:
+def _import(name: str, *arguments: Any) -> Any:
     """The generated modules import each other; this keeps that from running the package's `__init__`."""
-    return (
-        _module(name.removeprefix("tflite.")) if name.startswith("tflite.") else __import__(name, *arguments)
-    )
+    if name.startswith("tflite."):
+        return _module(name.removeprefix("tflite."))
+    return _FLATBUFFERS if name == "flatbuffers" else __import__(name, *arguments)
 
 
 def generated(name: str) -> Any:

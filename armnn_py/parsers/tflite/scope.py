@@ -49,6 +49,7 @@ class Scope:
         self.subgraph = conversion.file.subgraphs[index]
         self.values: dict[int, Tensor] = {}
         self.handles: dict[int, str] = {}  # the variables that resource tensors stand for
+        self.complex_parts: dict[int, tuple[Tensor, Tensor]] = {}
         self._index, self._depth = index, depth
         self._elements: dict[int, ElementType] = {}
 
@@ -66,6 +67,8 @@ class Scope:
     def tensor(self, index: int) -> Tensor:
         if index in self.values:
             return self.values[index]
+        if index in self.complex_parts:
+            raise UnsupportedError(f"tensor {self.subgraph.tensors[index].name!r} is complex")
         record, element = self.subgraph.tensors[index], self.element(index)
         info = TensorInfo(checked_shape(record), element)
         if record.is_variable:
@@ -91,9 +94,9 @@ class Scope:
 
     def _convert(self, node: Node) -> None:
         results = (CUSTOM if node.record.is_custom else BUILTIN)[node.operator](node)
-        if node.operator == "VAR_HANDLE":
-            return
         results, outputs = [results] if isinstance(results, Tensor) else results, node.record.outputs
+        if not results and all(index in self.handles or index in self.complex_parts for index in outputs):
+            return
         expect(len(results) == len(outputs), f"gives {len(results)} output(s), not {len(outputs)}")
         for index, result in zip(outputs, results, strict=True):
             expect(index not in self.values, f"tensor {self.subgraph.tensors[index].name!r} is written twice")

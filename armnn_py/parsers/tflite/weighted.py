@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-from ...dims import Shape, is_fixed, maximum
+from ...dims import Shape, Size, is_fixed, maximum
 from ...errors import UnsupportedError
 from ...layers import (
     BatchMatMulDescriptor,
@@ -63,9 +63,11 @@ def _product(
     return result if clamp else activated(node, result, activation)
 
 
-def _groups(x: Tensor, per_group: int) -> int:
-    channels = x.shape[-1]
-    return max(channels // per_group, 1) if is_fixed(channels, per_group) and per_group else 1
+def _groups(node: Node, per_group: Size) -> int:
+    channels = node.input().shape[-1]
+    if not is_fixed(channels):
+        channels = sum(node.stored(0).shape[-1:])
+    return max(channels // per_group, 1) if is_fixed(per_group) and per_group else 1
 
 
 @converts("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -78,7 +80,7 @@ def _convolution(node: Node) -> Tensor:
     layer_type, kind = LayerType.DepthwiseConvolution2d, DepthwiseConvolution2dDescriptor
     if depthwise:
         return _product(node, layer_type, operands, kind, o.FusedActivationFunction, **fields)
-    fields["groups"] = _groups(x, weights.shape[3])
+    fields["groups"] = _groups(node, weights.shape[3])
     return _product(
         node, LayerType.Convolution2d, operands, Convolution2dDescriptor, o.FusedActivationFunction, **fields
     )
@@ -146,8 +148,13 @@ def _fully_connected(node: Node) -> Tensor:
 @converts("BATCH_MATMUL")
 def _batch_matmul(node: Node) -> Tensor:
     o, x = node.options("BatchMatMul"), node.input()
-    descriptor = BatchMatMulDescriptor(transpose_x=o.AdjX, transpose_y=o.AdjY)
-    return node.emit(LayerType.BatchMatMul, [x, node.operand(1, x)], descriptor)
+    y = node.operand(1, x)
+    if y.info.axis is not None and y.info.rank == 2 and not o.AdjX:  # only this layer scales per channel
+        dense = FullyConnectedDescriptor(transpose_weight_matrix=o.AdjY, keep_dims=True)
+        return node.emit(LayerType.FullyConnected, [x, y], dense)
+    return node.emit(
+        LayerType.BatchMatMul, [x, y], BatchMatMulDescriptor(transpose_x=o.AdjX, transpose_y=o.AdjY)
+    )
 
 
 @converts(*_POOLS)
