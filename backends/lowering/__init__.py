@@ -10,6 +10,7 @@ from armnn_py.backend.plumbing import PLUMBING_KERNELS
 from armnn_py.layers.definition import canonical
 from armnn_py.optimizer.assignment import ENDS, workload_info
 
+from .layers.recurrent_steps import sequence_refusals
 from .program import LOWERINGS, Program
 from .schedule import lower_request
 
@@ -20,6 +21,8 @@ class LoweringBackend(Backend):
     def __init__(self, options: BackendOptions) -> None:
         super().__init__(options)
         self.kernels = PLUMBING_KERNELS | dict.fromkeys(LOWERINGS, Kernel(self._build))
+        for recurrent in (LayerType.UnidirectionalSequenceLstm, LayerType.Gru):
+            self.kernels[recurrent] = Kernel(self._build, sequence_refusals)
         self.kernels[LayerType.PreCompiled] = Kernel(self._build, self._inner_refusals)
 
     def compile(self, program: Program, request: WorkloadRequest) -> Callable[[], None]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from armnn_py import TensorInfo
+from armnn_py import TensorInfo, UnsupportedError, WorkloadInfo
 from armnn_py.layers.quantized import along_axis
 from armnn_py.layers.recurrent import step_order
 
@@ -20,6 +20,17 @@ from .products import Products
 # Takes a step's slice of the inputs' sums and the state before it. Gives the new state; h comes first.
 Step = Callable[..., Sequence[Expr]]
 _FLOATS = TensorInfo(())
+_MOST_STEPS = 16384  # each takes a millisecond or so to plan
+
+
+def sequence_refusals(d: Any, info: WorkloadInfo) -> Iterator[str]:
+    if info.inputs[0].rank == 3:
+        yield from _too_long(info.inputs[0].shape[not d.time_major])
+
+
+def _too_long(steps: object) -> Iterator[str]:
+    if isinstance(steps, int) and steps > _MOST_STEPS:
+        yield f"a sequence of {steps} steps is too long to unroll (at most {_MOST_STEPS}); CpuRef has no limit"
 
 
 def joined(p: Program, operands: Sequence[Operand], real: bool) -> View:
@@ -71,6 +82,8 @@ def unroll(
 ) -> tuple[View, Sequence[View]]:
     """Gives every step's output and the last state. A step reads h from where the one before stored it."""
     axis, (batch, size) = int(not d.time_major), state[0].shape
+    for reason in _too_long(inputs.shape[axis]):  # a free length is known only now
+        raise UnsupportedError(reason)
     sequence = p.empty((*inputs.shape[:2], size), state[0].dtype)
 
     def at(view: View, time: int) -> View:
