@@ -68,7 +68,13 @@ def chrome_trace(runs: Sequence[ProfiledRun]) -> dict[str, Any]:
     for number, run in enumerate(runs):
         spans.append(span(f"run {number}", "run", run.start, run.stop - run.start))
         spans += [
-            span(" + ".join(event.layers), event.backend, event.start, event.duration, workload=event.name)
+            span(
+                " + ".join(event.layers) or event.name,
+                event.backend,
+                event.start,
+                event.duration,
+                workload=event.name,
+            )
             for event in run.events
         ]
     return {"traceEvents": spans, "displayTimeUnit": "ms"}

@@ -71,7 +71,10 @@ def test_every_conformance_case_round_trips(tmp_path, monkeypatch):
     for name, case in CASES.items():
         network = ann.Network()
         inputs = [
-            network.add_constant(data.stored, data.info, f"in{i}") for i, data in enumerate(case.inputs)
+            network.add_constant(x.stored, x.info, f"in{i}")
+            if x.constant
+            else network.add_input(f"in{i}", x.info)
+            for i, x in enumerate(case.inputs)
         ]
         outputs = [data.info for data in case.expected]
         for i, y in enumerate(
@@ -170,3 +173,20 @@ def test_mutated_fields_raise_only_our_errors(saved):
         except ann.ArmnnError:
             refused += 1
     assert 500 < refused < 1000
+
+
+def test_real_models_survive_saving_and_pickling(models, tmp_path):
+    rng = np.random.default_rng(0)
+    for path in sorted([*models.glob("m[ln]*.tflite"), *models.glob("ssd*.tflite"), *models.glob("*.onnx")]):
+        model = ann.load(path, ["CpuRef"])
+        ann.parse(path).save(tmp_path / "model")
+        inputs = [rng.uniform(0, 99, [n or 1 for n in s.shape]).astype(s.dtype) for s in model.inputs]
+        twins = ann.load(tmp_path / "model", ["CpuRef"]), pickle.loads(pickle.dumps(model))
+        expected = model(*inputs)
+        for twin in twins:
+            assert (twin.inputs, twin.outputs, twin.placement) == (
+                model.inputs,
+                model.outputs,
+                model.placement,
+            )
+            np.testing.assert_equal(twin(*inputs), expected, path.name)

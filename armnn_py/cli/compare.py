@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..backend.registry import get_backend
+from ..dims import Binding
 from ..model import load
-from ..network import Layer, Network, Origin, Tensor
+from ..network import Layer, Network, Origin, Tensor, gives_size
 from ..optimizer import OptimizerOptions, optimize
 from ..saving.pickling import portable
 from . import options
@@ -42,7 +43,7 @@ def execute(args: argparse.Namespace) -> Report:
     tapped, names = with_every_tensor(network)
     log.info("running on %s", _REFERENCE)
     expected = load(tapped, [_REFERENCE]).run(job.arrays)
-    apart = _each_alone(network, names)
+    apart = _each_alone(network, names, expected)
     model = options.load_model(apart, backends, args)
     actual = model.run({name: expected[name] for name in apart.inputs})
     placement = {entry.name: entry.backend for entry in model.placement}
@@ -82,19 +83,27 @@ def _compared(network: Network) -> list[Layer]:
     return [layer for layer in computing(network) if layer.outputs]
 
 
-def _each_alone(network: Network, names: Mapping[Tensor, str]) -> Network:
+def _each_alone(network: Network, names: Mapping[Tensor, str], values: Mapping[str, np.ndarray]) -> Network:
     """The same layers, numbered and unconnected, so that each gets CpuRef's own inputs."""
+
+    def value_of(tensor: Tensor) -> np.ndarray:
+        return values[names[tensor]] if tensor.value is None else tensor.value
+
+    sizes = Binding(
+        {sink.name: value_of(sink.inputs[0]).item() for sink in network.layers if gives_size(sink)}
+    )
     apart = Network()
     fed: dict[Tensor, Tensor] = {}
     for number, layer in enumerate(_compared(network)):
         for tensor in layer.inputs:
             if tensor in fed:
                 continue
-            if tensor.value is None:
-                fed[tensor] = apart.add_input(names[tensor], tensor.info)
+            info = tensor.info.with_shape(value_of(tensor).shape)
+            if tensor._static:
+                fed[tensor] = apart._add_frozen(value_of(tensor), info)
             else:
-                fed[tensor] = apart._add_frozen(tensor.value, tensor.info)
-        copy = apart._adopt(layer, [fed[tensor] for tensor in layer.inputs])
+                fed[tensor] = apart.add_input(names[tensor], info)
+        copy = apart._adopt(layer, [fed[tensor] for tensor in layer.inputs], sizes)
         copy.origins = (Origin(str(number), layer.layer_type),)
         for tensor, result in zip(layer.outputs, copy.outputs, strict=True):
             apart.add_output(names[tensor], result)

@@ -47,7 +47,7 @@ def execute(args: argparse.Namespace) -> Report:
     free = any(None in spec.shape for spec in specs)
     with contextlib.suppress(ArmnnError):  # 1 is too small for some dimensions, which then stay free
         network = options.with_shapes(declared, shapes) if free else declared
-    fixed = not free or network is not declared
+    fixed = all(tensor.info.is_fixed for layer in network.layers for tensor in layer.outputs)
     optimized = _assigned(network, backends)
     placement = {(entry.name, entry.layer_type): entry for entry in optimized.placement}
     layers = [_layer(layer, placement.get((layer.name, layer.layer_type))) for layer in computing(network)]
@@ -68,7 +68,8 @@ def execute(args: argparse.Namespace) -> Report:
         data["activation_bytes"] = sum(plan.arena_sizes.values())
     lines = _lines(data)
     if free:
-        lines.append(f"Free dimensions (?) {'count as 1' if fixed else 'are open'}; --input-shape sets them.")
+        counted = "are open" if network is declared else "count as 1"
+        lines.append(f"Free dimensions (?) {counted}; --input-shape sets them.")
     if args.dot == "-":
         data["dot"] = to_dot(optimized._network)
     elif args.dot:

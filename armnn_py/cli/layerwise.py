@@ -55,7 +55,7 @@ def bytes_moved(layers: Sequence[Layer]) -> int:
     """What layers that run as one must read and write."""
     read = {tensor for layer in layers for tensor in layer.inputs}
     written = {tensor for layer in layers for tensor in layer.outputs}
-    return sum(tensor.info.num_bytes for tensor in read ^ written)
+    return sum(tensor.info.num_bytes for tensor in read ^ written if tensor.info.is_fixed)
 
 
 def with_every_tensor(network: Network) -> tuple[Network, dict[Tensor, str]]:

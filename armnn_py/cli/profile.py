@@ -65,7 +65,7 @@ def _slowest_first(network: Network, runs: Sequence[ProfiledRun]) -> list[dict[s
     seconds: dict[tuple[tuple[str, ...], str], list[float]] = defaultdict(lambda: [0.0] * len(runs))
     for number, run in enumerate(runs):
         for event in run.events:
-            seconds[event.layers, event.backend][number] += event.duration
+            seconds[event.layers or (event.name,), event.backend][number] += event.duration
     named: dict[str, list[Layer]] = defaultdict(list)
     for layer in computing(network):
         named[layer.name].append(layer)
@@ -73,12 +73,12 @@ def _slowest_first(network: Network, runs: Sequence[ProfiledRun]) -> list[dict[s
     total, counted = sum(medians.values()), set[Layer]()
     entries = []
     for (names, backend), time in sorted(medians.items(), key=lambda item: -item[1]):
-        layers = [layer for name in names for layer in named[name]]
+        layers = [layer for name in dict.fromkeys(names) for layer in named[name]]
         # A layer that is spread over several groups has its work counted in the slowest.
         macs = sum(multiply_accumulates(layer) or 0 for layer in layers if layer not in counted)
         counted.update(layers)
         entries.append({
-            "name": " + ".join(names), "layers": names, "backend": backend,
+            "name": " + ".join(dict.fromkeys(names)), "layers": names, "backend": backend,
             "types": [layer.layer_type.name for layer in layers] or ["(inserted)"],
             "time_ms": time * 1e3, "share": time / total, "macs": macs,
             "gop_per_s": 2 * macs / time / 1e9, "gb_per_s": bytes_moved(layers) / time / 1e9,
