@@ -30,7 +30,7 @@ def sequence_refusals(d: Any, info: WorkloadInfo) -> Iterator[str]:
 
 def _too_long(steps: object) -> Iterator[str]:
     if isinstance(steps, int) and steps > _MOST_STEPS:
-        yield f"a sequence of {steps} steps is too long to unroll (at most {_MOST_STEPS}); CpuRef has no limit"
+        yield f"a sequence of {steps} steps is too long to unroll (at most {_MOST_STEPS}); use CpuRef"
 
 
 def joined(p: Program, operands: Sequence[Operand], real: bool) -> View:
