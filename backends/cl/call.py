@@ -90,12 +90,12 @@ class Call(Source):
         self.arguments.append(argument)
 
     def reports_errors(self) -> None:
-        self._pass("STATUS", "global int *restrict", STATUS)
+        self._pass("STATUS", "global int *", STATUS)
 
     def tensor(self, name: str, view: View, width: int = 1) -> None:
         """Only OUT is written."""
         element, bits = C_TYPES[view.dtype], _BITS[width * view.item_size]
-        self._pass(f"{name}_MEMORY", f"global {'' if name == 'OUT' else 'const '}{element} *restrict", view)
+        self._pass(f"{name}_MEMORY", f"global {'' if name == 'OUT' else 'const '}{element} *", view)
         self.parameters[f"{name}_START"] = "long"
         self.defines |= {
             name: f"({name}_MEMORY + {name}_START)",

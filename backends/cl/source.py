@@ -47,8 +47,10 @@ class Source:
         self.defines |= {name: int(v) if isinstance(v, bool) else v for name, v in values.items()}
 
     def text(self) -> str:
+        parameters = ", ".join(f"{type_name} {name}" for name, type_name in self.parameters.items())
         lists = {
-            "PARAMETERS": ", ".join(f"{type_name} {name}" for name, type_name in self.parameters.items()),
+            "KERNEL_PARAMETERS": parameters.replace("*", "*restrict"),
+            "PARAMETERS": parameters,  # oclgrind cannot run an inlined function that has `restrict`
             "ARGUMENTS": ", ".join(self.parameters),
         }
         parts = [_file("pocl_builtins")] if self.traits.own_builtins else []

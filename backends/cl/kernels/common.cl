@@ -1,6 +1,6 @@
 // What every kernel starts with. Launches have one dimension, in work-groups of GROUP items.
 //
-// The host defines PARAMETERS and ARGUMENTS (the kernel's parameter list, with and without types), and
+// The host defines KERNEL_PARAMETERS, PARAMETERS and ARGUMENTS to hand them all to a function, and
 // for each tensor, say X:
 //   X           a pointer to its first element, of type X_T; float16 is ushort, and bool is uchar
 //   X_BITS      an integer type as wide as the X_WIDTH elements that one aligned access moves
@@ -23,7 +23,7 @@
 INLINE float from_half(ushort bits) {
 #if PTX
     float value;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    __asm__("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
     return value;
 #else
     return vload_half(0, (const private half *)&bits);
@@ -33,7 +33,7 @@ INLINE float from_half(ushort bits) {
 INLINE ushort to_half(float value) {
     ushort bits;
 #if PTX
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    __asm__("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
 #else
     vstore_half_rte(value, 0, (private half *)&bits);
 #endif
@@ -71,7 +71,7 @@ INLINE float square_root(float a) {
 
 INLINE int dot4(int a, int b, int c) {
 #if DOT == DOT_PTX
-    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+    __asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
     return c;
 #elif DOT == DOT_KHRONOS
     return c + dot_4x8packed_ss_int(a, b);

@@ -1,6 +1,6 @@
 // Running sums along the middle axis of X [outer, LENGTH, INNER].
 
-KERNEL run(PARAMETERS) {
+KERNEL run(KERNEL_PARAMETERS) {
     const uint item = get_global_id(0), start = item / INNER * LENGTH * INNER + item % INNER;
     if (item >= ITEMS) return;
     ACC sum = OUT[start] = X[start];

@@ -1,6 +1,6 @@
 // OUT[o, i, :] = X[o, INDICES[i], :], X_WIDTH elements a work-item. A bad index is reported and gives zeros.
 
-KERNEL run(PARAMETERS) {
+KERNEL run(KERNEL_PARAMETERS) {
     const uint item = get_global_id(0), runs = (uint)INNER / X_WIDTH;
     if (item >= ITEMS) return;
     const uint slice = item / runs;

@@ -1,6 +1,6 @@
 // A formula for each element.
 
-KERNEL run(PARAMETERS) {
+KERNEL run(KERNEL_PARAMETERS) {
     const uint item = get_global_id(0), across = (uint)COLUMNS / OUT_WIDTH;
     if (item >= ITEMS) return;
 #if ONE_ROW

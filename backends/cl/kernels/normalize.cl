@@ -21,7 +21,7 @@ INLINE void add(float *sum, float *lost, float term) {
     *sum = total;
 }
 
-KERNEL run(PARAMETERS) {
+KERNEL run(KERNEL_PARAMETERS) {
     SHARED(float, board);
     const uint row = min(TEAM_INDEX, (uint)TEAMS - 1);
     float results[X_WIDTH], sum = 0, lost = 0;

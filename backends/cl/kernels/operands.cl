@@ -136,7 +136,7 @@ INLINE void store(PARAMETERS, Tile tile, int m, int n, const ACC *results) {
 // Each slice hands in its runs with `deliver`; then the whole work-group calls `collect`.
 #if SLICES == 1
 #define PARTIAL_SUMS local ACC *partial = 0
-#define collect(...)
+#define collect(arguments, tile, partial)
 #else
 #define PARTIAL_SUMS local ACC partial[SLICES * TILE_M * TILE_N] __attribute__((aligned(16)))
 

@@ -1,6 +1,6 @@
 // Shows that the device builds and runs a kernel, and that each vendor path gives the right number.
 
-KERNEL run(PARAMETERS) {
+KERNEL run(KERNEL_PARAMETERS) {
     const int given = OUT[get_global_id(0)];
 #if defined(MMA)
     const int a[4] = {given, given, given, given};

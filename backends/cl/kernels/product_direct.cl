@@ -3,7 +3,7 @@
 
 #define ACROSS (TILE_N / RUN)
 
-KERNEL run(PARAMETERS) {
+KERNEL run(KERNEL_PARAMETERS) {
     PARTIAL_SUMS;
     const Tile tile = own_tile(ARGUMENTS);
     const uint self = get_local_id(0);

@@ -66,7 +66,7 @@ INLINE void multiply_step(Sums *sums, const Chunk *x, const Fragment *weights) {
 #define X_TURNS (4 * TILE_M / GROUP)
 
 INLINE void copy_ahead(local uint4 *to, global const void *from, bool present) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+    __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
                  :: "r"((uint)(size_t)to), "l"(from), "r"(present ? 16 : 0) : "memory");
 }
 
@@ -87,11 +87,11 @@ INLINE void stage_round(PARAMETERS, Tile tile, const Row *rows, local uint4 *to,
             copy_ahead(to + 4 * TILE_M + chunk, fragment_at(ARGUMENTS, tile, k, chunk / 128 * 32) + chunk % 128, true);
         }
     }
-    asm volatile("cp.async.commit_group;" ::: "memory");
+    __asm__ volatile("cp.async.commit_group;" ::: "memory");
 }
 #endif
 
-KERNEL run(PARAMETERS) {
+KERNEL run(KERNEL_PARAMETERS) {
     PARTIAL_SUMS;
     const Tile tile = own_tile(ARGUMENTS);
     const uint self = get_local_id(0), lane = self % 32, warp = self / 32;
@@ -105,7 +105,7 @@ KERNEL run(PARAMETERS) {
     UNROLL for (int stage = 0; stage < STAGES - 1; stage++)
         stage_round(ARGUMENTS, tile, rows, staged[stage], stage * STEPS * STEP);
     for (uint round = 0; round < TILES(K, STEPS * STEP); round++) {
-        asm volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
+        __asm__ volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
         barrier(CLK_LOCAL_MEM_FENCE);
         const uint ahead = round + STAGES - 1;
         stage_round(ARGUMENTS, tile, rows, staged[ahead % STAGES], ahead * STEPS * STEP);

@@ -10,7 +10,7 @@
 
 typedef VECTOR(ACC, 4) Four;
 
-KERNEL run(PARAMETERS) {
+KERNEL run(KERNEL_PARAMETERS) {
     local Four staged_x[TILE_K][TILE_M / 4 + 1], staged_weights[TILE_K][TILE_N / 4];
     const Tile tile = own_tile(ARGUMENTS);
     const uint self = get_local_id(0), across = self % ACROSS, down = self / ACROSS;

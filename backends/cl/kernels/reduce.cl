@@ -1,6 +1,6 @@
 // Reduces the middle axis of X [rows, LENGTH, COLUMNS]; or, into PARTS rows each, its parts of PART elements.
 
-KERNEL run(PARAMETERS) {
+KERNEL run(KERNEL_PARAMETERS) {
     SHARED(ACC, board);
     const uint team = min(TEAM_INDEX, (uint)TEAMS - 1), row = team / COLUMNS;
     const int column = team % COLUMNS, start = row % PARTS * PART, count = min(PART, LENGTH - start);

@@ -8,7 +8,7 @@
 #define APPLY_max(a, b) ((a) < (b) ? (b) : (a))
 #define APPLY_min(a, b) ((b) < (a) ? (b) : (a))
 
-KERNEL run(PARAMETERS) {
+KERNEL run(KERNEL_PARAMETERS) {
     const uint item = get_global_id(0), column = item % INNER, owner = item / INNER;
     if (item >= ITEMS) return;
     for (int i = 0; i < COUNT; i++) {

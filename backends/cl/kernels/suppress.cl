@@ -9,7 +9,7 @@ INLINE float overlap(global const float *a, global const float *b) {
     return divide(common, a_area + b_area - common);
 }
 
-KERNEL run(PARAMETERS) {
+KERNEL run(KERNEL_PARAMETERS) {
     const uint set = get_global_id(0);
     if (set >= ITEMS) return;
     global const int *order = ORDER + set * CANDIDATES;

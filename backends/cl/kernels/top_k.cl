@@ -19,7 +19,7 @@ INLINE Entry entry(PARAMETERS, uint line, int position) {
     return found;
 }
 
-KERNEL run(PARAMETERS) {
+KERNEL run(KERNEL_PARAMETERS) {
 #if BY_RANK
     // For a long result: each element counts those that precede it.
     const uint item = get_global_id(0), line = item / LENGTH;

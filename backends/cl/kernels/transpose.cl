@@ -4,7 +4,7 @@
 #define PITCH (TILE_COLUMNS | 1)
 #define TURNS TILES(TILE_ROWS * TILE_COLUMNS, GROUP)
 
-KERNEL run(PARAMETERS) {
+KERNEL run(KERNEL_PARAMETERS) {
     local X_T tile[TILE_ROWS * PITCH];
     const uint across = TILES(COLUMNS, TILE_COLUMNS), down = TILES(ROWS, TILE_ROWS), group = get_group_id(0);
     const int left = group % across * TILE_COLUMNS, top = group / across % down * TILE_ROWS;

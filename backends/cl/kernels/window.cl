@@ -25,7 +25,7 @@ INLINE void take(PARAMETERS, ACC *results, X_LANES cell, int tap, int channel) {
     }
 }
 
-KERNEL run(PARAMETERS) {
+KERNEL run(KERNEL_PARAMETERS) {
     const uint item = get_global_id(0), runs = (uint)COLUMNS / X_WIDTH, across = TILES(OUT_X, PIXELS);
     if (item >= ITEMS) return;
     const uint line = item / runs / across;

@@ -1,0 +1,197 @@
+"""GpuAcc beside PyTorch's CUDA graph replay, and its elementwise workloads beside a device copy.
+
+    python bench/gpu.py [--tune] [--only networks|bandwidth] [--json FILE]
+
+Needs an NVIDIA GPU, torch and torchvision. Networks are timed from host array to host array. PyTorch runs
+channels-last with cuDNN's autotuner on and tf32 off, and takes the faster of pinned and pageable transfers.
+"""
+
+import argparse
+import copy
+import json
+import statistics
+import time
+
+import numpy as np
+import pyopencl as cl
+
+import armnn_py as ann
+from armnn_backends.cl import list_devices
+
+# Network, batch, precision.
+ROWS = [
+    (name, batch, precision)
+    for name, batch in [("MobileNetV2", 1), ("ResNet-50", 1), ("MiniLM", 1), ("ResNet-50", 32)]
+    for precision in ("float32", "float16")
+]
+ROUNDS = 5
+
+
+def medians(runs, calls):
+    """Each function's median seconds. They take turns, so that a change of clock rate reaches all."""
+    times = [[] for _ in runs]
+    for _ in range(ROUNDS):
+        for run, seconds in zip(runs, times, strict=True):
+            for call in range(-3, calls):
+                start = time.perf_counter()
+                run()
+                if call >= 0:
+                    seconds.append(time.perf_counter() - start)
+    return [statistics.median(seconds) for seconds in times]
+
+
+def graph_replays(module, inputs, precision):
+    """Two functions that replay a graph of the module: with pageable transfers, and with pinned ones."""
+    import torch
+
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    dtype = getattr(torch, precision)
+    module = copy.deepcopy(module).to("cuda", dtype, memory_format=torch.channels_last)
+    hosts = [torch.from_numpy(x) for x in inputs]
+    statics, pinned = [x.cuda() for x in hosts], [x.pin_memory() for x in hosts]
+
+    @torch.no_grad()
+    def forward():
+        given = (x.to(dtype, memory_format=torch.channels_last) if x.ndim == 4 else x for x in statics)
+        return module(*given).float()
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            forward()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = forward()
+    pinned_result = result.cpu().pin_memory()
+
+    def replay_pageable():
+        for static, host in zip(statics, hosts, strict=True):
+            static.copy_(host)
+        graph.replay()
+        return result.cpu().numpy()
+
+    def replay_pinned():
+        for static, staging, host in zip(statics, pinned, hosts, strict=True):
+            static.copy_(staging.copy_(host), non_blocking=True)
+        graph.replay()
+        return pinned_result.copy_(result).numpy().copy()
+
+    graph.module = module  # the graph reads its weights
+    return replay_pageable, replay_pinned
+
+
+def relative_error(actual, expected):
+    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+
+
+def network_rows(tune):
+    from gpu_networks import exported, inputs_for, seeded
+
+    for name, batch, precision in ROWS:
+        inputs = inputs_for(name, batch)
+        if precision == "float32":
+            module = seeded(name)
+            file = exported(module, inputs)
+        replays = graph_replays(module, inputs, precision)
+        if precision == "float32":
+            expected = replays[0]()
+        model = ann.load(file, ["GpuAcc"], precision=precision, tune=tune)
+
+        def run(model=model, inputs=inputs):
+            return model(*inputs)
+
+        ours, *theirs = medians([run, *replays], 100 if batch == 1 else 10)
+        yield {
+            "network": name,
+            "batch": batch,
+            "precision": precision,
+            "GpuAcc ms": round(ours * 1e3, 3),
+            "PyTorch ms": round(min(theirs) * 1e3, 3),
+            "speed ratio": round(min(theirs) / ours, 2),
+            "GpuAcc error": f"{relative_error(run(), expected):.0e}",
+            "PyTorch error": f"{relative_error(replays[1](), expected):.0e}",
+        }
+
+
+def bandwidth_rows():
+    """Bytes read plus written, over the time of 20 launches in a row."""
+    images, photos = (16, 64, 256, 256), (96, 3, 512, 512)
+    layer = ann.LayerType
+    to_nhwc, to_nchw = ann.PermuteDescriptor((0, 3, 1, 2)), ann.PermuteDescriptor((0, 2, 3, 1))
+    workloads = [
+        ("Exp", layer.ElementwiseUnary, ann.ElementwiseUnaryDescriptor(ann.UnaryOperation.Exp), [images]),
+        ("Maximum", layer.Maximum, None, [images] * 2),
+        (
+            "Comparison",
+            layer.Comparison,
+            ann.ComparisonDescriptor(ann.ComparisonOperation.Greater),
+            [images] * 2,
+        ),
+    ]
+    for n, c, h, w in (images, photos):
+        workloads.append(("Permute to NHWC", layer.Permute, to_nhwc, [(n, c, h, w)]))
+        workloads.append(("Permute to NCHW", layer.Permute, to_nchw, [(n, h, w, c)]))
+    values = np.random.default_rng(0).random(max(map(np.prod, (images, photos))), np.float32)
+    for name, layer_type, descriptor, shapes in workloads:
+        yield {"workload": name, "input": shapes[0]} | bandwidth(layer_type, descriptor, shapes, values)
+
+
+def bandwidth(layer_type, descriptor, shapes, values, launches=20):
+    network, factory = ann.Network(), ann.get_backend("GpuAcc").create_workload_factory()
+    info = ann.TensorInfo(shapes[0], ann.DataType.Float32)
+    result = network.add(
+        layer_type, [network.add_input(str(i), info) for i in range(len(shapes))], descriptor
+    )
+    inputs = [factory.create_tensor_handle(info, values[: info.num_elements].reshape(s)) for s in shapes]
+    output = factory.create_tensor_handle(result.info)
+    workload = factory.create_workload(layer_type, ann.QueueDescriptor(inputs, [output], descriptor))
+    queue = factory.memory.queue
+    target = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, info.num_bytes)
+
+    def repeated(launch):
+        def run():
+            for _ in range(launches):
+                launch()
+            queue.finish()
+
+        return run
+
+    copying = repeated(lambda: cl.enqueue_copy(queue, target, inputs[0].region.buffer))
+    seconds, copy_seconds = medians([repeated(workload.execute), copying], 2)
+    rate = launches * sum(handle.info.num_bytes for handle in [*inputs, output]) / seconds
+    copy_rate = launches * 2 * info.num_bytes / copy_seconds
+    return {
+        "GB/s": round(rate / 1e9),
+        "copy GB/s": round(copy_rate / 1e9),
+        "share": f"{rate / copy_rate:.0%}",
+    }
+
+
+def print_table(rows):
+    printed = []
+    for row in rows:
+        if not printed:
+            print("\n| " + " | ".join(row) + " |\n|" + "---|" * len(row))
+        print("| " + " | ".join(map(str, row.values())) + " |", flush=True)
+        printed.append(row)
+    return printed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--tune", action="store_true", help="run the tuner first")
+    parser.add_argument("--only", choices=["networks", "bandwidth"])
+    parser.add_argument("--json", help="also write the rows to this file")
+    arguments = parser.parse_args()
+    device = list_devices()[0]
+    print(f"{device.name}, driver {device.driver}")
+    tables = {"networks": network_rows(arguments.tune), "bandwidth": bandwidth_rows()}
+    results = {name: print_table(rows) for name, rows in tables.items() if arguments.only in (None, name)}
+    if arguments.json:
+        with open(arguments.json, "w", encoding="utf-8") as file:
+            json.dump({"device": device._asdict()} | results, file, indent=1)
+
+
+if __name__ == "__main__":
+    main()

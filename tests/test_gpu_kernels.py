@@ -1,0 +1,160 @@
+"""The kernels that GpuAcc gives a GPU. A CPU driver runs them here as if it were a small one."""
+
+import dataclasses
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from cases.weighted import batch_matmul, convolution, depthwise, fully_connected
+from conformance import BOOL, F16, F32, I32, Case, check, encoded, random, s8, stored, u8
+
+import armnn_py as ann
+from armnn_backends.cl import launch, windows
+from armnn_backends.cl.tilings import Tiling
+from armnn_py import LayerType
+
+SAME = ((1, 1), (1, 1))
+
+
+@pytest.fixture
+def device(gpu):
+    return ann.get_backend(gpu)._device
+
+
+@pytest.fixture
+def pretend(device, monkeypatch):
+    """Changes the traits of the device, which starts as a GPU with groups of 64 and 16 KiB of local memory."""
+
+    def change(**traits):
+        monkeypatch.setattr(device, "traits", dataclasses.replace(device.traits, **traits))
+
+    change(gpu=True, fast_local=True, units=2, max_group=min(64, device.traits.max_group), local_bytes=16384)
+    change(mma=False, dot="")
+    return change
+
+
+def products(rng):
+    """Sizes straddle the tiles, and depths both fill and split 16-byte chunks."""
+    return {
+        "f32": convolution(rng, "f32", (2, 7, 6, 12), 68, (3, 3), pads=SAME),
+        "u8": convolution(rng, "u8", (1, 9, 9, 32), 70, (3, 2), groups=2, pads=SAME),
+        "s8": fully_connected(rng, "s8", 67, 138, 40),
+        "f16": batch_matmul(rng, F16, (3, 33, 40), (3, 36, 40), transpose_y=True),
+    }
+
+
+DIRECT, SPLIT = Tiling("direct", 16, 32, 2, 4), Tiling("direct", 4, 16, 2, 4, slices=8, steps=2)
+TILED = Tiling("tiled", 32, 64, 4, 8, steps=2)
+
+
+@pytest.mark.parametrize(
+    ("tiling", "mode", "dot"),
+    [
+        (DIRECT, "u8", ""),
+        (DIRECT, "s8", "DOT_PORTABLE"),
+        (SPLIT, "f32", ""),
+        (SPLIT, "f16", ""),
+        (SPLIT, "u8", "DOT_PORTABLE"),
+        (TILED, "f32", ""),
+        (TILED, "s8", ""),
+    ],
+)
+def test_portable_product(pretend, monkeypatch, tiling, mode, dot):
+    pretend(dot=dot)
+    monkeypatch.setattr(launch, "tilings", lambda *_: [tiling])
+    check("GpuAcc", products(np.random.default_rng(0))[mode])
+
+
+def product_sweep(rng):
+    yield from products(rng).values()
+    yield convolution(rng, "f16", (2, 9, 9, 24), 136, (3, 3), pads=SAME)
+    yield fully_connected(rng, "s8", 130, 400, 72)
+
+
+@pytest.mark.parametrize("mma", [False, True])
+@pytest.mark.parametrize("number", range(6))
+def test_every_tiling_on_a_gpu(device, monkeypatch, number, mma):
+    """A CPU driver has one tiling; a GPU has dozens, which the tuner may pick."""
+    monkeypatch.setattr(device, "traits", dataclasses.replace(device.traits, mma=mma and device.traits.mma))
+    case = list(product_sweep(np.random.default_rng(0)))[number]
+    all_tilings, pending = launch.tilings, []
+
+    def next_tiling(problem, traits):
+        pending[:] = pending or all_tilings(problem, traits)
+        return [pending.pop()]
+
+    monkeypatch.setattr(launch, "tilings", next_tiling)
+    check("GpuAcc", case)
+    while pending:
+        check("GpuAcc", case)
+
+
+@pytest.mark.parametrize(("mode", "pixels", "stride"), [("f32", 4, 1), ("u8", 2, 2)])
+def test_depthwise_shares(pretend, monkeypatch, mode, pixels, stride):
+    monkeypatch.setattr(windows, "shares", lambda *_: [windows.Share(pixels, 4, 64)])
+    rng = np.random.default_rng(0)
+    check("GpuAcc", depthwise(rng, mode, (2, 6, 13, 12), (3, 3), strides=(stride, stride), pads=SAME))
+
+
+def other_kernels(rng):
+    def transposed(shape, axes, element):
+        x = random(rng, shape, element)
+        moved = stored(x.stored.transpose(axes), element)
+        return Case(f"transpose-{shape}", LayerType.Transpose, ann.TransposeDescriptor(axes), [x], [moved])
+
+    def summed(shape, axis):
+        x = random(rng, shape)
+        d = ann.ReduceDescriptor(reduce_operation=ann.ReduceOperation.Sum, axis=(axis,))
+        return Case(f"sum-{shape}", LayerType.Reduce, d, [x], [encoded(x.real.sum(axis))])
+
+    yield transposed((2, 3, 29, 31), (0, 2, 3, 1), F32)
+    yield transposed((2, 33, 3, 70), (2, 0, 3, 1), u8())
+    yield summed((3, 49, 21), 1)
+    yield summed((2, 9001), 1)
+    a, b = random(rng, (5, 3, 32), s8(0.5, 3)), random(rng, (3, 1), s8(0.25, -2))
+    greater = ann.ComparisonDescriptor(ann.ComparisonOperation.Greater)
+    yield Case("wide-map", LayerType.Comparison, greater, [a, b], [stored(a.real > b.real, BOOL)])
+    x = random(rng, (5, 300))
+    powers = np.exp(x.real)
+    yield Case("softmax", LayerType.Softmax, None, [x], [encoded(powers / powers.sum(1, keepdims=True))])
+    x = stored(rng.integers(0, 50, (3, 200)))
+    argmax = ann.ArgMinMaxDescriptor(function=ann.ArgMinMaxFunction.Max, axis=1)
+    yield Case("argmax", LayerType.ArgMinMax, argmax, [x], [stored(x.stored.argmax(1), I32)])
+
+
+@pytest.mark.parametrize("case", list(other_kernels(np.random.default_rng(0))), ids=lambda case: case.name)
+def test_kernel(pretend, case):
+    check("GpuAcc", case)
+
+
+def test_division_is_exact_without_the_devices_help(pretend):
+    pretend(exact_division=False)
+    a, b = np.random.default_rng(0).standard_normal((2, 4096), np.float32)
+    a[:4], b[:4] = [0, np.inf, 1, -0.0], [0, 2, np.inf, 3]
+    with np.errstate(invalid="ignore"):
+        case = Case("div", LayerType.Division, None, [stored(a), stored(b)], [stored(a / b)], tolerance=0)
+    check("GpuAcc", case)
+
+
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind is not installed")
+def test_oclgrind_finds_no_bad_access_or_race(tmp_path):
+    log = tmp_path / "log"
+    chosen = "test_portable_product or test_depthwise_shares or (test_kernel and not oclgrind)"
+    command = [
+        "oclgrind",
+        "--data-races",
+        "--log",
+        log,
+        sys.executable,
+        "-m",
+        "pytest",
+        __file__,
+        "-k",
+        chosen,
+    ]
+    run = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"ARMNN_PY_NO_SKIPS": "1"})
+    assert run.returncode == 0, run.stdout
+    assert log.read_text() == ""
