@@ -11,6 +11,7 @@ from ..errors import ArmnnError, require
 from ..layers import ElementwiseUnaryDescriptor, LayerType, UnaryOperation
 from ..layers.definition import canonical, definition_of
 from ..tensor_info import TensorInfo
+from .device_arrays import DeviceArrays
 from .factory import Kernel, WeightCache, WorkloadFactory
 from .memory import HostMemory, Memory
 from .workload import WorkloadInfo
@@ -115,6 +116,10 @@ class Backend:
 
     def is_rsqrt_supported(self, x: TensorInfo, output: TensorInfo) -> LayerSupport:
         return self._is_unary_supported(UnaryOperation.Rsqrt, x, output)
+
+    def _device_arrays(self, values: Sequence[Any]) -> DeviceArrays | None:
+        """Not None if some of a run's values are arrays on this backend's kind of device."""
+        return None
 
     def _is_unary_supported(self, operation: UnaryOperation, x: TensorInfo, y: TensorInfo) -> LayerSupport:
         descriptor = ElementwiseUnaryDescriptor(operation)

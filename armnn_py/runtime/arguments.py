@@ -59,28 +59,30 @@ def _from_dlpack(value: Any) -> np.ndarray:
         return np.asarray(value)  # some libraries copy from their device this way
 
 
-def output_buffers(out: Any, specs: Sequence[TensorSpec]) -> dict[int, np.ndarray]:
-    """The caller's arrays by output slot. Their shapes are checked once the run has its plan."""
+def outputs_by_slot(out: Any, specs: Sequence[TensorSpec]) -> dict[int, Any]:
     names = [spec.name for spec in specs]
     if not isinstance(out, Mapping):
         arrays = out if isinstance(out, list | tuple) else [out]
         if len(arrays) != len(names):
             raise InvalidArgumentError(f"out needs one array for each of {names}, not {len(arrays)}")
         out = dict(zip(names, arrays, strict=True))
-    buffers = {}
-    for name, array in out.items():
+    for name in out:
         if name not in names:
             raise InvalidArgumentError(f"out names {name!r}, but the outputs are {names}")
-        if array is None:
-            continue
-        slot = names.index(name)
+    return {names.index(name): array for name, array in out.items() if array is not None}
+
+
+def output_buffers(out: Any, specs: Sequence[TensorSpec]) -> dict[int, np.ndarray]:
+    """The caller's arrays by output slot. Their shapes are checked once the run has its plan."""
+    buffers = outputs_by_slot(out, specs)
+    for slot, array in buffers.items():
+        name = specs[slot].name
         if not (isinstance(array, np.ndarray) and array.flags.writeable):
             raise InvalidArgumentError(f"out for {name!r} must be a writable numpy array")
         if array.dtype.newbyteorder("=") != specs[slot].dtype:
             raise InvalidArgumentError(
                 f"out for {name!r} must have dtype {specs[slot].dtype}, not {array.dtype}"
             )
-        buffers[slot] = array
     if any(np.shares_memory(*pair) for pair in itertools.combinations(buffers.values(), 2)):
         raise InvalidArgumentError("the arrays in out overlap each other")
     return buffers

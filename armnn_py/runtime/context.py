@@ -40,9 +40,11 @@ class Context:
         self._read = _reader(self._outputs, [self._factories[layer.backend].memory for layer in sinks])
         # A tensor that is an input, a constant or an earlier output as well is copied.
         first_slot = {layer.inputs[0]: slot for slot, layer in reversed(list(enumerate(sinks)))}
-        computed = [slot for tensor, slot in first_slot.items() if tensor.producer.layer_type not in ENDS]
+        self._computed = [
+            slot for tensor, slot in first_slot.items() if tensor.producer.layer_type not in ENDS
+        ]
         self._direct_inputs = _direct(self._inputs, range(len(self._inputs)))
-        self._direct_outputs = _direct(self._outputs, computed)
+        self._direct_outputs = _direct(self._outputs, self._computed)
         self._expected = [(handle.info.shape, handle.info.dtype) for handle in self._inputs]
         # The one input's and the one output's own arrays, where these are small and on the host.
         self._only_input = _only_array(self._inputs)

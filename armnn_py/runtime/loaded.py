@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..backend.device_arrays import DeviceArrays
 from ..backend.factory import WeightCache
 from ..errors import InvalidArgumentError
 from ..network import Network, gives_size
 from ..optimizer import OptimizedNetwork
-from .arguments import TensorSpec, as_input, output_buffers, specs_of
+from .arguments import TensorSpec, as_input, output_buffers, outputs_by_slot, specs_of
 from .context import Context
+from .device_run import run_on_device
 from .plan import Plan
 from .stages import Stages
 
@@ -33,6 +35,8 @@ class LoadedNetwork:
         self.inputs, self.outputs = specs_of(network.inputs), specs_of(network.outputs)
         self._input_names, self._output_names = list(network.inputs), list(network.outputs)
         self._weights = WeightCache()
+        self._device_backends = [backend for backend in self._backends.values() if not backend.host_memory]
+        self._twin: LoadedNetwork | None = None
         self._plans: dict[tuple, _Planned] = {}  # least recently used first
         self._recent: tuple[Any, Any] = None, None
         self._ready: list[Context] = []  # the recent plan's idle contexts, unless there is state
@@ -86,6 +90,10 @@ class LoadedNetwork:
         if len(values) != len(self.inputs):
             names = self._input_names
             raise InvalidArgumentError(f"the model takes {len(names)} input(s), {names}, not {len(values)}")
+        for backend in self._device_backends:
+            given = () if out is None else outputs_by_slot(out, self.outputs).values()
+            if device := backend._device_arrays([*values, *given]):
+                return run_on_device(self, device, values, out)
         arrays = list(map(as_input, values, self.inputs))
         buffers = {} if out is None else output_buffers(out, self.outputs)
         return self._run_with_state(arrays, buffers) if self._stateful else self._run(arrays, buffers)
@@ -101,13 +109,26 @@ class LoadedNetwork:
             name, sink = list(planned.plan.network._outputs.items())[slot]
             if buffer.shape != (shape := sink.inputs[0].shape):
                 raise InvalidArgumentError(f"out for {name!r} must have shape {shape}, not {buffer.shape}")
-        try:
-            context = planned.idle.pop()
-        except IndexError:
-            context = Context(planned.plan, self._backends, self._weights)
+        context = self._idle_context(planned)
         results = context.run(arrays, buffers)  # one that raised may have work in flight, and is dropped
         planned.idle.append(context)
         return results
+
+    def _idle_context(self, planned: _Planned) -> Context:
+        try:
+            return planned.idle.pop()
+        except IndexError:
+            return Context(planned.plan, self._backends, self._weights)
+
+    def _on(self, device: DeviceArrays) -> LoadedNetwork:
+        """This network, or a twin that is loaded where the caller's arrays are."""
+        if device.backend in self._device_backends:
+            return self
+        twin = self._twin
+        if twin is None or device.backend not in twin._device_backends:
+            backends = {**self._backends, device.backend.id: device.backend}
+            twin = self._twin = LoadedNetwork(OptimizedNetwork(self._network, backends, []))
+        return twin
 
     def _run_with_state(
         self, arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]
