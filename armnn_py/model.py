@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn, Self, cast
 
 import numpy as np
@@ -77,6 +78,21 @@ class Model:
         return f"<Model ({inputs}) -> ({outputs})>"
 
 
+@contextlib.contextmanager
+def _no_full_collections() -> Iterator[None]:
+    """Each walks the whole growing graph, which doubles a large network's time. Young garbage still goes."""
+    thresholds, never = gc.get_threshold(), 1 << 30
+    if thresholds[2] == never:  # another load is under way, and will put them back
+        yield
+        return
+    gc.set_threshold(*thresholds[:2], never)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@_no_full_collections()
 def load(
     source: Source | Network,
     backends: Sequence[str] = DEFAULT_BACKENDS,

@@ -424,6 +424,14 @@ def test_bad_options(options):
         ann.OptimizerOptions(**options)
 
 
+def test_loading_leaves_the_collector_as_it_was():
+    before = gc.get_threshold()
+    ann.load(built("bounded_relu"), ["CpuRef"])
+    with pytest.raises(ann.InvalidArgumentError, match="no outputs"):
+        ann.load(Graph())
+    assert gc.get_threshold() == before
+
+
 def test_bad_precision():
     with pytest.raises(ann.InvalidArgumentError, match="precision"):
         ann.load(built("bounded_relu"), precision="half")
