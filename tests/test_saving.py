@@ -69,6 +69,8 @@ def edited(content, change):
 def test_every_conformance_case_round_trips(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     for name, case in CASES.items():
+        if getattr(case.descriptor, "output_file", None):  # refused, as a test below shows
+            continue
         network = ann.Network()
         inputs = [
             network.add_constant(x.stored, x.info, f"in{i}")
