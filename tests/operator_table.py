@@ -20,7 +20,7 @@ from armnn_py.parsers import onnx, tflite
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 LETTERS = {"CpuRef": "R", "CpuAcc": "C", "GpuAcc": "G"}
 COLUMNS = "Float32 Float16 QAsymmU8 QAsymmS8 QSymmS8 QSymmS16 Signed32 Signed64 Boolean BFloat16".split()  # noqa: SIM905
-BY_OUTPUT = (LayerType.Fill, LayerType.OneHot, LayerType.Range, LayerType.ScatterNd)
+BY_OUTPUT = (LayerType.Fill, LayerType.OneHot, LayerType.Range, LayerType.ScatterNd, LayerType.Select)
 WITHOUT_KERNELS = {
     "Input, Output, Constant": "Any type, on every backend.",
     "PreCompiled": "Made by `optimize`: a run of layers that CpuAcc or GpuAcc executes as one workload.",
@@ -33,8 +33,9 @@ INTRODUCTION = """# Operators
 
 ## Layers
 
-**R** is CpuRef, **C** CpuAcc and **G** GpuAcc. A column is the type of the first input; for {by_output} it
-is the type of the output. A layer is marked if any of its operations takes the type (LogicalNot, Any and All
+**R** is CpuRef, **C** CpuAcc and **G** GpuAcc. A column is the type of the first input; for
+{by_output} it is the type of the output.
+A layer is marked if any of its operations takes the type (LogicalNot, Any and All
 take only Boolean). `is_layer_supported` answers for one particular layer, with every reason for a refusal.
 [Numerics](numerics.md) says how each result is rounded.
 """

@@ -98,6 +98,7 @@ TARGET = {"target_width": 2, "target_height": 2}
         ("BatchMatMul", None, [(2, 5), (3, 4)], "inner sizes"),
         ("BatchMatMul", ann.BatchMatMulDescriptor(transpose_x=True, adjoint_x=True), [(2, 2)] * 2, "exclude"),
         ("Pooling2d", ann.Pooling2dDescriptor(stride_x=1, **POOL), [IMAGE], "strides"),
+        ("Convolution2d", ann.Convolution2dDescriptor(stride_x=2**31), [IMAGE, (1, 3, 1, 1)], "at most"),
         ("Pooling2d", None, [IMAGE], "window size"),
         (
             "Resize",

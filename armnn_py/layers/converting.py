@@ -1,14 +1,15 @@
 """Layers that change the data type."""
 
 import enum
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .definition import Descriptor, define
+from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
-from .type_rules import ANY, FLOAT, QUANTIZED, REAL, converts, same_type
+from .type_rules import ANY, FLOAT, QUANTIZED, REAL, converts, one_of, same_type
 
 
 class Rounding(enum.Enum):
@@ -29,7 +30,7 @@ class FakeQuantizationDescriptor(Descriptor):
     max: float = 6.0
 
 
-_FLOAT16, _FLOAT32 = (DataType.Float16,), (DataType.Float32,)
+_FLOAT16, _FLOAT32, _UINT8 = (DataType.Float16,), (DataType.Float32,), (DataType.QAsymmU8,)
 
 
 @define(LayerType.Cast, types=converts(ANY, ANY))
@@ -52,6 +53,18 @@ def _to_declared_type(d: Any, x: TensorInfo) -> TensorInfo:
 @define(LayerType.ConvertFp16ToFp32, types=converts(_FLOAT16, _FLOAT32))
 def _to_float32(d: None, x: TensorInfo) -> TensorInfo:
     return TensorInfo(x.shape, DataType.Float32)
+
+
+def _dynamic_types(d: None, inputs: Infos, outputs: Infos) -> Iterator[str]:
+    roles, allowed = ("input", "output", "scale", "offset"), (_FLOAT32, _UINT8, _FLOAT32, _UINT8)
+    for rule in zip(roles, (*inputs, *outputs), allowed, strict=True):
+        yield from one_of(*rule)
+
+
+@define(LayerType.DynamicQuantize, outputs=3, types=_dynamic_types)
+def _dynamic_quantize(d: None, x: TensorInfo) -> Infos:
+    """Codes, and the scale and offset that make 255 steps span x's values and 0. Halves round to even."""
+    return TensorInfo(x.shape, DataType.QAsymmU8), TensorInfo(()), TensorInfo((), DataType.QAsymmU8)
 
 
 @define(LayerType.ConvertFp32ToFp16, types=converts(_FLOAT32, _FLOAT16))

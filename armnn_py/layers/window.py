@@ -10,6 +10,8 @@ from ..tensor_info import DataLayout
 from .definition import Descriptor
 from .shapes import require_pairs, require_sizes
 
+MAX_EXTENT = 1 << 20  # keeps positions within 32 bits, and cell counts within 64
+
 
 class Window(NamedTuple):
     """Each field has one entry a spatial axis, outermost first."""
@@ -28,6 +30,11 @@ class Window(NamedTuple):
         require_sizes("strides", self.strides, 1)
         require_sizes("dilations", self.dilations, 1)
         require_pairs("padding", self.pads, len(self.size))
+        extents = (*self.spans, *self.strides, *self.dilations, *(pad for pair in self.pads for pad in pair))
+        if not all(dims.may_reach(MAX_EXTENT, extent) for extent in extents):
+            require(
+                False, f"a window's span, strides, dilations and pads may be at most {MAX_EXTENT}: {self}"
+            )
 
     def output_sizes(self, sizes: Shape, ceiling: bool = False) -> Shape:
         self.validate()

@@ -18,6 +18,14 @@ def _quantize(d: QuantizeDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
     return from_steps(_round_half_away(steps) if d.rounding is Rounding.HalfAwayFromZero else steps, out)
 
 
+@computes(LayerType.DynamicQuantize)
+def _dynamic_quantize(d: None, outs: list[TensorInfo], x: Operand) -> list[np.ndarray]:
+    low, high = x.stored.min(initial=0), x.stored.max(initial=0)
+    scale = np.float32(1) if low == high else (high - low) / np.float32(255)
+    offset = to_integer(np.rint(-low / scale), outs[2].dtype)
+    return [to_integer(np.rint(x.stored / scale) + offset, outs[0].dtype), np.asarray(scale), offset]
+
+
 @computes(LayerType.Dequantize, LayerType.ConvertFp16ToFp32, LayerType.ConvertFp32ToFp16)
 def _dequantize(d: None, out: TensorInfo, x: Operand) -> np.ndarray:
     if x.info.data_type.is_float:

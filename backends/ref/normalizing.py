@@ -1,6 +1,5 @@
 """Softmax and the normalizations. Quantized inputs are summed as integers, and so in any order alike."""
 
-import functools
 import math
 
 import numpy as np
@@ -29,7 +28,7 @@ from armnn_py.layers.quantized import (
 from armnn_py.layers.window import Window
 
 from .table import Operand, computes, encode
-from .windows import channels_last, in_layout, taps
+from .windows import channels_last, in_layout, pooled
 
 
 def _entries(tables: list[np.ndarray], values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -128,12 +127,12 @@ def _l2_normalization(d: L2NormalizationDescriptor, out: TensorInfo, x: Operand)
 
 
 def _neighbourhood_sums(d: NormalizationDescriptor, image: np.ndarray) -> np.ndarray:
-    across, sizes = d.norm_channel_type is NormalizationAlgorithmChannel.Across, image.shape[1:]
-    radii = np.minimum(
-        np.multiply((0, 0, 1) if across else (1, 1, 0), min(d.norm_size // 2, max(sizes))), sizes
+    radius = d.norm_size // 2
+    radii = (
+        (0, 0, radius) if d.norm_channel_type is NormalizationAlgorithmChannel.Across else (radius, radius, 0)
     )
-    window = Window(tuple(2 * radii + 1), (1, 1, 1), (1, 1, 1), tuple((radius, radius) for radius in radii))
-    return functools.reduce(np.add, (seen for _, seen in taps(image[..., None], window, sizes)))[..., 0]
+    window = Window(tuple(2 * r + 1 for r in radii), (1, 1, 1), (1, 1, 1), tuple((r, r) for r in radii))
+    return pooled(image[..., None], window, image.shape[1:])[..., 0]
 
 
 @computes(LayerType.Normalization)

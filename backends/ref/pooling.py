@@ -17,31 +17,34 @@ from armnn_py.layers.pooling import pooling_window
 from armnn_py.layers.quantized import multiplier
 from armnn_py.layers.resize import sample_positions
 from armnn_py.layers.shapes import split_image
-from armnn_py.layers.window import Window
 
 from .table import Operand, computes, encode, from_steps, requantize
-from .windows import channels_last, in_layout, taps
+from .windows import channels_last, in_layout, pooled
+
+
+def _cells_with_padding(
+    size: int, count: int, kernel: int, stride: int, dilation: int, pads: tuple[int, int]
+) -> np.ndarray:
+    """Along one axis, for each position. What Ceiling adds beyond the padding does not count."""
+    return np.minimum(np.ceil((size + sum(pads) - np.arange(count) * stride) / dilation), kernel)
 
 
 @computes(LayerType.Pooling2d, LayerType.Pooling3d)
 def _pooling(d: Pooling2dDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
     sizes, outputs = (split_image(d.data_layout, info, out.rank)[1] for info in (x.info, out))
     window = pooling_window(d, sizes)
-
-    def window_sums(values: np.ndarray, over: Window = window) -> np.ndarray:
-        return functools.reduce(np.add, (seen for _, seen in taps(values, over, outputs)))
-
-    cells = window_sums(np.ones((1, *sizes, 1), np.int64))
+    cells = pooled(np.ones((1, *sizes, 1), np.int64), window, outputs)
     if d.pool_type is PoolingAlgorithm.Max:
-        seen = (values for _, values in taps(channels_last(x.real, d.data_layout), window, outputs, -np.inf))
-        return in_layout(encode(np.where(cells, functools.reduce(np.maximum, seen), 0), out), d.data_layout)
+        largest = pooled(channels_last(x.real, d.data_layout), window, outputs, np.maximum, -np.inf)
+        return in_layout(encode(np.where(cells, largest, 0), out), d.data_layout)
     if d.padding_method is PaddingMethod.IgnoreValue:
-        padded = [size + sum(pads) for size, pads in zip(sizes, window.pads, strict=True)]
-        cells = window_sums(np.ones((1, *padded, 1), np.int64), window._replace(pads=((0, 0),) * len(sizes)))
+        cells = functools.reduce(np.multiply.outer, map(_cells_with_padding, sizes, outputs, *window))[
+            ..., None
+        ]
     cells = np.maximum(cells, 1)
     quantized, root = out.data_type.is_quantized, d.pool_type is PoolingAlgorithm.L2
     values = channels_last(x.steps if quantized else x.real.astype(np.float64), d.data_layout)
-    sums = window_sums(values * values if root else values)
+    sums = pooled(values * values if root else values, window, outputs)
     if not quantized:
         result = encode(np.sqrt(sums / cells) if root else sums / cells, out)
     elif root:

@@ -61,10 +61,9 @@ def _convolution(
         weights = channels_last(_factors(w), d.data_layout)
     batch, sizes, filters = split_image(d.data_layout, out, out.rank)
     sums = np.zeros((batch, *sizes, filters), weights.dtype)
-    for cell, seen in taps(
-        channels_last(_factors(x), d.data_layout), window_of(d, weights.shape[1:-1]), sizes
-    ):
-        sums += _mix_channels(seen, np.moveaxis(weights, 0, -2)[cell], d.groups)
+    image = channels_last(_factors(x), d.data_layout)
+    for cell, positions, pixels in taps(window_of(d, weights.shape[1:-1]), image.shape[1:-1], sizes):
+        sums[positions] += _mix_channels(image[pixels], weights[:, *cell], d.groups)
     return in_layout(_finish(sums, d.clamp, out, x, w, *bias), d.data_layout)
 
 
@@ -76,8 +75,8 @@ def _depthwise(
     batch, sizes, filters = split_image(d.data_layout, out)
     image = np.repeat(image, filters // image.shape[-1], axis=-1)
     sums = np.zeros((batch, *sizes, filters), weights.dtype)
-    for cell, seen in taps(image, window_of(d, weights.shape[:2]), sizes):
-        sums += seen * weights[cell]
+    for cell, positions, pixels in taps(window_of(d, weights.shape[:2]), image.shape[1:-1], sizes):
+        sums[positions] += image[pixels] * weights[cell]
     return in_layout(_finish(sums, d.clamp, out, x, w, *bias), d.data_layout)
 
 
@@ -86,16 +85,11 @@ def _transpose_convolution(
     d: TransposeConvolution2dDescriptor, out: TensorInfo, x: Operand, w: Operand, *bias: Operand
 ) -> np.ndarray:
     image, weights = channels_last(_factors(x), d.data_layout), channels_last(_factors(w), d.data_layout)
-    batch, (height, width), filters = split_image(d.data_layout, out)
-    spans = window_of(d, weights.shape[1:3]).spans
-    rows, columns = image.shape[1] * d.stride_y, image.shape[2] * d.stride_x
-    uncropped = max(rows + spans[0], d.pad_top + height), max(columns + spans[1], d.pad_left + width)
-    sums = np.zeros((batch, *uncropped, filters), weights.dtype)
-    for i, j in np.ndindex(*weights.shape[1:3]):
-        top, left = i * d.dilation_y, j * d.dilation_x
-        target = sums[:, top : top + rows : d.stride_y, left : left + columns : d.stride_x]
-        target += _mix_channels(image, weights[:, i, j], d.groups)
-    sums = sums[:, d.pad_top : d.pad_top + height, d.pad_left : d.pad_left + width]
+    batch, sizes, filters = split_image(d.data_layout, out)
+    sums = np.zeros((batch, *sizes, filters), weights.dtype)
+    # The window slides over the output, with one position for each input pixel.
+    for cell, positions, pixels in taps(window_of(d, weights.shape[1:3]), sizes, image.shape[1:3]):
+        sums[pixels] += _mix_channels(image[positions], weights[:, *cell], d.groups)
     return in_layout(_finish(sums, d.clamp, out, x, w, *bias), d.data_layout)
 
 

@@ -1,6 +1,8 @@
 """Sliding windows over channels-last arrays."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,17 +19,28 @@ def in_layout(array: np.ndarray, layout: DataLayout) -> np.ndarray:
     return array.transpose(from_channels_last(layout, array.ndim))
 
 
-def taps(
-    x: np.ndarray, window: Window, outputs: tuple[int, ...], fill: float = 0
-) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
-    """For each cell of the window, its position and what it sees from every output position."""
-    pads = [
-        (before, max(0, (count - 1) * stride + span - size - before))
-        for size, count, stride, span, (before, _) in zip(
-            x.shape[1:-1], outputs, window.strides, window.spans, window.pads, strict=True
-        )
-    ]
-    padded = np.pad(x, [(0, 0), *pads, (0, 0)], constant_values=fill)
-    for cell in np.ndindex(*window.size):
-        geometry = zip(cell, window.dilations, window.strides, outputs, strict=True)
-        yield cell, padded[:, *(slice(i * d, i * d + n * s, s) for i, d, s, n in geometry)]
+def _axis_taps(
+    size: int, count: int, kernel: int, stride: int, dilation: int, pads: tuple[int, int]
+) -> Iterator[tuple[int, slice, slice]]:
+    earliest = max((pads[0] - (count - 1) * stride) // dilation, 0)
+    for cell in range(earliest, min(kernel, (pads[0] + size) // dilation + 1)):
+        shift = cell * dilation - pads[0]  # position i sees pixel i * stride + shift
+        first, end = max(-(shift // stride), 0), min(-((shift - size) // stride), count)
+        if first < end:
+            yield cell, slice(first, end), slice(first * stride + shift, end * stride + shift, stride)
+
+
+def taps(window: Window, sizes: Sequence[int], outputs: Sequence[int]) -> Iterator[tuple[Any, Any, Any]]:
+    """Each cell of the window, the output positions from which it sees the image, and the pixels it sees."""
+    for axes in itertools.product(*map(_axis_taps, sizes, outputs, *window)):
+        cell, positions, pixels = zip(*axes, strict=True)
+        yield cell, (slice(None), *positions), (slice(None), *pixels)
+
+
+def pooled(
+    image: np.ndarray, window: Window, outputs: Sequence[int], combine: np.ufunc = np.add, start: float = 0
+) -> np.ndarray:
+    result = np.full((len(image), *outputs, image.shape[-1]), start, image.dtype)
+    for _, positions, pixels in taps(window, image.shape[1:-1], outputs):
+        result[positions] = combine(result[positions], image[pixels])
+    return result

@@ -104,9 +104,12 @@ def scatters(rng, element, function):
 
 
 def one_hot(element, axis, index_type=I32):
-    rows = [[[5, 0, 0], [0, 0, 5]], [[0, 0, 0], [0, 0, 0]]]
+    rows = [[[0, 5, 5], [5, 5, 0]], [[5, 5, 5], [5, 5, 5]]]
     indices = stored([[0, 2], [-1, 3 if index_type == I32 else 2**32]], index_type)
-    d, expected = ann.OneHotDescriptor(3, axis, 5, 0), stored(np.moveaxis(rows, -1, axis), element)
+    d, expected = (
+        ann.OneHotDescriptor(3, axis, on_value=0, off_value=5),
+        stored(np.moveaxis(rows, -1, axis), element),
+    )
     return case(f"{axis}-{element}", LayerType.OneHot, d, [indices], expected)
 
 

@@ -133,6 +133,23 @@ def known_answers():
     yield case(
         "nan", LayerType.Pooling2d, ann.Pooling2dDescriptor(**row), [x], stored([[[[-INF, NAN, NAN, -3]]]])
     )
+    far = dict.fromkeys(("pad_left", "pad_right", "pad_top", "pad_bottom"), 2**18)
+    far |= {"pool_height": 2**19 + 1, "pool_width": 2**19 + 1, "stride_x": 1, "stride_y": 1}
+    d = ann.Pooling2dDescriptor(pool_type=PoolingAlgorithm.Average, **far)
+    yield case(
+        "far", LayerType.Pooling2d, d, [stored([[[[1, 5], [4, 2]]]])], stored(np.full((1, 1, 2, 2), 3))
+    )
+    # Positions are multiples of 341 / 1024.
+    d = ann.ResizeDescriptor(
+        target_height=1, target_width=6, method=ResizeMethod.Bilinear, fixed_point_positions=True
+    )
+    yield case(
+        "fixed-point",
+        LayerType.Resize,
+        d,
+        [stored([[[[0, 1024]]]])],
+        stored([[[[0, 341, 682, 1023, 1024, 1024]]]]),
+    )
     d = ann.Pooling2dDescriptor(pool_height=2, pool_width=2)
     yield case("zero-strides", LayerType.Pooling2d, d, [stored([[[[1, 4], [3, 2]]]])], stored([[[[4]]]]))
     yield case(

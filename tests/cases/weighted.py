@@ -62,6 +62,8 @@ def operands(rng, mode, x_shape, w_shape, channel_axis, constant=True):
     x_type, w_type = {
         "f32": (F32, F32),
         "f16": (F16, F16),
+        "i32": (I32, I32),
+        "i64": (I64, I64),
         "u8": (u8(0.02, 117), u8(0.01, 151)),
         "s8": (s8(0.02, -7), per_channel),
         "offsets": (
@@ -180,11 +182,12 @@ def convolution3d(
         )
         for z in range(0, volume.shape[1] - dilation * (kernel[0] - 1), stride)
     ]
-    out = result(np.minimum(np.stack(planes, 1) + real_bias, 6), x)
+    clamp = (-np.inf, 6) if groups > 1 else None
+    out = result(np.clip(np.stack(planes, 1) + real_bias, *clamp or (None, np.inf)), x)
     x, out = map(channels_first, (x, out)) if ncdhw else (x, out)
     d = ann.Convolution3dDescriptor(
         bias_enabled=True,
-        clamp=(-np.inf, 6),
+        clamp=clamp,
         stride_z=stride,
         dilation_z=dilation,
         pad_front=pads[0],
@@ -260,6 +263,7 @@ def cases():
     rng = np.random.default_rng(1)
     same = ((1, 1), (1, 1))
     yield from known_answers()
+    yield from far_windows()
     for mode in ("f32", "u8", "s8"):
         yield convolution(
             rng, mode, (1, 15, 17, 3), 32, (3, 3), strides=(2, 2), pads=((0, 1), (0, 1)), clamp=(0, 6)
@@ -303,6 +307,32 @@ def cases():
         yield convolution3d(rng, mode, (2, 4, 5, 6, 3), 17, (3, 3, 3), (1, 1, (1, 1)), pads=same)
 
 
+def far_windows():
+    """Nothing may grow with the padding or the stride."""
+    far, x, w = (
+        1 << 18,
+        stored(np.arange(6).reshape(1, 2, 3, 1)),
+        stored(np.arange(1, 10).reshape(1, 3, 3, 1), constant=True),
+    )
+    fields = geometry_fields(dilations=(far, far), pads=((far, far), (far, far))) | NHWC
+    yield case(
+        "far", LayerType.Convolution2d, ann.Convolution2dDescriptor(**fields), [x, w], stored(x.real * 5)
+    )
+    d = ann.DepthwiseConvolution2dDescriptor(**fields)
+    yield case("far", LayerType.DepthwiseConvolution2d, d, [x, w], stored(x.real * 5))
+    fields = geometry_fields(strides=(far, far), pads=((0, 1), (0, 0))) | NHWC
+    yield case(
+        "far-stride",
+        LayerType.Convolution2d,
+        ann.Convolution2dDescriptor(**fields),
+        [x, w],
+        stored([[[[70]]]]),
+    )
+    d = ann.TransposeConvolution2dDescriptor(output_shape_enabled=True, output_shape=(1, 1, 4, 1), **fields)
+    inputs = [stored(x.real + 2), w]
+    yield case("far-stride", LayerType.TransposeConvolution2d, d, inputs, stored([[[[2], [4], [6], [0]]]]))
+
+
 def random_geometry(rng):
     strides, dilations, pads = rng.integers(1, 5, 2), rng.choice([1, 1, 2, 3], 2), rng.integers(0, 3, (2, 2))
     return {"strides": strides.tolist(), "dilations": dilations.tolist(), "pads": pads.tolist()}
@@ -329,6 +359,16 @@ def sweep():
             **random_geometry(rng),
         )  # fmt: skip
         yield fully_connected(rng, mode, groups, 7 * per_group, filters, first, constant)
+    for mode in ("i32", "i64"):
+        yield convolution(rng, mode, (1, 5, 5, 3), 4, (3, 3))
+        yield depthwise(rng, mode, (1, 5, 5, 3), (3, 3))
+        yield transpose_convolution(rng, mode, (1, 5, 5, 3), 4, (3, 3), strides=(2, 2))
+        yield convolution3d(rng, mode, (1, 3, 5, 5, 3), 4, (2, 2, 2))
+        yield fully_connected(rng, mode, 3, 20, 17)
+    for shape, dilation, stride in itertools.product(((1, 1, 1, 5), (1, 2, 5, 5)), (1, 3), (1, 2, 7)):
+        wide = {"dilations": (dilation, 2), "strides": (stride, 1), "pads": ((4, 3), (2, 3))}
+        yield convolution(rng, "s8", shape, 4, (3, 3), **wide)
+        yield depthwise(rng, "f32", shape, (3, 3), **wide)
     x, w = random(rng, (2, 3, 4)), random(rng, (4, 5))
     for keep_dims in (False, True):
         d = ann.FullyConnectedDescriptor(keep_dims=keep_dims, bias_enabled=False, constant_weights=False)

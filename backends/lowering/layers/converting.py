@@ -8,9 +8,9 @@ from armnn_py.layers.quantized import along_axis
 from .. import expr as ex
 from ..encoding import encode, to_integer
 from ..expr import Expr
-from ..program import Operand, Program
-from ..view import BOOL, F32, I32, name_of
-from .ordering import maps
+from ..program import Operand, Program, lowers
+from ..view import BOOL, F32, I32, U8, View, name_of
+from .ordering import mapped, maps
 
 _BELOW_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
 _BEYOND_CODES = 1 << 17  # saturates any quantized type, whatever its offset
@@ -32,6 +32,21 @@ def _quantize(p: Program, d: QuantizeDescriptor, out: TensorInfo, x: Operand) ->
         steps = _rounded(x.real / p.numbers(along_axis(out.scale, out, np.float32)), d.rounding)
     codes = steps + p.numbers(along_axis(out.offset, out, np.int32))
     return codes.saturate(name_of(out.dtype))
+
+
+@lowers(LayerType.DynamicQuantize)
+def _dynamic_quantize(p: Program, d: None, outs: list[TensorInfo], x: Operand) -> list[View]:
+    view = x.view if x.view.size else p.constant(np.zeros(1, np.float32))
+    low, high = (ex.load(p.reduce(op, view, range(len(view.shape)), F32).reshape(())) for op in ("min", "max"))
+    low, high = ex.minimum(low, 0), ex.maximum(high, 0)
+    scale = p.map((), ex.where(low.eq(high), 1, (high - low) / 255))
+    offset = p.map((), _rounded(-low / ex.load(scale), Rounding.HalfToEven).saturate(U8))
+
+    def codes(x: Operand) -> Expr:
+        steps = _rounded(x.real / ex.load(scale), Rounding.HalfToEven)
+        return (steps + ex.load(offset).cast(I32)).saturate(U8)
+
+    return [mapped(p, codes, x), scale, offset]
 
 
 @maps(LayerType.Dequantize, LayerType.ConvertFp16ToFp32, LayerType.ConvertFp32ToFp16)

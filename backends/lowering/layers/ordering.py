@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from armnn_py import LayerType, TensorInfo
+from armnn_py.layers.shapes import broadcast
 
 from ..expr import Expr
 from ..program import Operand, Program, lowers
@@ -56,9 +55,9 @@ def _axes_by_stride(view: View) -> tuple[int, ...]:
 
 def mapped(p: Program, formula: Callable[..., Expr], *operands: Operand, row_major: bool = False) -> View:
     """`formula(*operands)` for each element of the operands, which broadcast."""
-    shape = np.broadcast_shapes(*(x.view.shape for x in operands))
+    shape = broadcast(*[x.view.shape for x in operands])
     whole = [x.view for x in operands if x.view.shape == shape]
-    if row_major or not whole or any(x.info.axis is not None for x in operands):
+    if row_major or all(view.is_dense for view in whole) or any(x.info.axis is not None for x in operands):
         return p.map(shape, formula(*operands))
     order = Order.of(*whole)
     value = formula(*(x.viewed(order.enter(x.view)) for x in operands))

@@ -26,7 +26,7 @@ from ..encoding import encode, from_steps, requantize
 from ..primitives import Bilinear, Pool
 from ..program import Operand, Program, lowers
 from ..view import F32, I32, I64, View
-from .images import channels_last, in_layout
+from .images import channels_last, in_layout, trimmed
 
 
 def pool(
@@ -36,6 +36,7 @@ def pool(
     batch, *sizes, channels = image.shape
     if image.size == 0:
         return p.constant(np.zeros((), accumulator)).broadcast((batch, *outputs, channels))
+    window = trimmed(window, tuple(sizes), outputs)[1]
     whole = window.spans == window.size == tuple(sizes) and not any(before for before, _ in window.pads)
     if whole and math.prod(outputs) == 1:
         return p.reduce(op, image, range(1, len(sizes) + 1), accumulator)

@@ -17,6 +17,7 @@ from ..encoding import encode, from_steps
 from ..primitives import Convolution, Depthwise, MatMul, Product
 from ..program import Operand, Program
 from ..view import F32, I32, I64, View
+from .images import trimmed
 
 _INT32_LIMIT = 2**31
 
@@ -24,6 +25,16 @@ _INT32_LIMIT = 2**31
 def _largest_step(info: TensorInfo) -> int:
     low, high = code_range(info)
     return max(high - int(np.min(info.offset)), int(np.max(info.offset)) - low)
+
+
+def _trimmed(w: View, axis: int, window: Window, x: View, sizes: tuple[int, ...]) -> tuple[View, Window]:
+    """The kernel starts at `axis` of the weights. A dilation beyond the image leaves few taps to multiply."""
+    if w.size == 0:
+        return w, window
+    (top, left), kept = trimmed(window, x.shape[1:3], sizes)
+    if kept.size == window.size and max(window.strides) <= max(x.shape[1:3]):
+        return w, window
+    return w.slice(axis, top, kept.size[0]).slice(axis + 1, left, kept.size[1]), kept
 
 
 class Products:
@@ -67,6 +78,7 @@ class Products:
 
     def convolution(self, x: View, w: View, window: Window, sizes: tuple[int, ...], groups: int) -> View:
         """x [N, H, W, C] with weights [O, KH, KW, C / groups], for `sizes` output rows and columns."""
+        w, window = _trimmed(w, 1, window, x, sizes)
         batch, (filters, *kernel, per_group) = x.shape[0], w.shape
         if per_group == 1 and groups > 1:
             return self.depthwise(x, w.reshape((filters, *kernel)).transpose((1, 2, 0)), window, sizes)
@@ -80,6 +92,7 @@ class Products:
 
     def depthwise(self, x: View, w: View, window: Window, sizes: tuple[int, ...]) -> View:
         """x [N, H, W, C] with weights [KH, KW, a multiple of C]."""
+        w, window = _trimmed(w, 0, window, x, sizes)
         *pixels, channels = x.shape
         filters = w.shape[-1]
         if channels == 1 and filters > 1:
