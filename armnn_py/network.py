@@ -213,17 +213,18 @@ class Network:
         self._layers.append(layer)
         return layer
 
-    def _adopt(self, layer: Layer, inputs: Iterable[Tensor], binding: Binding | None = None) -> Layer:
-        """Adds a copy of another network's layer. With a binding, free dimensions get their values."""
-        infos = [tensor.info for tensor in layer.outputs]
-        if binding is None or layer.layer_type in (LayerType.Input, LayerType.Constant, LayerType.Output):
-            if binding is not None and layer.layer_type is LayerType.Input:
-                infos = [info.with_shape(map(binding, info.shape)) for info in infos]
-            copy = self._append(layer.layer_type, layer.descriptor, layer.name, tuple(inputs), infos)
-        else:
-            descriptor = layer.descriptor and layer.descriptor._bind(binding)
-            outputs: list[Declared] = [info if info.is_fixed else info.element for info in infos]
-            copy = self.add_layer(layer.layer_type, inputs, descriptor, outputs=outputs, name=layer.name)
+    def _adopt(
+        self,
+        layer: Layer,
+        inputs: Iterable[Tensor],
+        descriptor: Any = None,
+        infos: Sequence[TensorInfo] | None = None,
+    ) -> Layer:
+        """Adds a copy of another network's layer, with another descriptor and outputs if they are given."""
+        infos = [tensor.info for tensor in layer.outputs] if infos is None else infos
+        copy = self._append(
+            layer.layer_type, descriptor or layer.descriptor, layer.name, tuple(inputs), infos
+        )
         copy.origins, copy.backend = layer.origins, layer.backend
         if layer.layer_type is LayerType.Constant:
             copy.outputs[0].value = layer.outputs[0].value
@@ -233,12 +234,47 @@ class Network:
             self._outputs[layer.name] = copy
         return copy
 
+    def _adopt_bound(self, layer: Layer, inputs: list[Tensor], binding: Binding, seen: dict) -> Layer:
+        """`_adopt` with values for the free dimensions. A layer like one in `seen` is not checked again."""
+        infos = [tensor.info for tensor in layer.outputs]
+        if layer.layer_type in (LayerType.Constant, LayerType.Output):
+            return self._adopt(layer, inputs)
+        if layer.layer_type is LayerType.Input:
+            return self._adopt(
+                layer, inputs, None, [info.with_shape(map(binding, info.shape)) for info in infos]
+            )
+        definition = definition_of(layer.layer_type)
+        shapes = tuple([x.info.shape for x in inputs]), tuple([info.shape for info in infos])
+        key = (
+            layer
+            if definition.known_inputs(layer.descriptor)
+            else (layer.layer_type, layer.descriptor, shapes)
+        )
+        if key not in seen:
+            descriptor = layer.descriptor and layer.descriptor._bind(binding)
+            declared: list[Declared] = [info if info.is_fixed else info.element for info in infos]
+            checked = self.add_layer(layer.layer_type, inputs, descriptor, outputs=declared, name=layer.name)
+            self._layers.pop()
+            seen[key] = (
+                None if descriptor is layer.descriptor else descriptor,
+                [y.info for y in checked.outputs],
+            )
+        descriptor, bound = seen[key]
+        infos = [
+            b if a.element == b.element else a.with_shape(b.shape) for a, b in zip(infos, bound, strict=True)
+        ]
+        return self._adopt(layer, inputs, descriptor, infos)
+
     def _bind(self, binding: Binding | None) -> Network:
         """A copy that shares the constants' values. With a binding, every shape is inferred anew."""
         copy = Network()
         copies: dict[Tensor, Tensor] = {}
+        seen: dict[Any, Any] = {}
         for layer in self._layers:
-            adopted = copy._adopt(layer, [copies[tensor] for tensor in layer.inputs], binding)
+            inputs = [copies[tensor] for tensor in layer.inputs]
+            adopted = (
+                copy._adopt_bound(layer, inputs, binding, seen) if binding else copy._adopt(layer, inputs)
+            )
             copies.update(zip(layer.outputs, adopted.outputs, strict=True))
         copy._inputs = {name: copy._inputs[name] for name in self._inputs}
         copy._outputs = {name: copy._outputs[name] for name in self._outputs}

@@ -1,14 +1,17 @@
 """Ranks sentences by how close their meaning is to the first one's.
 
-pip install 'armnn-py[hub]' tokenizers
+pip install 'armnn-py[hub]'
 python examples/sentence_similarity.py "A man is eating." "Stocks fell." "Someone has a meal."
 """
 
+import json
+import re
 import sys
+import unicodedata
+from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
 
 import armnn_py as ann
 
@@ -16,13 +19,26 @@ REPO = "Xenova/all-MiniLM-L6-v2"
 SENTENCES = ["A man is eating food.", "A monkey plays drums.", "A man is eating a piece of bread."]
 
 
+def tokenize(sentence: str, vocabulary: dict[str, int]) -> list[int]:
+    """BERT's WordPiece: lower case without accents, and each word as its longest known pieces."""
+    text = "".join(c for c in unicodedata.normalize("NFD", sentence.lower()) if not unicodedata.combining(c))
+    pieces = []
+    for word in re.findall(r"[^\W_]+|\S", text):
+        prefix = ""
+        while word:
+            end = next((n for n in range(len(word), 0, -1) if prefix + word[:n] in vocabulary), 0)
+            pieces.append(prefix + word[:end] if end else "[UNK]")
+            word, prefix = word[end:] if end else "", "##"
+    return [vocabulary[piece] for piece in ("[CLS]", *pieces[:254], "[SEP]")]
+
+
 def embed(sentences: list[str]) -> np.ndarray:
     """A unit vector for each sentence."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPO, "tokenizer.json"))
-    tokenizer.enable_padding()  # to the longest sentence: the model takes any length
-    encodings = tokenizer.encode_batch(sentences)
-    ids = np.array([encoding.ids for encoding in encodings], np.int64)
-    mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
+    vocabulary = json.loads(Path(hf_hub_download(REPO, "tokenizer.json")).read_bytes())["model"]["vocab"]
+    tokens = [tokenize(sentence, vocabulary) for sentence in sentences]
+    length = max(map(len, tokens))  # the model takes any
+    ids = np.array([row + [0] * (length - len(row)) for row in tokens], np.int64)
+    mask = (ids != 0).astype(np.int64)
 
     model = ann.load(f"hf://{REPO}/onnx/model.onnx")
     outputs = model.run({"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)})

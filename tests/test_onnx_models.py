@@ -33,7 +33,7 @@ def test_real_model(models, backend, name):
 
 @pytest.mark.parametrize("name", LIGHT_MODELS)
 def test_light_model(name, tmp_path):
-    """On each backend in turn, as the largest takes seconds to make. Logits count too: softmax hides errors."""
+    """One test for all backends, as a model takes seconds to make. Logits count: softmax hides errors."""
     proto, path = light_model(name), tmp_path / "model.onnx"
     if proto.graph.node[-1].op_type == "Softmax":
         proto.graph.output.append(onnx.helper.make_empty_tensor_value_info(proto.graph.node[-1].input[0]))

@@ -85,6 +85,7 @@ class LayerType(enum.Enum):
 
     # Beyond Arm NN
     CumSum = "CumSum"
+    DynamicQuantize = "DynamicQuantize"
     GatherElements = "GatherElements"
     Gru = "Gru"
     LayerNormalization = "LayerNormalization"

@@ -28,7 +28,7 @@ shared) and `result` (what a primitive computed, in its epilogue).
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -149,18 +149,21 @@ def check(condition: Expr, value: Expr) -> Expr:
     return Expr("check", value.dtype, (condition, value))
 
 
-def nodes(root: Expr) -> Iterator[Expr]:
+def nodes(root: Expr) -> Collection[Expr]:
     """Each node once, operands first."""
-    seen = set()
-    pending = [(root, False)]
-    while pending:
-        node, ready = pending.pop()
-        if ready:
-            yield node
-        elif node not in seen:
-            seen.add(node)
-            pending.append((node, True))
-            pending.extend([(arg, False) for arg in reversed(node.args)])
+    found: dict[Expr, None] = {}
+    _visit(root, found)
+    return found
+
+
+def _visit(node: Expr, found: dict[Expr, None]) -> None:
+    for arg in node.args:
+        if arg not in found:
+            if arg.args:
+                _visit(arg, found)
+            else:
+                found[arg] = None
+    found[node] = None
 
 
 def transform(root: Expr, change: Callable[[Expr], Expr]) -> Expr:

@@ -126,7 +126,9 @@ class Program:
         """Writes a formula, whose loads broadcast to `out`, or copies a view."""
         value = ex.load(value) if isinstance(value, View) else value
         assert value.dtype == out.dtype, (value.dtype, out.dtype)
-        return self.emit(Map(out, ex.with_views(value, lambda view: view.broadcast(out.shape))))
+        if any(node.op == "load" and node.payload.shape != out.shape for node in ex.nodes(value)):
+            value = ex.with_views(value, lambda view: view.broadcast(out.shape))
+        return self.emit(Map(out, value))
 
     def map(self, shape: Sequence[int], value: Expr) -> View:
         """Computes a formula. Chains of maps, and maps after a producer, are fused later."""

@@ -46,6 +46,11 @@ def cast(source, target, values, expected):
     return case(f"to-{target.data_type.name}", LayerType.Cast, None, [x], y, tolerance=0)
 
 
+def dynamic(name, values, codes, scale, offset):
+    expected = stored(codes, u8()), stored(scale), stored(offset, u8())
+    return case(name, LayerType.DynamicQuantize, None, [stored(values)], *expected)
+
+
 def per_axis(axis, channels):
     return s8(np.linspace(0.01, 0.04, channels), np.arange(channels) - 2, axis)
 
@@ -76,6 +81,7 @@ def cases():
     yield case(
         "codes", LayerType.FakeQuantization, d, [stored([-11, -5, 0, 5, 11])], stored([0, 63, 127, 191, 255])
     )
+    yield dynamic("halves", [[-3, 0.5], [1.5, 252]], [[0, 3], [5, 255]], 1, 3)
     yield from generated(F32)
 
 
@@ -92,6 +98,9 @@ def generated(element):
 
 def sweep():
     rng = np.random.default_rng(5)
+    yield dynamic("negative", [-510, -4], [0, 253], 2, 255)
+    yield dynamic("zeros", [0, 0], [0, 0], 1, 0)
+    yield dynamic("empty", [], [], 1, 0)
     yield from (quantize(rng, *pair) for pair in itertools.product(REAL, QUANTIZED))
     yield from (dequantize(rng, *pair) for pair in itertools.product((*QUANTIZED, F16), (F32, F16)))
     x = stored([17, -2], ann.ElementType(ann.DataType.Signed32, 0.25))

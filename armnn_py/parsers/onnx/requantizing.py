@@ -101,7 +101,8 @@ def _in_integers(g: Builder, layer: Layer, element: ElementType) -> Value | None
         return _weighted(g, layer, element, None)
     if kind in _ON_CODES or (kind is LayerType.Reduce and d.reduce_operation is ReduceOperation.Mean):
         operands = [x for x in (_codes(g, tensor) for tensor in layer.inputs) if x is not None]
-        alike = {x.dtype for x in operands} == {element.data_type.dtype}
+        types = {x.dtype for x in operands} | {element.data_type.dtype}
+        alike = len(types) == 1 or (kind is LayerType.BatchMatMul and {t.itemsize for t in types} == {1})
         if len(operands) == len(layer.inputs) and alike:
             return _again(layer, operands, d, element)
     return None

@@ -37,7 +37,9 @@ def _quantize(p: Program, d: QuantizeDescriptor, out: TensorInfo, x: Operand) ->
 @lowers(LayerType.DynamicQuantize)
 def _dynamic_quantize(p: Program, d: None, outs: list[TensorInfo], x: Operand) -> list[View]:
     view = x.view if x.view.size else p.constant(np.zeros(1, np.float32))
-    low, high = (ex.load(p.reduce(op, view, range(len(view.shape)), F32).reshape(())) for op in ("min", "max"))
+    low, high = (
+        ex.load(p.reduce(op, view, range(len(view.shape)), F32).reshape(())) for op in ("min", "max")
+    )
     low, high = ex.minimum(low, 0), ex.maximum(high, 0)
     scale = p.map((), ex.where(low.eq(high), 1, (high - low) / 255))
     offset = p.map((), _rounded(-low / ex.load(scale), Rounding.HalfToEven).saturate(U8))

@@ -9,7 +9,7 @@ import numpy as np
 
 from .... import dims
 from ....errors import require
-from ....layers import LayerType, ReduceOperation
+from ....layers import LayerType
 from ....layers.shapes import checked_axis
 from ....tensor_info import DataType, ElementType
 from ..builder import Builder, held_dtype
@@ -91,11 +91,7 @@ def _dequantize(
 
 @operator("DynamicQuantizeLinear")
 def _dynamic_quantize(x: Value) -> list[Value]:
-    low = x.reduce(ReduceOperation.Min, range(x.rank), keep=False).minimum(0)
-    high = x.reduce(ReduceOperation.Max, range(x.rank), keep=False).maximum(0)
-    scale = high.eq(low).where(1, (high - low) / 255)
-    zero = (-(low / scale)).round()
-    return [((x / scale).round() + zero).cast(U8), scale, zero.cast(U8)]  # a Cast layer saturates
+    return x.builder.add_layer(LayerType.DynamicQuantize, [x])
 
 
 def _offset_by(x: Value, zero: Value | None, axis: int | None) -> Value | None:
