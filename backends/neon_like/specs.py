@@ -63,14 +63,19 @@ class TransposeSpec(NamedTuple):
 
 
 class MultiplySpec(NamedTuple):
-    """A unit is a row of results."""
+    """A unit is a row of results.
+
+    `row_terms` names what is taken off the sums of each row. "sums": the row's sum times the weights' offset.
+    "crossed": pairs are multiplied as `(x0 + w1) * (x1 + w0)`, which halves the multiplies and adds
+    `x0 * x1`, the row's term, and `w0 * w1`, the column's.
+    """
 
     formula: FormulaSpec
     arithmetic: Arithmetic
     tile: Tile
     stored_weights: str  # may be narrower than the arithmetic's
     narrow: bool  # the output may have fewer columns than the tile
-    weight_offset: bool
+    row_terms: str
 
 
 class MultiplyHeader(NamedTuple):
@@ -95,7 +100,7 @@ class MultiplyHeader(NamedTuple):
     panel_bytes: int
     block_panels: int  # so many stay in the cache while the rows go by
     prefetch_step: int
-    ones: int  # a column of weights that gives a row's sum
+    row_mask: int  # picks what counts for a row's term out of a run of x
     weight_offset: int
 
 
@@ -142,6 +147,44 @@ class WindowHeader(NamedTuple):
     weights: Address  # [panels, lines, taps, tile columns]
     initial: int
     pointers: Address
+
+
+# By the side of a tile of results. These lose fewer bits than the textbook's 1 and 2.
+WINOGRAD_POINTS = {2: (1.0,), 4: (0.625, 1.5)}
+
+
+class WinogradInSpec(NamedTuple):
+    """A unit is a tile."""
+
+    side: int
+    lanes: int
+
+
+class WinogradOutSpec(NamedTuple):
+    formula: FormulaSpec
+    side: int
+    lanes: int
+
+
+class WinogradHeader(NamedTuple):
+    x: Address
+    height: int
+    width: int
+    channels: int
+    out_height: int
+    out_width: int
+    columns: int
+    top: int
+    left: int
+    gap_y: int
+    gap_x: int
+    corners: int  # for each tile, its first result's image, row and column
+    transformed: Address
+    padding: int
+    weights: Address  # as the model has them, for tiles that are not finite
+    filter_bytes: int
+    row_bytes: int
+    cell_bytes: int
 
 
 class ReduceSpec(NamedTuple):

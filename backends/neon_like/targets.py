@@ -57,6 +57,7 @@ class Target(NamedTuple):
     tiles: tuple[Tile, ...]  # of the multiply, best first
     short_tiles: tuple[Tile, ...]  # where `shorts` needs a register more
     window_tiles: tuple[Tile, ...]  # of depthwise convolution and pooling
+    crossed_tiles: tuple[Tile, ...] = ()  # where adding is cheaper than multiplying; see MultiplySpec
 
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
@@ -74,7 +75,7 @@ TARGETS = {
         Target("avx512-vnni", X86, (*_AVX512, "avx512vnni"), 16, PAIRS, MIXED_DOT, *_TILES_512),
         Target("avx512", X86, _AVX512, 16, PAIRS, None, *_TILES_512),
         Target("avx2-vnni", X86, (*_AVX2, "avxvnni"), 8, PAIRS, MIXED_DOT, *_TILES_256),
-        Target("avx2", X86, _AVX2, 8, PAIRS, None, *_TILES_256),
+        Target("avx2", X86, _AVX2, 8, PAIRS, None, *_TILES_256, _tiles("4x16 8x8")),
         Target("neon-dot", ARM, ("neon", "dotprod"), 4, WIDENING, SIGNED_DOT, *_TILES_NEON),
         Target("neon", ARM, ("neon",), 4, WIDENING, None, *_TILES_NEON),
         Target("portable", ANY, (), 4, WIDENING, None, *_TILES_128),

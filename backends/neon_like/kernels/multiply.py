@@ -6,6 +6,7 @@ and multiplies it by one element (or group) from each of the tile's rows of x.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from ..simd.blocks import block
 from ..simd.flow import Variable, loop, when
 from ..simd.formulas import Formula, Operands
 from ..simd.instructions import multiply_add, settled
-from ..simd.values import Value, constant, load, load_at, maximum, minimum
+from ..simd.values import Value, constant, fold_lanes, load, load_at, maximum, minimum
 from ..specs import MultiplyHeader, MultiplySpec
 from .common import Kernel, common_blocks
 from .tiles import Sums, store_tile
@@ -59,24 +60,48 @@ class _Tile:
             offsets = range(i * self.weights_step, (i + 1) * self.weights_step, self.vector_bytes)
             weights = [self._weights(panel, offset) for offset in offsets]
             for r, row in enumerate(rows):
-                x = self._spread(factors[r], i) if factors else self._spread(self._factors(row, k + i * self.x_step))
+                x = (
+                    self._spread(factors[r], i)
+                    if factors
+                    else self._spread(self._factors(row, k + i * self.x_step))
+                )
                 pairs = zip(sums[r], weights, strict=True)
                 sums[r] = settled([multiply_add(self.arithmetic, total, x, w) for total, w in pairs])
         return sums
 
+    def advance_crossed(self, sums: Sums, rows: Sequence[Value], k: Value, panel: Value, count: int) -> Sums:
+        sums = list(sums)
+        for i in range(0, count, 2):
+            offsets = range(i * self.weights_step, (i + 1) * self.weights_step, self.vector_bytes)
+            weights = [[self._weights(panel, at + j * self.weights_step) for j in (0, 1)] for at in offsets]
+            for r, row in enumerate(rows):
+                x0, x1 = (self._spread(self._factors(row, k + (i + j) * self.x_step)) for j in (0, 1))
+                sums[r] = [
+                    settled([multiply_add(self.arithmetic, total, x0 + w1, x1 + w0)])[0]
+                    for total, (w0, w1) in zip(sums[r], weights, strict=True)
+                ]
+        return sums
+
     def corrections(self, p: Any, rows: Sequence[Value]) -> list[Value]:
-        """What the weights' offset takes from each row: the offset times the row's sum."""
-        if not self.spec.weight_offset:
+        """Each row's term. Whole vectors of x are read, so a band has spare bytes after it."""
+        if not self.spec.row_terms:
             return []
-        totals, ones = [Variable(constant(0, I32, self.lanes)) for _ in rows], Variable(p.ones)
-        with loop(0, p.taps) as tap:
-            first = load_at(p.tap_offsets, tap, I64)
-            with loop(first, first + p.depth, self.x_step) as k:
-                one = load(ones.value, dtype=I32).splat(self.lanes).bitcast(self.arithmetic.weights)
-                for total, row in zip(totals, rows, strict=True):
-                    total.value = multiply_add(self.arithmetic, total.value, self._spread(self._factors(row, k)), one)
-                ones.value += self.x_step
-        return [total.value.part(0, 1) * p.weight_offset.cast(I32) for total in totals]
+        arithmetic, lanes = self.arithmetic, trace.target().lanes
+        totals, width = [Variable(constant(0, I32, lanes)) for _ in rows], lanes * arithmetic.group
+        with loop(0, p.taps) as tap, loop(0, p.depth, 4 * lanes) as k:
+            mask = load(p.row_mask, k, dtype=arithmetic.weights, lanes=width)
+            for total, row in zip(totals, rows, strict=True):
+                x, factor = (
+                    load(row, load_at(p.tap_offsets, tap, I64) + k, dtype=arithmetic.x, lanes=width),
+                    mask,
+                )
+                if self.spec.row_terms == "crossed":
+                    factor = (
+                        x.bitcast(I32).shuffle([lane ^ 1 for lane in range(lanes)]).bitcast(x.dtype) & mask
+                    )
+                total.value = multiply_add(arithmetic, total.value, x, factor)
+        terms = [fold_lanes(total.value, operator.add) for total in totals]
+        return [term * p.weight_offset.cast(I32) if self.spec.row_terms == "sums" else term for term in terms]
 
     def start(self, initial: Value, panel: Value, corrections: Sequence[Value]) -> Sums:
         rows, columns = self.spec.tile
@@ -94,13 +119,14 @@ def multiply(spec: MultiplySpec) -> Kernel:
     floats = spec.arithmetic.accumulator == F32
     enter = block(instructions.flush_denormals if floats else lambda: constant(0, I64))
     leave = block(instructions.restore_float_mode if floats else lambda mode: None)
-    one_step = block(lambda *operands: tile.advance(*operands, count=1))
+    advance, least = (tile.advance_crossed, 2) if spec.row_terms == "crossed" else (tile.advance, 1)
+    fewest_steps = block(lambda *operands: advance(*operands, count=least))
 
     @block
     def several_steps(sums: Sums, rows: Sequence[Value], k: Value, panel: Value, ahead: Value) -> Sums:
         if height > 1:
             instructions.prefetch(ahead)
-        return tile.advance(sums, rows, k, panel, unroll)
+        return advance(sums, rows, k, panel, unroll)
 
     @block
     def finish(p: Any, operands: Operands, sums: Sums, rows: Value, panel: Value) -> None:
@@ -120,7 +146,7 @@ def multiply(spec: MultiplySpec) -> Kernel:
             block_start = 0
             while block_start < p.panels:
                 block_end = lesser(block_start + p.block_panels, p.panels)
-                ahead = panels + block_end * p.panel_bytes  # the next block is fetched meanwhile
+                ahead = panels + block_end * p.panel_bytes  # what comes next is fetched meanwhile
                 row = first
                 while row < last:
                     rows = row_addresses(p, x, row, last)
@@ -138,9 +164,9 @@ def multiply(spec: MultiplySpec) -> Kernel:
                                 weights += unroll * weights_step
                                 ahead += p.prefetch_step
                             while k < stop:
-                                sums = one_step(sums, rows, k, weights)
-                                k += x_step
-                                weights += weights_step
+                                sums = fewest_steps(sums, rows, k, weights)
+                                k += least * x_step
+                                weights += least * weights_step
                         finish(p, here, sums, last - row, panel)
                     row += height
                 block_start = block_end

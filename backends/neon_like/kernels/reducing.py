@@ -12,14 +12,16 @@ from ..simd.blocks import block
 from ..simd.flow import Variable, fold, loop, spans
 from ..simd.formulas import Formula, Operands, from_bits
 from ..simd.instructions import combine, convert, neutral
-from ..simd.values import Value, constant, intrinsic, load_at, store_at
+from ..simd.values import Value, constant, intrinsic, load_at, maximum, store_at
 from ..specs import NormalizeHeader, NormalizeSpec, ReduceHeader, ReduceSpec
 from .common import Kernel, common_blocks, span_widths
 
 
-def _fold_row(op: str, dtype: str, count: Value, term: Callable[[Value, int], Value]) -> Value:
-    lanes = trace.target().lanes
-    return fold(count, term, partial(combine, op), neutral(op, dtype), (4 * lanes, min(lanes, 8), 1))
+def _fold_row(
+    op: str, dtype: str, count: Value, term: Callable[[Value, int], Value], skip_nan: bool = False
+) -> Value:
+    lanes, step = trace.target().lanes, maximum if skip_nan else partial(combine, op)
+    return fold(count, term, step, neutral(op, dtype), (4 * lanes, min(lanes, 8), 1))
 
 
 def reduce(spec: ReduceSpec) -> Kernel:
@@ -89,7 +91,7 @@ def normalize(spec: NormalizeSpec) -> Kernel:
             def scaled(index: Value, lanes: int) -> Value:
                 return read(p, first + i, index, lanes) * from_bits(p.parameter, F32)
 
-            largest = _fold_row("max", F32, p.columns, scaled)
+            largest = _fold_row("max", F32, p.columns, scaled, skip_nan=True)  # it still reaches the sum
             for start, lanes in spans(p.columns, (wide, 4, 1)):
                 store_at(p.buffer, i * p.columns + start, scaled(start, lanes) - largest)
         store_at(p.buffer, elements, constant(0, F32, wide))

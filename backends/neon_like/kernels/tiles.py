@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from ...lowering.view import ITEM_SIZE
@@ -26,6 +27,16 @@ def store_tile(
     results = [concat(row) for row in sums]
     width, dtype = results[0].lanes, results[0].dtype
 
+    shared: dict[int, dict[int, Value]] = defaultdict(dict)
+
+    def store_row(here: Operands, result: Value) -> None:
+        """In powers of two: LLVM packs other widths badly."""
+        start = 0
+        while start < width:
+            lanes = 1 << (width - start).bit_length() - 1
+            formula.store(here, column + start, lanes, result.part(start, lanes), shared[start])
+            start += lanes
+
     def from_memory(count: Value | None) -> None:
         row_bytes = width * ITEM_SIZE[dtype]
         spilled = stack_memory(len(results) * row_bytes)
@@ -34,7 +45,7 @@ def store_tile(
         with loop(0, minimum(rows, len(results))) as row:
             here, source = formula.skip_rows(operands, row * row_gap), spilled + row * row_bytes
             if count is None:
-                formula.store(here, column, width, load_at(source, 0, dtype, width))
+                store_row(here, load_at(source, 0, dtype, width))
                 return
             for start, lanes in spans(count, [lanes for lanes in (16, 4, 1) if lanes < width]):
                 formula.store(here, column + start, lanes, load_at(source, start, dtype, lanes))
@@ -42,10 +53,9 @@ def store_tile(
     def whole() -> None:
         if formula.weight > SHORT_FORMULA:
             return from_memory(None)
-        shared: dict[int, Value] = {}
         here = operands
         for row in first_few(rows, len(results)):
-            formula.store(here, column, width, results[row], shared)
+            store_row(here, results[row])
             here = formula.skip_rows(here, row_gap)
 
     if columns is None:

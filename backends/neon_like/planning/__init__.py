@@ -7,60 +7,66 @@ from typing import Any
 
 from ...lowering import primitives
 from ...lowering.fusion import fuse
+from ...lowering.primitives import Convolution, Depthwise, Map, MatMul, Primitive
 from ...lowering.program import Program
 from ...lowering.schedule import make_schedule
 from ..specs import Call
 from ..targets import Target
-from . import others
+from . import others, winograd
 from .builder import Builder, Step, Work
+from .chains import Chain, plan_chain, with_chains
 from .maps import plan_map
-from .products import pack_run_time_weights, plan_product
-from .windows import pack_run_time_taps, plan_window
+from .products import Multiply
+from .weights import Transformed, pack_run_time_weights
+from .windows import pack_run_time_taps, window_work
 
-Planner = Callable[[Builder, Any], list[list[Call]]]
-
-
-def _shared_out(work: Callable[[Builder, Any], Work]) -> Planner:
-    return lambda b, primitive: b.tasks(work(b, primitive))
-
-
-_PLANNERS: dict[type, Planner] = {
-    primitives.Map: plan_map,
-    primitives.MatMul: plan_product,
-    primitives.Convolution: plan_product,
-    primitives.Depthwise: plan_window,
-    primitives.Pool: plan_window,
-    primitives.Reduce: _shared_out(others.reduce_work),
-    primitives.Softmax: _shared_out(others.normalize_work),
-    primitives.Standardize: _shared_out(others.normalize_work),
-    primitives.Bilinear: _shared_out(others.bilinear_work),
-    primitives.Gather: _shared_out(others.gather_work),
-    primitives.Scatter: _shared_out(others.scatter_work),
-    primitives.CumSum: _shared_out(others.cumulative_sum_work),
-    primitives.TopK: _shared_out(others.top_k_work),
-    primitives.Suppress: _shared_out(others.suppress_work),
+_WORKS: dict[type, Callable[[Builder, Any], Work]] = {
+    **dict.fromkeys((MatMul, Convolution, Transformed), lambda b, p: Multiply(b, p).work()),
+    Depthwise: window_work,
+    primitives.Pool: window_work,
+    primitives.Reduce: others.reduce_work,
+    primitives.Softmax: others.normalize_work,
+    primitives.Standardize: others.normalize_work,
+    primitives.Bilinear: others.bilinear_work,
+    primitives.Gather: others.gather_work,
+    primitives.Scatter: others.scatter_work,
+    primitives.CumSum: others.cumulative_sum_work,
+    primitives.TopK: others.top_k_work,
+    primitives.Suppress: others.suppress_work,
+    winograd.WinogradIn: winograd.winograd_in_work,
+    winograd.WinogradOut: winograd.winograd_out_work,
 }
 
 
-def _with_packing(b: Builder) -> list[primitives.Primitive]:
-    """The fused primitives. Weights that are not constant become their panels, made by maps just before."""
-    program = b.program
-    for p in fuse(program.take_primitives()):
-        program.current_layers = p.layers
-        if isinstance(p, primitives.Depthwise) and not p.weights.is_constant:
-            pack_run_time_taps(b, p)
-        elif isinstance(p, primitives.MatMul | primitives.Convolution) and not p.weights.is_constant:
-            pack_run_time_weights(b, p)
-        program.primitives.append(p)
-    return program.primitives
+def _work(b: Builder, p: Primitive) -> Work:
+    return _WORKS[type(p)](b, p)
+
+
+def _tasks(b: Builder, p: Primitive) -> list[list[Call]]:
+    b.begin_step()
+    if isinstance(p, Map):
+        return plan_map(b, p)
+    if isinstance(p, MatMul | Convolution):
+        return Multiply(b, p).tasks()
+    return plan_chain(b, p, _work) if isinstance(p, Chain) else b.tasks(_work(b, p))
+
+
+def _with_packing(b: Builder, steps: list[Primitive]) -> list[Primitive]:
+    """Weights that are not constant become their panels, made by maps just before their step."""
+    for step in steps:
+        for p in step.links if isinstance(step, Chain) else [step]:
+            b.program.current_layers = p.layers
+            if isinstance(p, Depthwise) and not p.weights.is_constant:
+                pack_run_time_taps(b, p)
+            elif isinstance(p, MatMul | Convolution) and not p.weights.is_constant:
+                b.packed_at_run_time[p] = pack_run_time_weights(b, p)
+        b.program.primitives.append(step)
+    return b.program.primitives
 
 
 def plan(program: Program, target: Target, threads: int, fast_math: bool) -> tuple[Builder, list[Step]]:
     b = Builder(program, target, threads, fast_math)
-    schedule = make_schedule(program, _with_packing(b))
+    fused = [part for p in fuse(program.take_primitives()) for part in winograd.with_winograd(b, p)]
+    schedule = make_schedule(program, _with_packing(b, with_chains(b, fused)))
     b.place(schedule)
-    steps = []
-    for primitive in schedule.primitives:
-        b.begin_step()
-        steps.append(Step(primitive.layers, _PLANNERS[type(primitive)](b, primitive)))
-    return b, steps
+    return b, [Step(p.layers, _tasks(b, p)) for p in schedule.primitives]

@@ -29,7 +29,7 @@ from ..specs import (
     Call,
     FormulaSpec,
 )
-from ..targets import Arithmetic, Target
+from ..targets import Target
 
 # In cycles. A smaller task costs more to hand over than it saves; larger ones are cut so that some can be stolen.
 _SMALLEST_TASK = 5_000
@@ -62,13 +62,14 @@ class Work(NamedTuple):
 
 class Builder:
     def __init__(self, program: Program, target: Target, threads: int, fast_math: bool) -> None:
-        self.program, self.target, self.threads, self.fast_math = program, target, threads, fast_math
+        self.program, self.target, self.threads = program, target, threads
+        self.uses_bfloat16 = fast_math and "avx512bf16" in target.features
         self.words: list[int] = []
         self.handles: list[Any] = []
         self.kept: list[Any] = []
         self.scratch_size = 0
         self.windowed: set[Buffer] = set()  # of these only a part exists at a time, in the scratch
-        self.packed_for: dict[Buffer, Arithmetic] = {}  # weights that are packed at run time
+        self.packed_at_run_time: dict[Any, Any] = {}  # by primitive
         self._addresses: dict[Buffer, int] = {}
         self._scratch_used = 0
 
@@ -145,6 +146,13 @@ class Builder:
 
     def tasks(self, work: Work) -> list[list[Call]]:
         return work.tasks(self.task_count(work.cycles))
+
+
+def even_bands(begin: int, end: int, most: int, granule: int) -> Iterator[tuple[int, int]]:
+    """Of about one size, which is a multiple of the granule and less than a granule above `most`."""
+    size = -(-(end - begin) // -(-(end - begin) // most))
+    size = -(-size // granule) * granule
+    return ((start, min(start + size, end)) for start in range(begin, end, size))
 
 
 def formula_spec(formula: Formula, views: Sequence[View], tiled: bool = False) -> FormulaSpec:

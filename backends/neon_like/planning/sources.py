@@ -16,12 +16,19 @@ from ...lowering.primitives import Convolution, MatMul, Product
 from ...lowering.view import ITEM_SIZE, Buffer, View
 from ..specs import Call
 from ..targets import BFLOAT_PAIRS, Arithmetic
-from .builder import Builder
+from .builder import Builder, even_bands
 from .maps import map_work
 
-_SLACK = 8  # bytes that a last, incomplete group may read beyond a band; their weights are 0
+_SLACK = 64  # bytes that an incomplete last group or vector may read beyond a band; they count for nothing
 _MATRIX_BAND = 16 << 10
 _IMAGE_BAND = 32 << 10
+
+
+class Needs(NamedTuple):
+    arithmetic: Arithmetic
+    read_together: int  # elements of a run
+    granule: int  # rows
+    least_rows: int  # of a band
 
 
 class Band(NamedTuple):
@@ -63,9 +70,9 @@ def _converted(p: Product, arithmetic: Arithmetic, x: View) -> ex.Expr:
     return value - ex.scalar(p.x_offset, arithmetic.x) if p.x_offset else value
 
 
-def _usable(p: Product, arithmetic: Arithmetic, depth: int) -> bool:
-    same_zero = staged_zero(p, arithmetic) == p.x_offset
-    return p.x.dtype == arithmetic.x and same_zero and depth % arithmetic.group == 0
+def _usable(p: Product, needs: Needs, depth: int) -> bool:
+    same_zero = staged_zero(p, needs.arithmetic) == p.x_offset
+    return p.x.dtype == needs.arithmetic.x and same_zero and depth % needs.read_together == 0
 
 
 def _staging(b: Builder, shape: tuple[int, ...], dtype: str) -> View:
@@ -74,15 +81,10 @@ def _staging(b: Builder, shape: tuple[int, ...], dtype: str) -> View:
     return View.of(buffer, dtype, shape)
 
 
-def _even_bands(begin: int, end: int, most: int, granule: int) -> Iterator[tuple[int, int]]:
-    size = -(-(end - begin) // -(-(end - begin) // most))
-    size = -(-size // granule) * granule
-    return ((start, min(start + size, end)) for start in range(begin, end, size))
-
-
-def matrix_source(b: Builder, p: MatMul, arithmetic: Arithmetic, granule: int, least_rows: int) -> Source:
+def matrix_source(b: Builder, p: MatMul, needs: Needs) -> Source:
+    arithmetic, _, granule, least_rows = needs
     depth, first_tap = p.x.shape[-1], np.zeros(1, np.int64)
-    if _usable(p, arithmetic, depth):
+    if _usable(p, needs, depth):
         return Source(p.x, None, first_tap, _in_place, False)
     staged = _staging(b, p.x.shape, arithmetic.x)
     convert, row_bytes = map_work(b, staged, _converted(p, arithmetic, p.x)), depth * staged.item_size
@@ -90,7 +92,7 @@ def matrix_source(b: Builder, p: MatMul, arithmetic: Arithmetic, granule: int, l
     scratch = b.scratch((most + granule) * row_bytes + _SLACK)
 
     def bands(begin: int, end: int, window: int) -> Iterator[Band]:
-        for start, stop in _even_bands(begin, end, most, granule):
+        for start, stop in even_bands(begin, end, most, granule):
             shift = scratch - start * row_bytes
             yield Band(convert.calls(start * depth, stop * depth, window, shift), start, stop, shift)
 
@@ -104,8 +106,9 @@ def image_taps(p: Convolution) -> tuple[int, int]:
     return (height, width * per_group) if joined else (height * width, per_group)
 
 
-def image_source(b: Builder, p: Convolution, arithmetic: Arithmetic, granule: int, least_rows: int) -> Source:
+def image_source(b: Builder, p: Convolution, needs: Needs) -> Source:
     """The groups are the batch. A band serves all of them."""
+    arithmetic, _, granule, least_rows = needs
     (images, out_height, out_width), window, (taps, depth) = p.positions, p.window, image_taps(p)
     (top, _), (left, _) = window.pads
     reach = [
@@ -113,7 +116,7 @@ def image_source(b: Builder, p: Convolution, arithmetic: Arithmetic, granule: in
     ]
     channels, size = p.x.shape[-1], ITEM_SIZE[arithmetic.x]
     padded = top or left or reach[0] > p.x.shape[1] or reach[1] > p.x.shape[2]
-    in_place = not padded and _usable(p, arithmetic, depth)
+    in_place = not padded and _usable(p, needs, depth)
     image = p.x if in_place else _staging(b, (images, *reach, channels), arithmetic.x)
     _, height, width, _ = image.shape
 
@@ -157,7 +160,7 @@ def image_source(b: Builder, p: Convolution, arithmetic: Arithmetic, granule: in
     scratch = b.scratch(widest + extent * size + _SLACK)
 
     def bands(begin: int, end: int, source_window: int) -> Iterator[Band]:
-        for start, stop in _even_bands(begin, end, most, granule):
+        for start, stop in even_bands(begin, end, most, granule):
             low, high = int(row_offsets[start]) // size, int(row_offsets[stop - 1]) // size + extent
             shift = scratch - low * size
             calls = fill.calls(low, high, 0, shift) if fill else []

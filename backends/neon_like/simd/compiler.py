@@ -20,6 +20,8 @@ _KERNEL_MODULES = {
     "TransposeSpec": "mapping.transpose",
     "MultiplySpec": "multiply.multiply",
     "WindowSpec": "window.window",
+    "WinogradInSpec": "winograd.winograd_in",
+    "WinogradOutSpec": "winograd.winograd_out",
     "ReduceSpec": "reducing.reduce",
     "NormalizeSpec": "reducing.normalize",
     "BilinearSpec": "resize.bilinear",

@@ -1,0 +1,193 @@
+"""Chooses how a product is multiplied (arithmetic and tiles), and packs its weights for that."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from armnn_py.layers.quantized import to_bfloat16
+
+from ...lowering.primitives import Convolution, MatMul
+from ...lowering.view import F32, I8, I16, I64, View
+from ..targets import BFLOAT_PAIRS, FLOAT, INT32, INT64, PAIRS, Arithmetic, Target, Tile
+from .builder import Builder
+from .packing import Panels, pack_at_run_time, pack_constant
+from .sources import image_taps, staged_zero
+
+Multiplied = MatMul | Convolution
+
+_CROSSING_PAYS_FROM = 32  # depth and columns
+
+
+@dataclass(eq=False)
+class Transformed(Convolution):
+    """Has one group for each row of `transform`, which mixes the cells of the weights' window."""
+
+    transform: np.ndarray
+
+
+class Part(NamedTuple):
+    tile: Tile
+    panels: Panels
+    packed: View
+
+
+class Packed(NamedTuple):
+    arithmetic: Arithmetic
+    stored: str
+    parts: list[Part]
+    column_terms: np.ndarray | int = 0  # taken off each column's sums
+    row_terms: str = ""  # see MultiplySpec
+    offset: int = 0  # that the packed weights still have
+
+
+def matrix_shape(p: Multiplied) -> tuple[int, int, int]:
+    """Taps, depth and columns, of one group."""
+    if isinstance(p, MatMul):
+        return 1, p.x.shape[-1], p.out.shape[-1]
+    return *image_taps(p), p.out.shape[-1] // p.groups
+
+
+def _batch_of_matrices(w: View) -> View:
+    """As [*batch, 1 tap, depth, columns], with size 1 where the batch repeats them."""
+    batch = [size if stride else 1 for size, stride in zip(w.shape[:-2], w.strides, strict=False)]
+    return w.strided((*batch, 1, *w.shape[-2:]), (*w.strides[:-2], 0, *w.strides[-2:]))
+
+
+def _values(p: Multiplied) -> np.ndarray:
+    """Constant weights as [*batch, taps, depth, columns]."""
+    if isinstance(p, MatMul):
+        return _batch_of_matrices(p.weights).array()
+    (taps, depth, columns), values = matrix_shape(p), p.weights.array()
+    if isinstance(p, Transformed):
+        values = p.transform @ values.reshape(columns, -1, depth).swapaxes(0, 1).reshape(-1, columns * depth)
+    return values.reshape(p.groups, columns, taps, depth).transpose(0, 2, 3, 1)
+
+
+def _offsets(p: Multiplied) -> np.ndarray:
+    return p.weight_offsets.reshape((p.groups, 1, 1, -1) if isinstance(p, Convolution) else -1)
+
+
+def _plain_arithmetic(p: Multiplied, target: Target) -> Arithmetic:
+    """One that needs nothing worked out from the weights."""
+    if p.accumulator in (F32, I64):
+        return FLOAT if p.accumulator == F32 else INT64
+    short_x = p.x.item_size == 1 or (p.x.dtype == I16 and p.x_offset == 0)
+    return target.shorts if short_x and p.weights.item_size == 1 else INT32
+
+
+def _tiles(target: Target, arithmetic: Arithmetic, rows: int) -> tuple[Tile, ...]:
+    if arithmetic == INT64:
+        return (Tile(2, 4),)
+    if rows == 1:
+        return (*(Tile(1, vectors * target.lanes) for vectors in (8, 4, 2, 1)), Tile(1, 4))
+    return target.short_tiles if arithmetic == PAIRS else target.tiles
+
+
+@functools.lru_cache(1024)
+def _cover(tiles: tuple[Tile, ...], lanes: int, columns: int, steps: int) -> list[tuple[Tile, Panels]]:
+    """The cheapest panels of one width, and then of a second for what is left."""
+
+    def cost(tile: Tile, count: int) -> float:
+        vectors = -(-tile.columns // lanes)
+        # In multiplies a row: bound by them, by loads or by their latency.
+        each = max(vectors, 1 + vectors / tile.rows, 8 / tile.rows) * (1 + 0.04 * tiles.index(tile))
+        return count * (steps * each + 2 * vectors + 2 + (24 if tile.columns > columns else 0))
+
+    options = []
+    for tile in tiles:
+        whole, rest = divmod(columns, tile.columns)
+        options.append(
+            (cost(tile, whole + bool(rest)), [(tile, Panels(0, whole + bool(rest), tile.columns))])
+        )
+        for second in tiles if whole and rest else ():
+            first, last = (
+                Panels(0, whole, tile.columns),
+                Panels(columns - rest, -(-rest // second.columns), second.columns),
+            )
+            if second.columns <= columns:  # a second kernel must be worth its compilation
+                options.append(
+                    (1.04 * (cost(tile, whole) + cost(second, last.panels)), [(tile, first), (second, last)])
+                )
+    return min(options, key=lambda option: option[0])[1]
+
+
+def pack_run_time_weights(b: Builder, p: Multiplied) -> Packed:
+    """Emits the maps that pack them. The tile depends on no size that may be free."""
+    arithmetic, (taps, depth, columns) = _plain_arithmetic(p, b.target), matrix_shape(p)
+    tile = next(tile for tile in _tiles(b.target, arithmetic, p.out.shape[-2]) if tile.columns <= 32)
+    if isinstance(p, Convolution):
+        matrix = b.program.reshape(p.weights, (p.groups, columns, taps, depth)).transpose((0, 2, 3, 1))
+    else:
+        matrix = _batch_of_matrices(p.weights)
+    p.weights = pack_at_run_time(
+        b.program, matrix, _offsets(p), tile.columns, arithmetic.weights, arithmetic.group
+    )
+    panels = Panels(0, -(-columns // tile.columns), tile.columns)
+    return Packed(arithmetic, arithmetic.weights, [Part(tile, panels, p.weights)])
+
+
+def _steps(p: Multiplied) -> np.ndarray:
+    """8-bit weights less their offsets."""
+    return _values(p) - _offsets(p).astype(np.int16) if p.weight_offsets.any() else _values(p)
+
+
+def _crossed_products(steps: np.ndarray) -> np.ndarray:
+    fours = np.moveaxis(steps, -1, -3).reshape(*steps.shape[:-3], steps.shape[-1], -1, 4)
+    return sum(np.einsum("...k,...k", fours[..., i], fours[..., i + 2], dtype=np.int32) for i in (0, 1))
+
+
+def _for_bytes(b: Builder, p: Multiplied) -> Packed:
+    """The fastest exact way for constant 8-bit weights, still without its parts."""
+    target, (_, depth, columns), offsets = b.target, matrix_shape(p), p.weight_offsets
+    one_matrix = isinstance(p, Convolution) or not any(p.weights.strides[:-2])
+    one_row = p.out.shape[-2] == 1
+
+    def fit_a_byte() -> bool:
+        if p.weights.dtype == I8 and not offsets.any():
+            return True
+        steps = _steps(p)
+        return bool(steps.min() >= -128 and steps.max() < 128)
+
+    if target.dot and p.x.item_size == 1 and one_matrix:
+        terms = np.int32(staged_zero(p, target.dot)) * _steps(p).sum((-3, -2), np.int32)
+        if fit_a_byte():
+            return Packed(target.dot, I8, [], terms)
+        if (offsets == offsets[0]).all():
+            return Packed(target.dot, I8, [], terms, "sums", int(offsets[0]) - 128 * (p.weights.dtype != I8))
+    elif one_row and fit_a_byte():  # bound by reading the weights
+        return Packed(target.shorts, I8, [])
+    elif target.crossed_tiles and p.x.item_size == 1 and one_matrix and not one_row:
+        if depth % 4 == 0 and min(depth, columns) >= _CROSSING_PAYS_FROM:
+            return Packed(PAIRS, I16, [], _crossed_products(_steps(p)), "crossed")
+    return Packed(target.shorts, I16, [])
+
+
+def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:
+    """Once a model, and once more if it also runs on a single row."""
+    target, (taps, depth, columns), rows = b.target, matrix_shape(p), p.out.shape[-2]
+
+    def pack() -> Packed:
+        arithmetic = _plain_arithmetic(p, target)
+        if arithmetic == FLOAT and b.uses_bfloat16 and depth % 2 == 0:
+            way, values = Packed(BFLOAT_PAIRS, BFLOAT_PAIRS.weights, []), to_bfloat16(_values(p).astype(F32))
+        elif arithmetic == target.shorts:
+            way = _for_bytes(b, p)
+            values = _steps(p) + np.int16(way.offset) if way.row_terms == "sums" else _steps(p)
+        else:
+            way = Packed(arithmetic, arithmetic.weights, [])
+            values = _values(p) - _offsets(p) if p.weight_offsets.any() else _values(p)
+        group = way.arithmetic.group
+        tiles = target.crossed_tiles if way.row_terms == "crossed" else _tiles(target, way.arithmetic, rows)
+        for tile, panels in _cover(tiles, target.lanes, columns, taps * -(-depth // group)):
+            way.parts.append(
+                Part(tile, panels, b.program.constant(pack_constant(values, panels, way.stored, group)))
+            )
+        return way
+
+    offsets = p.weight_offsets.tobytes() if p.weight_offsets.any() else b""
+    key = ("panels", taps, depth, p.out.shape[-1], rows == 1, p.x.dtype, p.x_offset, p.accumulator, offsets)
+    return b.program.cached([p.weights], key, pack)

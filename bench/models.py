@@ -1,0 +1,90 @@
+"""CpuAcc beside LiteRT, ONNX Runtime and OpenVINO on whole models, as a table and a chart.
+
+python bench/models.py [PATTERN ...] [--threads 1 2] [--fast-math] [--chart docs/performance.svg]
+"""
+
+import argparse
+import functools
+import statistics
+
+import numpy as np
+from suite import inputs_for, ours, peers, subjects
+from timing import medians, milliseconds, print_header, print_row
+
+import armnn_py as ann
+
+
+def _as_list(outputs):
+    return [outputs] if isinstance(outputs, np.ndarray) else list(outputs)
+
+
+def check(subject, actual, expected, fast_math):
+    """Engines round quantized layers differently, and random inputs give flat outputs: tests hold those closer."""
+    limit = 0.5 if subject.is_quantized else 2e-2 if fast_math else 1e-4
+    if "ssd" in subject.name:  # boxes with close scores change order
+        actual, expected = actual[2:], expected[2:]
+    for a, b in zip(actual, expected, strict=True):
+        error = np.linalg.norm(a.astype(float) - b) / np.linalg.norm(b.astype(float))
+        if not error <= limit:
+            raise SystemExit(f"{subject.name}: the output is off by {error:.2g} in relative L2 norm")
+
+
+def measure(subject, threads, args):
+    model = ours(subject.path, threads, fast_math=args.fast_math)
+    arrays = list(inputs_for(model.inputs).values())
+    engines = {"CpuAcc": model} | peers(subject, threads, arrays)
+    check(
+        subject,
+        *(_as_list(engines[name](*arrays)) for name in ("CpuAcc", subject.source_engine)),
+        args.fast_math,
+    )
+    return medians({name: functools.partial(run, *arrays) for name, run in engines.items()}, args.rounds)
+
+
+def draw(ratios, path):
+    import matplotlib
+
+    matplotlib.use("svg")
+    from matplotlib import pyplot
+
+    pyplot.rcParams["svg.fonttype"] = "none"
+    names = list(next(iter(ratios.values())))
+    figure, axes = pyplot.subplots(figsize=(8, 0.36 * len(names) + 1), layout="constrained")
+    for position, (threads, by_model) in enumerate(ratios.items()):
+        rows = np.arange(len(names)) + 0.8 * (position + 0.5) / len(ratios) - 0.4
+        bars = axes.barh(rows, list(by_model.values()), 0.8 / len(ratios), label=f"{threads} thread(s)")
+        axes.bar_label(bars, fmt=" %.2f", fontsize=7)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set(yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
+    axes.set_xlabel("CpuAcc's speed over the fastest peer's")
+    axes.legend()
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*")
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--fast-math", action="store_true")
+    parser.add_argument("--chart", metavar="FILE")
+    args = parser.parse_args()
+    print(
+        f"Target {ann.get_backend('CpuAcc').target.name}; milliseconds, and the fastest peer's time over ours."
+    )
+    ratios = {threads: {} for threads in args.threads}
+    for threads, by_model in ratios.items():
+        print()
+        print_header(f"Model, {threads} thread(s)", "CpuAcc", "LiteRT or ONNX Runtime", "OpenVINO", "Ratio")
+        for subject in subjects(args.patterns):
+            times = measure(subject, threads, args)
+            by_model[subject.name] = min(t for name, t in times.items() if name != "CpuAcc") / times["CpuAcc"]
+            cells = (milliseconds(times.get(name)) for name in ("CpuAcc", subject.source_engine, "OpenVINO"))
+            print_row(subject.name, *cells, f"{by_model[subject.name]:.2f}")
+        print_row("geometric mean", "", "", "", f"**{statistics.geometric_mean(by_model.values()):.2f}**")
+    if args.chart:
+        draw(ratios, args.chart)
+
+
+if __name__ == "__main__":
+    main()
