@@ -10,7 +10,7 @@ import pyarmnn_programs
 import pytest
 from conftest import missing
 from PIL import Image
-from pyarmnn_programs import PROGRAMS, ROWS, Session, classify, public_names
+from pyarmnn_programs import PROGRAMS, ROWS, Session, Spec, classify, i32, public_names, u8
 
 import armnn_py.pyarmnn as ann
 
@@ -121,3 +121,32 @@ def test_profiling_data_has_each_workload(backend):
     whole, workloads = ann.get_profiling_data(profiler)
     assert (whole["time_unit"], len(whole["execution_time"])) == ("us", 2)
     assert [(data["backend"], len(data["execution_time"])) for data in workloads.values()] == [(backend, 2)]
+
+
+def test_layers_that_the_real_one_cannot_run_from_python():
+    session = Session(ann, "CpuRef")
+    assert session.run(session.net.AddRankLayer(), [ROWS], [i32((1,))])[0]["values"] == [2]
+
+    # With zero weights every gate is one half and the candidate is 0, so the cell state halves.
+    session, params = Session(ann, "CpuRef"), ann.QuantizedLstmInputParams()
+    for name in (name for name in dir(params) if name.startswith("m_")):
+        spec, zero = (i32((2,), 2**-14), 0) if "Bias" in name else (u8((2, 2), 2**-7), 128)
+        setattr(params, name, session.constant(spec, np.full_like(session.data(spec), zero)))
+    hidden, cell = u8((1, 2), 2**-7), Spec((1, 2), "QSymmS16", 2**-11)
+    arrays = [session.data(hidden), np.array([2048, -4096], np.int16), session.data(hidden)]
+    c, h = session.run(
+        session.net.AddQuantizedLstmLayer(params), [hidden, cell, hidden], [cell, hidden], arrays
+    )
+    np.testing.assert_allclose(c["values"], [[1024, -2048]], atol=1)
+    np.testing.assert_allclose(h["values"], 128 + 64 * np.tanh([[0.5, -1]]), atol=1)
+
+
+def test_the_debug_option_prints_tensors_and_the_graph_is_drawn(capsys, tmp_path):
+    session = Session(ann, "CpuRef")
+    options = ann.OptimizerOptions(False, True)
+    (result,) = session.run(session.net.AddFloorLayer("floor"), [ROWS], [ROWS], options=options)
+    printed = json.loads(capsys.readouterr().out.splitlines()[-1])
+    assert (printed["layerName"], printed["data"]) == ("floor", result["values"])
+    optimized, _ = ann.Optimize(session.net, [ann.BackendId("CpuRef")], session.runtime.GetDeviceSpec())
+    optimized.SerializeToDot(str(tmp_path / "net.dot"))
+    assert r"LayerName : floor\lLayerType : Floor\lBackendID : CpuRef" in (tmp_path / "net.dot").read_text()

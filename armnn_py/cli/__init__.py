@@ -17,6 +17,11 @@ _FAILED_CHECK, _BAD_ARGUMENT, _INTERRUPTED, _CLOSED_PIPE = 1, 2, 130, 141
 _EXIT_CODES = {ParseError: 3, UnsupportedError: 3, BackendUnavailableError: 4}
 
 
+def _add_output_switches(parser: argparse.ArgumentParser, default: object) -> None:
+    parser.add_argument("--json", action="store_true", default=default, help="print one JSON document")
+    parser.add_argument("--quiet", action="store_true", default=default, help="show no progress or notes")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="armnn-py",
@@ -24,21 +29,20 @@ def _parser() -> argparse.ArgumentParser:
         epilog="Exit codes: 0 done, 1 a check failed, 2 bad argument, 3 bad model, 4 backend unavailable.",
     )
     parser.add_argument("--version", action="version", version=f"armnn-py {__version__}")
-    parser.add_argument("--json", action="store_true", help="print one JSON document in place of tables")
+    _add_output_switches(parser, False)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in _COMMANDS:
         summary = (module.__doc__ or "").partition("\n")[0]
         command = commands.add_parser(module.__name__.rpartition(".")[2], help=summary, description=summary)
         command.set_defaults(execute=module.execute)
         module.configure(command)
-        command.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
-        command.add_argument("--quiet", action="store_true", help="show no progress or notes")
+        _add_output_switches(command, argparse.SUPPRESS)  # they may also come before the command
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
-    if words[0].startswith("-") and words[0] not in ("-h", "--help", "--version", "--json"):
+    if words[0].startswith("-") and words[0] not in ("-h", "--help", "--version", "--json", "--quiet"):
         words.insert(0, "run")  # an ExecuteNetwork command line
     args = _parser().parse_args(words)
     try:

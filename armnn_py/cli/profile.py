@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import statistics
+import timeit
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,7 +36,7 @@ def execute(args: argparse.Namespace) -> Report:
     log.info("profiling %d run(s)", args.iterations)
     runs = [profiled(lambda: model.run(arrays))[1] for _ in range(args.iterations + 1)][1:]  # one warms up
     layers = _slowest_first(job.network, runs)
-    time_ms = statistics.median(run.stop - run.start for run in runs) * 1e3
+    time_ms = statistics.median(timeit.repeat(lambda: model.run(arrays), number=1, repeat=len(runs))) * 1e3
     cells = (
         [
             f"{entry['time_ms']:.3f}",
@@ -52,7 +53,9 @@ def execute(args: argparse.Namespace) -> Report:
     if rest := layers[args.top :]:
         lines.append(f"and {len(rest)} more, {sum(entry['share'] for entry in rest):.1%} of the time")
     busy_ms = sum(entry["time_ms"] for entry in layers)
-    lines.append(f"{busy_ms:.3f} ms in layers, {time_ms:.3f} ms a run with profiling; medians of {len(runs)}")
+    lines.append(
+        f"{busy_ms:.3f} ms in layers, {time_ms:.3f} ms a run without profiling; medians of {len(runs)}"
+    )
     for path, document in ((args.armnn_json, armnn_profile), (args.trace, chrome_trace)):
         if path:
             Path(path).write_text(json.dumps(document(runs), indent=1))
