@@ -96,7 +96,8 @@ def _network_of(
     layers: list[Layer], symbols: list[str]
 ) -> tuple[Network, list[Tensor], dict[Tensor, Tensor]]:
     """A network without outputs, the tensors that are its first inputs, and the copy of each tensor."""
-    stage, reads = Network(), []
+    stage = Network()
+    reads: list[Tensor] = []
     copies: dict[Tensor, Tensor] = {}
     for layer in layers:
         for tensor in layer.inputs:

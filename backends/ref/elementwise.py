@@ -142,12 +142,15 @@ _BINARY: dict[BinaryOperation, Callable[[np.ndarray, np.ndarray], np.ndarray]] =
     BinaryOperation.Mod: np.fmod,
     BinaryOperation.FloorMod: np.mod,
 }
-_INTEGER_BINARY = _BINARY | {
+_INTEGER_BINARY: dict[BinaryOperation, Callable[[np.ndarray, np.ndarray], np.ndarray]] = _BINARY | {
     BinaryOperation.Div: _truncated_quotient,
     BinaryOperation.FloorDiv: np.floor_divide,
     BinaryOperation.Power: _integer_power,
 }
-_PROPAGATING = {BinaryOperation.Maximum: np.maximum, BinaryOperation.Minimum: np.minimum}
+_PROPAGATING: dict[BinaryOperation, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    BinaryOperation.Maximum: np.maximum,
+    BinaryOperation.Minimum: np.minimum,
+}
 
 
 @computes(LayerType.ElementwiseBinary)

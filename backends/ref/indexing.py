@@ -61,7 +61,7 @@ def _gather_nd(d: GatherNdDescriptor, out: TensorInfo, data: Operand, indices: O
 def _gather_elements(
     d: GatherElementsDescriptor, out: TensorInfo, data: Operand, indices: Operand
 ) -> np.ndarray:
-    coordinates = list(np.indices(indices.info.shape, sparse=True))
+    coordinates: list[np.ndarray] = list(np.indices(indices.info.shape, sparse=True))
     coordinates[d.axis] = checked_indices(indices.stored, data.info.shape[d.axis])
     return data.stored[tuple(coordinates)]
 

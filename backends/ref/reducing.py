@@ -38,13 +38,11 @@ def _reduce(d: ReduceDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
     if operation in (ReduceOperation.Any, ReduceOperation.All):
         return np.asarray((np.any if operation is ReduceOperation.Any else np.all)(x.stored, axes))
     if operation is ReduceOperation.Max:
-        return requantize(
-            x._replace(stored=x.stored.max(axes, initial=stored_value(-np.inf, data_type)[()])), out
-        )
+        lowest = stored_value(-np.inf, data_type).item()
+        return requantize(x._replace(stored=x.stored.max(axes, initial=lowest)), out)
     if operation is ReduceOperation.Min:
-        return requantize(
-            x._replace(stored=x.stored.min(axes, initial=stored_value(np.inf, data_type)[()])), out
-        )
+        highest = stored_value(np.inf, data_type).item()
+        return requantize(x._replace(stored=x.stored.min(axes, initial=highest)), out)
     wide = np.float64 if x.real.dtype.kind == "f" else np.int64
     if operation is ReduceOperation.Prod:
         return encode(

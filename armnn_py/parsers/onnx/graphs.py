@@ -83,7 +83,7 @@ def _reads(node: NodeProto) -> list[str]:
     names = list(node.input)
     for graph in _subgraphs(node):
         inner = {name for inside in graph.node for name in inside.output}
-        inner.update(entry.name for entry in (*graph.input, *graph.initializer))
+        inner.update((entry.name for entry in graph.input), (tensor.name for tensor in graph.initializer))
         read = [name for inside in graph.node for name in _reads(inside)] + [y.name for y in graph.output]
         names += [name for name in read if name not in inner]
     return names
@@ -245,7 +245,7 @@ def _resolved(node: NodeProto, scope: Scope) -> dict[str, tuple[AttributeProto, 
 
 @functools.lru_cache(1024)
 def _attribute_types(schema: defs.OpSchema) -> dict[str, int]:
-    return {name: attribute.type.value for name, attribute in schema.attributes.items()}
+    return {name: attribute.type.value for name, attribute in schema.attributes.items()}  # type: ignore[attr-defined]  # onnx's stub lacks it
 
 
 def _check(schema: defs.OpSchema, opset: int, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> None:

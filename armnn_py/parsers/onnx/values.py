@@ -208,8 +208,11 @@ class Value:
             *(spans.get(axis, (None, None, 1)) for axis in range(self.rank)), strict=True
         )
         begin, end = (tuple(0 if at is None else at for at in ends) for ends in (starts, stops))
-        masks = (sum((at is None) << axis for axis, at in enumerate(ends)) for ends in (starts, stops))
-        result = self.then(LayerType.StridedSlice, layers.StridedSliceDescriptor(begin, end, steps, *masks))
+        begin_mask, end_mask = (
+            sum((at is None) << axis for axis, at in enumerate(ends)) for ends in (starts, stops)
+        )
+        descriptor = layers.StridedSliceDescriptor(begin, end, steps, begin_mask, end_mask)
+        result = self.then(LayerType.StridedSlice, descriptor)
         return self if result.shape == self.shape and set(steps) == {1} else result
 
     def part(self, axis: int, start: Size, length: Size) -> Value:
@@ -234,7 +237,7 @@ class Value:
         added = tuple(
             tuple(n if dims.is_nonnegative(n) else dims.maximum(n, 0) for n in pair) for pair in pads
         )
-        descriptor = layers.PadDescriptor(added, value, layers.PaddingMode[mode])  # type: ignore[arg-type]
+        descriptor = layers.PadDescriptor(added, value, layers.PaddingMode[mode])
 
         def cropped(x: Value) -> Value:
             for axis, ((before, after), (first, last)) in enumerate(zip(pads, added, strict=True)):

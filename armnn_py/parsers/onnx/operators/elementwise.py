@@ -16,6 +16,9 @@ from ..files import dtype_of
 from ..table import choice, operator, operators
 from ..values import BOOL, F16, F32, I64, Value
 
+_REMAINDERS = {0: BinaryOperation.FloorMod, 1: BinaryOperation.Mod}
+_GELUS = {"none": Function.Gelu, "tanh": Function.GeluTanh}
+
 operators({
     "Add": lambda a, b: a + b,
     "Mul": lambda a, b: a * b,
@@ -63,8 +66,6 @@ operators({
     "com.microsoft.BiasGelu": lambda x, bias: (x + bias).activation(Function.Gelu),
     "com.microsoft.FastGelu": lambda x, bias=None: (x + bias if bias else x).activation(Function.GeluTanh),
 })  # fmt: skip
-_REMAINDERS = {0: BinaryOperation.FloorMod, 1: BinaryOperation.Mod}
-_GELUS = {"none": Function.Gelu, "tanh": Function.GeluTanh}
 _SELU_ALPHA, _SELU_GAMMA = 1.6732632423543772, 1.0507009873554805
 
 operators({

@@ -189,7 +189,7 @@ def _dynamic_matmul(
     return _integer_matmul_to_float(g, a, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
-def _real(g: Builder, x: Value, scale: Value, zero: Value | None = None, axis: int = 0) -> Value:
+def _real(g: Builder, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 0) -> Value:
     if scale.rank > 1 and scale.size != 1:
         return _steps(x, zero, axis).cast(F32) * scale.cast(F32)
     return _dequantize(g, x, scale.cast(F32), zero, axis=axis)
@@ -201,7 +201,7 @@ def _codes(g: Builder, y: Value, like: Value, scale: Value, zero: Value | None =
 
 def _real_bias(g: Builder, bias: Value | None, x_scale: Value, w_scale: Value) -> Value | None:
     scale = (x_scale.reshape(()) * w_scale).cast(F32)
-    return bias and _real(g, bias, scale, None, -1)
+    return bias and _real(g, bias, scale, axis=-1)
 
 
 @operator("QLinearConv")

@@ -68,7 +68,7 @@ def _recurrent(
     layout: int = 0,
 ) -> list[Value]:
     """`cell` gives the final states and then every step's output."""
-    x, w, r, bias, lengths, *rest = (*inputs, *[None] * (8 - len(inputs)))
+    x, w, r, bias, lengths, *rest = [*inputs] + [None] * (8 - len(inputs))
     passes = choice("direction", direction, _DIRECTIONS)
     require(x.rank == w.rank == r.rank == 3, "the input and the weights must have rank 3")
     require(w.shape[0] == r.shape[0] == len(passes), f"the weights must be for {len(passes)} direction(s)")
@@ -86,9 +86,10 @@ def _recurrent(
             "activations": tuple(functions[i * len(usual) : (i + 1) * len(usual)]),
         }
         states = [state.at(i, layout) if state else zeros for state in rest[:state_count]]
-        parameters = (value.at(i) for value in (w, r, *biases))
+        w_bias, r_bias = (part.at(i) for part in biases)
         extras = [value and value.at(i) for value in rest[state_count:]]
-        results.append(cell(_Pass(x, *parameters, [lengths] if lengths else [], states, extras, fields)))  # type: ignore[call-arg, arg-type]
+        given = [lengths] if lengths else []
+        results.append(cell(_Pass(x, w.at(i), r.at(i), w_bias, r_bias, given, states, extras, fields)))
     *finals, steps = zip(*results, strict=True)
     y = stack(steps, 1)
     return [y.move_axis(2, 0) if layout else y, *(stack(final, layout) for final in finals)]
@@ -132,7 +133,7 @@ def _rnn(g: Builder, *inputs: Any, **attributes: Any) -> list[Value]:
         units, (function,) = p.r.shape[0], p.fields["activations"]
         clip = p.fields["clipping_thres_gate"]
         opening = min(clip or 1.0, 1.0)
-        fields = p.fields | {
+        fields: dict[str, Any] = p.fields | {
             "activations": (ActivationDescriptor(Function.Linear, 1 / opening, 0.0), function)
         }
         w, r, r_bias = (v.pad([(2 * units, 0), *[(0, 0)] * (v.rank - 1)]) for v in (p.w, p.r, p.r_bias))

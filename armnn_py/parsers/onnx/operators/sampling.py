@@ -190,7 +190,7 @@ def _resized(
             y = _resampled(g, y, axis, stretch, how, position)
             outside.append(((position < 0) | (position > stretch.size - 1)).along(axis, x.rank))
     if crops:
-        y = functools.reduce(Value.__or__, outside).where(how.extrapolation_value, y)
+        y = functools.reduce(lambda a, b: a | b, outside).where(how.extrapolation_value, y)
     return (y.round() if y.dtype != x.dtype and x.dtype.kind != "f" and how.mode == "cubic" else y).cast(
         x.dtype
     )

@@ -44,7 +44,7 @@ def _window(
     window.validate()
     if direction := choice("auto_pad", auto_pad, _AUTO_PADS):
         geometry = zip(sizes, window.size, window.strides, window.dilations, strict=True)
-        return window._replace(pads=tuple(same_padding(*axis)[::direction] for axis in geometry))  # type: ignore[misc]
+        return window._replace(pads=tuple(same_padding(*axis)[::direction] for axis in geometry))
     return window
 
 
@@ -103,7 +103,7 @@ def _conv_transpose(
     full = [
         (n - 1) * s + k + e for n, s, k, e in zip(sizes, window.strides, window.spans, extras, strict=True)
     ]
-    if output_shape or choice("auto_pad", auto_pad, _AUTO_PADS):
+    if output_shape or choice("auto_pad", auto_pad, _AUTO_PADS) != 0:
         wanted = output_shape[-len(sizes) :] or [n * s for n, s in zip(sizes, window.strides, strict=True)]
         totals = [dims.maximum(have - want, 0) for have, want in zip(full, wanted, strict=True)]
         starts = [total // 2 if auto_pad == "SAME_UPPER" else total - total // 2 for total in totals]
@@ -150,7 +150,7 @@ def _pool(
 ) -> Value:
     if x.rank == 3:
         return _pool(x.unsqueeze(2), algorithm, _with_height(window), ceiling, count_pads).squeeze(2)
-    fields = window_fields(window) | {
+    fields: dict[str, Any] = window_fields(window) | {
         "pool_type": algorithm,
         "output_shape_rounding": layers.OutputShapeRounding(int(ceiling)),
         "padding_method": PaddingMethod.IgnoreValue if count_pads else PaddingMethod.Exclude,
