@@ -14,6 +14,7 @@ from .optimizer import OptimizedNetwork, OptimizerOptions, optimize
 from .optimizer.assignment import Placement
 from .parsers import parse
 from .profiling import Profiler, ProfilingEvent
+from .resources import limits
 from .runtime import Runtime
 from .runtime.loaded import TensorSpec
 from .tensor_info import DataLayout, DataType, ElementType, Quantization, TensorInfo
@@ -21,7 +22,7 @@ from .tensor_info import DataLayout, DataType, ElementType, Quantization, Tensor
 __version__ = "0.1.0"
 
 __all__ = [
-    "load", "parse", "Model", "TensorSpec", "Placement",
+    "load", "parse", "Model", "TensorSpec", "Placement", "limits",
     "ArmnnError", "BackendUnavailableError", "InvalidArgumentError", "ParseError", "UnsupportedError",
     "DataLayout", "DataType", "ElementType", "Quantization", "TensorInfo",
     "Network", "Layer", "Tensor", "optimize", "OptimizedNetwork", "OptimizerOptions", "Runtime",

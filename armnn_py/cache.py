@@ -5,12 +5,20 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
+import stat
+import sys
 import tempfile
 from pathlib import Path
 
 import platformdirs
 
+from .resources import limits
+
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_OWN_NAME = r"[0-9a-f]{40}(\.\w+\.partial)?"  # nothing else is ever deleted
+_TRIMS_A_FILL = 16  # listing a folder is slow, so a process does it once, and then after a 16th of the limit
+_room: dict[Path, int] = {}  # the bytes that this process may write to a section before it trims it again
 
 
 def cache_folder() -> Path:
@@ -21,9 +29,17 @@ def _path(section: str, key: str) -> Path:
     return cache_folder() / section / hashlib.sha256(key.encode()).hexdigest()[:40]
 
 
+def _is_private(status: os.stat_result) -> bool:
+    """An entry is code that will run, so no other user may have been able to write it."""
+    if sys.platform == "win32":
+        return True
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
 def read_cached(section: str, key: str) -> bytes | None:
     try:
-        stored = _path(section, key).read_bytes()
+        with _path(section, key).open("rb") as file:
+            stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
     except OSError:
         return None
     digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
@@ -31,14 +47,34 @@ def read_cached(section: str, key: str) -> bytes | None:
 
 
 def write_cached(section: str, key: str, content: bytes) -> None:
-    path = _path(section, key)
+    path, size = _path(section, key), _DIGEST_BYTES + len(content)
+    if size > limits.cache_bytes:
+        return
     with contextlib.suppress(OSError):
         for folder in (path.parent.parent, path.parent):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, temporary = tempfile.mkstemp(dir=path.parent)
+        _make_room(path.parent, size)
+        descriptor, temporary = tempfile.mkstemp(".partial", f"{path.name}.", path.parent)
         try:
             with os.fdopen(descriptor, "wb") as file:
                 file.write(hashlib.sha256(key.encode() + content).digest() + content)
             os.replace(temporary, path)
         finally:
             Path(temporary).unlink(missing_ok=True)
+
+
+def _make_room(folder: Path, size: int) -> None:
+    """Deletes the entries that were used longest ago."""
+    if _room.get(folder, 0) < size:
+        _room[folder] = total = max(size, limits.cache_bytes // _TRIMS_A_FILL)
+        entries = []
+        for path in folder.iterdir():
+            if re.fullmatch(_OWN_NAME, path.name):
+                with contextlib.suppress(OSError):  # another process was first
+                    status = path.stat()
+                    entries.append((max(status.st_atime_ns, status.st_mtime_ns), status.st_size, path))
+        for _, taken, path in sorted(entries, reverse=True):
+            total += taken
+            if total > limits.cache_bytes:
+                path.unlink(missing_ok=True)
+    _room[folder] -= size

@@ -14,10 +14,16 @@ from .backend.registry import get_backend
 from .backend.workload import QueueDescriptor, WorkloadInfo
 from .layers import BinaryOperation, ComparisonOperation, LayerType, ReduceOperation, UnaryOperation
 from .layers.definition import canonical
+from .resources import limits, over_limit
 from .tensor_info import DataType, TensorInfo
 
 if TYPE_CHECKING:
     from .network import Layer, Tensor
+
+_FOLDED_FOR_EACH_STORED_BYTE = (
+    32  # 8-bit weights are widened to float32, and then moved or scaled a few times
+)
+_MOST_FORMULAS = 4096  # in one tensor; each is a Python object
 
 
 def evaluate(
@@ -58,6 +64,20 @@ def known_value(tensor: Tensor) -> np.ndarray | None:
     return _held(tensor)
 
 
+def may_fold(layer: Layer) -> bool:
+    """Whether the layer's outputs fit in what is left of its network's allowance."""
+    assert layer._network is not None
+    allowance = limits.folded_bytes + _FOLDED_FOR_EACH_STORED_BYTE * layer._network._stored_bytes
+    return layer._network._folded_bytes + sum(y.info.num_bytes for y in layer.outputs) <= allowance
+
+
+def _charge(layer: Layer) -> None:
+    assert layer._network is not None
+    if not may_fold(layer):
+        raise over_limit("folded_bytes", f"computing {layer} at load takes too many bytes")
+    layer._network._folded_bytes += sum(y.info.num_bytes for y in layer.outputs)
+
+
 def _held(tensor: Tensor) -> Any:
     return tensor._known if tensor.value is None else tensor.value
 
@@ -89,8 +109,11 @@ def _compute(layer: Layer) -> Sequence[np.ndarray]:
         return []
     values = [_held(tensor) for tensor in layer.inputs]
     if not any(value.dtype == object for value in values):
+        _charge(layer)
         inputs = [(tensor.info, value) for tensor, value in zip(layer.inputs, values, strict=True)]
         return evaluate(layer_type, descriptor, inputs, infos, layer.name)
+    if any(info.num_elements > _MOST_FORMULAS for info in infos):
+        return []
     if layer_type in _MOVERS:
         return _move_formulas(layer, values)
     if layer_type is LayerType.Reduce and infos[0].num_elements == 1 and not infos[0].data_type.is_float:

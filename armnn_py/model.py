@@ -85,11 +85,22 @@ def _no_full_collections() -> Iterator[None]:
     if thresholds[2] == never:  # another load is under way, and will put them back
         yield
         return
-    gc.set_threshold(*thresholds[:2], never)
+    _held_off.append(thresholds)
     try:
+        gc.set_threshold(*thresholds[:2], never)
         yield
     finally:
-        gc.set_threshold(*thresholds)
+        _resume_collections()
+
+
+def _resume_collections() -> None:
+    with contextlib.suppress(IndexError):
+        gc.set_threshold(*_held_off.pop())
+
+
+_held_off: list[tuple[int, int, int]] = []  # the collector's thresholds, while a load has changed them
+if hasattr(os, "register_at_fork"):  # the loading thread does not exist in a child
+    os.register_at_fork(after_in_child=_resume_collections)
 
 
 @_no_full_collections()

@@ -15,9 +15,8 @@ from .errors import ArmnnError, InvalidArgumentError, require
 from .folding import known_value
 from .layers import LayerType
 from .layers.definition import Definition, Descriptor, definition_of
-from .tensor_info import DataType, ElementType, TensorInfo
-
-MAX_RANK = 8
+from .resources import limits, over_limit
+from .tensor_info import DataType, ElementType, TensorInfo, check_size
 
 # What a caller says of an output: nothing, its type, or its type and a shape to check.
 Declared: TypeAlias = DataType | ElementType | TensorInfo | None
@@ -71,6 +70,9 @@ class Network:
         self._inputs: dict[str, Tensor] = {}
         self._outputs: dict[str, Layer] = {}
         self._initial_state: dict[str, np.ndarray] = {}  # each is an input and an output under its name
+        self._stored_bytes = self._folded_bytes = (
+            0  # of the constants given, and of values computed from them
+        )
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -111,6 +113,7 @@ class Network:
         """A tensor that a run takes from the run before; see `update_state`. It starts as real zero."""
         require(isinstance(info, TensorInfo) and info.is_fixed, f"state {name!r} needs a fixed shape")
         require(name not in self._outputs, f"there is already an output or state named {name!r}")
+        check_size(info, f"state {name!r}")
         start = _stored_array(info.offset if initial is None else initial, info)
         require(start.size == 1 or start.shape == info.shape, f"state {name!r} must start as {info.shape}")
         tensor = self.add_input(name, info)
@@ -192,6 +195,7 @@ class Network:
         value.flags.writeable = False
         tensor = self._append(LayerType.Constant, None, name or "constant", (), [info]).outputs[0]
         tensor.value = value
+        self._stored_bytes += value.nbytes
         return tensor
 
     def _append(
@@ -203,9 +207,10 @@ class Network:
         infos: Sequence[TensorInfo],
     ) -> Layer:
         layer = Layer(layer_type, descriptor, name, inputs, (), (Origin(name, layer_type),), "", self)
+        if len(self._layers) >= limits.layers:
+            raise over_limit("layers", "the network has too many layers")
         for info in infos:
-            if info.rank > MAX_RANK:
-                raise InvalidArgumentError(f"{layer}: rank {info.rank} is above the limit of {MAX_RANK}")
+            check_size(info, layer)
         static = layer_type in _SHAPE_READERS or (
             layer_type not in _NEVER_STATIC and all(tensor._static for tensor in inputs)
         )
@@ -279,6 +284,7 @@ class Network:
         copy._inputs = {name: copy._inputs[name] for name in self._inputs}
         copy._outputs = {name: copy._outputs[name] for name in self._outputs}
         copy._initial_state = dict(self._initial_state)
+        copy._stored_bytes = self._stored_bytes
         return copy
 
     def _keep(self, wanted: Callable[[Layer], bool]) -> None:

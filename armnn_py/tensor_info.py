@@ -12,6 +12,7 @@ import numpy as np
 
 from .dims import Dim, Shape, Size, is_fixed, may_equal, symbol
 from .errors import InvalidArgumentError, require
+from .resources import limits, over_limit
 
 
 class DataType(enum.Enum):
@@ -110,8 +111,8 @@ def _checked_quantization(data_type: DataType, scale: Any, offset: Any, axis: in
     in_range = np.isfinite(scales) & (scales > 0 if data_type.is_quantized else scales >= 0)
     if not (scales.size and in_range.all()):
         raise InvalidArgumentError(f"a scale must be finite and positive, found {scales[~in_range][:4]}")
-    limits = np.iinfo(data_type.dtype)
-    if offsets.min() < limits.min or offsets.max() > limits.max:
+    codes = np.iinfo(data_type.dtype)
+    if offsets.min() < codes.min or offsets.max() > codes.max:
         raise InvalidArgumentError(f"offset {offsets[:4]} is outside the range of {data_type.name}")
     if scales.size == 1:
         return Quantization(float(scales[0]), int(offsets[0]))
@@ -202,3 +203,15 @@ class TensorInfo:
 
     def __repr__(self) -> str:
         return f"{self.element!r}{list(self.shape)}"
+
+
+def check_size(info: TensorInfo, owner: object) -> None:
+    """Free and empty axes count as 1: an empty tensor's other axes still give strides and loop counts."""
+    if len(info.shape) > limits.rank:
+        raise over_limit("rank", f"{owner} has rank {info.rank}")
+    size = info.dtype.itemsize
+    for length in info.shape:
+        if type(length) is int and length:
+            size *= length
+    if size > limits.tensor_bytes:
+        raise over_limit("tensor_bytes", f"{owner} is too large, as {info} takes {size} bytes")

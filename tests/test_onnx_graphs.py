@@ -66,7 +66,7 @@ def test_functions_nest_and_pass_attributes():
 
 def test_a_recursive_function_is_refused():
     functions = [_function("Again", [node("local.Again", "a", "b")])]
-    with pytest.raises(ann.UnsupportedError, match="nest deeper"):
+    with pytest.raises(ann.UnsupportedError, match="nest too deeply"):
         load(model_of([node("local.Again", "x")], X, functions=functions))
 
 

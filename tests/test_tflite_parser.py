@@ -281,7 +281,7 @@ DAMAGE = [
     ("options", {"fusedActivationFunction": 5}, ann.UnsupportedError, "SIGN_BIT"),
     ("input", {"shape": [1, 4, -4, 2]}, ann.ParseError, "negative"),
     ("input", {"shape": [1, 4, 4, 5]}, ann.ParseError, "5 channels"),
-    ("input", {"shape": [1] * 40}, ann.ParseError, "rank 40"),
+    ("input", {"shape": [1] * 40}, ann.UnsupportedError, "rank 40"),
     ("input", {"shape": [2**31 - 1] * 4}, ann.ParseError, "too large"),
     ("input", {"type": 5}, ann.UnsupportedError, "STRING"),
     ("weights", {"shape": [3, 2000, 2000, 2]}, ann.ParseError, "needs 24000000 bytes, found 24"),
@@ -320,7 +320,7 @@ def test_sparse_indices_outside_the_tensor_are_refused():
 def test_a_subgraph_that_calls_itself_is_refused():
     g = Graph()
     g.op("STABLEHLO_COMPOSITE", [g.input(f32([1]))], None, "StableHLOComposite", name="self")
-    with pytest.raises(ann.ParseError, match="deep"):
+    with pytest.raises(ann.UnsupportedError, match="too deeply"):
         ann.parse(g.finish())
 
 

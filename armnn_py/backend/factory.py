@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import numpy as np
 
 from ..errors import InvalidArgumentError, UnsupportedError, require
+from ..forking import OwnsLocks
 from ..layers import LayerType
 from ..layers.definition import definition_of
-from ..tensor_info import TensorInfo
+from ..resources import preparing
+from ..tensor_info import TensorInfo, check_size
 from .memory import Memory, TensorHandle
 from .workload import QueueDescriptor, Workload, WorkloadInfo
 
@@ -22,11 +24,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class WeightCache:
+class WeightCache(OwnsLocks):
     """What backends derive from a model's constants. Its plans and contexts share one."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._entries: dict[Hashable, tuple[Any, Any]] = {}
+
+    def _make_locks(self) -> None:
         self._lock = threading.RLock()
 
     def get(self, sources: Sequence[object], key: Hashable, make: Callable[[], T]) -> T:
@@ -73,11 +78,13 @@ class WorkloadFactory:
         self, info: TensorInfo, value: np.typing.ArrayLike | None = None
     ) -> TensorHandle:
         require(isinstance(info, TensorInfo) and info.is_fixed, f"a handle needs a fixed shape, not {info}")
+        check_size(info, "the tensor")
         handle = self.memory.handle(info, self.memory.allocate(info.num_bytes), 0)
         if value is not None:
             handle.write(value)
         return handle
 
+    @preparing()
     def create_workload(
         self, layer_type: LayerType, descriptor: QueueDescriptor, info: WorkloadInfo | None = None
     ) -> Workload:

@@ -10,6 +10,7 @@ from ..backend.base import Backend, BackendOptions
 from ..backend.registry import backend_ids, get_backend
 from ..errors import BackendUnavailableError, require
 from ..network import Network
+from ..resources import preparing
 from .add_debug import add_debug
 from .assignment import Placement, assign_backends, insert_copies
 from .passes import PASSES, run_passes
@@ -58,6 +59,7 @@ def optimize(
     return optimize_in_place(network._bind(None), backends, options or OptimizerOptions())
 
 
+@preparing()
 def optimize_in_place(
     network: Network, backends: Sequence[str], options: OptimizerOptions
 ) -> OptimizedNetwork:

@@ -1,6 +1,6 @@
 """Layers whose outputs follow from constants and fixed shapes become constants."""
 
-from ..folding import known_value
+from ..folding import known_value, may_fold
 from ..layers import LayerType
 from ..layers.definition import definition_of
 from ..network import Layer, Tensor
@@ -24,6 +24,8 @@ def fold_constants(editor: Editor, layer: Layer) -> list[Tensor] | None:
     read = 0 if reads_shape else sum(tensor.info.num_bytes for tensor in layer.inputs)
     if sum(tensor.info.num_bytes for tensor in outputs) > max(_MAX_GROWTH * read, _ALWAYS_FOLDED_BYTES):
         return None
+    if outputs[0]._known is None and not may_fold(layer):
+        return None
     infos = [tensor.info for tensor in layer.inputs], [tensor.info for tensor in outputs]
     if definition_of(layer.layer_type).type_errors(layer.descriptor, *infos):
         return None  # backend assignment reports it
@@ -33,4 +35,5 @@ def fold_constants(editor: Editor, layer: Layer) -> list[Tensor] | None:
         if value is None or value.dtype == object:
             return None
         constants.append(editor.network._add_frozen(value.reshape(tensor.shape), tensor.info, layer.name))
+        editor.network._stored_bytes -= value.nbytes  # or folding would raise its own allowance
     return constants

@@ -7,11 +7,13 @@ from typing import TypeAlias
 
 from ..errors import InvalidArgumentError
 from ..network import Network
+from ..resources import preparing
 from .sources import HEAD_BYTES, Source, open_source, refuse_other_formats
 
 InputShapes: TypeAlias = Mapping[str, Sequence[int | None]]
 
 
+@preparing()
 def parse(
     source: Source, *, input_shapes: InputShapes | None = None, signature: str | None = None
 ) -> Network:

@@ -16,6 +16,7 @@ from ..layers import LayerType
 from ..network import Layer, Tensor
 from ..optimizer.assignment import ENDS, memory_of, workload_info
 from ..profiling import active_profiler
+from ..resources import preparing
 from .plan import Plan
 
 # From this size on, pointing a workload at the caller's array is cheaper than copying it.
@@ -23,6 +24,7 @@ _DIRECT_BYTES = 1 << 15
 
 
 class Context:
+    @preparing()
     def __init__(self, plan: Plan, backends: Mapping[str, Backend], weights: WeightCache) -> None:
         network = plan.network
         self._factories = {key: backend.create_workload_factory(weights) for key, backend in backends.items()}

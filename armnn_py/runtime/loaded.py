@@ -11,8 +11,10 @@ import numpy as np
 from ..backend.device_arrays import DeviceArrays
 from ..backend.factory import WeightCache
 from ..errors import InvalidArgumentError
+from ..forking import OwnsLocks
 from ..network import Network, gives_size
 from ..optimizer import OptimizedNetwork
+from ..resources import out_of_memory
 from .arguments import TensorSpec, as_input, output_buffers, outputs_by_slot, specs_of
 from .context import Context
 from .device_run import run_on_device
@@ -28,8 +30,9 @@ class _Planned(NamedTuple):
     idle: list[Context]  # append and pop are atomic, so runs need no lock
 
 
-class LoadedNetwork:
+class LoadedNetwork(OwnsLocks):
     def __init__(self, optimized: OptimizedNetwork) -> None:
+        super().__init__()
         self._network = network = optimized._network
         self._backends = optimized._backends
         self.inputs, self.outputs = specs_of(network.inputs), specs_of(network.outputs)
@@ -40,9 +43,7 @@ class LoadedNetwork:
         self._plans: dict[tuple, _Planned] = {}  # least recently used first
         self._recent: tuple[Any, Any] = None, None
         self._ready: list[Context] = []  # the recent plan's idle contexts, unless there is state
-        self._planning = threading.Lock()
         self._stateful = bool(network._initial_state)
-        self._state_lock = threading.Lock()
         self.reset_state()
         self._stages: Stages | None = None
         if any(map(gives_size, network._outputs.values())):
@@ -50,6 +51,9 @@ class LoadedNetwork:
         elif all(tensor.info.is_fixed for tensor in network._inputs.values()):
             planned = self._planned(tuple(tensor.shape for tensor in network._inputs.values()))
             planned.idle.append(Context(planned.plan, self._backends, self._weights))
+
+    def _make_locks(self) -> None:
+        self._planning, self._state_lock = threading.Lock(), threading.Lock()
 
     def _load_stage(self, stage: Network) -> Callable[[Sequence[Any]], list[np.ndarray]]:
         return LoadedNetwork(OptimizedNetwork(stage, self._backends, [])).run
@@ -76,27 +80,32 @@ class LoadedNetwork:
 
     def run(self, values: Sequence[Any], out: Any = None) -> list[np.ndarray]:
         """Takes one value an input and gives one array an output, both in order."""
-        ready = self._ready
-        if ready and out is None:
-            try:
-                context = ready.pop()
-            except IndexError:  # another thread took it
-                pass
-            else:
-                results = context.run_if_exact(values)
-                ready.append(context)
-                if results is not None:
-                    return results
-        if len(values) != len(self.inputs):
-            names = self._input_names
-            raise InvalidArgumentError(f"the model takes {len(names)} input(s), {names}, not {len(values)}")
-        for backend in self._device_backends:
-            given = () if out is None else outputs_by_slot(out, self.outputs).values()
-            if device := backend._device_arrays([*values, *given]):
-                return run_on_device(self, device, values, out)
-        arrays = list(map(as_input, values, self.inputs))
-        buffers = {} if out is None else output_buffers(out, self.outputs)
-        return self._run_with_state(arrays, buffers) if self._stateful else self._run(arrays, buffers)
+        try:
+            ready = self._ready
+            if ready and out is None:
+                try:
+                    context = ready.pop()
+                except IndexError:  # another thread took it
+                    pass
+                else:
+                    results = context.run_if_exact(values)
+                    ready.append(context)
+                    if results is not None:
+                        return results
+            if len(values) != len(self.inputs):
+                names = self._input_names
+                raise InvalidArgumentError(
+                    f"the model takes {len(names)} input(s), {names}, not {len(values)}"
+                )
+            for backend in self._device_backends:
+                given = () if out is None else outputs_by_slot(out, self.outputs).values()
+                if device := backend._device_arrays([*values, *given]):
+                    return run_on_device(self, device, values, out)
+            arrays = list(map(as_input, values, self.inputs))
+            buffers = {} if out is None else output_buffers(out, self.outputs)
+            return self._run_with_state(arrays, buffers) if self._stateful else self._run(arrays, buffers)
+        except MemoryError as error:
+            raise out_of_memory(error) from None
 
     def _run(self, arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]) -> list[np.ndarray]:
         if self._stages:

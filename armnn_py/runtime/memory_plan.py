@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple, TypeVar
 
 from ..backend.memory import ALIGNMENT
+from ..resources import limits, over_limit
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -39,4 +40,6 @@ def plan_memory(blocks: Mapping[Key, Lifetime]) -> tuple[dict[Key, int], int]:
         if size:
             bisect.insort(live, (offset, offset + size, block.last))
         total = max(total, offset + size)
+    if total > limits.arena_bytes:
+        raise over_limit("arena_bytes", f"a run needs {total} bytes for the tensors that are alive together")
     return offsets, total

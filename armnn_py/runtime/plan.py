@@ -10,10 +10,12 @@ from ..input_shapes import fixed_dimensions
 from ..layers import LayerType
 from ..network import Network, Tensor
 from ..optimizer.assignment import memory_of
+from ..resources import preparing
 from .memory_plan import Lifetime, plan_memory
 
 
 class Plan:
+    @preparing()
     def __init__(
         self, network: Network, backends: Mapping[str, Backend], shapes: Mapping[str, Sequence[int]]
     ):

@@ -15,6 +15,7 @@ from ..errors import UnsupportedError, require
 from ..layers import LayerType
 from ..layers.definition import Descriptor, definition_of
 from ..network import Network, Tensor
+from ..resources import limits, over_limit
 from ..tensor_info import DataLayout, DataType, ElementType, TensorInfo
 from .writing import check_writes_no_file
 
@@ -54,6 +55,7 @@ class GraphReader:
     def __init__(self, arrays: Mapping[str, np.ndarray], trusted: bool) -> None:
         self._arrays = arrays
         self._trusted = trusted
+        self._depth = 0  # of networks inside layers
         self._formulas: list[_Formula] = []
         self._anonymous: dict[int, dims.Dim] = collections.defaultdict(dims.symbol)
 
@@ -71,6 +73,14 @@ class GraphReader:
             kept = info.is_fixed and network._outputs[name].inputs[0].info == info
             require(kept and start.dtype == info.dtype, f"state {name!r} must start and stay as {info}")
             network._initial_state[name] = np.broadcast_to(start, info.shape)
+        return network
+
+    def _inner_network(self, graph: Any) -> Network:
+        self._depth += 1
+        if self._depth > limits.nesting:
+            raise over_limit("nesting", "networks inside layers nest too deeply")
+        network = self.network(graph)
+        self._depth -= 1
         return network
 
     def _add(self, network: Network, entry: Any, inputs: list[Tensor]) -> Sequence[Tensor]:
@@ -123,7 +133,7 @@ class GraphReader:
             case {"descriptor": [kind, fields]}:
                 return self._descriptor(_named(_CLASSES, kind, "descriptor"), fields)
             case {"network": graph}:
-                return self.network(graph)
+                return self._inner_network(graph)
         require(not isinstance(value, dict), f"{value!r:.80} is not a value")
         require(not isinstance(value, int) or value.bit_length() <= 64, "an integer has more than 64 bits")
         return value

@@ -14,6 +14,7 @@ from ...errors import InvalidArgumentError, ParseError, UnsupportedError
 from ...input_shapes import fixed_dimensions
 from ...network import Network
 from ...optimizer.rewriting import remove_dead_layers
+from ...resources import preparing
 from ...tensor_info import DataType, TensorInfo
 from . import operators  # noqa: F401 - fills OPERATORS
 from .builder import Builder
@@ -55,6 +56,7 @@ def declared_dtype(entry: ValueInfoProto) -> np.dtype:
     return dtype_of(entry.type.tensor_type.elem_type)
 
 
+@preparing()
 def translate(
     model: ModelProto,
     input_shapes: Mapping[str, Sequence[int | None]],

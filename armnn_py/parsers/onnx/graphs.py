@@ -12,14 +12,13 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from ...errors import ArmnnError, InvalidArgumentError, ParseError, UnsupportedError
 from ...layers import LayerType, ScatterNdDescriptor
+from ...resources import limits, over_limit
 from .builder import Builder, NeedsInputs, Node
 from .files import Locate, onnx_type_of, read_sparse, read_tensor
 from .table import OPERATORS
 from .values import Value
 
 OLDEST_OPSET = 7
-MAX_NESTING = 32
-MAX_NODES = 200_000  # after functions and loops are expanded
 
 # What a node with absent inputs, or with attributes that contradict each other, makes an operator raise.
 _MALFORMED = (TypeError, ValueError, AttributeError, LookupError, ArithmeticError)
@@ -117,7 +116,7 @@ class Walker:
     def __init__(self, model: ModelProto, builder: Builder, locate: Locate | None) -> None:
         self._model, self._builder, self._locate = model, builder, locate
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-        self._budget = MAX_NODES
+        self._inlined = -len(model.graph.node) - 1  # the main graph's own do not count
 
     def graph(
         self, graph: GraphProto, given: Mapping[str, Any], outer: Scope, raw: Mapping[str, np.ndarray] = {}
@@ -164,11 +163,11 @@ class Walker:
         return zeros.then(LayerType.ScatterNd, ScatterNdDescriptor(), coordinates, values)
 
     def _nodes(self, nodes: Sequence[NodeProto], results: Iterable[str], scope: Scope) -> list[Any]:
-        self._budget -= len(nodes) + 1
-        if scope.depth > MAX_NESTING or self._budget < 0:
-            raise UnsupportedError(
-                f"functions and subgraphs nest deeper than {MAX_NESTING} or expand to over {MAX_NODES} nodes"
-            )
+        self._inlined += len(nodes) + 1
+        if scope.depth - 1 > limits.nesting:
+            raise over_limit("nesting", "functions and subgraphs nest too deeply")
+        if self._inlined > limits.inlined_operators:
+            raise over_limit("inlined_operators", "functions and loops expand to too many nodes")
         for node in _in_order(nodes):
             outer, name = self._builder.node, scope.prefix + _label(node)
             try:

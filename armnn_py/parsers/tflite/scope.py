@@ -9,13 +9,11 @@ import numpy as np
 
 from ...errors import ArmnnError, UnsupportedError
 from ...network import Network, Tensor
-from ...tensor_info import DataType, ElementType, TensorInfo
+from ...resources import limits, over_limit
+from ...tensor_info import DataType, ElementType, TensorInfo, check_size
 from .node import BUILTIN, CUSTOM, Node
 from .reader import ModelFile, expect
 from .tensors import checked_shape, constant_value, element_type
-
-MAX_NESTING = 16
-MAX_INLINED_OPERATORS = 50_000
 
 
 @dataclass
@@ -80,6 +78,7 @@ class Scope:
                 record.data.size or record.sparsity or not info.num_elements,
                 f"tensor {record.name!r} is read before anything writes it",
             )
+            check_size(info, f"tensor {record.name!r}")
             constants[key] = self.network._add_frozen(constant_value(record, info.dtype), info, record.name)
         return constants[key]
 
@@ -104,13 +103,14 @@ class Scope:
 
     def call(self, index: int, arguments: Sequence[Tensor]) -> list[Tensor]:
         """Inlines another subgraph and gives its outputs."""
-        expect(self._depth < MAX_NESTING, f"subgraphs call each other more than {MAX_NESTING} deep")
+        if self._depth >= limits.nesting:
+            raise over_limit("nesting", "subgraphs call each other too deeply")
         called = Scope(self.conversion, index, self._depth + 1)
         inputs = called.subgraph.inputs
         expect(len(inputs) == len(arguments), f"subgraph {index} takes {len(inputs)} input(s)")
         self.conversion.inlined_operators += len(called.subgraph.operators) + 1
-        if self.conversion.inlined_operators > MAX_INLINED_OPERATORS:
-            raise UnsupportedError(f"loops and calls unroll to more than {MAX_INLINED_OPERATORS} operators")
+        if self.conversion.inlined_operators > limits.inlined_operators:
+            raise over_limit("inlined_operators", "loops and calls unroll to too many operators")
         called.values.update(zip(inputs, arguments, strict=True))
         called.convert_operators()
         return [called.tensor(output) for output in called.subgraph.outputs]

@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from ...errors import InvalidArgumentError, ParseError, UnsupportedError
-from ...network import MAX_RANK
 from ...tensor_info import DataType, ElementType
 from .reader import Sparsity, TensorRecord, expect
 
@@ -24,6 +23,7 @@ _DATA_TYPES = {
     "INT16": DataType.QSymmS16,
 }
 _DEAD_CHANNEL_SCALE = np.float32(1e-30)  # stands in for the scale 0 of a channel whose weights are all 0
+_MOST_AXES = 64  # numpy's; a network has a lower limit of its own
 _MAX_SPARSE_GROWTH = 1 << 12  # dense elements for each stored one
 
 
@@ -47,7 +47,7 @@ def element_type(tensor: TensorRecord, *, scaled_integers: bool = False) -> Elem
 
 def checked_shape(tensor: TensorRecord) -> tuple[int, ...]:
     expect(min(tensor.shape, default=0) >= 0, f"tensor {tensor.name!r} has a negative size")
-    expect(len(tensor.shape) <= MAX_RANK, f"tensor {tensor.name!r} has rank {len(tensor.shape)}")
+    expect(len(tensor.shape) <= _MOST_AXES, f"tensor {tensor.name!r} has rank {len(tensor.shape)}")
     expect(math.prod(filter(None, tensor.shape)) < 1 << 56, f"tensor {tensor.name!r} is too large to address")
     return tensor.shape
 

@@ -1,0 +1,60 @@
+"""What a model may ask of the machine, and what happens when the machine has less."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from .errors import InvalidArgumentError, UnsupportedError, require
+
+# Beyond these, numpy's axes, Python's stack or 64-bit offsets run out.
+_HIGHEST = {"rank": 16, "nesting": 64}
+_HIGHEST_OTHERWISE = 1 << 46
+
+
+@dataclass(slots=True)
+class Limits:
+    """Bounds for the whole process; assign to one to change it. docs/limits.md explains each."""
+
+    tensor_bytes: int = 8 << 30
+    arena_bytes: int = 32 << 30
+    rank: int = 8
+    layers: int = 200_000
+    nesting: int = 32
+    inlined_operators: int = 50_000
+    folded_bytes: int = 256 << 20
+    cache_bytes: int = 1 << 30
+
+    def __setattr__(self, name: str, value: int) -> None:
+        names = list(self.__dataclass_fields__)
+        require(name in names, f"there is no limit {name!r}; there are: {', '.join(names)}")
+        highest = _HIGHEST.get(name, _HIGHEST_OTHERWISE)
+        valid = type(value) is int and 0 <= value <= highest
+        require(valid, f"limits.{name} must be an int from 0 to {highest}, not {value!r}")
+        object.__setattr__(self, name, value)
+
+
+limits = Limits()
+
+
+def over_limit(name: str, finding: str) -> UnsupportedError:
+    return UnsupportedError(f"{finding}: the limit is {getattr(limits, name)} (armnn_py.limits.{name})")
+
+
+def out_of_memory(error: MemoryError) -> InvalidArgumentError:
+    return InvalidArgumentError(f"the model needs more memory than can be allocated. {error}".strip())
+
+
+@contextlib.contextmanager
+def preparing() -> Iterator[None]:
+    """Around work on a model's own numbers, which may overflow whatever the caller's `np.seterr` says."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except MemoryError as error:
+        raise out_of_memory(error) from None
+    except RecursionError:
+        raise UnsupportedError("the model's subgraphs or size formulas nest too deeply") from None
