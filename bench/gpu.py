@@ -14,9 +14,9 @@ import time
 
 import numpy as np
 import pyopencl as cl
+from armnn_backends.cl import list_devices
 
 import armnn_py as ann
-from armnn_backends.cl import list_devices
 
 # Network, batch, precision.
 ROWS = [

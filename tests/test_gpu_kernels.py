@@ -8,12 +8,12 @@ import sys
 
 import numpy as np
 import pytest
+from armnn_backends.cl import compiler, windows
+from armnn_backends.cl.tilings import Tiling
 from cases.weighted import batch_matmul, convolution, depthwise, fully_connected
 from conformance import BOOL, F16, F32, I32, Case, check, encoded, random, s8, stored, u8
 
 import armnn_py as ann
-from armnn_backends.cl import launch, windows
-from armnn_backends.cl.tilings import Tiling
 from armnn_py import LayerType
 
 SAME = ((1, 1), (1, 1))
@@ -26,7 +26,7 @@ def device(gpu):
 
 @pytest.fixture
 def pretend(device, monkeypatch):
-    """Changes the traits of the device, which starts as a GPU with groups of 64 and 16 KiB of local memory."""
+    """Changes the device's traits. It starts as a GPU with groups of 64 and 16 KiB of local memory."""
 
     def change(**traits):
         monkeypatch.setattr(device, "traits", dataclasses.replace(device.traits, **traits))
@@ -64,7 +64,7 @@ TILED = Tiling("tiled", 32, 64, 4, 8, steps=2)
 )
 def test_portable_product(pretend, monkeypatch, tiling, mode, dot):
     pretend(dot=dot)
-    monkeypatch.setattr(launch, "tilings", lambda *_: [tiling])
+    monkeypatch.setattr(compiler, "tilings", lambda *_: [tiling])
     check("GpuAcc", products(np.random.default_rng(0))[mode])
 
 
@@ -80,13 +80,13 @@ def test_every_tiling_on_a_gpu(device, monkeypatch, number, mma):
     """A CPU driver has one tiling; a GPU has dozens, which the tuner may pick."""
     monkeypatch.setattr(device, "traits", dataclasses.replace(device.traits, mma=mma and device.traits.mma))
     case = list(product_sweep(np.random.default_rng(0)))[number]
-    all_tilings, pending = launch.tilings, []
+    all_tilings, pending = compiler.tilings, []
 
     def next_tiling(problem, traits):
         pending[:] = pending or all_tilings(problem, traits)
         return [pending.pop()]
 
-    monkeypatch.setattr(launch, "tilings", next_tiling)
+    monkeypatch.setattr(compiler, "tilings", next_tiling)
     check("GpuAcc", case)
     while pending:
         check("GpuAcc", case)
@@ -142,7 +142,7 @@ def test_division_is_exact_without_the_devices_help(pretend):
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind is not installed")
 def test_oclgrind_finds_no_bad_access_or_race(tmp_path):
     log = tmp_path / "log"
-    chosen = "test_portable_product or test_depthwise_shares or (test_kernel and not oclgrind)"
+    chosen = "test_portable_product or test_depthwise_shares or test_kernel"
     command = [
         "oclgrind",
         "--data-races",

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 from armnn_py import BackendOptions, LayerType, WorkloadRequest
 from armnn_py.backend.factory import WeightCache
 
 from ..lowering import LoweringBackend
 from ..lowering.program import Program
+from .arrays import ClArrays, is_device_array
 from .device import DeviceInfo, list_devices, open_device
 from .launch import Launch
 from .memory import ClMemory
@@ -26,11 +29,24 @@ class ClBackend(LoweringBackend):
         super().__init__(options)
         self._device = open_device(options.device)
         self._tuner = Tuner(self._device.identity, options.tune, options.tuning_file)
+        self._twin: ClBackend | None = None
 
     def create_memory(self, weights: WeightCache) -> ClMemory:
-        return ClMemory(self._device)
+        return ClMemory(self._device, self.options.thread_count)
 
     def compile(self, program: Program, request: WorkloadRequest) -> Callable[[], None]:
         memory = request.factory.memory
         assert isinstance(memory, ClMemory)
         return Launch(program, memory, self._tuner, alone=request.layer_type is not LayerType.PreCompiled)
+
+    def _device_arrays(self, values: Sequence[Any]) -> ClArrays | None:
+        """Buffers cannot leave their context, so arrays of another one get a twin of this backend there."""
+        array = next(filter(is_device_array, values), None)
+        if array is None:
+            return None
+        backend: ClBackend | None = self
+        if array.context != self._device.context:
+            backend = self._twin
+        if backend is None or array.context != backend._device.context:
+            backend = self._twin = ClBackend(replace(self.options, device=array.queue or array.context))
+        return ClArrays(backend, backend._device, array.queue)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from .device import Device, driver_errors, owns_driver_objects
 
 _MOST_STAGED_BYTES = 1 << 26  # pinned memory is scarce
 _PIECE_BYTES = 1 << 21  # the device fetches one piece while the host fills the next
+_MOST_COPYING_THREADS = 8  # one core copies several times slower than the bus
 
 
 class Region:
@@ -50,8 +53,9 @@ def allocate(device: Device, size: int, value: np.ndarray | None = None) -> cl.B
 class ClMemory(Memory):
     """Has the queue that its tensors' transfers and workloads run on, in order."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, threads: int) -> None:
         self.device = device
+        self._copiers = ThreadPoolExecutor(min(threads, _MOST_COPYING_THREADS)) if threads > 1 else None
         with driver_errors():
             self.queue = cl.CommandQueue(device.context, device.handle)
         self.unchecked = False  # a kernel that may set `status` has been launched
@@ -81,6 +85,13 @@ class ClMemory(Memory):
     def constant(self, info: TensorInfo, value: np.ndarray) -> TensorHandle:
         return self.handle(info, allocate(self.device, info.num_bytes, value), 0)
 
+    def in_parallel(self, copy: Callable[[int], int], starts: range) -> Iterator[int]:
+        """As `map`. Threads start when they are first needed, and end with this object."""
+        if self._copiers and len(starts) > 2:
+            with contextlib.suppress(RuntimeError):  # a pool takes no work once the main thread has ended
+                return self._copiers.map(copy, starts)
+        return map(copy, starts)
+
     def read(self, handles: Sequence[Any]) -> list[np.ndarray]:
         """Waits once, for the tensors and for the status of the kernels before them."""
         checking, self.unchecked = self.unchecked, False
@@ -89,7 +100,7 @@ class ClMemory(Memory):
             transfers = [handle.fetch() for handle in ([*handles, self.status] if checking else handles)]
             self.queue.finish()
         if checking and transfers.pop()[0]:
-            self.status._write(np.zeros((), np.int32))
+            self.status.upload(np.zeros(4, np.uint8), map)
             raise InvalidArgumentError("an index is out of range")
         return [array if array.base is None else array.copy() for array, _ in transfers]
 
@@ -116,6 +127,10 @@ class ClTensorHandle(TensorHandle):
 
     def _write(self, array: np.ndarray) -> None:
         data = np.ascontiguousarray(array, self.info.dtype).reshape(-1).view(np.uint8)
+        self.upload(data, self.memory.in_parallel)
+
+    def upload(self, data: np.ndarray, apply: Callable[[Callable[[int], int], range], Iterator[int]]) -> None:
+        """Starts an upload of bytes, which may change once this returns."""
         buffer, offset = self.region.buffer, self.region.offset
         with driver_errors():
             self._uploads.clear()  # waits for them
@@ -124,9 +139,13 @@ class ClTensorHandle(TensorHandle):
                 if data.size:
                     cl.enqueue_copy(self._queue, buffer, data, dst_offset=offset)
                 return
-            for start in range(0, data.size, _PIECE_BYTES):
+
+            def stage(start: int) -> int:
+                staging[start : start + _PIECE_BYTES] = data[start : start + _PIECE_BYTES]
+                return start
+
+            for start in apply(stage, range(0, data.size, _PIECE_BYTES)):
                 piece = staging[start : start + _PIECE_BYTES]
-                piece[:] = data[start : start + _PIECE_BYTES]
                 self._uploads.append(
                     cl.enqueue_copy(self._queue, buffer, piece, dst_offset=offset + start, is_blocking=False)
                 )
