@@ -244,14 +244,18 @@ case("com.microsoft.SkipLayerNormalization", CUBE, -abs(CUBE), floats(5), floats
 case("com.microsoft.FastGelu", CUBE, floats(5))
 
 
-def check(c, backend, free):
+def model_and_feeds(c, free):
     names = [f"x{slot}" if value is not None else "-" for slot, value in enumerate(c.inputs)]
     given = {name: value for name, value in zip(names, c.inputs, strict=True) if value is not None}
     feeds = {name: np.asarray(given.pop(name)) for name in names[: c.fed]}
     outputs = " ".join(f"y{slot}" for slot in range(c.outputs))
     attributes = {name.rstrip("_"): value for name, value in c.attributes.items()}
     nodes = [node(c.op, " ".join(names), outputs, **attributes)]
-    model = model_of(nodes, feeds, given, outputs, {"x0": c.free if free else ()}, c.opset)
+    return model_of(nodes, feeds, given, outputs, {"x0": c.free if free else ()}, c.opset), feeds
+
+
+def check(c, backend, free):
+    model, feeds = model_and_feeds(c, free)
     assert_like_peer(model, backend, feeds, steps=c.steps)
 
 
