@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, defs, helper
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
 
 from ...errors import ArmnnError, InvalidArgumentError, ParseError, UnsupportedError
 from ...layers import LayerType, ScatterNdDescriptor
@@ -290,7 +292,7 @@ def _schema_body(
             content = schema.get_context_dependent_function_with_opset_version(
                 version, call.SerializeToString(), types
             )
-        except RuntimeError as error:
+        except (RuntimeError, InferenceError, ValidationError) as error:
             raise ParseError(str(error)) from None
     body = FunctionProto.FromString(content)
     if not body.node:

@@ -1,0 +1,77 @@
+"""The valid models that the fuzzer starts from: those of the other tests. Each is a function that gives a file."""
+
+from functools import cache, partial
+
+import numpy as np
+import onnx
+import random_graphs
+import test_conformance
+import test_onnx_operators
+import test_saving
+import tflite_cases
+from onnx_node_suite import node_cases
+
+import armnn_py as ann
+from armnn_py.saving import to_bytes
+
+_LARGEST_NODE_CASE = 1 << 14  # bytes of inputs
+
+
+def _tflite(case):
+    return case.graph()[0].finish()
+
+
+def _onnx(case, free):
+    return test_onnx_operators.model_and_feeds(case, free)[0].SerializeToString()
+
+
+def _node_case(case):
+    """All inputs but the first become initializers, as in exported models."""
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    for entry, value in list(zip(model.graph.input, case.data_sets[0][0], strict=True))[1:]:
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(value), entry.name))
+    return model.SerializeToString()
+
+
+def _is_small(case):
+    inputs = case.data_sets[0][0]
+    plain = all(isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biuf" for x in inputs)
+    return plain and sum(x.nbytes for x in inputs) + case.model.ByteSize() <= _LARGEST_NODE_CASE
+
+
+def _layer(case):
+    network = ann.Network()
+    inputs = [
+        network.add_constant(x.stored, x.info) if x.constant else network.add_input(f"x{slot}", x.info)
+        for slot, x in enumerate(case.inputs)
+    ]
+    layer = network.add_layer(
+        case.layer_type, inputs, case.descriptor, outputs=[y.info for y in case.expected]
+    )
+    for slot, tensor in enumerate(layer.outputs):
+        network.add_output(f"y{slot}", tensor)
+    return to_bytes(network)
+
+
+def _random_graph(seed):
+    return to_bytes(random_graphs.Graph(seed, layers=4).network)
+
+
+def _converted(seed):
+    return to_bytes(ann.parse(seed()))
+
+
+def seeds(node_suite):
+    """Lists by format. ONNX's node cases take long to generate, so short runs leave them out."""
+    free = [partial(_onnx, case, True) for case in test_onnx_operators.CASES]
+    found = {
+        "tflite": [partial(_tflite, case) for case in tflite_cases.CASES],
+        "onnx": [partial(_onnx, case, False) for case in test_onnx_operators.CASES] + free,
+        "saved": [partial(_layer, case) for case in test_conformance.CASES.values()]
+        + [partial(_random_graph, seed) for seed in range(100)]
+        + [partial(_converted, seed) for seed in free[::4]]
+        + [test_saving.SAMPLE.read_bytes] * 10,
+    }
+    if node_suite:
+        found["onnx"] += [partial(_node_case, case) for case in node_cases() if _is_small(case)]
+    return {kind: list(map(cache, makers)) for kind, makers in found.items()}
