@@ -188,7 +188,7 @@ def test_device_arrays_reach_host_layers_and_state(queue):
 
 def test_tuner_keeps_its_winners(monkeypatch, tmp_path, capsys):
     (default, *_) = compiler.tilings(
-        Problem(1, 4, 5, 8, 4, 4, False, False), ann.get_backend("GpuAcc")._device.traits
+        Problem(1, 4, 5, 8, 4, 4, False), ann.get_backend("GpuAcc")._device.traits
     )
     taller = default._replace(tile_m=2 * default.tile_m, item_m=2 * default.item_m)
     monkeypatch.setattr(compiler, "tilings", lambda *_: [default, taller])

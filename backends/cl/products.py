@@ -50,13 +50,12 @@ class ImplicitProduct:
         depth = WIDEST_ACCESS // x.item_size if self.packed or mma else 4 if traits.gpu else 1
         self.x_width = math.gcd(aligned, depth, WIDEST_ACCESS // x.item_size)
         *matrices, k, n = w.shape
-        whole_chunks = mma and w.is_constant and self.x_width == depth
         self.problem = Problem(
-            math.prod(matrices), p.out.shape[-2], n, k, depth, ITEM_SIZE[p.accumulator], mma, whole_chunks
+            math.prod(matrices), p.out.shape[-2], n, k, depth, ITEM_SIZE[p.accumulator], mma
         )
 
     def call(self, tiling: Tiling) -> Call:
-        p, (matrices, m, n, k, depth, _, mma, _) = self.p, self.problem
+        p, (matrices, m, n, k, depth, _, mma) = self.p, self.problem
         files = *["mma"] * mma, "operands", f"product_{tiling.kernel}"
         call = Call(self.traits, *files, group=tiling.group)
         run = 8 if mma else 4 if tiling.kernel == "tiled" else tiling.item_n

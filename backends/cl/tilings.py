@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from .source import Traits
 
 WARP = 32
 STEP_BYTES = 64  # of K, in product_mma.cl
+_REGISTERS_PER_UNIT = 65536
 
 
 class Problem(NamedTuple):
@@ -24,7 +24,6 @@ class Problem(NamedTuple):
     depth: int  # the elements of K in one chunk of x
     sum_bytes: int
     mma: bool  # tensor cores can take it
-    whole_chunks: bool  # and both sides can be copied 16 bytes at a time
 
 
 class Tiling(NamedTuple):
@@ -35,7 +34,6 @@ class Tiling(NamedTuple):
     item_n: int
     slices: int = 1  # of K
     steps: int = 1  # loads along K that are in flight together
-    stages: int = 0
 
     @property
     def group(self) -> int:
@@ -45,9 +43,26 @@ class Tiling(NamedTuple):
     def local_bytes(self, sum_bytes: int) -> int:
         if self.kernel == "tiled":
             return 4 * self.steps * (self.tile_m + 4 + self.tile_n) * sum_bytes
-        if self.stages:
-            return self.stages * self.steps * (self.tile_m + self.tile_n) * STEP_BYTES
         return self.slices * self.tile_m * self.tile_n * sum_bytes if self.slices > 1 else 0
+
+
+class _Cost(NamedTuple):
+    """Cycles for each of these, fitted so that the order of tilings follows their times on an H200."""
+
+    weights_again: float  # a word that another item of the work-group has read
+    x: float
+    weights: float
+    result: float
+    round: float  # of loads along K
+    multiply: float  # in one item's own sequence
+    start: float
+
+
+_COSTS = {
+    "direct": _Cost(0.052, 0.21, 0.0065, 0.019, 640, 2.0, 210),
+    "tiled": _Cost(0.03, 0.081, 0.019, 0.27, 390, 1.0, 600),
+    "mma": _Cost(0.0049, 0.1, 0.014, 0.055, 330, 0.58, 370),
+}
 
 
 def _portable(traits: Traits) -> Iterator[Tiling]:
@@ -63,37 +78,28 @@ def _portable(traits: Traits) -> Iterator[Tiling]:
             yield Tiling("tiled", *shape, steps=4)
 
 
-def _on_tensor_cores(problem: Problem) -> Iterator[Tiling]:
+def _on_tensor_cores() -> Iterator[Tiling]:
     for item_m, steps in itertools.product((16, 32), (1, 2, 4)):
         for down, slices in (1, 8), (1, 4), (2, 4), (2, 2), (2, 1), (4, 1):
             yield Tiling("mma", item_m * down, 32, item_m, 32, slices, steps)
     for shape in (128, 64, 32, 64), (64, 64, 32, 32):
         yield Tiling("mma", *shape)
-    if problem.whole_chunks:
-        yield Tiling("mma", 128, 128, 64, 64, stages=2)
-        yield Tiling("mma", 128, 128, 64, 32, stages=2)
-        yield Tiling("mma", 128, 64, 64, 32, stages=3)
-        yield Tiling("mma", 128, 64, 32, 32, stages=3)
-        yield Tiling("mma", 64, 128, 32, 64, stages=3)
-        yield Tiling("mma", 64, 64, 32, 32, stages=4)
-        yield Tiling("mma", 64, 64, 32, 32, steps=2, stages=2)
 
 
 def _estimate(t: Tiling, p: Problem, traits: Traits) -> float:
-    """Cycles, roughly: the busiest unit's share of the work, or one work-group's waits for memory."""
-    groups = p.matrices * tiles(p.m, t.tile_m) * tiles(p.n, t.tile_n)
-    step = (4 if t.kernel == "mma" else 1) * p.depth * t.steps * t.slices
+    """Cycles, roughly: the busiest unit's traffic, and the waits of the work-groups that take turns on it."""
+    mma, cells = t.kernel == "mma", t.tile_m * t.tile_n
+    step = (4 if mma else 1) * p.depth * t.steps * t.slices
     rounds = tiles(p.k, step)
     words = rounds * step * 4 / p.depth
-    cells = t.tile_m * t.tile_n
-    if t.kernel == "mma":
-        work = words * max(cells / 512, cells * (1 / t.item_m + 1 / t.item_n) / (32 if t.stages else 12))
-    else:
-        work = words * cells / 128 * (1 + (1 if t.kernel == "tiled" else 4) * (1 / t.item_m + 1 / t.item_n))
-    work = max(work, words * (t.tile_m + t.tile_n) / 8) + cells * t.slices / 16
-    turns = math.ceil(groups / traits.units)
-    waits = (rounds / max(t.stages - 1, 1) + 1) * 600
-    return turns * work + waits * tiles(turns, 512 // t.group or 1)
+    groups = tiles(p.matrices * tiles(p.m, t.tile_m) * tiles(p.n, t.tile_n), traits.units)
+    operands = (t.item_m + t.item_n) * {"direct": 4 * t.steps, "tiled": 2, "mma": t.steps / 2}[t.kernel]
+    registers = t.group * (32 + operands) + cells * t.slices
+    turns = tiles(groups, int(_REGISTERS_PER_UNIT / registers) or 1)
+    cost = _COSTS[t.kernel]
+    reads = t.tile_m * cost.x + t.tile_n * cost.weights + cells / t.item_m * cost.weights_again
+    waits = cost.start + rounds * cost.round + words * cells / t.group * cost.multiply
+    return groups * (words * reads + cells * t.slices * cost.result) + turns * waits
 
 
 def tilings(problem: Problem, traits: Traits) -> list[Tiling]:
@@ -101,7 +107,7 @@ def tilings(problem: Problem, traits: Traits) -> list[Tiling]:
     if not traits.gpu:
         across = min(4, traits.group)
         return [Tiling("direct", 4 * traits.group // across, 16 * across, 4, 16)]
-    found = _on_tensor_cores(problem) if problem.mma else _portable(traits)
+    found = _on_tensor_cores() if problem.mma else _portable(traits)
     fitting = [
         tiling
         for tiling in dict.fromkeys(found)

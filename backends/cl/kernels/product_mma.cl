@@ -5,8 +5,8 @@
 // lane ends up with the 8 neighbours from 8 * t on. Constant weights are laid out for that:
 // [panel, step, instruction, lane, 16 bytes].
 //
-// With STAGES, the work-group copies that many rounds of STEPS steps ahead into local memory. Without,
-// each warp reads through the cache, and the warps may split K.
+// Each warp reads through the cache, and the warps may split K. Staging through local memory with
+// `cp.async` was slower on an H200, whose OpenCL driver gives a work-group only 48 KiB.
 
 #define STEP (4 * DEPTH)
 #define BANDS (ITEM_M / 8)
@@ -19,18 +19,13 @@ typedef union {
     W_BITS parts[16 / sizeof(W_BITS)];
 } Fragment;
 
-#if W_IN_FRAGMENTS
-INLINE global const uint4 *fragment_at(PARAMETERS, Tile tile, int k, int n) {
-    const int panel = min((tile.left + n) / 32, W_COLUMNS / 32 - 1);
-    return (global const uint4 *)(W + W_MATRIX(tile.matrix)) + (panel * W_STEP_K + (uint)k / STEP) * 128;
-}
-#endif
-
 // For one instruction of the panel at column n of the tile, in the step that starts at k.
 INLINE Fragment load_fragment(PARAMETERS, Tile tile, int k, int n, int instruction, int lane) {
     Fragment fragment;
 #if W_IN_FRAGMENTS
-    fragment.bits = fragment_at(ARGUMENTS, tile, k, n)[instruction * 32 + lane];
+    const int panel = min((tile.left + n) / 32, W_COLUMNS / 32 - 1);
+    global const uint4 *steps = (global const uint4 *)(W + W_MATRIX(tile.matrix));
+    fragment.bits = (steps + (panel * W_STEP_K + (uint)k / STEP) * 128)[instruction * 32 + lane];
 #else
     const int column = min(tile.left + n + lane / 8 * 8 + instruction * 2 + lane / 4 % 2, N - 1);
     UNROLL for (int part = 0; part < DEPTH / W_WIDTH; part++) {
@@ -60,37 +55,6 @@ INLINE void multiply_step(Sums *sums, const Chunk *x, const Fragment *weights) {
         }
 }
 
-#if STAGES
-// A step in local memory: the rows of x, four chunks each, and then the panels.
-#define STEP_CHUNKS (4 * (TILE_M + TILE_N))
-#define X_TURNS (4 * TILE_M / GROUP)
-
-INLINE void copy_ahead(local uint4 *to, global const void *from, bool present) {
-    __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 :: "r"((uint)(size_t)to), "l"(from), "r"(present ? 16 : 0) : "memory");
-}
-
-INLINE void stage_round(PARAMETERS, Tile tile, const Row *rows, local uint4 *to, int start) {
-    const uint self = get_local_id(0);
-    if (start < K) UNROLL for (int step = 0; step < STEPS; step++, to += STEP_CHUNKS) {
-        const int k = start + step * STEP;
-        UNROLL for (int turn = 0; turn < X_TURNS; turn++) {
-            int at;
-            const bool present = locate(ARGUMENTS, rows[turn], k + self % 4 * DEPTH, &at);
-            if (PACKED && !present)
-                to[turn * GROUP + self] = (uint4)(X_PADDING);
-            else
-                copy_ahead(to + turn * GROUP + self, X + (present ? at : 0), present);
-        }
-        UNROLL for (int turn = 0; turn < 4 * TILE_N / GROUP; turn++) {
-            const uint chunk = turn * GROUP + self;
-            copy_ahead(to + 4 * TILE_M + chunk, fragment_at(ARGUMENTS, tile, k, chunk / 128 * 32) + chunk % 128, true);
-        }
-    }
-    __asm__ volatile("cp.async.commit_group;" ::: "memory");
-}
-#endif
-
 KERNEL run(KERNEL_PARAMETERS) {
     PARTIAL_SUMS;
     const Tile tile = own_tile(ARGUMENTS);
@@ -98,27 +62,6 @@ KERNEL run(KERNEL_PARAMETERS) {
     const int n = warp % ACROSS * ITEM_N, slice = warp / ACROSS % SLICES, m = warp / ACROSS / SLICES * ITEM_M;
     Sums sums = {0};
 
-#if STAGES
-    local uint4 staged[STAGES][STEPS * STEP_CHUNKS];
-    Row rows[X_TURNS];
-    UNROLL for (int turn = 0; turn < X_TURNS; turn++) rows[turn] = row_of(ARGUMENTS, tile, (turn * GROUP + self) / 4);
-    UNROLL for (int stage = 0; stage < STAGES - 1; stage++)
-        stage_round(ARGUMENTS, tile, rows, staged[stage], stage * STEPS * STEP);
-    for (uint round = 0; round < TILES(K, STEPS * STEP); round++) {
-        __asm__ volatile("cp.async.wait_group %0;" :: "n"(STAGES - 2) : "memory");
-        barrier(CLK_LOCAL_MEM_FENCE);
-        const uint ahead = round + STAGES - 1;
-        stage_round(ARGUMENTS, tile, rows, staged[ahead % STAGES], ahead * STEPS * STEP);
-        UNROLL for (int step = 0; step < STEPS; step++) {
-            local const uint4 *from = staged[round % STAGES] + step * STEP_CHUNKS + lane;
-            Chunk x[BANDS];
-            Fragment weights[PANELS * 4];
-            UNROLL for (int i = 0; i < BANDS; i++) x[i].parts[0] = from[4 * m + 32 * i];
-            UNROLL for (int j = 0; j < PANELS * 4; j++) weights[j].bits = from[4 * (TILE_M + n) + 32 * j];
-            multiply_step(&sums, x, weights);
-        }
-    }
-#else
     Row rows[BANDS];
     UNROLL for (int i = 0; i < BANDS; i++) rows[i] = row_of(ARGUMENTS, tile, m + 8 * i + lane / 4);
     for (uint start = slice * STEPS * STEP; start < K; start += SLICES * STEPS * STEP) {
@@ -132,7 +75,6 @@ KERNEL run(KERNEL_PARAMETERS) {
         }
         UNROLL for (int step = 0; step < STEPS; step++) multiply_step(&sums, x[step], weights[step]);
     }
-#endif
 
     UNROLL for (int i = 0; i < BANDS; i++)
         UNROLL for (int panel = 0; panel < PANELS; panel++) {
