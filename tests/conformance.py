@@ -3,9 +3,13 @@
 To add a case, yield a `Case` from `cases()` or `sweep()` in the family's module under `tests/cases/`.
 """
 
+import collections
+import importlib
+import pkgutil
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import cases
 import numpy as np
 import pytest
 
@@ -127,6 +131,17 @@ def case(name, layer_type, descriptor, inputs, *expected, **options):
     first = (*inputs, *expected)[0]
     name = f"{layer_type.name}-{name}-{first.element.data_type.name}-{list(first.stored.shape)}"
     return Case(name.replace(" ", ""), layer_type, descriptor, list(inputs), list(expected), **options)
+
+
+def collect(function):
+    """By name, the cases that this function of each module yields."""
+    found, seen = {}, collections.Counter()
+    for module in pkgutil.iter_modules(cases.__path__):
+        for each in getattr(importlib.import_module(f"cases.{module.name}"), function, list)():
+            name = f"{module.name}-{each.name}"
+            seen[name] += 1
+            found[name if seen[name] == 1 else f"{name}-{seen[name]}"] = each
+    return found
 
 
 def run_workload(backend, case, options=None):

@@ -2,7 +2,7 @@
 
 import operator_table
 import pytest
-from test_conformance import EVERY_CASE
+from test_sweep import EVERY_CASE
 
 
 @pytest.mark.usefixtures("gpu")

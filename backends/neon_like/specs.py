@@ -113,6 +113,7 @@ class WindowSpec(NamedTuple):
     formula: FormulaSpec
     op: str
     x: str
+    weights: str  # int16 for bytes that are multiplied as they are, without their offset taken off
     accumulator: str
     tile: Tile
     taps: int

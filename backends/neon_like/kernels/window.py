@@ -5,14 +5,15 @@ Cells are reached through a table of pointers, made once a tile, in which paddin
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
-from ...lowering.view import F32, I64, ITEM_SIZE
+from ...lowering.view import F32, I16, I64, ITEM_SIZE
 from ..simd import instructions, trace
 from ..simd.blocks import block
 from ..simd.flow import Variable, loop
 from ..simd.formulas import Formula, Operands
-from ..simd.instructions import combine, convert, neutral
+from ..simd.instructions import combine, convert, neutral, settled
 from ..simd.values import Value, constant, lane_numbers, load, load_at, muladd, store, store_at, where
 from ..specs import WORD, WindowHeader, WindowSpec, table_cells
 from .common import Kernel, common_blocks
@@ -26,7 +27,7 @@ def window(spec: WindowSpec) -> Kernel:
     pixels, width = spec.tile
     lanes, weighted, accumulator = min(width, trace.target().lanes), spec.op == "weighted", spec.accumulator
     cells, line_bytes = (pixels - 1) * spec.step + spec.taps, table_cells(spec) * WORD
-    line_weights = spec.taps * width * ITEM_SIZE[accumulator]
+    line_weights = spec.taps * width * ITEM_SIZE[spec.weights]
     floats = weighted and spec.x == F32
     enter = block(instructions.flush_denormals if floats else lambda: constant(0, I64))
     leave = block(instructions.restore_float_mode if floats else lambda mode: None)
@@ -58,29 +59,35 @@ def window(spec: WindowSpec) -> Kernel:
             return [load_at(p.initial, panel * width, accumulator, width).split(lanes)] * pixels
         return [[neutral(spec.op, accumulator, lanes)] * (width // lanes)] * pixels
 
+    def read_cell(p: Any, address: Value, channel: Value) -> Iterator[Value]:
+        size, together = ITEM_SIZE[spec.x], min(width, 2 * lanes) if spec.weights == I16 else lanes
+        for first in range(0, width, together):
+            x = load(address, channel * size, first * size, dtype=spec.x, lanes=together)
+            if spec.weights == I16:
+                yield from (half.cast(accumulator) for half in settled([x.cast(I16)])[0].split(lanes))
+            elif weighted and accumulator != F32:
+                yield x.cast(accumulator) - p.x_offset.cast(accumulator)
+            else:
+                yield convert(x, accumulator)
+
     @block
     def add_line(p: Any, before: Sums, line: Value, channel: Value, weights: Value) -> Sums:
         sums = [list(row) for row in before]
         taps = [
-            load_at(weights, tap * width, accumulator, width).split(lanes) if weighted else []
+            load_at(weights, tap * width, spec.weights, width).split(lanes) if weighted else []
             for tap in range(spec.taps)
         ]
         for cell in range(cells):
             readers = [
                 (i, cell - i * spec.step) for i in range(pixels) if 0 <= cell - i * spec.step < spec.taps
             ]
-            address, size = load_at(line, cell, I64), ITEM_SIZE[spec.x]
-            for part in range(width // lanes):
-                x = convert(
-                    load(address, channel * size, part * lanes * size, dtype=spec.x, lanes=lanes), accumulator
-                )
-                if weighted and accumulator != F32:
-                    x -= p.x_offset.cast(accumulator)
+            for part, x in enumerate(read_cell(p, load_at(line, cell, I64), channel)):
                 for i, tap in readers:
                     total = sums[i][part]
-                    sums[i][part] = (
-                        muladd(x, taps[tap][part], total) if weighted else combine(spec.op, total, x)
-                    )
+                    if weighted:
+                        sums[i][part] = muladd(x, taps[tap][part].cast(accumulator), total)
+                    else:
+                        sums[i][part] = combine(spec.op, total, x)
         return sums
 
     @block

@@ -9,9 +9,9 @@ import numpy as np
 from ...lowering import expr as ex
 from ...lowering.primitives import Depthwise, Pool
 from ...lowering.program import Program
-from ...lowering.view import F32, I32, View
-from ..specs import WORD, Address, Call, WindowHeader, WindowSpec, table_cells
-from ..targets import Target, Tile
+from ...lowering.view import F32, I16, I32, View
+from ..specs import WORD, Address, WindowHeader, WindowSpec, table_cells
+from ..targets import WIDENING, Target, Tile
 from .builder import Builder, Work, formula_spec
 from .maps import formula_cycles
 from .packing import Panels, pack_at_run_time, pack_constant, without_bias
@@ -51,24 +51,30 @@ def _in_float(epilogue: ex.Expr) -> ex.Expr:
     return ex.transform(epilogue, change)
 
 
-def _weighted(b: Builder, p: Depthwise, tile: Tile) -> tuple[ex.Expr, str, Address, int]:
+def _weighted(b: Builder, p: Depthwise, tile: Tile) -> tuple[ex.Expr, str, View, int]:
     """The epilogue, the type of the sums, the packed weights and the sums' start."""
     channels, accumulator, packed = p.x.shape[-1], p.accumulator, p.weights
     panels, (epilogue, initial) = Panels(0, -(-channels // tile.columns), tile.columns), without_bias(p)
     if p.weights.is_constant:
+        shorts = (
+            accumulator == I32 and p.x.item_size == p.weights.item_size == 1 and b.target.shorts == WIDENING
+        )
         values = p.weights.array().reshape(1, -1, channels)
         if accumulator != F32:
             values = values - p.weight_offsets.astype(np.int64)
-        if accumulator == I32 and p.x.item_size == 1:
+        if shorts:
+            initial = initial - p.x_offset * values.sum(1)[0]
+        elif accumulator == I32 and p.x.item_size == 1:
             # A float multiply-add is one instruction, and exact while every sum stays small.
             reach, correction = 255 * np.abs(values).sum(1)[0], -p.x_offset * values.sum(1)[0]
             if (reach + np.abs(initial + correction)).max() < _EXACT_IN_FLOAT:
                 epilogue, accumulator, initial = _in_float(epilogue), F32, initial + correction
             elif 2 * reach.max() < _EXACT_IN_FLOAT:
                 epilogue, accumulator, initial = _in_float(p.epilogue), F32, correction
-        key = ("taps", panels, accumulator, p.weight_offsets.tobytes())
-        packed = b.program.derived([p.weights], key, lambda: pack_constant(values, panels, accumulator, 1))
-    return epilogue, accumulator, b.address(packed), b.keep(panels.spread(initial.astype(accumulator)))
+        stored = I16 if shorts else accumulator
+        key = ("taps", panels, stored, p.weight_offsets.tobytes())
+        packed = b.program.derived([p.weights], key, lambda: pack_constant(values, panels, stored, 1))
+    return epilogue, accumulator, packed, b.keep(panels.spread(initial.astype(accumulator)))
 
 
 def window_work(b: Builder, p: Depthwise | Pool, ring_rows: int | None = None) -> Work:
@@ -77,17 +83,20 @@ def window_work(b: Builder, p: Depthwise | Pool, ring_rows: int | None = None) -
     cells, stride, dilation = window.size[1], window.strides[1], window.dilations[1]
     if isinstance(p, Depthwise):
         op, padding, offset = "weighted", p.x_offset, p.x_offset
-        epilogue, accumulator, weights, initial = _weighted(b, p, tile)
+        epilogue, accumulator, packed, initial = _weighted(b, p, tile)
+        weights, stored = b.address(packed), packed.dtype
     else:
         op, padding, offset = p.op, 0, 0
-        epilogue, accumulator, weights, initial = p.epilogue, p.accumulator, Address(0), 0
+        epilogue, accumulator, initial = p.epilogue, p.accumulator, 0
+        weights, stored = Address(0), accumulator
         if op == "max":
             padding = -math.inf if accumulator == F32 else np.iinfo(p.x.dtype).min  # type: ignore[assignment]
     shares_cells = stride < cells <= _WIDEST_LINE and (stride == 1 or (stride == 2 and dilation == 1))
     taps, step, gap = (cells, stride, dilation) if shares_cells else (1, 1, stride)
     formula, pixel = ex.flatten(epilogue), channels * p.x.item_size
     views = [p.out, *formula.loads]
-    spec = WindowSpec(formula_spec(formula, views, tiled=True), op, p.x.dtype, accumulator, tile, taps, step)
+    types = p.x.dtype, stored, accumulator
+    spec = WindowSpec(formula_spec(formula, views, tiled=True), op, *types, tile, taps, step)
     lines = window.size[0] * cells // taps
     header = WindowHeader(
         x=b.address(p.x),
@@ -115,7 +124,3 @@ def window_work(b: Builder, p: Depthwise | Pool, ring_rows: int | None = None) -
     )
     cycles = p.out.size * (math.prod(window.size) * 0.7 / b.target.lanes + formula_cycles(b, formula))
     return b.work(spec, [b.params(header, formula, views)], images * p.positions[1], cycles)
-
-
-def plan_window(b: Builder, p: Depthwise | Pool) -> list[list[Call]]:
-    return b.tasks(window_work(b, p))

@@ -1,0 +1,80 @@
+"""The inner loops of CpuAcc's kernels for any target, and llvm-mca's estimate of those for Arm."""
+
+import functools
+import re
+import shutil
+import subprocess
+from unittest import mock
+
+import numpy as np
+from cases.weighted import convolution, depthwise
+
+import armnn_py as ann
+from armnn_backends.lowering.schedule import lower_request
+from armnn_backends.neon_like import NeonBackend
+from armnn_backends.neon_like.planning import builder, plan
+from armnn_backends.neon_like.simd.compiler import assembly
+from armnn_backends.neon_like.specs import MultiplySpec, WindowSpec
+from armnn_backends.neon_like.targets import TARGETS
+
+MULTIPLIES = re.compile(r"v?(fmadd\d+ps|pmaddwd|pdpbusd|pdpwssd|dpbf16ps)|fmla|sdot|smlal2?")
+LLVM_MCA = next(filter(None, (shutil.which(f"llvm-mca-{version}") for version in range(30, 18, -1))), None)
+
+
+def _planned_spec(case, target):
+    """Of the layer's main kernel, as it would be chosen on that target."""
+    specs = []
+
+    def build(backend, request):
+        plan(lower_request(request), target, 1, False)
+        return lambda: None
+
+    with (
+        mock.patch.object(builder, "kernel_address", lambda spec, _: specs.append(spec) or 0),
+        mock.patch.object(NeonBackend, "_build", build),
+    ):
+        factory = NeonBackend(ann.BackendOptions()).create_workload_factory()
+        inputs, outputs = (
+            [factory.create_tensor_handle(x.info) for x in xs] for xs in (case.inputs, case.expected)
+        )
+        constants = [x.stored if x.constant else None for x in case.inputs]
+        info = ann.WorkloadInfo([h.info for h in inputs], [h.info for h in outputs], constants)
+        factory.create_workload(case.layer_type, ann.QueueDescriptor(inputs, outputs, case.descriptor), info)
+    return next(spec for spec in specs if isinstance(spec, MultiplySpec | WindowSpec))
+
+
+def _multiplies(lines):
+    return [line for line in lines if MULTIPLIES.fullmatch(line.split()[0])]
+
+
+@functools.cache
+def inner_loop(kernel, mode, target_name):
+    """Of the loops without a branch inside, the one with most multiplies. `kernel` is multiply or depthwise."""
+    rng, target = np.random.default_rng(0), TARGETS[target_name]
+    if kernel == "multiply":
+        case = convolution(rng, mode, (1, 8, 8, 64), 64, (1, 1))
+    else:
+        case = depthwise(rng, mode, (1, 8, 8, 64), (3, 3))
+    text = assembly(_planned_spec(case, target), target)
+    loops = re.findall(r"^(\.LBB\w+):.*\n((?:\t.*\n)*?\t(?:j\w+|b\.\w+|[ct]bn?z)\t.*\1)$", text, re.MULTILINE)
+    bodies = [
+        [line.strip().removeprefix("{vex}\t") for line in body.splitlines() if line[1] not in "#/."]
+        for _, body in loops
+    ]
+    return max(bodies, key=lambda body: len(_multiplies(body)))
+
+
+def _cycles(lines, cpu):
+    source = "\n".join(line for line in lines if ".LBB" not in line)
+    command = [LLVM_MCA, "-mtriple=aarch64", f"-mcpu={cpu}", "-iterations=200"]
+    report = subprocess.run(command, input=source, capture_output=True, text=True, check=True).stdout
+    return int(re.search(r"Total Cycles: +(\d+)", report)[1]) / 200
+
+
+def share_of_peak(loop, cpu="neoverse-n1"):
+    """Multiplies a cycle in the loop, and the most that the core's model does of the same instruction."""
+    multiplies = _multiplies(loop)
+    mnemonic, operands = multiplies[0].split(maxsplit=1)
+    rest = re.sub(r"v\d+", "v0", operands.partition(",")[2])
+    independent = [f"{mnemonic} v{register}.4s,{rest}" for register in range(1, 25)]
+    return len(multiplies) / _cycles(loop, cpu), len(independent) / _cycles(independent, cpu)

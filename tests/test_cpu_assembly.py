@@ -1,0 +1,49 @@
+"""The multiply and depthwise kernels compile to the intended inner loops, on every target."""
+
+import re
+
+import pytest
+from conftest import missing
+from kernel_assembly import LLVM_MCA, inner_loop, share_of_peak
+
+from armnn_backends.neon_like.targets import TARGETS
+
+_X86 = {"f32": "vfmadd231ps", "s8": "vfmadd231ps"}
+INTENDED = {  # a register as wide as the target's, the 8-bit multiply, and the rest
+    "avx512-bf16": ("zmm", "vpdpbusd", _X86),
+    "avx512-vnni": ("zmm", "vpdpbusd", _X86),
+    "avx512": ("zmm", "vpmaddwd", _X86),
+    "avx2-vnni": ("ymm", "vpdpbusd", _X86),
+    "avx2": ("ymm", "vpmaddwd", _X86),
+    "neon-dot": (".4s", "sdot", {"f32": "fmla", "s8": "smlal"}),
+    "neon": (".4s", "smlal", {"f32": "fmla", "s8": "smlal"}),
+}
+VECTOR_ON_THE_STACK = re.compile(r"(?=.*%[xyz]mm).*\(%rsp|(?=.*\b[bhsdqv]\d).*\[(sp|x29)")
+
+
+def test_every_vector_target_is_listed():
+    assert {*INTENDED, "portable"} == {*TARGETS}
+
+
+@pytest.mark.parametrize("mode", ["f32", "s8"])
+@pytest.mark.parametrize("kernel", ["multiply", "depthwise"])
+@pytest.mark.parametrize("target", INTENDED)
+def test_inner_loop(target, kernel, mode):
+    register, bytes_multiply, others = INTENDED[target]
+    mnemonic = bytes_multiply if (kernel, mode) == ("multiply", "s8") else others[mode]
+    loop = inner_loop(kernel, mode, target)
+    multiplies = [line for line in loop if line.startswith(mnemonic) and register in line]
+    assert len(multiplies) >= 16, loop
+    assert [line for line in loop if VECTOR_ON_THE_STACK.match(line)] == []
+    if kernel == "multiply" and target.startswith("neon"):
+        assert all(line.endswith("]") for line in multiplies), "x is not taken by lane"
+
+
+@pytest.mark.parametrize("mode", ["f32", "s8"])
+@pytest.mark.parametrize("kernel", ["multiply", "depthwise"])
+@pytest.mark.parametrize("target", ["neon", "neon-dot"])
+def test_the_neoverse_n1_model_keeps_its_multipliers_busy(target, kernel, mode):
+    if not LLVM_MCA:
+        missing("llvm-mca 19 or newer is not installed")
+    reached, peak = share_of_peak(inner_loop(kernel, mode, target))
+    assert reached >= 0.85 * peak

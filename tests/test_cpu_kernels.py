@@ -1,0 +1,172 @@
+"""CpuAcc's own ways to compute a layer, which only larger layers reach, and its functions' accuracy."""
+
+import math
+import os
+
+import numpy as np
+import pytest
+from cases.weighted import batch_matmul, convolution, convolve, depthwise, fully_connected, geometry_fields
+from conformance import F32, I32, Case, check, encoded, relative_error, run_workload, s8, stored, u8
+from graphs import Graph, assert_same_results
+
+import armnn_py as ann
+from armnn_backends import neon_like
+from armnn_backends.neon_like.planning import builder
+from armnn_backends.neon_like.targets import runnable_targets
+from armnn_py import LayerType
+
+SAME = ((1, 1), (1, 1))
+NHWC = {"data_layout": ann.DataLayout.NHWC}
+
+
+@pytest.fixture
+def specs(monkeypatch):
+    """The kernels that were asked for."""
+    asked, address = [], builder.kernel_address
+    monkeypatch.setattr(builder, "kernel_address", lambda spec, t: asked.append(spec) or address(spec, t))
+    return asked
+
+
+@pytest.fixture(params=[1, 2, 5])
+def options(request, monkeypatch):
+    """Also for more threads than this machine has CPUs."""
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    return ann.BackendOptions(threads=request.param)
+
+
+def winograd_sides(specs):
+    return {spec.side for spec in specs if hasattr(spec, "side")}
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "filters", "geometry", "side"),
+    [
+        ((2, 29, 31, 33), 35, {"pads": SAME}, 4),
+        ((1, 34, 23, 32), 32, {}, 4),
+        ((1, 33, 33, 32), 48, {"pads": ((2, 2), (4, 0)), "dilations": (2, 3)}, 4),
+        ((7, 2, 10, 96), 80, {"pads": SAME}, 2),
+    ],
+)
+def test_winograd(specs, options, x_shape, filters, geometry, side):
+    case = convolution(np.random.default_rng(0), "f32", x_shape, filters, (3, 3), **geometry)
+    check("CpuAcc", case, options)
+    assert winograd_sides(specs) == {side}
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, 3e37])
+def test_winograd_keeps_a_special_value_in_its_window(specs, value):
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal((1, 24, 24, 32)), rng.uniform(0.5, 1, (32, 3, 3, 32))
+    x[0, 5, 9, 3] = value
+    descriptor = ann.Convolution2dDescriptor(**NHWC, **geometry_fields(pads=SAME))
+    expected = encoded(convolve(x, w, pads=SAME))
+    check(
+        "CpuAcc",
+        Case("", LayerType.Convolution2d, descriptor, [encoded(x), encoded(w, F32, True)], [expected]),
+    )
+    assert winograd_sides(specs)
+
+
+@pytest.mark.parametrize("mode", ["f32", "s8", "u8"])
+def test_layers_of_many_bands_blocks_and_tasks(options, mode):
+    rng = np.random.default_rng(0)
+    for case in (
+        convolution(rng, mode, (2, 67, 45, 3), 24, (3, 3), strides=(2, 2), pads=((0, 1), (1, 1))),
+        convolution(rng, mode, (1, 21, 19, 40), 48, (2, 5), pads=((1, 0), (2, 2))),
+        convolution(rng, mode, (1, 9, 9, 128), 64, (1, 1), groups=2),
+        depthwise(rng, mode, (2, 19, 37, 40), (3, 3), pads=SAME),
+        fully_connected(rng, mode, 23, 520, 208),
+        fully_connected(rng, mode, 1, 700, 333),
+    ):
+        check("CpuAcc", case, options)
+
+
+def test_products_of_two_inputs(options):
+    check(
+        "CpuAcc",
+        batch_matmul(np.random.default_rng(0), F32, (3, 45, 32), (3, 70, 32), transpose_y=True),
+        options,
+    )
+
+
+@pytest.mark.parametrize("x_offset", [0, 255])
+@pytest.mark.parametrize("weights", [s8(), u8(1, 0), u8(1, 255)], ids=["int8", "offset 0", "offset 255"])
+def test_8_bit_sums_are_exact_at_the_extremes(x_offset, weights):
+    rng, limits = np.random.default_rng(0), np.iinfo(weights.data_type.dtype)
+    x = stored(rng.choice([0, 255], (9, 64)), u8(1, x_offset))
+    w = stored(rng.choice([limits.min, limits.max], (64, 48)), weights, constant=True)
+    x.stored[:2], w.stored[:, :2] = [[0], [255]], [limits.min, limits.max]
+    check("CpuAcc", Case("", LayerType.FullyConnected, None, [x, w], [stored(x.real @ w.real, I32)]))
+
+
+@pytest.fixture
+def longest_step(monkeypatch):
+    """For each plan, the most layers that share one step."""
+    counts, plan = [], neon_like.plan
+
+    def counting(*arguments):
+        planned = plan(*arguments)
+        counts.append(max(len(step.layers) for step in planned[1]))
+        return planned
+
+    monkeypatch.setattr(neon_like, "plan", counting)
+    return counts
+
+
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 2)])
+def test_expand_depthwise_and_project_run_in_bands(options, longest_step, stride, dilation):
+    graph = Graph()
+    x = graph.layer("Convolution2d", [graph.input(2, 83, 29, 8), graph.weights(48, 1, 1, 8)], **NHWC)
+    geometry = geometry_fields((stride, stride), (dilation, dilation), ((1, 2), (0, 1)))
+    x = graph.layer("DepthwiseConvolution2d", [x, graph.weights(1, 3, 3, 48)], **NHWC, **geometry)
+    x = graph.layer("Convolution2d", [x, graph.weights(16, 1, 1, 48)], **NHWC)
+    assert_same_results(graph.finish(x), "CpuAcc", backend_options=options)
+    assert longest_step == [3]
+
+
+def test_attention_runs_in_bands(options, longest_step):
+    graph = Graph()
+    query, key, value = (graph.input(3, 130, 16) for _ in range(3))
+    scores = graph.layer("Softmax", graph.layer("BatchMatMul", [query, key], transpose_y=True))
+    assert_same_results(
+        graph.finish(graph.layer("BatchMatMul", [scores, value])), "CpuAcc", backend_options=options
+    )
+    assert longest_step == [3]
+
+
+@pytest.mark.parametrize(
+    ("name", "function", "ulps"),
+    [
+        ("Exp", np.exp, 2),
+        ("Log", np.log, 2),
+        ("Sin", np.sin, 2),
+        ("Cos", np.cos, 2),
+        ("Rsqrt", lambda x: 1 / np.sqrt(x), 2),
+        ("Erf", np.vectorize(math.erf), 3),
+    ],
+)
+def test_functions_over_all_magnitudes(name, function, ulps):
+    x = stored(np.arange(0, 2**32, 20011).astype(np.uint32).view(np.float32))
+    descriptor = ann.ElementwiseUnaryDescriptor(ann.UnaryOperation[name])
+    (actual,) = run_workload("CpuAcc", Case("", LayerType.ElementwiseUnary, descriptor, [x], [x]))
+    with np.errstate(all="ignore"):
+        exact = function(x.real)
+        finite = np.isfinite(exact.astype(np.float32))
+        np.testing.assert_array_equal(actual[~finite], exact[~finite].astype(np.float32))
+    error = np.abs(actual[finite] - exact[finite]) / np.spacing(np.abs(exact[finite]).astype(np.float32))
+    assert error.max() <= ulps
+
+
+def test_fast_math_is_close_and_only_differs_with_bfloat16():
+    case = fully_connected(np.random.default_rng(0), "f32", 20, 96, 80)
+    (exact,), (fast,) = (run_workload("CpuAcc", case, ann.BackendOptions(fast_math=f)) for f in (False, True))
+    assert relative_error(fast, case.expected[0].real) < 2**-7
+    assert np.array_equal(fast, exact) == (ann.get_backend("CpuAcc").target.name != "avx512-bf16")
+
+
+def test_a_target_that_the_cpu_lacks_is_an_error(monkeypatch):
+    foreign = "avx2" if runnable_targets()[0].name.startswith("neon") else "neon"
+    for name, problem in ((foreign, "instructions that this CPU lacks"), ("mmx", "not a known target")):
+        monkeypatch.setenv("ARMNN_PY_ISA", name)
+        with pytest.raises(ann.BackendUnavailableError, match=f"{problem}; this CPU runs: .*portable"):
+            ann.get_backend("CpuAcc")
