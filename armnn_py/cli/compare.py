@@ -103,7 +103,7 @@ def _each_alone(network: Network, names: Mapping[Tensor, str], values: Mapping[s
                 fed[tensor] = apart._add_frozen(value_of(tensor), info)
             else:
                 fed[tensor] = apart.add_input(names[tensor], info)
-        copy = apart._adopt(layer, [fed[tensor] for tensor in layer.inputs], sizes)
+        copy = apart._adopt_bound(layer, [fed[tensor] for tensor in layer.inputs], sizes, {})
         copy.origins = (Origin(str(number), layer.layer_type),)
         for tensor, result in zip(layer.outputs, copy.outputs, strict=True):
             apart.add_output(names[tensor], result)
