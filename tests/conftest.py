@@ -8,6 +8,8 @@ import pytest
 import armnn_py as ann
 
 BACKENDS = ("CpuRef", "CpuAcc", "GpuAcc")
+# PoCL would compile each kernel a second time, for its work-group size. Tests wait on builds, not on runs.
+os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 
 
 def missing(reason):
