@@ -12,9 +12,9 @@ import sys
 from unittest import mock
 
 import numpy as np
+from armnn_backends.neon_like.planning.builder import Builder
 
 import armnn_py as ann
-from armnn_backends.neon_like.planning.builder import Builder
 from armnn_py.backend.memory import HostMemory
 
 ENDS = ("start", "end")
@@ -43,7 +43,7 @@ def guarded_copy(array, end):
 
 @contextlib.contextmanager
 def guarding(end):
-    """For what is loaded meanwhile. Tensors and temporaries leave their arenas, so each has its own guards."""
+    """For what is loaded meanwhile. Tensors and temporaries leave their arenas, to have their own guards."""
     keep, handle = Builder.keep, HostMemory.handle
 
     def guarded_keep(builder, array):
@@ -67,11 +67,11 @@ def guarding(end):
 
 
 def main():
-    from conformance import check
-    from test_conformance import CASES, EVERY_CASE
+    from conformance import check, collect
+    from test_conformance import CASES
 
     faulthandler.enable()
-    cases = EVERY_CASE if "--sweep" in sys.argv else CASES
+    cases = collect("sweep") if "--sweep" in sys.argv else CASES
     for end in ENDS:
         with guarding(end):
             for name, case in cases.items():

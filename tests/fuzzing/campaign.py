@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .mutations import mutate_bytes, mutate_fields
+from .resizing import change_a_size
 
 GOOD_VERDICTS = ("refused", "run refused", "ran")
 
@@ -56,13 +57,17 @@ def make_case(seeds, number):
     rng = random.Random(number)
     kind = rng.choice(sorted(seeds))
     content = rng.choice(seeds[kind])()
-    return kind, mutate_bytes(rng, content) if rng.random() < 0.3 else mutate_fields(rng, kind, content)
+    if (draw := rng.random()) < 0.3:
+        return kind, mutate_bytes(rng, content)
+    if draw < 0.45:
+        return kind, change_a_size(rng, kind, content)
+    return kind, mutate_fields(rng, kind, content)
 
 
 def fuzz(seeds, numbers, shares, counts: collections.Counter):
     """Yields findings, and counts the verdicts by backend and format.
 
-    Every case goes to CpuRef. `shares` gives other backends their part of the cases that it loads.
+    Every case goes to CpuRef. `shares` gives other backends their part of the cases.
     """
     worker = Worker()
     try:
@@ -74,7 +79,6 @@ def fuzz(seeds, numbers, shares, counts: collections.Counter):
                 counts[backend, kind, verdict if verdict in GOOD_VERDICTS else "failed"] += 1
                 if verdict not in GOOD_VERDICTS:
                     yield Finding(number, backend, content, verdict)
-                if verdict not in ("ran", "run refused"):
                     break
     finally:
         worker.close()

@@ -16,7 +16,7 @@ import armnn_py as ann
 _INTEGERS = (0, 1, -1, 2, -2, 3, 7, 16, 17, 64, 127, -128, 255, 256, 1000, 65536, 2**20, 2**31 - 1, -(2**31))
 _WIDE_INTEGERS = (2**31, 2**32, 2**40, 2**62, 2**63 - 1, -(2**63))
 _FLOATS = (0.0, -0.0, -1.0, 0.5, 1e-45, 1e-38, 1e-10, 1e10, 3e38, -3e38, math.inf, -math.inf, math.nan)
-_WRONG_TYPES = (None, True, 0.5, "x", -1, 2**70, [], [1], [[1]], {}, {"dim": 0}, {"float": "nan"})
+_WRONG_TYPES = (None, True, 1.0, 0.5, "x", -1, 2**70, [], [1], [[1]], {}, {"dim": 0}, {"float": "nan"})
 _OPERATORS = sorted({schema.name for schema in onnx.defs.get_all_schemas()})
 _WORDS = (
     "",

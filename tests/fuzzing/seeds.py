@@ -1,4 +1,4 @@
-"""The valid models that the fuzzer starts from: those of the other tests. Each is a function that gives a file."""
+"""The valid models that the fuzzer starts from, taken from other tests. Each is a function giving a file."""
 
 from functools import cache, partial
 
@@ -57,6 +57,14 @@ def _random_graph(seed):
     return to_bytes(random_graphs.Graph(seed, layers=4).network)
 
 
+def _nested(seed):
+    inner, outer = random_graphs.Graph(seed, layers=2).network, ann.Network()
+    inputs = [outer.add_input(name, tensor.info) for name, tensor in inner.inputs.items()]
+    layer = outer.add_layer(ann.LayerType.PreCompiled, inputs, ann.PreCompiledDescriptor(inner))
+    outer.add_output("y", layer.outputs[0])
+    return to_bytes(outer)
+
+
 def _converted(seed):
     return to_bytes(ann.parse(seed()))
 
@@ -69,6 +77,7 @@ def seeds(node_suite):
         "onnx": [partial(_onnx, case, False) for case in test_onnx_operators.CASES] + free,
         "saved": [partial(_layer, case) for case in test_conformance.CASES.values()]
         + [partial(_random_graph, seed) for seed in range(100)]
+        + [partial(_nested, seed) for seed in range(30)]
         + [partial(_converted, seed) for seed in free[::4]]
         + [test_saving.SAMPLE.read_bytes] * 10,
     }
