@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import ctypes
 import functools
 import os
+import sys
 import threading
+import time
+import traceback
 import weakref
 from collections.abc import Iterator
 from dataclasses import replace
@@ -48,6 +52,7 @@ class _Process:
 
     uses_driver = False
     forked = False
+    exiting = False
     owners: ClassVar[weakref.WeakSet[Any]] = weakref.WeakSet()
 
     @classmethod
@@ -56,14 +61,30 @@ class _Process:
         for owner in cls.owners:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
 
+    @classmethod
+    def at_exit(cls) -> None:
+        """Lets daemon threads leave the driver: Python's killing one in there would abort the process."""
+        cls.exiting = True
+        frames, deadline = sys._current_frames(), time.monotonic() + 2
+        for thread in threading.enumerate():
+            if cls.uses_driver and thread.daemon and thread.ident in frames:
+                modules = [
+                    f.f_globals.get("__name__", "") for f, _ in traceback.walk_stack(frames[thread.ident])
+                ]
+                if any(name.startswith(("armnn_py.", __package__)) for name in modules):
+                    thread.join(max(deadline - time.monotonic(), 0))
+
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_Process.after_fork)
+atexit.register(_Process.at_exit)
 
 owns_driver_objects = _Process.owners.add
 
 
 def require_own_process() -> None:
+    if _Process.exiting and threading.current_thread().daemon:
+        raise SystemExit  # ends the thread in silence
     if _Process.forked:
         raise BackendUnavailableError(
             "GpuAcc cannot run after a fork, because OpenCL drivers do not survive one: "
