@@ -19,7 +19,7 @@ def _as_list(outputs):
 
 
 def check(subject, actual, expected, fast_math):
-    """Engines round quantized layers differently, and random inputs give flat outputs: tests hold those closer."""
+    """Engines round quantized layers differently, and random inputs magnify that; tests check closer."""
     limit = 0.5 if subject.is_quantized else 2e-2 if fast_math else 1e-4
     if "ssd" in subject.name:  # boxes with close scores change order
         actual, expected = actual[2:], expected[2:]
@@ -69,9 +69,7 @@ def main():
     parser.add_argument("--fast-math", action="store_true")
     parser.add_argument("--chart", metavar="FILE")
     args = parser.parse_args()
-    print(
-        f"Target {ann.get_backend('CpuAcc').target.name}; milliseconds, and the fastest peer's time over ours."
-    )
+    print(f"Target {ann.get_backend('CpuAcc').target.name}; ms, and the fastest peer's time over ours.")
     ratios = {threads: {} for threads in args.threads}
     for threads, by_model in ratios.items():
         print()

@@ -7,15 +7,15 @@ import subprocess
 from unittest import mock
 
 import numpy as np
-from cases.weighted import convolution, depthwise
-
-import armnn_py as ann
 from armnn_backends.lowering.schedule import lower_request
 from armnn_backends.neon_like import NeonBackend
 from armnn_backends.neon_like.planning import builder, plan
 from armnn_backends.neon_like.simd.compiler import assembly
 from armnn_backends.neon_like.specs import MultiplySpec, WindowSpec
 from armnn_backends.neon_like.targets import TARGETS
+from cases.weighted import convolution, depthwise
+
+import armnn_py as ann
 
 MULTIPLIES = re.compile(r"v?(fmadd\d+ps|pmaddwd|pdpbusd|pdpwssd|dpbf16ps)|fmla|sdot|smlal2?")
 LLVM_MCA = next(filter(None, (shutil.which(f"llvm-mca-{version}") for version in range(30, 18, -1))), None)
@@ -49,7 +49,7 @@ def _multiplies(lines):
 
 @functools.cache
 def inner_loop(kernel, mode, target_name):
-    """Of the loops without a branch inside, the one with most multiplies. `kernel` is multiply or depthwise."""
+    """Of a "multiply" or "depthwise" kernel's loops without a branch, the one with most multiplies."""
     rng, target = np.random.default_rng(0), TARGETS[target_name]
     if kernel == "multiply":
         case = convolution(rng, mode, (1, 8, 8, 64), 64, (1, 1))

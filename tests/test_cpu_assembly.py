@@ -3,10 +3,9 @@
 import re
 
 import pytest
+from armnn_backends.neon_like.targets import TARGETS
 from conftest import missing
 from kernel_assembly import LLVM_MCA, inner_loop, share_of_peak
-
-from armnn_backends.neon_like.targets import TARGETS
 
 _X86 = {"f32": "vfmadd231ps", "s8": "vfmadd231ps"}
 INTENDED = {  # a register as wide as the target's, the 8-bit multiply, and the rest

@@ -5,9 +5,9 @@ import platform
 
 import numpy as np
 import pytest
+from armnn_backends.neon_like.targets import runnable_targets
 
 import armnn_py as ann
-from armnn_backends.neon_like.targets import runnable_targets
 
 DIGEST_ON_X86 = "448c8633494154e7"  # CpuRef's
 

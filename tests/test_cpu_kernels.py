@@ -5,14 +5,14 @@ import os
 
 import numpy as np
 import pytest
+from armnn_backends import neon_like
+from armnn_backends.neon_like.planning import builder
+from armnn_backends.neon_like.targets import runnable_targets
 from cases.weighted import batch_matmul, convolution, convolve, depthwise, fully_connected, geometry_fields
 from conformance import F32, I32, Case, check, encoded, relative_error, run_workload, s8, stored, u8
 from graphs import Graph, assert_same_results
 
 import armnn_py as ann
-from armnn_backends import neon_like
-from armnn_backends.neon_like.planning import builder
-from armnn_backends.neon_like.targets import runnable_targets
 from armnn_py import LayerType
 
 SAME = ((1, 1), (1, 1))

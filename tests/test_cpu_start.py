@@ -1,17 +1,22 @@
-"""What a new process imports."""
+"""How a new process gets its kernels."""
 
 import json
 import os
 import subprocess
 import sys
 
+import numpy as np
+from armnn_backends.neon_like import code_cache, loading
 from graphs import Graph
+
+import armnn_py as ann
 
 PROGRAM = """
 import json, sys
 import armnn_py as ann
 result = ann.load(sys.argv[1], ["CpuAcc"])([-1, 2, -3])
-print(json.dumps([result.tolist(), [name for name in ("numba", "onnx", "pyopencl") if name in sys.modules]]))
+heavy = [name for name in ("numba", "llvmlite.binding", "onnx", "pyopencl") if name in sys.modules]
+print(json.dumps([result.tolist(), heavy]))
 """
 
 
@@ -23,5 +28,13 @@ def test_a_warm_start_imports_no_compiler(tmp_path):
         os.environ | {"ARMNN_PY_CACHE": str(tmp_path)},
     )
     cold, warm = (json.loads(subprocess.check_output(command, env=env)) for _ in range(2))
-    assert cold == [[1, 2, 3], ["numba"]]
-    assert warm == [[1, 2, 3], []]
+    assert cold == [[1, 2, 3], ["numba", "llvmlite.binding"]]
+    assert warm == [[1, 2, 3], [] if sys.platform == "linux" else ["llvmlite.binding"]]
+
+
+def test_the_loader_of_other_systems(monkeypatch):
+    monkeypatch.setattr(code_cache, "load_function", loading.load_with_llvm)
+    monkeypatch.setattr(code_cache, "_addresses", {})
+    graph, x = Graph(), np.float32([-1, 0.5, 1e9])  # the last goes to the C library
+    model = ann.load(graph.finish(graph.unary("Sin", graph.input(3))), ["CpuAcc"])
+    np.testing.assert_allclose(model(x), np.sin(x.astype(float)), 1e-6)

@@ -2,12 +2,11 @@
 
 import enum
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .definition import Descriptor, Infos, define
+from .definition import Descriptor, Infos, define, descriptor_class
 from .layer_type import LayerType
 from .type_rules import ANY, FLOAT, QUANTIZED, REAL, converts, one_of, same_type
 
@@ -17,12 +16,12 @@ class Rounding(enum.Enum):
     HalfToEven = 1  # ONNX
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class QuantizeDescriptor(Descriptor):
     rounding: Rounding = Rounding.HalfAwayFromZero
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class FakeQuantizationDescriptor(Descriptor):
     """Gives, as floats, the uint8 codes of the range from `min` to `max`."""
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from .layer_type import LayerType
 Infos: TypeAlias = Sequence[TensorInfo]
 TypeRule: TypeAlias = Callable[[Any, Infos, Infos], Iterable[str]]  # gives every reason for refusal
 ShapeRule = TypeVar("ShapeRule", bound=Callable[..., TensorInfo | Infos])
+Class = TypeVar("Class", bound=type)
 MANY = 1 << 20
 
 
@@ -27,13 +29,31 @@ def _plain(value: Any) -> Any:
     return tuple(map(_plain, value)) if isinstance(value, list | tuple | range) else value
 
 
+def _whole(value: Any) -> Any:
+    """An entry of a list of sizes, axes or descriptors. Booleans, which numpy refuses, become integers."""
+    if type(value) is int or isinstance(value, Dim | Descriptor):
+        return value
+    return tuple(map(_whole, value)) if isinstance(value, tuple) else int(operator.index(value))
+
+
 def _bound(value: Any, binding: Binding) -> Any:
     return tuple(_bound(item, binding) for item in value) if isinstance(value, tuple) else binding(value)
 
 
-@dataclass(frozen=True)
+@dataclass_transform(frozen_default=True)
+def descriptor_class(*, kw_only: bool = False) -> Callable[[Class], Class]:
+    """A frozen dataclass that shares Descriptor's methods: making each its own slows every start."""
+
+    def process(cls: Any) -> Any:
+        cls.__doc__ = cls.__doc__ or Descriptor.__doc__
+        return dataclass(frozen=True, kw_only=kw_only, eq=False, repr=False)(cls)
+
+    return process
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Descriptor:
-    """Base of the layers' parameters. Lists become tuples, and a field takes its default's type."""
+    """A layer's parameters. Lists become tuples, and a field takes its default's type."""
 
     def __post_init__(self) -> None:
         for name, field in self.__dataclass_fields__.items():
@@ -41,12 +61,25 @@ class Descriptor:
             if value is default:
                 continue
             value = _plain(value)
-            object.__setattr__(self, name, value)
             kinds: Any = {int: (int, Dim), float: (int, float, Dim)}.get(type(default), type(default))
             if isinstance(default, enum.Enum | int | float | tuple) and not isinstance(value, kinds):
                 raise InvalidArgumentError(
                     f"{type(self).__name__}.{name} takes a {type(default).__name__}, not {value!r}"
                 )
+            try:
+                object.__setattr__(self, name, _whole(value) if type(default) in (int, tuple) else value)
+            except TypeError:
+                raise InvalidArgumentError(f"{type(self).__name__}.{name} cannot hold {value!r}") from None
+
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if type(self) is type(other) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(frozenset(vars(self).items()))
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in self.__dataclass_fields__)
+        return f"{type(self).__name__}({fields})"
 
     def _bind(self, binding: Binding) -> Self:
         """This descriptor with its free dimensions replaced by their values."""

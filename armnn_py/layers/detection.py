@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from .. import dims
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .definition import Descriptor, Infos, define
+from .definition import Descriptor, Infos, define, descriptor_class
 from .layer_type import LayerType
 from .shapes import require_rank, require_shape, require_sizes
 from .type_rules import FLOAT, INTEGER, REAL, one_of
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class DetectionPostProcessDescriptor(Descriptor):
     """Takes encodings [1, N, 4 or more], scores [1, N, classes] and anchors [N, 4]; boxes are y, x, h, w.
 
@@ -35,7 +34,7 @@ class DetectionPostProcessDescriptor(Descriptor):
     scale_h: float = 0.0
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class NonMaxSuppressionDescriptor(Descriptor):
     """Takes boxes [B, N, 4] and scores [B, C, N]. Gives rows of (batch, class, box), and their count [1].
 

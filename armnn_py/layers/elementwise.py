@@ -3,7 +3,6 @@
 import enum
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from ..dims import may_equal
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .definition import Descriptor, Infos, define, define_spelling
+from .definition import Descriptor, Infos, define, define_spelling, descriptor_class
 from .layer_type import LayerType
 from .shapes import broadcast
 from .type_rules import BOOLEAN, FLOAT, NUMBER, REAL, converts, one_of, same_type
@@ -79,19 +78,19 @@ class LogicalBinaryOperation(enum.Enum):
     LogicalOr = 1
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class ActivationDescriptor(Descriptor):
     function: ActivationFunction = ActivationFunction.Sigmoid
     a: float = 0.0
     b: float = 0.0
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class ElementwiseUnaryDescriptor(Descriptor):
     operation: UnaryOperation = UnaryOperation.Abs
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class ElementwiseBinaryDescriptor(Descriptor):
     """Maximum and Minimum give the first operand when either is NaN, or NaN with `propagate_nan`."""
 
@@ -99,12 +98,12 @@ class ElementwiseBinaryDescriptor(Descriptor):
     propagate_nan: bool = False
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class ComparisonDescriptor(Descriptor):
     operation: ComparisonOperation = ComparisonOperation.Equal
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class LogicalBinaryDescriptor(Descriptor):
     operation: LogicalBinaryOperation = LogicalBinaryOperation.LogicalAnd
 
@@ -166,7 +165,7 @@ class FusedKernelType(enum.Enum):
     AddMulAdd = 0
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class FusedDescriptor(Descriptor):
     """AddMulAdd gives `s = a + b` (left out with one output) and `s * c + d`."""
 

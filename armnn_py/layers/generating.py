@@ -1,27 +1,25 @@
 """Layers whose values follow from shapes and descriptors alone."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ..dims import Size
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .definition import Descriptor, define
+from .definition import Descriptor, define, descriptor_class
 from .layer_type import LayerType
 from .quantized import stored_value
 from .shapes import require_sizes
 from .type_rules import ANY, BOOLEAN, FLOAT, INTEGER, NUMBER, converts
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class FillDescriptor(Descriptor):
     """The input is the shape; `value` is the stored value."""
 
     value: float = 0.0
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class RangeDescriptor(Descriptor):
     """`start + i * delta` for i below `length`."""
 

@@ -5,7 +5,6 @@ A negative index counts from the end. One that is out of range raises when the n
 
 import enum
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from .. import dims
 from ..dims import Size
 from ..errors import require
 from ..tensor_info import TensorInfo
-from .definition import Descriptor, Infos, define
+from .definition import Descriptor, Infos, define, descriptor_class
 from .layer_type import LayerType
 from .shapes import checked_axis, require_rank, require_shape, require_sizes
 from .type_rules import ANY, BOOLEAN, INTEGER, NUMBER, converts, same_type
@@ -22,7 +21,7 @@ INDEX_OUT_OF_RANGE = "an index is out of range"
 _GATHERS = same_type(ANY, indices=(1,))
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class GatherDescriptor(Descriptor):
     """The first `batch_dims` axes of data and indices pair up."""
 
@@ -30,12 +29,12 @@ class GatherDescriptor(Descriptor):
     batch_dims: int = 0
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class GatherNdDescriptor(Descriptor):
     batch_dims: int = 0
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class GatherElementsDescriptor(Descriptor):
     """numpy's take_along_axis; on the other axes the indices may be shorter than the data."""
 
@@ -51,7 +50,7 @@ class ScatterNdFunction(enum.Enum):
     Mul = 5
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class ScatterNdDescriptor(Descriptor):
     """Inputs: data (or, without `input_enabled`, the shape of zeros), indices, updates. Applied in order."""
 
@@ -61,7 +60,7 @@ class ScatterNdDescriptor(Descriptor):
     axis_enabled: bool = False
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class OneHotDescriptor(Descriptor):
     """Inserts an axis of `depth`. An index outside [0, depth) gives only `off_value`."""
 

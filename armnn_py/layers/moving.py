@@ -2,7 +2,6 @@
 
 import enum
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from .. import dims
 from ..dims import Dim, Shape, Size
 from ..errors import require
 from ..tensor_info import DataLayout, TensorInfo
-from .definition import MANY, Descriptor, define, define_spelling
+from .definition import MANY, Descriptor, define, define_spelling, descriptor_class
 from .layer_type import LayerType
 from .shapes import (
     broadcast,
@@ -27,7 +26,7 @@ from .type_rules import ANY, same_type
 MOVES = same_type(ANY)
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class ReshapeDescriptor(Descriptor):
     target_shape: Shape = ()  # one size may be -1
 
@@ -43,14 +42,14 @@ def _reshape(d: ReshapeDescriptor, x: TensorInfo) -> TensorInfo:
     return x.with_shape(shape)
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class TransposeDescriptor(Descriptor):
     """Output axis i comes from input axis `dim_mappings[i]`, as in numpy."""
 
     dim_mappings: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class PermuteDescriptor(Descriptor):
     """Input axis i goes to output axis `dim_mappings[i]`."""
 
@@ -77,7 +76,7 @@ define_spelling(
 )
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class ConcatDescriptor(Descriptor):
     axis: int = 0
 
@@ -92,7 +91,7 @@ def _concat(d: ConcatDescriptor, *inputs: TensorInfo) -> TensorInfo:
     return first.with_shape(replaced(first.shape, axis, sum(x.shape[axis] for x in inputs)))
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class StackDescriptor(Descriptor):
     axis: int = 0
     num_inputs: int | None = None  # this and input_shape are checked if given
@@ -118,7 +117,7 @@ class PaddingMode(enum.Enum):
     Wrap = 4
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class PadDescriptor(Descriptor):
     """`pad_value` is the stored value: pass a quantized tensor's offset to pad with real zero."""
 
@@ -136,7 +135,7 @@ def _pad(d: PadDescriptor, x: TensorInfo) -> TensorInfo:
     return x.with_shape(shape)
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class TileDescriptor(Descriptor):
     multiples: Shape = ()
 
@@ -147,7 +146,7 @@ def _tile(d: TileDescriptor, x: TensorInfo) -> TensorInfo:
     return x.with_shape(size * count for size, count in zip(x.shape, d.multiples, strict=True))
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class BroadcastToDescriptor(Descriptor):
     broadcast_to_shape: Shape = ()
 
@@ -175,7 +174,7 @@ def _reverse(d: None, x: TensorInfo, axes: TensorInfo, *, known: np.ndarray | No
     return x
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class ChannelShuffleDescriptor(Descriptor):
     """Reads the axis as [num_groups, rest] and writes it as [rest, num_groups]."""
 
@@ -195,7 +194,7 @@ def _channel_shuffle(d: ChannelShuffleDescriptor, x: TensorInfo) -> TensorInfo:
     return x
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class SpaceToDepthDescriptor(Descriptor):
     """Block cell (y, x) of channel c is channel `(y * block_size + x) * C + c`, in both layouts."""
 
@@ -222,7 +221,7 @@ def _depth_to_space(d: DepthToSpaceDescriptor, x: TensorInfo) -> TensorInfo:
     return x.with_shape(join_image(d.data_layout, batch, [size * d.block_size for size in sizes], channels))
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class SpaceToBatchNdDescriptor(Descriptor):
     """One block size a spatial axis. Block cell i of image n is batch `i * N + n`; padding is real zero."""
 
@@ -231,7 +230,7 @@ class SpaceToBatchNdDescriptor(Descriptor):
     data_layout: DataLayout = DataLayout.NCHW
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class BatchToSpaceNdDescriptor(Descriptor):
     block_shape: tuple[int, ...] = (1, 1)
     crops: tuple[tuple[Size, Size], ...] = ((0, 0), (0, 0))

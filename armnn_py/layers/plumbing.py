@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from ..dims import Binding
 from ..errors import require
 from ..tensor_info import TensorInfo
-from .definition import MANY, Descriptor, Infos, TypeRule, define
+from .definition import MANY, Descriptor, Infos, TypeRule, define, descriptor_class
 from .layer_type import LayerType
 from .moving import MOVES
 from .shapes import require_shape
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ..network import Network
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class DebugDescriptor(Descriptor):
     """What the printed line calls the tensor. With `output_file` the line is appended to that file."""
 
@@ -28,7 +28,7 @@ class DebugDescriptor(Descriptor):
     output_file: str | None = None
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class StandInDescriptor(Descriptor):
     """Holds the place of an operator that only a third-party backend can run. Its outputs are declared."""
 
@@ -36,7 +36,7 @@ class StandInDescriptor(Descriptor):
     num_outputs: int = 0
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class PreCompiledDescriptor(Descriptor):
     """A network that one backend runs as a single workload."""
 
@@ -84,6 +84,11 @@ def _stand_in(d: StandInDescriptor, *inputs: TensorInfo) -> Infos:
     per_axis_output=True,
 )
 def _pre_compiled(d: PreCompiledDescriptor, *inputs: TensorInfo) -> Infos:
+    from ..network import Network  # which imports the layers
+
+    require(isinstance(d.network, Network), f"it needs a Network, not {d.network!r}")
+    plain = len(d.network.outputs) == len(d.network._outputs)
+    require(plain, "its network cannot have state, or sizes that follow from a run's data")
     wanted = d.network.inputs
     require(len(inputs) == len(wanted), f"its network takes {len(wanted)} inputs, found {len(inputs)}")
     for info, (name, tensor) in zip(inputs, wanted.items(), strict=True):

@@ -1,11 +1,10 @@
 """Pooling over two or three spatial axes."""
 
 import enum
-from dataclasses import dataclass
 
 from ..dims import Shape, Size
 from ..tensor_info import DataLayout, TensorInfo
-from .definition import define
+from .definition import define, descriptor_class
 from .layer_type import LayerType
 from .shapes import join_image, split_image
 from .type_rules import REAL, same_type
@@ -28,7 +27,7 @@ class OutputShapeRounding(enum.Enum):
     Ceiling = 1
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class Pooling2dDescriptor(Window2dDescriptor):
     """Padding never supplies a value; a window wholly in padding gives 0. All strides 0: one window."""
 
@@ -41,7 +40,7 @@ class Pooling2dDescriptor(Window2dDescriptor):
     padding_method: PaddingMethod = PaddingMethod.Exclude
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class Pooling3dDescriptor(Pooling2dDescriptor, Window3dDescriptor):
     pool_depth: Size = 0
     stride_z: int = 0

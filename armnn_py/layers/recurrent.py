@@ -25,7 +25,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from ..dims import Size
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .definition import Descriptor, Infos, define
+from .definition import Descriptor, Infos, define, descriptor_class
 from .elementwise import ActivationDescriptor, ActivationFunction
 from .layer_type import LayerType
 from .shapes import require_rank, require_shape
@@ -46,7 +46,7 @@ _ACTIVATION_FUNCS = {
 _MOST_INPUTS = 25
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class _GateSwitches(Descriptor):
     cifg_enabled: bool = True  # the input gate is one minus the forget gate
     peephole_enabled: bool = False
@@ -54,7 +54,7 @@ class _GateSwitches(Descriptor):
     layer_norm_enabled: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class _IntegerScales(Descriptor):
     """The gates' scales count only with layer norm, and the hidden state's only with projection."""
 
@@ -66,7 +66,7 @@ class _IntegerScales(Descriptor):
     hidden_state_scale: float = 0.0
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class _Sequence(Descriptor):
     """x is [B, T, I], or [T, B, I] if `time_major`, and the output likewise.
 
@@ -80,7 +80,7 @@ class _Sequence(Descriptor):
     activations: tuple[ActivationDescriptor, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class LstmDescriptor(_GateSwitches):
     """One step: x, h, c give scratch (the gates' values), h', c' and the output. A threshold of 0 is off."""
 
@@ -89,7 +89,7 @@ class LstmDescriptor(_GateSwitches):
     clipping_thres_proj: float = 0.0
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class UnidirectionalSequenceLstmDescriptor(LstmDescriptor, _IntegerScales, _Sequence):
     """x, h, c give h', c' and every step's output.
 
@@ -97,7 +97,7 @@ class UnidirectionalSequenceLstmDescriptor(LstmDescriptor, _IntegerScales, _Sequ
     """
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class QLstmDescriptor(_GateSwitches, _IntegerScales):
     """One step in integers, with tanh: x, h, c give h', c' and the output."""
 
@@ -105,7 +105,7 @@ class QLstmDescriptor(_GateSwitches, _IntegerScales):
     projection_clip: float = 0.0
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class GruDescriptor(_Sequence):
     """x and h give h' and every step's output.
 

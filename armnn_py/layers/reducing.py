@@ -2,12 +2,11 @@
 
 import enum
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ..dims import Size, may_reach
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .definition import Descriptor, Infos, define, define_spelling
+from .definition import Descriptor, Infos, define, define_spelling, descriptor_class
 from .layer_type import LayerType
 from .shapes import checked_axis, replaced
 from .type_rules import BOOLEAN, FLOAT, INTEGER, NUMBER, converts, one_of, same_type
@@ -28,20 +27,20 @@ class ArgMinMaxFunction(enum.Enum):
     Max = 1
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class ReduceDescriptor(Descriptor):
     axis: tuple[int, ...] = ()  # empty: all
     keep_dims: bool = False
     reduce_operation: ReduceOperation = ReduceOperation.Sum
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class MeanDescriptor(Descriptor):
     axis: tuple[int, ...] = ()  # empty: all
     keep_dims: bool = False
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class ArgMinMaxDescriptor(Descriptor):
     """Drops the axis. The first of equal values wins, or the last with `select_last`."""
 
@@ -50,7 +49,7 @@ class ArgMinMaxDescriptor(Descriptor):
     select_last: bool = False
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class TopKDescriptor(Descriptor):
     """Gives values, best first, and their indices. Equal values keep their order; NaN ranks first."""
 
@@ -59,7 +58,7 @@ class TopKDescriptor(Descriptor):
     largest: bool = True
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class CumSumDescriptor(Descriptor):
     axis: int = 0
     exclusive: bool = False

@@ -1,7 +1,6 @@
 """Resize, and the positions that it samples."""
 
 import enum
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from ..dims import Size
 from ..errors import require
 from ..tensor_info import DataLayout, DataType, TensorInfo
-from .definition import Descriptor, define
+from .definition import Descriptor, define, descriptor_class
 from .layer_type import LayerType
 from .shapes import join_image, require_sizes, split_image
 from .type_rules import REAL, same_type
@@ -20,7 +19,7 @@ class ResizeMethod(enum.Enum):
     NearestNeighbor = 1
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class ResizeDescriptor(Descriptor):
     target_width: Size = 0
     target_height: Size = 0

@@ -1,13 +1,12 @@
 """Layers that copy out boxes of their input."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from .. import dims
 from ..dims import Dim, Shape, Size
 from ..errors import require
 from ..tensor_info import DataLayout, TensorInfo
-from .definition import Descriptor, Infos, define
+from .definition import Descriptor, Infos, define, descriptor_class
 from .layer_type import LayerType
 from .moving import MOVES
 from .shapes import checked_axis, replaced, require_sizes
@@ -15,13 +14,13 @@ from .shapes import checked_axis, replaced, require_sizes
 _FAR = 2**31 - 1  # exporters write "to the end" as the largest integer
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class SliceDescriptor(Descriptor):
     begin: Shape = ()
     size: Shape = ()  # -1: to the end
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class SplitterDescriptor(Descriptor):
     """Output i is the box of `view_sizes[i]` that starts at `view_origins[i]`."""
 
@@ -36,7 +35,7 @@ class SplitterDescriptor(Descriptor):
         return cls(tuple(origins), tuple(replaced(shape, axis, size) for size in sizes))
 
 
-@dataclass(frozen=True)
+@descriptor_class()
 class StridedSliceDescriptor(Descriptor):
     """Python's slicing. Bit i of a mask speaks of entry i; missing entries take the whole axis."""
 

@@ -5,7 +5,6 @@ quantized inputs holds the accumulators, bias included, unscaled.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,32 +13,32 @@ from .. import dims
 from ..dims import Shape, Size
 from ..errors import require
 from ..tensor_info import DataLayout, DataType, TensorInfo
-from .definition import Descriptor, Infos, define
+from .definition import Descriptor, Infos, define, descriptor_class
 from .layer_type import LayerType
 from .shapes import broadcast, join_image, require_rank, require_sizes, split_image
 from .type_rules import FLOAT, INTEGER, NUMBER, QUANTIZED, matching, one_of, same_type
 from .window import Window2dDescriptor, Window3dDescriptor, window_of
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class WeightedDescriptor(Descriptor):
     bias_enabled: bool | None = None  # None: there is a bias if there is a third input
     clamp: tuple[float, float] | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class Convolution2dDescriptor(Window2dDescriptor, WeightedDescriptor):
     """Weights follow the layout: [O, H, W, I / groups] or [O, I / groups, H, W]."""
 
     groups: int = 1
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class DepthwiseConvolution2dDescriptor(Window2dDescriptor, WeightedDescriptor):
     """Weights are [1, H, W, I * M] in both layouts; output channel i * M + m reads input channel i."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class Convolution3dDescriptor(Window3dDescriptor, WeightedDescriptor):
     """Weights are [D, H, W, I / groups, O] in both layouts."""
 
@@ -47,7 +46,7 @@ class Convolution3dDescriptor(Window3dDescriptor, WeightedDescriptor):
     groups: int = 1
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class TransposeConvolution2dDescriptor(Window2dDescriptor, WeightedDescriptor):
     """Weights as for Convolution2d. Pads crop the result; `output_shape` crops or extends its end."""
 
@@ -56,7 +55,7 @@ class TransposeConvolution2dDescriptor(Window2dDescriptor, WeightedDescriptor):
     output_shape: Shape = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class FullyConnectedDescriptor(WeightedDescriptor):
     """Weights are [K, N], or [N, K] if transposed. x is flattened to [rows, K] unless `keep_dims`."""
 
@@ -65,7 +64,7 @@ class FullyConnectedDescriptor(WeightedDescriptor):
     keep_dims: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@descriptor_class(kw_only=True)
 class BatchMatMulDescriptor(Descriptor):
     """Batch axes broadcast. The adjoint of a real matrix is its transpose.
 

@@ -16,7 +16,7 @@ from .expr import Expr, nodes
 from .view import View
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Primitive:
     out: View
     layers: tuple[Any, ...] = field(default=(), kw_only=True)  # those that it works for
@@ -31,14 +31,14 @@ class Primitive:
         return views
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Map(Primitive):
     """`out = value`. The loads have the shape of `out`; any strides are allowed, on both sides."""
 
     value: Expr
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Producer(Primitive):
     """Computes a `result` of type `accumulator` for each element, and stores `epilogue` of it.
 
@@ -51,7 +51,7 @@ class Producer(Primitive):
     keeps_batch: ClassVar[bool] = False
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Product(Producer):
     """Sums `(x - x_offset) * (weights - weight_offsets)`. Padding adds nothing.
 
@@ -64,7 +64,7 @@ class Product(Producer):
     weight_offsets: np.ndarray  # int32, one for each column of `out`
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class MatMul(Product):
     """x [*batch, M, K] times weights [*batch, K, N]; here `out` and the epilogue are [*batch, M, N].
 
@@ -74,7 +74,7 @@ class MatMul(Product):
     keeps_batch: ClassVar[bool] = True
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Convolution(Product):
     """Dense x [N, H, W, C] with weights [O, KH, KW, C / groups]. Rows are output pixels."""
 
@@ -83,7 +83,7 @@ class Convolution(Product):
     groups: int
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Depthwise(Product):
     """Dense x [N, H, W, C] with weights [KH, KW, C]."""
 
@@ -91,7 +91,7 @@ class Depthwise(Product):
     positions: tuple[int, int, int]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Pool(Producer):
     """The "sum" or "max" of the window's cells that lie inside dense x [N, H, W, C].
 
@@ -104,7 +104,7 @@ class Pool(Producer):
     positions: tuple[int, int, int]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Reduce(Producer):
     """The "sum", "prod", "max" or "min" along the middle axis of dense x [rows, length, columns].
 
@@ -115,7 +115,7 @@ class Reduce(Producer):
     x: View
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Softmax(Producer):
     """Softmax of `beta * x`, or its logarithm, along the rows of dense float x [rows, columns]."""
 
@@ -124,7 +124,7 @@ class Softmax(Producer):
     log: bool
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Standardize(Producer):
     """`(x - mean) / sqrt(variance + eps)` along the rows of dense float x [rows, columns]."""
 
@@ -132,7 +132,7 @@ class Standardize(Producer):
     eps: float
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Bilinear(Producer):
     """Resizes dense x [N, H, W, C] in float32: `a + (b - a) * weight` along the width, then the height.
 
@@ -148,7 +148,7 @@ class Bilinear(Producer):
     column_weight: View
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Gather(Primitive):
     """`out[o, i, :] = x[o, indices[i], :]`, all dense; x is [outer, length, inner].
 
@@ -159,7 +159,7 @@ class Gather(Primitive):
     indices: View
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Scatter(Primitive):
     """`out[indices[i], :] = op(out[indices[i], :], updates[i, :])` for each i in order, all dense.
 
@@ -172,14 +172,14 @@ class Scatter(Primitive):
     updates: View
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class CumSum(Primitive):
     """Inclusive running sums along the middle axis of [outer, length, inner]; both sides dense."""
 
     x: View  # float32, int32 or int64, as `out`
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class TopK(Primitive):
     """Int32 `out` [outer, k, inner]: the positions of the best k along dense x [outer, length, inner].
 
@@ -190,7 +190,7 @@ class TopK(Primitive):
     largest: bool
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Suppress(Primitive):
     """Greedy non-maximum suppression, for each row of `order` [sets, candidates] on its own.
 

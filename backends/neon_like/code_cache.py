@@ -1,4 +1,4 @@
-"""Kernels by spec: from this process, from the disk, or else compiled. Only the last imports Numba."""
+"""Kernels by spec: from this process, from the disk, or else compiled. Only the last imports a compiler."""
 
 from __future__ import annotations
 
@@ -7,17 +7,18 @@ import hashlib
 import importlib.metadata
 import logging
 import os
+import platform
+import sys
 import threading
 from pathlib import Path
 from typing import Any
 
 import llvmlite
-import llvmlite.binding as llvm
 
 from armnn_py.cache import read_cached, write_cached
 
-from .machine import target_machine
-from .targets import TARGETS, Target
+from .loading import load_function
+from .targets import Target
 
 _log = logging.getLogger("armnn_py.compile")
 _addresses: dict[tuple[str, type, Any], int] = {}
@@ -27,19 +28,13 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a half-finished 
 
 
 @functools.cache
-def _engine() -> llvm.ExecutionEngine:
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine(TARGETS["portable"]))
-
-
-@functools.cache
 def _toolchain() -> str:
     """Changes whenever the same spec might compile to other code."""
     here = Path(__file__).parent
     sources = [*here.glob("*.py"), *here.glob("simd/*.py"), *here.glob("kernels/*.py")]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()
-    return (
-        f"{digest} {llvm.get_process_triple()} {llvmlite.__version__} {importlib.metadata.version('numba')}"
-    )
+    system = sys.platform, platform.machine(), sys.maxsize
+    return f"{digest} {system} {llvmlite.__version__} {importlib.metadata.version('numba')}"
 
 
 def kernel_address(spec: Any, target: Target) -> int:
@@ -62,6 +57,4 @@ def _load(spec: Any, target: Target) -> int:
 
         code = object_code(spec, target, symbol)
         write_cached("cpu", key, code)
-    _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
-    _engine().finalize_object()
-    return _engine().get_function_address(symbol)
+    return load_function(code, symbol)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import platform
 from typing import NamedTuple
 
-import llvmlite.binding as llvm
-from numpy._core._multiarray_umath import __cpu_features__
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from armnn_py import BackendUnavailableError
 
@@ -89,8 +89,19 @@ def _host_features() -> frozenset[str]:
         # LLVM reads /proc/cpuinfo here, which macOS lacks and an emulator does not fill.
         return frozenset(["neon", "dotprod"] if __cpu_features__["ASIMDDP"] else ["neon"])
     if platform.machine().lower() in ("x86_64", "amd64"):
-        return frozenset(name for name, present in llvm.get_host_cpu_features().items() if present)
+        return _x86_features()
     return frozenset()
+
+
+def _x86_features() -> frozenset[str]:
+    """Linux's list spares a warm start the import of LLVM. Under an emulator it lies, and numpy disagrees."""
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
+        flags = next((line for line in lines if line.startswith("flags")), "").replace("_", "").split()
+        if flags and all((name in flags) == __cpu_features__[name.upper()] for name in ("avx2", "avx512f")):
+            return frozenset(flags)
+    from llvmlite.binding import get_host_cpu_features
+
+    return frozenset(name for name, present in get_host_cpu_features().items() if present)
 
 
 def runnable_targets() -> list[Target]:

@@ -35,12 +35,11 @@ class _Crew:
         self.words = aligned_empty(POOL_QUEUES + MAX_THREADS * LINE).view(np.int64)
         self.words[:] = 0
         self.words[POOL_DRAIN // WORD] = kernel_address(DrainSpec(), target)
-        give_way = (
-            ctypes.windll.kernel32.SwitchToThread
-            if sys.platform == "win32"
-            else ctypes.CDLL(None).sched_yield
-        )
-        self.words[POOL_YIELD // WORD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        if sys.platform == "win32":
+            give_way = ctypes.windll.kernel32.SwitchToThread
+        else:
+            give_way = ctypes.CDLL(None).sched_yield
+        self.words[POOL_YIELD // WORD] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
         self.address = ctypes.c_int64(self.words.ctypes.data)
         self._serve = functools.partial(native(ServeSpec(), target), self.address)
         self.threads: list[threading.Thread] = []
@@ -59,12 +58,14 @@ class _Crew:
             thread = threading.Thread(
                 target=self._work, args=(number, alarm), name="armnn-py worker", daemon=True
             )
+            # Listed first: after a Ctrl-C inside start(), no second thread may get its number and scratch.
+            self.alarms.append(alarm)
+            self.threads.append(thread)
             try:
                 thread.start()
             except RuntimeError:  # no more threads: the others take its tasks
+                del self.threads[-1], self.alarms[-1]
                 return
-            self.threads.append(thread)
-            self.alarms.append(alarm)
 
     def _work(self, number: int, alarm: threading.Lock) -> None:
         while alarm.acquire() and not self._dismissed:
@@ -75,7 +76,7 @@ class _Crew:
         self._dismissed = True
         self.wake(len(self.threads))
         for thread in self.threads:
-            if thread is not threading.current_thread():
+            if thread.is_alive() and thread is not threading.current_thread():
                 thread.join(timeout=1)
 
 

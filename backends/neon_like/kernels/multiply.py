@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from ...lowering.view import F32, I32, I64, ITEM_SIZE
 from ..simd import instructions, trace
-from ..simd.blocks import block
+from ..simd.blocks import block, blocks
 from ..simd.flow import Variable, loop, when
 from ..simd.formulas import Formula, Operands
 from ..simd.instructions import multiply_add, settled
@@ -115,12 +116,12 @@ def multiply(spec: MultiplySpec) -> Kernel:
     height, width = spec.tile
     unroll, x_step, weights_step = tile.unroll, tile.x_step, tile.weights_step
     open_plane, skip_rows = block(formula.open), block(formula.skip_rows)
-    row_addresses, corrections_of, start = map(block, (tile.row_addresses, tile.corrections, tile.start))
+    row_addresses, corrections_of, start = blocks(tile.row_addresses, tile.corrections, tile.start)
     floats = spec.arithmetic.accumulator == F32
     enter = block(instructions.flush_denormals if floats else lambda: constant(0, I64))
     leave = block(instructions.restore_float_mode if floats else lambda mode: None)
     advance, least = (tile.advance_crossed, 2) if spec.row_terms == "crossed" else (tile.advance, 1)
-    fewest_steps = block(lambda *operands: advance(*operands, count=least))
+    fewest_steps = block(partial(advance, count=least))
 
     @block
     def several_steps(sums: Sums, rows: Sequence[Value], k: Value, panel: Value, ahead: Value) -> Sums:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from ...lowering.view import I64
 from ..simd import instructions
-from ..simd.blocks import block
+from ..simd.blocks import blocks
 from ..simd.flow import loop, when
 from ..simd.formulas import read_header
 from ..simd.instructions import add_release, call_native, exchange, load_acquire, store_release
@@ -64,8 +64,8 @@ def _drain(pool: Value, thread: Value) -> None:
 
 def walk(spec: WalkSpec) -> Kernel:
     header, _, word = common_blocks(Job)
-    run_tasks, spin, drain_queues, clock = map(block, (_run_tasks, _spin, _drain, instructions.clock))
-    put, acquire, release = map(block, (store_at, load_acquire, store_release))
+    run_tasks, spin, drain_queues, clock = blocks(_run_tasks, _spin, _drain, instructions.clock)
+    put, acquire, release = blocks(store_at, load_acquire, store_release)
 
     def kernel(address: int, pool: int, threads: int, times: int) -> int:
         job = header(address)
@@ -113,7 +113,7 @@ def walk(spec: WalkSpec) -> Kernel:
 
 def drain(spec: DrainSpec) -> Kernel:
     header, _, _ = common_blocks(Job)
-    run_tasks, acquire, swap, add = map(block, (_run_tasks, load_acquire, exchange, add_release))
+    run_tasks, acquire, swap, add = blocks(_run_tasks, load_acquire, exchange, add_release)
 
     def kernel(pool: int, thread: int, _begin: int, _end: int) -> int:
         owner, done = thread, 0
@@ -140,7 +140,7 @@ def drain(spec: DrainSpec) -> Kernel:
 
 
 def serve(spec: ServeSpec) -> Kernel:
-    spin, drain_queues, acquire = map(block, (_spin, _drain, load_acquire))
+    spin, drain_queues, acquire = blocks(_spin, _drain, load_acquire)
 
     def kernel(pool: int, thread: int, _begin: int, _end: int) -> int:
         spins = 1

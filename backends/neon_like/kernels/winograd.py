@@ -31,7 +31,7 @@ Line = Sequence[Value]
 
 
 def _spread(d: Line) -> Line:
-    """For each point, the product of (x - other points), with the line's cells in place of the powers of x."""
+    """For each point, the product of (x - other points), with the line's cells as the powers of x."""
     if len(d) == 4:
         return [d[2] - d[0], d[2] + d[1], d[2] - d[1], d[3] - d[1]]
     a, b = WINOGRAD_POINTS[4]
@@ -101,10 +101,10 @@ def winograd_in(spec: WinogradInSpec) -> Kernel:
                 row = [load_at(load_at(pixels, i * n + j, I64), channel, F32, lanes) for j in range(n)]
                 for j, value in enumerate(_spread(row)):
                     store_at(halfway, (i * n + j) * lanes, value)
-            with loop(0, n) as j:
-                column = [load_at(halfway, (i * n + j) * lanes, F32, lanes) for i in range(n)]
-                for row_index, value in enumerate(_spread(column)):
-                    store(value, out + channel * 4 + j * pitch, pitch * (row_index * n))
+            with loop(0, n) as k:
+                column = [load_at(halfway, (r * n + k) * lanes, F32, lanes) for r in range(n)]
+                for r, value in enumerate(_spread(column)):
+                    store(value, out + channel * 4 + k * pitch, pitch * (r * n))
 
     return _over_tiles(run, block(lambda params, bases: params))
 

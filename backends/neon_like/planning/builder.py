@@ -31,7 +31,7 @@ from ..specs import (
 )
 from ..targets import Target
 
-# In cycles. A smaller task costs more to hand over than it saves; larger ones are cut so that some can be stolen.
+# In cycles. A smaller task costs more to hand over than it saves; larger ones are cut up for stealing.
 _SMALLEST_TASK = 5_000
 _LARGE_TASK = 100_000
 _MOST_TASKS_A_THREAD = 4
@@ -164,7 +164,7 @@ def formula_spec(formula: Formula, views: Sequence[View], tiled: bool = False) -
 
 
 def four_axes(views: Sequence[View]) -> Iterator[list[View]]:
-    """Views whose shapes agree but for the last two axes, for each position on the axes before the last four."""
+    """For each position on the axes before the last four. The shapes agree but for their last two axes."""
     extra = len(views[0].shape) - 4
     if extra <= 0:
         yield [

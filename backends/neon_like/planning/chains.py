@@ -26,7 +26,7 @@ _MOST_WEIGHT_BYTES = 256 << 10
 _Windowed = Depthwise | Pool
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Chain(Primitive):
     feeder: Primitive | None
     centre: Primitive

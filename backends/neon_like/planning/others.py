@@ -63,9 +63,20 @@ def bilinear_work(b: Builder, p: Bilinear) -> Work:
         views = [view.reshape((images * out_height, out_width * channels)) for view in views]
     runs, run_length = views[0].shape[0] // (images * out_height), views[0].shape[1]
     header = specs.BilinearHeader(
-        *(b.address(p.x), p.x_offset, height, width, channels, out_height, out_width, runs, run_length),
-        *map(b.address, (p.row_low, p.row_weight, p.column_low, p.column_weight)),
-        b.scratch_address(8 * out_width * channels),
+        x=b.address(p.x),
+        x_offset=p.x_offset,
+        height=height,
+        width=width,
+        channels=channels,
+        out_height=out_height,
+        out_width=out_width,
+        runs=runs,
+        run_length=run_length,
+        row_low=b.address(p.row_low),
+        row_weight=b.address(p.row_weight),
+        column_low=b.address(p.column_low),
+        column_weight=b.address(p.column_weight),
+        buffer=b.scratch_address(8 * out_width * channels),
     )
     spec = specs.BilinearSpec(formula_spec(formula, views), p.x.dtype)
     cycles = p.out.size * (formula_cycles(b, formula) + 2 / b.target.lanes)

@@ -1,4 +1,4 @@
-"""Weights as panels: [*batch, panels, taps, depth / group, width, group], from [*batch, taps, depth, columns].
+"""Weights [*batch, taps, depth, columns] as [*batch, panels, taps, depth / group, width, group].
 
 The last panel moves left to end with the columns; if there are fewer than its width, the rest is unused.
 Constants are packed here, once a model. Other weights are packed by maps, in every run.
@@ -90,7 +90,7 @@ def pack_at_run_time(
 
 
 def without_bias(p: Product) -> tuple[ex.Expr, np.ndarray]:
-    """The epilogue less a constant that it first adds to each column, and that constant: sums start from it."""
+    """The epilogue less the constant that it first adds to each column, and that constant."""
     columns = p.out.shape[-1]
     users = [node for node in ex.nodes(p.epilogue) if any(arg.op == "result" for arg in node.args)]
     if len(users) == 1 and users[0].op == "add":

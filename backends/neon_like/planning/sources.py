@@ -1,4 +1,4 @@
-"""How the multiply reaches x: in place, or through bands that are first padded and converted in the scratch."""
+"""How the multiply reaches x: in place, or through bands padded and converted in the scratch."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def _in_place(begin: int, end: int, window: int) -> Iterator[Band]:
 
 
 def staged_zero(p: Product, arithmetic: Arithmetic) -> int:
-    """What stands for a real zero once x has the arithmetic's type. Bytes keep an offset; nothing else does."""
+    """What stands for a real zero once x has the arithmetic's type. Only bytes keep an offset."""
     if ITEM_SIZE[arithmetic.x] > 1:
         return 0
     return p.x_offset + int(np.iinfo(arithmetic.x).min) - int(np.iinfo(p.x.dtype).min)

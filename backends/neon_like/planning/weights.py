@@ -22,7 +22,7 @@ Multiplied = MatMul | Convolution
 _CROSSING_PAYS_FROM = 32  # depth and columns
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Transformed(Convolution):
     """Has one group for each row of `transform`, which mixes the cells of the weights' window."""
 
@@ -137,7 +137,8 @@ def _steps(p: Multiplied) -> np.ndarray:
 
 def _crossed_products(steps: np.ndarray) -> np.ndarray:
     fours = np.moveaxis(steps, -1, -3).reshape(*steps.shape[:-3], steps.shape[-1], -1, 4)
-    return sum(np.einsum("...k,...k", fours[..., i], fours[..., i + 2], dtype=np.int32) for i in (0, 1))
+    low, high = (np.einsum("...k,...k", fours[..., i], fours[..., i + 2], dtype=np.int32) for i in (0, 1))
+    return low + high
 
 
 def _for_bytes(b: Builder, p: Multiplied) -> Packed:
@@ -145,6 +146,7 @@ def _for_bytes(b: Builder, p: Multiplied) -> Packed:
     target, (_, depth, columns), offsets = b.target, matrix_shape(p), p.weight_offsets
     one_matrix = isinstance(p, Convolution) or not any(p.weights.strides[:-2])
     one_row = p.out.shape[-2] == 1
+    crossing_pays = not one_row and depth % 4 == 0 and min(depth, columns) >= _CROSSING_PAYS_FROM
 
     def fit_a_byte() -> bool:
         if p.weights.dtype == I8 and not offsets.any():
@@ -160,9 +162,8 @@ def _for_bytes(b: Builder, p: Multiplied) -> Packed:
             return Packed(target.dot, I8, [], terms, "sums", int(offsets[0]) - 128 * (p.weights.dtype != I8))
     elif one_row and fit_a_byte():  # bound by reading the weights
         return Packed(target.shorts, I8, [])
-    elif target.crossed_tiles and p.x.item_size == 1 and one_matrix and not one_row:
-        if depth % 4 == 0 and min(depth, columns) >= _CROSSING_PAYS_FROM:
-            return Packed(PAIRS, I16, [], _crossed_products(_steps(p)), "crossed")
+    elif target.crossed_tiles and p.x.item_size == 1 and one_matrix and crossing_pays:
+        return Packed(PAIRS, I16, [], _crossed_products(_steps(p)), "crossed")
     return Packed(target.shorts, I16, [])
 
 

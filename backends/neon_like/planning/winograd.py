@@ -21,7 +21,7 @@ _FEWEST_CHANNELS = 8
 _POINTWISE = Window((1, 1), (1, 1), (1, 1), ((0, 0), (0, 0)))
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class WinogradIn(Primitive):
     """`out` is [tiles, cells of a transformed tile, channels]."""
 
@@ -30,7 +30,7 @@ class WinogradIn(Primitive):
     side: int  # of a tile of results
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class WinogradOut(Producer):
     x: View  # [tiles, cells, columns]
     image: View
@@ -88,9 +88,17 @@ def with_winograd(b: Builder, p: Primitive) -> list[Primitive]:
         b.program.empty((tiles, cells, columns), F32),
     )
     product = Transformed(
-        *(sums.reshape((tiles, cells * columns)), F32, ex.result(F32)),
-        *(spread.reshape((1, 1, tiles, cells * channels)), p.weights, 0, np.zeros(cells * columns, np.int32)),
-        *(_POINTWISE, (1, 1, tiles), cells, _weight_transform(side)),
+        out=sums.reshape((tiles, cells * columns)),
+        accumulator=F32,
+        epilogue=ex.result(F32),
+        x=spread.reshape((1, 1, tiles, cells * channels)),
+        weights=p.weights,
+        x_offset=0,
+        weight_offsets=np.zeros(cells * columns, np.int32),
+        window=_POINTWISE,
+        positions=(1, 1, tiles),
+        groups=cells,
+        transform=_weight_transform(side),
         layers=p.layers,
     )
     last = WinogradOut(p.out, F32, p.epilogue, sums, p.x, p, side, layers=p.layers)
@@ -100,14 +108,24 @@ def with_winograd(b: Builder, p: Primitive) -> list[Primitive]:
 def _header(b: Builder, p: Convolution, side: int, transformed: Address) -> WinogradHeader:
     corners = np.meshgrid(range(p.positions[0]), _starts(p, 0, side), _starts(p, 1, side), indexing="ij")
     return WinogradHeader(
-        *(b.address(p.x), *p.x.shape[1:], *p.positions[1:], p.out.shape[-1]),
-        *(p.window.pads[0][0], p.window.pads[1][0], *p.window.dilations),
-        *(
-            b.keep(np.stack(corners, -1, dtype=np.int64)),
-            transformed,
-            b.keep(np.zeros(p.x.shape[-1], np.float32)),
-        ),
-        *(b.address(p.weights), *(4 * stride for stride in p.weights.strides[:3])),
+        x=b.address(p.x),
+        height=p.x.shape[1],
+        width=p.x.shape[2],
+        channels=p.x.shape[3],
+        out_height=p.positions[1],
+        out_width=p.positions[2],
+        columns=p.out.shape[-1],
+        top=p.window.pads[0][0],
+        left=p.window.pads[1][0],
+        gap_y=p.window.dilations[0],
+        gap_x=p.window.dilations[1],
+        corners=b.keep(np.stack(corners, -1, dtype=np.int64)),
+        transformed=transformed,
+        padding=b.keep(np.zeros(p.x.shape[-1], np.float32)),
+        weights=b.address(p.weights),
+        filter_bytes=4 * p.weights.strides[0],
+        row_bytes=4 * p.weights.strides[1],
+        cell_bytes=4 * p.weights.strides[2],
     )
 
 

@@ -122,6 +122,10 @@ def _trace(function: Callable[..., Any], argument_types: tuple[Any, ...]) -> tup
     return name, result_type
 
 
+def blocks(*functions: Callable[..., Any]) -> list[Callable[..., Any]]:
+    return [block(function) for function in functions]
+
+
 def block(function: Callable[..., Any]) -> Callable[..., Any]:
     """Makes an intrinsic. It belongs to the kernel that is being compiled."""
     traced: dict[tuple[Any, ...], tuple[str, Any]] = {}

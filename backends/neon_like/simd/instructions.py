@@ -57,7 +57,7 @@ def multiply_add(arithmetic: Arithmetic, sums: Value, x: Value, weights: Value) 
 
 
 def settled(registers: Sequence[Value]) -> list[Value]:
-    """The same values, computed before any later load. A tile fills the registers, so LLVM must not reorder it."""
+    """The same values, computed before any later load: reordering a full tile would spill it."""
     kind, first = {X86: "v", ARM: "w"}.get(trace.target().architecture), registers[0]
     if not kind or not 16 <= first.lanes * ITEM_SIZE[first.dtype] <= 4 * trace.target().lanes:
         return list(registers)
