@@ -8,7 +8,6 @@ import os
 import re
 import stat
 import sys
-import tempfile
 from pathlib import Path
 
 import platformdirs
@@ -47,6 +46,8 @@ def read_cached(section: str, key: str) -> bytes | None:
 
 
 def write_cached(section: str, key: str, content: bytes) -> None:
+    import tempfile  # a warm start writes nothing
+
     path, size = _path(section, key), _DIGEST_BYTES + len(content)
     if size > limits.cache_bytes:
         return

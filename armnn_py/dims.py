@@ -117,6 +117,8 @@ class Dim:
         raise UnsupportedError(f"the free dimension {self} must be fixed here: pass input_shapes")
 
     __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __index__ = __int__ = __float__ = _needs_value
+    __abs__ = __rpow__ = __truediv__ = __rtruediv__ = __rshift__ = __lshift__ = _needs_value
+    __and__ = __rand__ = __or__ = __ror__ = _needs_value
 
     def __repr__(self) -> str:
         return _describe(self, depth=3)

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import functools
+import json
+import pkgutil
+import sys
 from collections.abc import Callable
+from pathlib import Path
 
+from ..cache import read_cached, write_cached
 from ..errors import BackendUnavailableError, require
 from .base import Backend, BackendOptions
 
@@ -14,9 +19,17 @@ _registered: dict[str, Callable[[], type[Backend]]] = {}
 
 @functools.cache
 def _installed() -> dict[str, Callable[[], type[Backend]]]:
-    from importlib.metadata import entry_points
+    """importlib.metadata takes a tenth of a warm start, so its answer is kept until a package changes."""
+    lists = (path for folder in sys.path for path in Path(folder).glob("*-info/entry_points.txt"))
+    key = repr([sys.path, [(path, path.stat().st_ctime_ns) for path in lists]])
+    if (found := read_cached("backends", key)) is None:
+        from importlib.metadata import entry_points
 
-    return {entry.name: functools.cache(entry.load) for entry in entry_points(group=ENTRY_POINT_GROUP)}
+        found = json.dumps(
+            {e.name: f"{e.module}:{e.attr}" for e in entry_points(group=ENTRY_POINT_GROUP)}
+        ).encode()
+        write_cached("backends", key, found)
+    return {name: functools.partial(pkgutil.resolve_name, place) for name, place in json.loads(found).items()}
 
 
 def register_backend(backend: type[Backend]) -> None:

@@ -32,7 +32,7 @@ def range_values(d: RangeDescriptor, dtype: np.dtype) -> np.ndarray:
     """Worked out in float64 and rounded once, or in integers that wrap."""
     if dtype.kind == "f":
         with np.errstate(all="ignore"):
-            return (d.start + np.arange(d.length, dtype=np.float64) * d.delta).astype(dtype)
+            return (float(d.start) + np.arange(d.length, dtype=np.float64) * float(d.delta)).astype(dtype)
     start, delta = (stored_value(value, DataType.Signed64) for value in (d.start, d.delta))
     return (start + np.arange(d.length) * delta).astype(dtype)
 
