@@ -11,12 +11,27 @@ import pytest
 from armnn_backends.cl import compiler, windows
 from armnn_backends.cl.tilings import Tiling
 from cases.weighted import batch_matmul, convolution, depthwise, fully_connected
-from conformance import BOOL, F16, F32, I32, Case, check, encoded, random, s8, stored, u8
+from conformance import (
+    BOOL,
+    F16,
+    F32,
+    I32,
+    Case,
+    check,
+    collect,
+    encoded,
+    random,
+    relative_error,
+    s8,
+    stored,
+    u8,
+)
 
 import armnn_py as ann
 from armnn_py import LayerType
 
 SAME = ((1, 1), (1, 1))
+CASES = collect("cases")
 
 
 @pytest.fixture
@@ -130,6 +145,11 @@ def test_kernel(pretend, case):
     check("GpuAcc", case)
 
 
+@pytest.mark.parametrize("name", list(CASES)[:: 1 if os.environ.get("ARMNN_PY_FULL_SWEEP") else 50])
+def test_layer_on_a_small_gpu(pretend, name):
+    check("GpuAcc", CASES[name])
+
+
 def test_division_is_exact_without_the_devices_help(pretend):
     pretend(exact_division=False)
     a, b = np.random.default_rng(0).standard_normal((2, 4096), np.float32)
@@ -139,22 +159,48 @@ def test_division_is_exact_without_the_devices_help(pretend):
     check("GpuAcc", case)
 
 
+@pytest.mark.parametrize(
+    ("precision", "keys", "depth", "transposed", "also_weights", "launches"),
+    [
+        ("float32", 70, 12, True, False, 1),
+        ("float16", 9, 5, False, False, 1),
+        ("float32", 9, 4, True, True, 3),
+    ],
+)
+def test_attention(pretend, precision, keys, depth, transposed, also_weights, launches):
+    """Small attention is one launch, unless something else needs its weights."""
+    rng, network = np.random.default_rng(0), ann.Network()
+    shapes = (2, 3, 7, depth), (2, 3, keys, depth), (2, 1, keys, 19), (2, 1, 1, keys)
+    q, k, v, mask = (rng.standard_normal(shape).astype(precision) for shape in shapes)
+    mask[0, 0, 0, -2:] = -np.inf
+    powers = np.exp(0.5 * (q.astype(float) @ k.swapaxes(2, 3) + mask))
+    weights = powers / powers.sum(-1, keepdims=True)
+    feeds = {"q": q, "k": k if transposed else k.swapaxes(2, 3), "v": v, "mask": mask}
+    element = F32 if precision == "float32" else F16
+    given = {name: network.add_input(name, ann.TensorInfo(x.shape, element)) for name, x in feeds.items()}
+    d = ann.BatchMatMulDescriptor(transpose_y=transposed)
+    scores = network.add(LayerType.BatchMatMul, [given["q"], given["k"]], d)
+    scores = network.add(LayerType.Addition, [scores, given["mask"]])
+    softmax = network.add(LayerType.Softmax, [scores], ann.SoftmaxDescriptor(beta=0.5))
+    network.add_output("y", network.add(LayerType.BatchMatMul, [softmax, given["v"]]))
+    if also_weights:
+        network.add_output("weights", softmax)
+    model = ann.load(network, ["GpuAcc"])
+    with ann.Profiler() as profiler:
+        outputs = model.run(feeds)
+    assert len(profiler.events) == launches
+    for actual, expected in zip(outputs.values(), (weights @ v, weights), strict=False):
+        assert relative_error(actual, expected) < (1e-6 if precision == "float32" else 2e-3)
+
+
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind is not installed")
 def test_oclgrind_finds_no_bad_access_or_race(tmp_path):
+    """At its default level of optimization, oclgrind makes 128-bit integers that it cannot run."""
     log = tmp_path / "log"
-    chosen = "test_portable_product or test_depthwise_shares or test_kernel"
-    command = [
-        "oclgrind",
-        "--data-races",
-        "--log",
-        log,
-        sys.executable,
-        "-m",
-        "pytest",
-        __file__,
-        "-k",
-        chosen,
-    ]
-    run = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"ARMNN_PY_NO_SKIPS": "1"})
+    chosen = "portable_product or depthwise_shares or test_kernel or (attention and False-1)"
+    oclgrind = ["oclgrind", "--data-races", "--build-options", "-O2", "--log", log]
+    env = os.environ | {"ARMNN_PY_NO_SKIPS": "1", "ARMNN_PY_CACHE": str(tmp_path)}
+    command = [*oclgrind, sys.executable, "-m", "pytest", __file__, "-k", chosen]
+    run = subprocess.run(command, capture_output=True, text=True, env=env)
     assert run.returncode == 0, run.stdout
     assert log.read_text() == ""

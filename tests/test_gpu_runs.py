@@ -164,14 +164,27 @@ def test_awkward_device_arrays(queue):
     np.testing.assert_array_equal(model(unaligned, out=padded[:20].reshape(4, 5)).get(), X @ WEIGHTS)
     wrong = {
         "C-contiguous": cl.array.empty(queue, (8, 4), np.float32).T,
+        "beyond its buffer": cl.array.Array(queue, (4, 8), np.float32, data=padded.base_data, offset=8),
         "dtype": cl.array.empty(queue, (4, 8), np.int32),
         "shape": cl.array.empty(queue, (5, 8), np.float32),
     }
     for complaint, array in wrong.items():
         with pytest.raises(ann.InvalidArgumentError, match=complaint):
             model(array)
+    elsewhere = cl.array.empty(cl.CommandQueue(cl.Context([queue.device])), (4, 5), np.float32)
+    with pytest.raises(ann.InvalidArgumentError, match="another context"):
+        model(unaligned, out=elsewhere)
     with pytest.raises(ann.InvalidArgumentError, match="out of range"):
         ann.load(lookup(), ["GpuAcc"], device=queue)(cl.array.to_device(queue, np.array([1, 8], np.int32)))
+
+
+def test_device_output_may_overlap_the_input(queue):
+    network = ann.Network()
+    x = network.add_input("x", TensorInfo((4, 8), DataType.Float32))
+    network.add_output("y", network.add(LayerType.Transpose, [x], ann.TransposeDescriptor((1, 0))))
+    model, whole = ann.load(network, ["GpuAcc"], device=queue), cl.array.to_device(queue, X)
+    part = cl.array.Array(queue, (8, 4), np.float32, data=whole.base_data.get_sub_region(0, X.nbytes))
+    np.testing.assert_array_equal(model(whole, out=part).get(), X.T)
 
 
 def test_device_arrays_reach_host_layers_and_state(queue):

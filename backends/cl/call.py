@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +13,12 @@ from armnn_py.layers.window import Window
 
 from ..lowering import expr as ex
 from ..lowering.expr import Expr
-from ..lowering.view import F16, F32, I32, I64, View, collapse
+from ..lowering.view import F16, F32, I32, I64, Buffer, View, collapse
 from .formula import C_TYPES, print_formula
 from .source import Source, Traits
 
 WIDEST_ACCESS = 16  # bytes
-STATUS = object()  # as an argument: the word that a kernel sets when an index is out of range
+_VECTORS = {I32: ("INTS", "int16", 16), I64: ("LONGS", "long8", 8)}
 _BITS = {
     1: "uchar",
     2: "ushort",
@@ -53,10 +53,32 @@ def formula_views(out: View, value: Expr) -> list[View]:
     return [out, *(node.payload for node in ex.nodes(value) if node.op == "load")]
 
 
+class Slot(NamedTuple):
+    """A number's place among a kernel's arguments."""
+
+    position: int
+    vector: np.ndarray
+    lane: int
+
+
+class Pointer(NamedTuple):
+    """A buffer among a kernel's arguments, and the slot that tells where a view's `first` element is."""
+
+    position: int
+    item_size: int
+    first: int
+    start: Slot
+
+
 class Call(Source):
+    """Numbers travel in vectors, because a driver's time for a launch grows with its arguments."""
+
     def __init__(self, traits: Traits, *files: str, group: int | None = None) -> None:
         super().__init__(traits, *files, group=group)
-        self.arguments: list[Any] = []  # numpy scalars, STATUS, or views, which fill two parameters
+        self.pointers: list[tuple[Buffer, Pointer]] = []
+        self.vectors: dict[int, np.ndarray] = {}  # by position
+        self.status: int | None = None  # the position of the word that is set when an index is out of range
+        self._last_slots: dict[str, Slot] = {}
         self.groups = 0
 
     def for_items(self, count: int) -> Call:
@@ -70,9 +92,10 @@ class Call(Source):
         for name, value in values.items():
             if isinstance(value, float):
                 with np.errstate(over="ignore"):
-                    self._pass(name, "float", np.float32(value))
+                    self._pass(name, I32, np.float32(value).view(np.int32).item())
+                self.defines[name] = f"as_float({self.defines[name]})"
             elif abs(value) < 2**31:
-                self._pass(name, "int", np.int32(value))
+                self._pass(name, I32, value)
             else:
                 raise UnsupportedError(
                     f"GpuAcc indexes with 32 bits, which cannot hold {name.lower()} {value}"
@@ -85,18 +108,34 @@ class Call(Source):
         else:
             self.numbers(**values)
 
-    def _pass(self, name: str, type_name: str, argument: Any) -> None:
+    def _declare(self, name: str, type_name: str) -> int:
         self.parameters[name] = type_name
-        self.arguments.append(argument)
+        return len(self.parameters) - 1
+
+    def _pass(self, name: str, dtype: str, value: int) -> Slot:
+        prefix, type_name, lanes = _VECTORS[dtype]
+        last = self._last_slots.get(dtype)
+        if last is None or last.lane == lanes - 1:
+            slot = Slot(
+                self._declare(f"{prefix}{len(self.parameters)}", type_name), np.zeros(lanes, dtype), 0
+            )
+        else:
+            slot = last._replace(lane=last.lane + 1)
+        slot.vector[slot.lane] = value
+        self._last_slots[dtype], self.vectors[slot.position] = slot, slot.vector
+        self.defines[name] = f"{prefix}{slot.position}.s{slot.lane:x}"
+        return slot
 
     def reports_errors(self) -> None:
-        self._pass("STATUS", "global int *", STATUS)
+        if self.status is None:
+            self.status = self._declare("STATUS", "global int *")
 
     def tensor(self, name: str, view: View, width: int = 1) -> None:
         """Only OUT is written."""
         element, bits = C_TYPES[view.dtype], _BITS[width * view.item_size]
-        self._pass(f"{name}_MEMORY", f"global {'' if name == 'OUT' else 'const '}{element} *", view)
-        self.parameters[f"{name}_START"] = "long"
+        position = self._declare(f"{name}_MEMORY", f"global {'' if name == 'OUT' else 'const '}{element} *")
+        start = self._pass(f"{name}_START", I64, 0)
+        self.pointers.append((view.buffer, Pointer(position, view.item_size, view.offset, start)))
         self.defines |= {
             name: f"({name}_MEMORY + {name}_START)",
             f"{name}_T": element,
@@ -159,8 +198,53 @@ class Call(Source):
 
     def finish_with(self, out: View, value: Expr, width: int) -> None:
         """Prints `finish`. Its rows count through all axes but the last."""
+        places, reads, statements = self._formula("", {"OUT": out}, value, width)
+        sums = self.defines.get("ACC", "void")
+        self.generated += [
+            f"INLINE void finish(PARAMETERS, uint row, int column, const {sums} *results) {{",
+            *(f"    {read}" for read in reads),
+            "    OUT_LANES out;",
+            "    UNROLL for (int lane = 0; lane < OUT_WIDTH; lane++) {",
+            *(f"        {statement}" for statement in statements),
+            f"        out.at[lane] = v{len(statements) - 1};",
+            "    }",
+            f"    WRITE({places['OUT']}) = out.bits;",
+            "}",
+        ]
+
+    def continues_with(self, name: str, value: Expr) -> None:
+        """Prints a function that gives what `finish` would store of one float result, as a float."""
+        _, reads, statements = self._formula(f"{name.upper()}_", {}, value.cast(F32), 1)
+        self.generated += [
+            f"INLINE float {name}(PARAMETERS, uint row, int column, float result) {{",
+            "    const int lane = 0;",
+            "    const float results[1] = {result};",
+            *(f"    {line}" for line in reads + statements),
+            f"    return v{len(statements) - 1};",
+            "}",
+        ]
+
+    def _formula(
+        self, prefix: str, stores: dict[str, View], value: Expr, width: int
+    ) -> tuple[dict[str, str], list[str], list[str]]:
+        """Passes a formula's operands. Gives each tensor's place, the reads, and one lane's statements."""
         formula = ex.flatten(value)
-        views = {"OUT": out} | {f"IN{number}": view for number, view in enumerate(formula.loads)}
+        inputs = {f"{prefix}IN{number}": view for number, view in enumerate(formula.loads)}
+        places = self._places(stores | inputs, width) if stores or inputs else {}
+        for number, table in enumerate(formula.tables):
+            self.tensor(f"{prefix}TABLE{number}", table)
+            self.numbers(**{f"{prefix}TABLE{number}_LAST": table.size - 1})
+        for op, dtype, _, which in formula.code:
+            if op == "scalar" and which is not None:
+                self._pass(f"{prefix}SCALAR{which}", I64 if dtype == I64 else I32, formula.scalars[which])
+            elif op == "check":
+                self.reports_errors()
+        reads = [f"const {name}_LANES {name.lower()} = {{READ({places[name]})}};" for name in inputs]
+        loads = [f"{name.lower()}.at[lane % {name}_WIDTH]" for name in inputs]
+        return places, reads, print_formula(formula.code, loads, prefix)
+
+    def _places(self, views: dict[str, View], width: int) -> dict[str, str]:
+        """Passes views of one shape. Gives the arguments of READ or WRITE at `row` and `column` of each."""
         leading = in_fewest_axes([without_axes(view, 1) for view in views.values()])
         self.index_by({f"{name}_ROW": view for name, view in zip(views, leading, strict=True)})
         places = {}
@@ -170,32 +254,7 @@ class Call(Source):
                 self.numbers(**{(step := f"{name}_STEP"): view.strides[-1]})
             self.tensor(name, view, width if view.strides[-1] else 1)
             places[name] = f"{name}, {name}_ROW(row) + column * {step}"
-        for number, table in enumerate(formula.tables):
-            self.tensor(f"TABLE{number}", table)
-            self.numbers(**{f"TABLE{number}_LAST": table.size - 1})
-        for op, dtype, _, number in formula.code:
-            if op == "scalar" and number is not None:
-                kind = np.int64 if dtype == I64 else np.int32
-                self._pass(
-                    f"SCALAR{number}", "long" if dtype == I64 else "int", kind(formula.scalars[number])
-                )
-        if any(instruction.op == "check" for instruction in formula.code):
-            self.reports_errors()
-        inputs, sums = list(views)[1:], self.defines.get("ACC", "void")
-        statements = print_formula(
-            formula.code, [f"{name.lower()}.at[lane % {name}_WIDTH]" for name in inputs]
-        )
-        self.generated += [
-            f"INLINE void finish(PARAMETERS, uint row, int column, const {sums} *results) {{",
-            *(f"    const {name}_LANES {name.lower()} = {{READ({places[name]})}};" for name in inputs),
-            "    OUT_LANES out;",
-            "    UNROLL for (int lane = 0; lane < OUT_WIDTH; lane++) {",
-            *(f"        {statement}" for statement in statements),
-            f"        out.at[lane] = v{len(statements) - 1};",
-            "    }",
-            f"    WRITE({places['OUT']}) = out.bits;",
-            "}",
-        ]
+        return places
 
 
 def without_axes(view: View, count: int) -> View:

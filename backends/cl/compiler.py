@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,8 +16,8 @@ from ..lowering.fusion import fuse
 from ..lowering.program import Program
 from ..lowering.schedule import make_schedule
 from ..lowering.view import Buffer, View, name_of
-from . import maps, reductions, windows
-from .call import STATUS, Call
+from . import attention, maps, reductions, windows
+from .call import Call
 from .memory import ClMemory, Region, allocate
 from .products import ImplicitProduct, with_flat_filters
 from .source import Traits
@@ -25,6 +25,7 @@ from .tilings import tilings
 from .tuner import Choices, Tuner
 
 _CALLS: dict[type, Callable[[Any, Traits], Call]] = {
+    attention.Attention: attention.attention_call,
     prim.Map: maps.map_call,
     prim.Bilinear: maps.bilinear_call,
     prim.Gather: maps.gather_call,
@@ -60,7 +61,8 @@ class Compiler:
 
     def __init__(self, program: Program, memory: ClMemory, tuner: Tuner) -> None:
         self._program, self._memory, self._device, self._tuner = program, memory, memory.device, tuner
-        self.primitives = [part for fused in fuse(program.primitives) for part in self._prepared(fused)]
+        fused = attention.fuse_attention(fuse(program.primitives), self._device.traits)
+        self.primitives = [part for primitive in fused for part in self._prepared(primitive)]
         schedule = make_schedule(program, self.primitives)
         arena = memory.allocate(schedule.arena_size)
         self.regions = {buffer: Region(arena, offset) for buffer, offset in schedule.offsets.items()}
@@ -102,7 +104,7 @@ class Compiler:
 
     def _seconds(self, call: Call) -> float:
         """The shortest of a few runs, on whatever the buffers hold."""
-        if (step := self._bound(call)) is None or any(argument is STATUS for argument in call.arguments):
+        if (step := self._bound(call)) is None or call.status is not None:
             return float("inf")
         return min(event.end - event.start for event in run_timed(self._memory, [step] * 6)[1:]) * 1e-9
 
@@ -113,20 +115,19 @@ class Compiler:
             < call.group
         ):
             return None
-        for position, argument in _positions(call):
-            if isinstance(argument, View):
-                self._region(argument.buffer).bind(kernel, position, argument.item_size, argument.offset)
-            elif argument is STATUS:
-                kernel.set_arg(position, self._memory.status.region.buffer)
-                self.checks = True
-            else:
-                kernel.set_arg(position, argument)
+        for position, vector in call.vectors.items():
+            kernel.set_arg(position, vector)
+        for buffer, pointer in call.pointers:
+            self._region(buffer).bind(kernel, pointer)
+        if call.status is not None:
+            kernel.set_arg(call.status, self._memory.status.region.buffer)
+            self.checks = True
         return Step(kernel, (call.groups * call.group,), (call.group,))
 
     def _follow_handles(self, call: Call, kernel: cl.Kernel) -> None:
-        for position, view in _positions(call):
-            if isinstance(view, View) and view.buffer.handle is not None:
-                view.buffer.handle.region.users.append((kernel, position, view.item_size, view.offset))
+        for buffer, pointer in call.pointers:
+            if buffer.handle is not None:
+                buffer.handle.region.users.append((kernel, pointer))
 
     def _region(self, buffer: Buffer) -> Region:
         if buffer not in self.regions:
@@ -152,10 +153,3 @@ class Compiler:
         buffer = Buffer(stored.size)
         self.regions[buffer] = Region(stored)
         return View.of(buffer, dtype, shape)
-
-
-def _positions(call: Call) -> Iterator[tuple[int, Any]]:
-    position = 0
-    for argument in call.arguments:
-        yield position, argument
-        position += 2 if isinstance(argument, View) else 1

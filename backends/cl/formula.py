@@ -56,23 +56,26 @@ _TEMPLATES = {F32: _FLOAT, BOOL: _ANY_TYPE | {"not": "!{0}"}}
 _RANGES = {U8: (0, 255), I8: (-128, 127), I16: (-32768, 32767), U16: (0, 65535)}
 
 
-def print_formula(code: tuple[Instruction, ...], loads: list[str]) -> list[str]:
-    """A statement for each instruction, whose value is `v` and its position. `loads` gives their texts."""
+def print_formula(code: tuple[Instruction, ...], loads: list[str], prefix: str) -> list[str]:
+    """A statement for each instruction, whose value is `v` and its position.
+
+    `loads` gives their texts. The names of tables and scalars start with `prefix`.
+    """
     return [
-        f"const {C_TYPES[instruction.dtype]} v{position} = {_value(instruction, code, loads)};"
+        f"const {C_TYPES[instruction.dtype]} v{position} = {_value(instruction, code, loads, prefix)};"
         for position, instruction in enumerate(code)
     ]
 
 
-def _value(instruction: Instruction, code: tuple[Instruction, ...], loads: list[str]) -> str:
+def _value(instruction: Instruction, code: tuple[Instruction, ...], loads: list[str], prefix: str) -> str:
     op, dtype, args, payload = instruction
     operands = [f"v{arg}" for arg in args]
     if payload is not None:
         if op == "load":
             return loads[payload]
         if op == "lookup":  # after a failed check the index may be anything
-            return f"TABLE{payload}[min((uint){operands[0]}, (uint)TABLE{payload}_LAST)]"
-        bits = f"SCALAR{payload}" if op == "scalar" else f"{payload % 2**64:#x}UL"
+            return f"{prefix}TABLE{payload}[min((uint){operands[0]}, (uint){prefix}TABLE{payload}_LAST)]"
+        bits = f"{prefix}SCALAR{payload}" if op == "scalar" else f"{payload % 2**64:#x}UL"
         return f"as_float((uint){bits})" if dtype == F32 else f"({C_TYPES[dtype]}){bits}"
     if op == "result":
         return "results[lane]"

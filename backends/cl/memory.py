@@ -14,6 +14,7 @@ import pyopencl as cl
 from armnn_py import DataType, InvalidArgumentError, TensorInfo
 from armnn_py.backend.memory import Memory, TensorHandle
 
+from .call import Pointer
 from .device import Device, driver_errors, owns_driver_objects
 
 _MOST_STAGED_BYTES = 1 << 26  # pinned memory is scarce
@@ -26,16 +27,18 @@ class Region:
 
     def __init__(self, buffer: cl.Buffer, offset: int = 0) -> None:
         self.buffer, self.offset = buffer, offset
-        self.users: list[tuple[cl.Kernel, int, int, int]] = []  # and its argument, item size, first element
+        self.users: list[tuple[cl.Kernel, Pointer]] = []
 
     def move_to(self, buffer: cl.Buffer, offset: int) -> None:
         self.buffer, self.offset = buffer, offset
         for user in self.users:
             self.bind(*user)
 
-    def bind(self, kernel: cl.Kernel, argument: int, item_size: int, first: int) -> None:
-        kernel.set_arg(argument, self.buffer)
-        kernel.set_arg(argument + 1, np.int64(self.offset // item_size + first))
+    def bind(self, kernel: cl.Kernel, pointer: Pointer) -> None:
+        position, item_size, first, start = pointer
+        start.vector[start.lane] = self.offset // item_size + first
+        kernel.set_arg(position, self.buffer)
+        kernel.set_arg(start.position, start.vector)
 
 
 def allocate(device: Device, size: int, value: np.ndarray | None = None) -> cl.Buffer:

@@ -6,7 +6,7 @@
 //   X_BITS      an integer type as wide as the X_WIDTH elements that one aligned access moves
 //   X_LANES     a union of those `bits` and the elements, `at[]`
 //   X_VALUE(e)  an element as a number
-// A size in capitals is a define or a parameter, as suits the device. A kernel with a formula calls
+// A size in capitals is a literal or a lane of a parameter, as suits the device. A kernel with a formula calls
 // `finish`, which the host prints: it stores OUT_WIDTH neighbours in a row, given their results.
 
 #pragma OPENCL FP_CONTRACT OFF
