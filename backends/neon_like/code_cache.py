@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import importlib.metadata
-import logging
+import importlib.util
 import os
 import platform
 import sys
@@ -20,7 +19,6 @@ from armnn_py.cache import read_cached, write_cached
 from .loading import load_function
 from .targets import Target
 
-_log = logging.getLogger("armnn_py.compile")
 _addresses: dict[tuple[str, type, Any], int] = {}
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a half-finished compilation
@@ -31,10 +29,12 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a half-finished 
 def _toolchain() -> str:
     """Changes whenever the same spec might compile to other code."""
     here = Path(__file__).parent
+    numba: Any = importlib.util.find_spec("numba")
     sources = [*here.glob("*.py"), *here.glob("simd/*.py"), *here.glob("kernels/*.py")]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()
+    sources = [*sorted(sources), Path(numba.origin).with_name("_version.py")]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     system = sys.platform, platform.machine(), sys.maxsize
-    return f"{digest} {system} {llvmlite.__version__} {importlib.metadata.version('numba')}"
+    return f"{digest} {system} {llvmlite.__version__}"
 
 
 def kernel_address(spec: Any, target: Target) -> int:
@@ -52,7 +52,9 @@ def _load(spec: Any, target: Target) -> int:
     symbol = f"{kind}_{hashlib.sha256(key.encode()).hexdigest()[:24]}"
     code = read_cached("cpu", key)
     if code is None:
-        _log.info("compiling a %s kernel for %s", kind, target.name)
+        import logging  # a warm start has nothing to say
+
+        logging.getLogger("armnn_py.compile").info("compiling a %s kernel for %s", kind, target.name)
         from .simd.compiler import object_code
 
         code = object_code(spec, target, symbol)
