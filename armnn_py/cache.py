@@ -8,6 +8,7 @@ import os
 import re
 import stat
 import sys
+import tempfile
 from pathlib import Path
 
 import platformdirs
@@ -46,8 +47,6 @@ def read_cached(section: str, key: str) -> bytes | None:
 
 
 def write_cached(section: str, key: str, content: bytes) -> None:
-    import tempfile  # a warm start writes nothing
-
     path, size = _path(section, key), _DIGEST_BYTES + len(content)
     if size > limits.cache_bytes:
         return
