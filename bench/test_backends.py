@@ -17,13 +17,13 @@ IMAGE, DTYPES = (1, 56, 56, 64), {"float": np.float32, "int8": np.int8}
 WINDOW = {"stride_h": 1, "stride_w": 1, "padding": SAME}
 LAYERS = {
     "convolution 3x3": lambda g, mode: g.op(
-        "CONV_2D", *operands(g, mode, IMAGE, (64, 3, 3, 64)), "Conv2DOptions", **WINDOW
+        "CONV_2D", *operands(g, mode, IMAGE, (64, 3, 3, 64)), "Conv2D", **WINDOW
     ),
     "convolution 1x1": lambda g, mode: g.op(
-        "CONV_2D", *operands(g, mode, IMAGE, (128, 1, 1, 64)), "Conv2DOptions", **WINDOW
+        "CONV_2D", *operands(g, mode, IMAGE, (128, 1, 1, 64)), "Conv2D", **WINDOW
     ),
     "depthwise 3x3": lambda g, mode: g.op(
-        "DEPTHWISE_CONV_2D", *operands(g, mode, IMAGE, (1, 3, 3, 64), 3), "DepthwiseConv2DOptions", **WINDOW
+        "DEPTHWISE_CONV_2D", *operands(g, mode, IMAGE, (1, 3, 3, 64), 3), "DepthwiseConv2D", **WINDOW
     ),
     "fully connected": lambda g, mode: g.op("FULLY_CONNECTED", *operands(g, mode, (1, 1280), (1000, 1280))),
     "exp": lambda g, mode: g.op("EXP", [source(g, IMAGE, DTYPES[mode])], result(g, DTYPES[mode], 20)),
