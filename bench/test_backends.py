@@ -23,7 +23,11 @@ LAYERS = {
         "CONV_2D", *operands(g, mode, IMAGE, (128, 1, 1, 64)), "Conv2D", **WINDOW
     ),
     "depthwise 3x3": lambda g, mode: g.op(
-        "DEPTHWISE_CONV_2D", *operands(g, mode, IMAGE, (1, 3, 3, 64), 3), "DepthwiseConv2D", **WINDOW
+        "DEPTHWISE_CONV_2D",
+        *operands(g, mode, IMAGE, (1, 3, 3, 64), 3),
+        "DepthwiseConv2D",
+        depth_multiplier=1,
+        **WINDOW,
     ),
     "fully connected": lambda g, mode: g.op("FULLY_CONNECTED", *operands(g, mode, (1, 1280), (1000, 1280))),
     "exp": lambda g, mode: g.op("EXP", [source(g, IMAGE, DTYPES[mode])], result(g, DTYPES[mode], 20)),
@@ -51,6 +55,8 @@ def measure(benchmark, group, path, engine):
 def test_layer(benchmark, tmp_path, layer, mode, engine):
     graph, path = Graph(), tmp_path / "layer.tflite"
     LAYERS[layer](graph, mode)
+    (output,) = ours(graph.finish(), 1, "CpuRef").outputs
+    graph.subgraph.tensors[graph.subgraph.outputs[0]].shape = output.shape  # XNNPACK declines without it
     path.write_bytes(graph.finish())
     measure(benchmark, f"{layer}, {mode}", path, engine)
 
