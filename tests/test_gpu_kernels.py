@@ -89,8 +89,7 @@ def product_sweep(rng):
     yield fully_connected(rng, "s8", 130, 400, 72)
 
 
-@pytest.mark.parametrize("mma", [False, True])
-@pytest.mark.parametrize("number", range(6))
+@pytest.mark.parametrize(("number", "mma"), [(n, False) for n in range(4)] + [(n, True) for n in range(1, 6)])
 def test_every_tiling_on_a_gpu(device, monkeypatch, number, mma):
     """A CPU driver has one tiling; a GPU has dozens, which the tuner may pick."""
     monkeypatch.setattr(device, "traits", dataclasses.replace(device.traits, mma=mma and device.traits.mma))

@@ -18,8 +18,8 @@ from .call import Pointer
 from .device import Device, driver_errors, owns_driver_objects
 
 _MOST_STAGED_BYTES = 1 << 26  # pinned memory is scarce
-_PIECE_BYTES = 1 << 21  # the device fetches one piece while the host fills the next
-_MOST_COPYING_THREADS = 8  # one core copies several times slower than the bus
+_PIECE_BYTES = 1 << 22  # the device fetches one piece while the host fills the next
+_MOST_COPYING_THREADS = 4  # one core copies several times slower than the bus
 
 
 class Region:
