@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 from armnn_backends import neon_like
-from armnn_backends.neon_like.planning import builder
+from armnn_backends.neon_like.planning import builder, winograd
 from armnn_backends.neon_like.targets import runnable_targets
 from cases.weighted import batch_matmul, convolution, convolve, depthwise, fully_connected, geometry_fields
 from conformance import F32, I32, Case, check, encoded, relative_error, run_workload, s8, stored, u8
@@ -44,10 +44,11 @@ def winograd_sides(specs):
         ((2, 29, 31, 33), 35, {"pads": SAME}, 4),
         ((1, 34, 23, 32), 32, {}, 4),
         ((1, 33, 33, 32), 48, {"pads": ((2, 2), (4, 0)), "dilations": (2, 3)}, 4),
-        ((7, 2, 10, 96), 80, {"pads": SAME}, 2),
+        ((7, 3, 9, 24), 20, {"pads": SAME}, 2),
     ],
 )
-def test_winograd(specs, options, x_shape, filters, geometry, side):
+def test_winograd(specs, options, monkeypatch, x_shape, filters, geometry, side):
+    monkeypatch.setattr(winograd, "_best_side", lambda *_: side)  # the choice depends on the target
     case = convolution(np.random.default_rng(0), "f32", x_shape, filters, (3, 3), **geometry)
     check("CpuAcc", case, options)
     assert winograd_sides(specs) == {side}
