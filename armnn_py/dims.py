@@ -142,7 +142,12 @@ def _describe(size: Any, depth: int) -> str:
 
 
 def terms_of(size: Size) -> dict[Monomial, int]:
-    return size._terms if isinstance(size, Dim) else {_ONE: operator.index(size)}
+    try:
+        return size._terms if isinstance(size, Dim) else {_ONE: operator.index(size)}
+    except TypeError:
+        raise UnsupportedError(
+            "a free dimension that meets a fraction must be fixed: pass input_shapes"
+        ) from None
 
 
 def from_terms(terms: Mapping[Monomial, int]) -> Size:

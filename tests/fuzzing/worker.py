@@ -57,8 +57,11 @@ def _results(content, backend, number):
 
 
 def _is_exact(content):
-    """Whether backends must agree bit for bit: no float or 16-bit tensor is involved."""
-    dtypes = {y.info.dtype for layer in ann.parse(content).layers for y in layer.outputs}
+    """Whether CpuRef's result must be met bit for bit: it has one, and no tensor is float or 16-bit."""
+    layers = ann.parse(content).layers
+    if any(layer.layer_type is ann.LayerType.PreCompiled for layer in layers):
+        return False
+    dtypes = {y.info.dtype for layer in layers for y in layer.outputs}
     return all(dtype.kind != "f" and dtype.itemsize != 2 for dtype in dtypes)
 
 
