@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from graphs import Graph
 from onnx_files import floats
-from small_models import counter
+from small_models import chain, counter
 from test_conformance import CASES
 
 import armnn_py as ann
@@ -60,3 +60,10 @@ def test_a_network_inside_a_layer_has_no_state():
     g = Graph()
     with pytest.raises(ann.InvalidArgumentError, match="cannot have state"):
         g.layer("PreCompiled", g.input(1), counter())
+
+
+def test_a_network_inside_a_layer_keeps_its_output_types():
+    g, descriptor = Graph(), ann.PreCompiledDescriptor(chain(1))
+    g.finish(g.add(ann.LayerType.PreCompiled, g.input(4), descriptor, output=ann.DataType.Boolean))
+    with pytest.raises(ann.UnsupportedError, match="output 'y' must be Float32"):
+        ann.load(g, ["CpuAcc"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -74,12 +74,19 @@ def _stand_in(d: StandInDescriptor, *inputs: TensorInfo) -> Infos:
     return [TensorInfo(())] * d.num_outputs
 
 
+def _inner_types(d: PreCompiledDescriptor, inputs: Infos, outputs: Infos) -> Iterator[str]:
+    if isinstance(inner := getattr(d.network, "outputs", None), Mapping):  # else the shape rule refuses it
+        for info, (name, tensor) in zip(outputs, inner.items(), strict=False):
+            if info.element != tensor.info.element:
+                yield f"output {name!r} must be {tensor.info.element}"
+
+
 @define(
     LayerType.PreCompiled,
     PreCompiledDescriptor,
     inputs=(0, MANY),
     outputs=None,
-    types=_any_types,
+    types=_inner_types,
     per_axis_inputs=range(MANY),
     per_axis_output=True,
 )
