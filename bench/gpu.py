@@ -24,11 +24,11 @@ ROWS = [
     for name, batch in [("MobileNetV2", 1), ("ResNet-50", 1), ("MiniLM", 1), ("ResNet-50", 32)]
     for precision in ("float32", "float16")
 ]
-ROUNDS = 5
+ROUNDS = 20
 
 
 def medians(runs, calls):
-    """Each function's median seconds. They take turns, so that a change of clock rate reaches all."""
+    """Each function's median seconds. They take turns, so that a slow spell of the machine reaches all."""
     times = [[] for _ in runs]
     for _ in range(ROUNDS):
         for run, seconds in zip(runs, times, strict=True):
@@ -101,7 +101,7 @@ def network_rows(tune):
         def run(model=model, inputs=inputs):
             return model(*inputs)
 
-        ours, *theirs = medians([run, *replays], 100 if batch == 1 else 10)
+        ours, *theirs = medians([run, *replays], 40 if batch == 1 else 3)
         yield {
             "network": name,
             "batch": batch,

@@ -106,6 +106,13 @@ def test_index_out_of_range_raises_and_the_model_goes_on():
         np.testing.assert_array_equal(model([7, -8]), WEIGHTS[[7, 0]])
 
 
+def test_refused_launch_raises(monkeypatch):
+    step = compiler.Step
+    monkeypatch.setattr(compiler, "Step", lambda kernel, items, group: step(kernel, items, (group[0] // 2,)))
+    with pytest.raises(ann.ArmnnError, match="INVALID_WORK_GROUP_SIZE"):
+        ann.load(dense(), ["GpuAcc"])(X)
+
+
 def test_threads_share_a_model():
     model = ann.load(dense(), ["GpuAcc"])
     with ThreadPoolExecutor(8) as pool:

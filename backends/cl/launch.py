@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
 import time
+from typing import Any
 
 import pyopencl as cl
 
+from armnn_py import ArmnnError
 from armnn_py.backend.workload import Timing
 
 from ..lowering.program import Program
 from .compiler import Compiler, Step, run_timed
-from .device import driver_errors, owns_driver_objects
+from .device import driver_errors, owns_driver_objects, require_own_process
 from .memory import ClMemory
 from .tuner import Tuner
+
+# pyopencl makes an event for every launch, which is a fifth of the cost of one. This is the function that
+# it calls, from the library that it has loaded.
+_enqueue = ctypes.PyDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__).clEnqueueNDRangeKernel
+
+
+def _arguments(queue: cl.CommandQueue, step: Step) -> tuple[Any, ...]:
+    """Of `_enqueue`. They do not keep the queue or the kernel alive."""
+    handle, size = ctypes.c_void_p, ctypes.c_size_t * 1
+    sizes = size(*step.items), size(*step.group)
+    return handle(queue.int_ptr), handle(step.kernel.int_ptr), 1, None, *sizes, 0, None, None
 
 
 class Launch:
@@ -24,16 +39,17 @@ class Launch:
         with driver_errors():
             compiler = Compiler(program, memory, tuner)
             self._steps = [compiler.step(primitive) for primitive in compiler.primitives]
+        self._arguments = [_arguments(memory.queue, step) for step in self._steps]
         self._layers = [primitive.layers for primitive in compiler.primitives]
         self._checks = compiler.checks
         self._regions = list(compiler.regions.values())  # a kernel does not keep its buffers alive
         owns_driver_objects(self)
 
     def __call__(self) -> None:
-        queue, enqueue = self._memory.queue, cl.enqueue_nd_range_kernel
-        with driver_errors():
-            for kernel, items, group in self._steps:
-                enqueue(queue, kernel, items, group)
+        require_own_process()
+        for arguments in self._arguments:
+            if status := _enqueue(*arguments):
+                raise ArmnnError(f"GpuAcc: a launch failed: {cl.status_code.to_string(status, 'error %d')}")
         self._check()
 
     def _check(self) -> None:
