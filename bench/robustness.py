@@ -6,7 +6,6 @@ python bench/robustness.py [chain] [crowd] [memory] [--backends CpuRef CpuAcc Gp
 import argparse
 import gc
 import resource
-import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -33,23 +32,24 @@ def chain_file(layers: int) -> bytes:
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)]).SerializeToString()
 
 
-def load_seconds(source: bytes | Path, backend: str) -> float:
+def load_seconds(content: bytes, backend: str) -> float:
     gc.collect()
     start = time.process_time()
-    ann.load(source, [backend])
+    ann.load(content, [backend])
     return time.process_time() - start
 
 
 def chain(backend: str, _: Path) -> None:
-    """The least CPU time of five loads, taken in turns."""
-    files = [chain_file(layers) for layers in (1_000, 10_000)]
-    with tempfile.TemporaryDirectory() as folder:
-        saved = [Path(folder, name) for name in ("short", "long")]
-        for content, path in zip(files, saved, strict=True):
-            ann.parse(content).save(path)
-        for kind, sources in (("ONNX", files), ("saved", saved)):
-            short, long = np.min([[load_seconds(x, backend) for x in sources] for _ in range(5)], axis=0)
-            print(f"{backend}, {kind}: 1,000 layers {short:.3f} s, 10,000 {long:.2f} s: x{long / short:.1f}")
+    """CPU time. A round sets one long load against ten short ones, so both meet as much of any noise."""
+    short, long, rounds = chain_file(1_000), chain_file(10_000), []
+    load_seconds(short, backend)
+    for _round in range(5):
+        before = [load_seconds(short, backend) for _ in range(5)]
+        seconds = load_seconds(long, backend)
+        mean = np.mean(before + [load_seconds(short, backend) for _ in range(5)])
+        rounds.append((mean, seconds, seconds / mean))
+    mean, seconds, ratio = np.median(rounds, axis=0)
+    print(f"{backend}: 1,000 layers {mean:.2f} s, 10,000 layers {seconds:.2f} s, median ratio {ratio:.1f}")
 
 
 def zeros_for(model: ann.Model) -> list[np.ndarray]:
