@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from ...lowering.primitives import Convolution, Depthwise, MatMul, Pool, Primitive, Softmax
 from ...lowering.view import View
 from ..specs import Call
-from .builder import Builder, Work, even_bands
+from .builder import HANDOVER_COST, Builder, Work, even_bands
 from .weights import Transformed
 from .windows import window_work
 from .winograd import WinogradIn, WinogradOut
@@ -103,8 +103,11 @@ def with_chains(b: Builder, primitives: list[Primitive]) -> list[Primitive]:
 
 def _pays(b: Builder, chain: Chain) -> bool:
     centre = chain.centre
-    if isinstance(centre, WinogradIn):  # with few tiles, threads had better share out the weights
-        return centre.out.shape[0] >= _FEWEST_ROWS * b.threads
+    if isinstance(centre, WinogradIn):  # each thread reads all the weights, or they hand the tiles over twice
+        (tiles, _, channels), columns = centre.out.shape, chain.out.shape[-1]
+        extra_weights = channels * columns * (b.threads - 1)
+        light = b.threads > 1 and extra_weights <= HANDOVER_COST * tiles * (channels + columns)
+        return tiles >= (_FEWEST_ROWS // 8 if light else _FEWEST_ROWS) * b.threads
     units = math.prod(centre.positions[:2]) if isinstance(centre, _Windowed) else _rows(centre.out)
     large = chain.feeder is not None or centre.out.buffer.size > _FITS_THE_CACHE
     return units >= 6 * b.threads if b.threads > 1 else large

@@ -11,7 +11,7 @@ from ...lowering.expr import flatten
 from ...lowering.primitives import Convolution, MatMul
 from ...lowering.view import ITEM_SIZE
 from ..specs import Call, MultiplyHeader, MultiplySpec
-from .builder import Builder, Work, formula_spec, four_axes
+from .builder import HANDOVER_COST, Builder, Work, formula_spec, four_axes
 from .maps import formula_cycles
 from .packing import without_bias
 from .sources import Needs, image_source, matrix_source
@@ -128,6 +128,8 @@ class Multiply:
     def tasks(self) -> list[list[Call]]:
         """Threads share whichever is smaller, x or the weights, and split the other."""
         threads, x_bytes = self._b.threads, self._p.x.size * ITEM_SIZE[self._weights.arithmetic.x]
+        if self._rows >= 4 * self._granule * threads:
+            x_bytes *= HANDOVER_COST
         by_columns = self._weight_bytes > x_bytes and self._p.weights.is_constant
         count = self._b.task_count(self._cycles, 2 if by_columns and self._source.staged else 4)
         if by_columns and self._groups >= count:
