@@ -23,8 +23,16 @@ def pytest_configure(config):
 
 
 if __name__ == "__main__":
-    from armnn_backends.neon_like.simd.compiler import object_code
+    import llvmlite.binding as llvm
 
+    from armnn_backends.neon_like.simd.compiler import object_code
+    from armnn_backends.neon_like.specs import WalkSpec
+    from armnn_backends.neon_like.targets import TARGETS
+
+    object_code(WalkSpec(), TARGETS["portable"], "first")  # Numba sets itself up for the real machine
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.get_process_triple = lambda: "aarch64-unknown-linux-gnu"  # what `portable` is compiled for
     while sys.stdin.buffer.peek(1):
         pickle.dump(object_code(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
         sys.stdout.flush()
