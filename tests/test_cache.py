@@ -100,7 +100,7 @@ def test_the_oldest_entries_make_room_and_other_files_stay(folder, monkeypatch):
 
 
 @pytest.mark.parametrize("backend", ["CpuAcc", "GpuAcc"], indirect=True)
-def test_a_model_loads_from_a_damaged_cache_and_mends_it(folder, backend):
+def test_a_model_loads_from_a_damaged_cache_and_mends_it(backend, folder):
     code = f"""
         import small_models, armnn_py as ann
         assert ann.load(small_models.chain(1), [{backend!r}])([1, 2, 3, 4]).tolist() == [2, 4, 6, 8]
