@@ -128,3 +128,14 @@ def test_profiling_events_are_named_after_backend_and_layer(backend):
         "GpuAcc": ["ClExpWorkload_Execute", "ClComparisonWorkload_Execute"],
     }[backend]
     assert all(event.backend == backend and event.duration >= 0 for event in profiler.events)
+
+
+def test_log_softmax_keeps_the_digits_of_results_near_zero(backend):
+    x = np.full((3, 37), -np.inf)
+    x[:, 5], x[:, 30] = 2, [-15, -30, 2]
+    network = ann.Network()
+    network.add_output(
+        "y", network.add(LayerType.LogSoftmax, network.add_input("x", ann.TensorInfo(x.shape)))
+    )
+    best = ann.load(network, [backend])(x.astype(np.float32))[:, 5]
+    np.testing.assert_allclose(best, -np.log1p(np.exp([-17, -32, 0])), 1e-5)

@@ -67,7 +67,8 @@ def _log_softmax(d: SoftmaxDescriptor, out: TensorInfo, x: Operand) -> np.ndarra
         logarithms = np.add(*_entries(log_tables(), totals / SOFTMAX_ONE))
         return encode(-(below_best * multiplier(abs(d.beta) * x.info.scale) + logarithms), out)
     logits = _shifted_logits(d, x)
-    return encode(logits - np.log(np.exp(logits).sum(d.axis, keepdims=True)), out)
+    ties, rest = (x.sum(d.axis, keepdims=True) for x in (logits == 0, np.exp(logits) * (logits != 0)))
+    return encode(logits - np.log1p(ties - 1 + rest), out)  # keeps the digits of results near 0
 
 
 @computes(LayerType.BatchNormalization)

@@ -29,10 +29,19 @@ KERNEL run(KERNEL_PARAMETERS) {
     float largest = -INFINITY;
     FOR_SHARE(largest = COMBINE_max(largest, value * BETA), );
     GATHER(board, largest, COMBINE_max);
+#if LOGARITHM
+    float ties = 0;  // summed apart: beside their ones, small powers would lose their digits
+    FOR_SHARE(if (value * BETA - largest == 0) ties++; else add(&sum, &lost, exp(value * BETA - largest)), );
+    GATHER(board, ties, COMBINE_sum);
+    GATHER(board, sum, COMBINE_sum);
+    const float shift = log1p(ties - 1 + sum);
+    STORE_SHARE(value * BETA - largest - shift);
+#else
     FOR_SHARE(add(&sum, &lost, exp(value * BETA - largest)), );
     GATHER(board, sum, COMBINE_sum);
-    const float scale = LOGARITHM ? log(sum) : 1 / sum;
-    STORE_SHARE(LOGARITHM ? value * BETA - largest - scale : exp(value * BETA - largest) * scale);
+    const float scale = 1 / sum;
+    STORE_SHARE(exp(value * BETA - largest) * scale);
+#endif
 #else
     FOR_SHARE(add(&sum, &lost, value), );
     GATHER(board, sum, COMBINE_sum);

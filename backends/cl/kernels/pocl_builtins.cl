@@ -10,7 +10,7 @@ void BUILTIN __attribute__((convergent)) barrier(cl_mem_fence_flags);
 int PURE min(int, int), PURE max(int, int), PURE convert_int_rte(float);
 uint PURE min(uint, uint);
 float PURE fabs(float), PURE floor(float), PURE ceil(float), PURE rint(float), PURE trunc(float);
-float PURE sqrt(float), PURE exp(float), PURE log(float), PURE tanh(float), PURE erf(float);
+float PURE sqrt(float), PURE exp(float), PURE log(float), PURE log1p(float), PURE tanh(float), PURE erf(float);
 float PURE sin(float), PURE cos(float), PURE pow(float, float), PURE fmod(float, float);
 float PURE fma(float, float, float);
 float4 PURE fma(float4, float4, float4);

@@ -12,7 +12,7 @@ from ..simd.blocks import block
 from ..simd.flow import Variable, fold, loop, spans
 from ..simd.formulas import Formula, Operands, from_bits
 from ..simd.instructions import combine, convert, neutral
-from ..simd.values import Value, constant, intrinsic, load_at, maximum, store_at
+from ..simd.values import Value, constant, intrinsic, load_at, maximum, store_at, where
 from ..specs import NormalizeHeader, NormalizeSpec, ReduceHeader, ReduceSpec
 from .common import Kernel, common_blocks, span_widths
 
@@ -102,12 +102,15 @@ def normalize(spec: NormalizeSpec) -> Kernel:
             def buffered(buffer: Value, index: Value, lanes: int) -> Value:
                 return load_at(buffer, i * p.columns + index, F32, lanes)
 
-            total = _fold_row("sum", F32, p.columns, partial(buffered, powers))
-            if logarithm:
-                shift = functions.log(total)
+            def small_power(index: Value, lanes: int) -> Value:
+                return where(buffered(p.buffer, index, lanes).eq(0), 0, buffered(powers, index, lanes))
+
+            if logarithm:  # beside the ones of the largest, small powers would lose their digits
+                ties = _fold_row("sum", F32, p.columns, lambda *at: buffered(p.buffer, *at).eq(0).cast(F32))
+                shift = functions.log1p(ties - 1 + _fold_row("sum", F32, p.columns, small_power))
                 finish(p, operands, first + i, lambda *at: buffered(p.buffer, *at) - shift)
             else:
-                scale = 1 / total
+                scale = 1 / _fold_row("sum", F32, p.columns, partial(buffered, powers))
                 finish(p, operands, first + i, lambda *at: buffered(p.buffer, *at) * scale)
 
     run = block(standardize if spec.op == "standardize" else softmax)

@@ -83,6 +83,12 @@ def log(x: Value) -> Value:
     return _log_of_special(x, muladd(n, _LN2_HIGH, muladd(n, _LN2_LOW, small)))
 
 
+def log1p(x: Value) -> Value:
+    """For finite x. The quotient makes up for the rounding of 1 + x."""
+    rounded = x + 1
+    return where(rounded.eq(1), x, log(rounded) * (x / (rounded - 1)))
+
+
 def tanh(x: Value) -> Value:
     size = minimum(abs(x), 10.0)
     near = muladd(size * size * _polynomial(size * size, _TANH), size, size)
