@@ -24,7 +24,6 @@ def pytest_configure(config):
 
 if __name__ == "__main__":
     import llvmlite.binding as llvm
-
     from armnn_backends.neon_like.simd.compiler import object_code
     from armnn_backends.neon_like.specs import WalkSpec
     from armnn_backends.neon_like.targets import TARGETS
