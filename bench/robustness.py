@@ -5,6 +5,7 @@ python bench/robustness.py [chain] [crowd] [memory] [--backends CpuRef CpuAcc Gp
 
 import argparse
 import gc
+import multiprocessing
 import resource
 import time
 from collections.abc import Callable
@@ -70,6 +71,7 @@ def crowd(backend: str, path: Path) -> None:
 
     for callers in (1, 8, 64):
         with ThreadPoolExecutor(callers) as pool:
+            sum(pool.map(runs_until, [time.perf_counter() + 3] * callers))  # each caller gets its arena
             start = time.perf_counter()
             runs = sum(pool.map(runs_until, [start + 3] * callers))
             rates.append(f"{runs / (time.perf_counter() - start):.0f} from {callers}")
@@ -112,7 +114,12 @@ def main() -> None:
     arguments = parser.parse_args()
     for name in arguments.parts:
         for backend in arguments.backends:
-            parts[name](backend, arguments.model)
+            # A process each: memory that an earlier part has freed would hide growth.
+            process = multiprocessing.get_context("spawn").Process(
+                target=parts[name], args=(backend, arguments.model)
+            )
+            process.start()
+            process.join()
 
 
 if __name__ == "__main__":

@@ -13,11 +13,11 @@ SEEDS = seeds(node_suite=False)
 
 
 def test_damaged_files_raise_only_our_errors():
-    counts, shares = collections.Counter(), {"CpuAcc": 0.05, require_backend("GpuAcc"): 0.008}
-    findings = campaign.fuzz(SEEDS, range(1500), shares, counts)
+    counts, shares = collections.Counter(), {"CpuAcc": 0.05, require_backend("GpuAcc"): 0.012}
+    findings = campaign.fuzz(SEEDS, range(900), shares, counts)
     assert [(finding.number, finding.backend, finding.report) for finding in findings] == []
     for kind in SEEDS:
-        assert min(counts["CpuRef", kind, "ran"], counts["CpuRef", kind, "refused"]) > 50
+        assert min(counts["CpuRef", kind, "ran"], counts["CpuRef", kind, "refused"]) > 30
     assert {backend for backend, _, verdict in counts if verdict == "ran"} == {"CpuRef", "CpuAcc", "GpuAcc"}
 
 

@@ -191,6 +191,7 @@ def test_running_out_of_memory_is_our_error():
     assert printed_by(code, OPENBLAS_NUM_THREADS=1).split() == ["True", "True"]
 
 
+@pytest.mark.parametrize("backend", ["CpuRef", "CpuAcc"])  # bench/robustness.py has GpuAcc too
 def test_a_chain_of_10_000_layers_needs_no_recursion(backend):
     x = np.float32([0, 1, 2, -3])
     np.testing.assert_array_equal(ann.load(to_bytes(chain(10_000)), [backend])(x), 10_001 * x)

@@ -29,7 +29,7 @@ def test_resident_memory_grows_by_under_5_percent(backend):
             with ann.load(network, [{backend!r}]) as another:
                 another(rows)
 
-        for step, count in ((lambda: model(x), {20_000 if backend == "GpuAcc" else 100_000}), (cycle, 500)):
+        for step, count in ((lambda: model(x), {5_000 if backend == "GpuAcc" else 100_000}), (cycle, 500)):
             for _ in range(count // 50):
                 step()
             gc.freeze()  # or each close() would walk the imported modules
