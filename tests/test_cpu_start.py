@@ -1,12 +1,13 @@
-"""How a new process gets its kernels."""
+"""How a process gets its kernels and its workers."""
 
 import json
 import os
 import subprocess
 import sys
+import threading
 
 import numpy as np
-from armnn_backends.neon_like import code_cache, loading
+from armnn_backends.neon_like import code_cache, loading, workers
 from graphs import Graph
 
 import armnn_py as ann
@@ -38,3 +39,16 @@ def test_the_loader_of_other_systems(monkeypatch):
     graph, x = Graph(), np.float32([-1, 0.5, 1e9])  # the last goes to the C library
     model = ann.load(graph.finish(graph.unary("Sin", graph.input(3))), ["CpuAcc"])
     np.testing.assert_allclose(model(x), np.sin(x.astype(float)), 1e-6)
+
+
+def test_a_worker_that_stops_spinning_as_a_run_starts_still_joins_it(monkeypatch):
+    """It needs the GIL to go to sleep, and gets that only once the run is under way."""
+    spinning, stop = threading.Semaphore(0), threading.Semaphore(0)
+    crew = workers._Crew(ann.get_backend("CpuAcc").target)
+    monkeypatch.setattr(crew, "_serve", lambda _: (spinning.release(), stop.acquire()))
+    crew.wake(1)
+    assert spinning.acquire(timeout=30)
+    crew.wake(1)
+    stop.release(2)
+    assert spinning.acquire(timeout=30)
+    crew.dismiss()

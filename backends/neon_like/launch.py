@@ -55,8 +55,7 @@ class Launch:
         if pool is not None and pool.lock.acquire(False):
             try:
                 crew = pool.crew
-                if crew.awake < self._workers:
-                    crew.wake(self._workers)
+                crew.wake(self._workers)
                 status = self._walk(self._job, crew.address, self._threads, times)
             finally:
                 pool.lock.release()

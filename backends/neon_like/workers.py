@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import os
@@ -44,15 +43,16 @@ class _Crew:
         self._serve = functools.partial(native(ServeSpec(), target), self.address)
         self.threads: list[threading.Thread] = []
         self.alarms: list[threading.Lock] = []  # released to wake a thread
-        self.awake = 0  # so many workers, from the first, are believed to be spinning
         self._dismissed = False
 
     def wake(self, workers: int) -> None:
-        self.awake = workers
+        """Also those that still spin: one that has just stopped cannot say so until it gets the GIL."""
         for alarm in self.alarms[:workers]:
             if alarm.locked():
-                with contextlib.suppress(RuntimeError):  # another caller was first
+                try:  # noqa: SIM105 - `suppress` is slow, and this is part of every run
                     alarm.release()
+                except RuntimeError:  # another caller was first
+                    pass
         while len(self.threads) < workers:
             alarm, number = threading.Lock(), len(self.threads) + 1
             thread = threading.Thread(
@@ -70,7 +70,6 @@ class _Crew:
     def _work(self, number: int, alarm: threading.Lock) -> None:
         while alarm.acquire() and not self._dismissed:
             self._serve(ctypes.c_int64(number))
-            self.awake = min(self.awake, number - 1)
 
     def dismiss(self) -> None:
         self._dismissed = True
