@@ -87,7 +87,7 @@ def _no_full_collections() -> Iterator[None]:
         return
     _held_off.append(thresholds)
     try:
-        gc.set_threshold(thresholds[0] and max(thresholds[0], 20_000), thresholds[1], never)
+        gc.set_threshold(thresholds[0] and max(thresholds[0], 100_000), thresholds[1], never)
         yield
     finally:
         _resume_collections()

@@ -70,7 +70,7 @@ class Quantization(NamedTuple):
     axis: int | None = None
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, repr=False)
 class ElementType:
     """A data type with its quantization. Quantized types default to scale 1, offset 0."""
 
@@ -130,7 +130,7 @@ def _checked_size(size: Any) -> Size:
     return int(size)
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, repr=False)
 class TensorInfo:
     """A dense, row-major tensor. None or a name in `shape` makes a free dimension."""
 

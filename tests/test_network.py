@@ -1,6 +1,8 @@
 """TensorInfo, descriptors and the graph API, with the validation that comes before any kernel."""
 
 import dataclasses
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -164,3 +166,18 @@ def test_free_dimensions_follow_each_input(backend):
     for rows in (2, 0, 5):
         values = np.arange(rows * 3, dtype=np.float32).reshape(rows, 3)
         np.testing.assert_array_equal(model(values), np.concatenate([values, values]))
+
+
+def test_descriptors_are_frozen_dataclasses_from_their_first_use():
+    program = """
+import dataclasses, inspect, pickle, pytest, armnn_py as ann
+assert [field.name for field in dataclasses.fields(ann.SoftmaxDescriptor)] == ["beta", "axis"]
+assert "stride_x" in inspect.signature(ann.Convolution2dDescriptor).parameters
+d = ann.PermuteDescriptor([1, 0])
+assert {d} == {pickle.loads(pickle.dumps(d))} != {dataclasses.replace(d, dim_mappings=(0, 1))}
+assert repr(d) == "PermuteDescriptor(dim_mappings=(1, 0))"
+for name in ("dim_mappings", "other"):
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        setattr(d, name, ())
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

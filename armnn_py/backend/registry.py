@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import pkgutil
 import sys
 from collections.abc import Callable
@@ -21,15 +20,16 @@ _registered: dict[str, Callable[[], type[Backend]]] = {}
 def _installed() -> dict[str, Callable[[], type[Backend]]]:
     """importlib.metadata takes a tenth of a warm start, so its answer is kept until a package changes."""
     lists = (path for folder in sys.path for path in Path(folder).glob("*-info/entry_points.txt"))
-    key = repr([sys.path, [(path, path.stat().st_ctime_ns) for path in lists]])
+    key = repr([ENTRY_POINT_GROUP, sys.path, [(path, path.stat().st_ctime_ns) for path in lists]])
     if (found := read_cached("backends", key)) is None:
         from importlib.metadata import entry_points
 
-        found = json.dumps(
-            {e.name: f"{e.module}:{e.attr}" for e in entry_points(group=ENTRY_POINT_GROUP)}
+        found = "\n".join(
+            f"{e.name}={e.module}:{e.attr}" for e in entry_points(group=ENTRY_POINT_GROUP)
         ).encode()
         write_cached("backends", key, found)
-    return {name: functools.partial(pkgutil.resolve_name, place) for name, place in json.loads(found).items()}
+    entries = (line.split("=") for line in found.decode().splitlines())
+    return {name: functools.partial(pkgutil.resolve_name, place) for name, place in entries}
 
 
 def register_backend(backend: type[Backend]) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .definition import Descriptor, Infos, define, descriptor_class
+from .deferred import descriptor_class
+from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .type_rules import ANY, FLOAT, QUANTIZED, REAL, converts, one_of, same_type
 

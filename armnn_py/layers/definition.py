@@ -7,7 +7,7 @@ import enum
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from .layer_type import LayerType
 Infos: TypeAlias = Sequence[TensorInfo]
 TypeRule: TypeAlias = Callable[[Any, Infos, Infos], Iterable[str]]  # gives every reason for refusal
 ShapeRule = TypeVar("ShapeRule", bound=Callable[..., TensorInfo | Infos])
-Class = TypeVar("Class", bound=type)
 MANY = 1 << 20
 
 
@@ -38,17 +37,6 @@ def _whole(value: Any) -> Any:
 
 def _bound(value: Any, binding: Binding) -> Any:
     return tuple(_bound(item, binding) for item in value) if isinstance(value, tuple) else binding(value)
-
-
-@dataclass_transform(frozen_default=True)
-def descriptor_class(*, kw_only: bool = False) -> Callable[[Class], Class]:
-    """A frozen dataclass that shares Descriptor's methods: making each its own slows every start."""
-
-    def process(cls: Any) -> Any:
-        cls.__doc__ = cls.__doc__ or Descriptor.__doc__
-        return dataclass(frozen=True, kw_only=kw_only, eq=False, repr=False)(cls)
-
-    return process
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -87,7 +75,7 @@ class Descriptor:
         return self if bound == vars(self) else dataclasses.replace(self, **bound)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Definition:
     layer_type: LayerType
     descriptor_type: type[Descriptor] | None

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from .. import dims
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .definition import Descriptor, Infos, define, descriptor_class
+from .deferred import descriptor_class
+from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .shapes import require_rank, require_shape, require_sizes
 from .type_rules import FLOAT, INTEGER, REAL, one_of

@@ -10,7 +10,8 @@ import numpy as np
 from ..dims import may_equal
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .definition import Descriptor, Infos, define, define_spelling, descriptor_class
+from .deferred import descriptor_class
+from .definition import Descriptor, Infos, define, define_spelling
 from .layer_type import LayerType
 from .shapes import broadcast
 from .type_rules import BOOLEAN, FLOAT, NUMBER, REAL, converts, one_of, same_type

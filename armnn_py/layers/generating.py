@@ -5,7 +5,8 @@ import numpy as np
 from ..dims import Size
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .definition import Descriptor, define, descriptor_class
+from .deferred import descriptor_class
+from .definition import Descriptor, define
 from .layer_type import LayerType
 from .quantized import stored_value
 from .shapes import require_sizes

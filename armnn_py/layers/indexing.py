@@ -12,7 +12,8 @@ from .. import dims
 from ..dims import Size
 from ..errors import require
 from ..tensor_info import TensorInfo
-from .definition import Descriptor, Infos, define, descriptor_class
+from .deferred import descriptor_class
+from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .shapes import checked_axis, require_rank, require_shape, require_sizes
 from .type_rules import ANY, BOOLEAN, INTEGER, NUMBER, converts, same_type

@@ -9,7 +9,8 @@ from .. import dims
 from ..dims import Dim, Shape, Size
 from ..errors import require
 from ..tensor_info import DataLayout, TensorInfo
-from .definition import MANY, Descriptor, define, define_spelling, descriptor_class
+from .deferred import descriptor_class
+from .definition import MANY, Descriptor, define, define_spelling
 from .layer_type import LayerType
 from .shapes import (
     broadcast,

@@ -7,7 +7,8 @@ from typing import Any
 
 from ..errors import require
 from ..tensor_info import DataLayout, TensorInfo
-from .definition import Descriptor, Infos, define, descriptor_class
+from .deferred import descriptor_class
+from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .shapes import broadcast, checked_axis, require_rank, require_shape, require_sizes
 from .type_rules import FLOAT, REAL, converts, one_of, same_type

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 from ..dims import Binding
 from ..errors import require
 from ..tensor_info import TensorInfo
-from .definition import MANY, Descriptor, Infos, TypeRule, define, descriptor_class
+from .deferred import descriptor_class
+from .definition import MANY, Descriptor, Infos, TypeRule, define
 from .layer_type import LayerType
 from .moving import MOVES
 from .shapes import require_shape

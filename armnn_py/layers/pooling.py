@@ -4,7 +4,8 @@ import enum
 
 from ..dims import Shape, Size
 from ..tensor_info import DataLayout, TensorInfo
-from .definition import define, descriptor_class
+from .deferred import descriptor_class
+from .definition import define
 from .layer_type import LayerType
 from .shapes import join_image, split_image
 from .type_rules import REAL, same_type

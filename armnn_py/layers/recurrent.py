@@ -25,7 +25,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from ..dims import Size
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .definition import Descriptor, Infos, define, descriptor_class
+from .deferred import descriptor_class
+from .definition import Descriptor, Infos, define
 from .elementwise import ActivationDescriptor, ActivationFunction
 from .layer_type import LayerType
 from .shapes import require_rank, require_shape
@@ -116,7 +117,7 @@ class GruDescriptor(_Sequence):
     linear_before_reset: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class LstmInputs(Generic[T]):
     """An LSTM's inputs by role. A role that is switched off has an empty list."""
 

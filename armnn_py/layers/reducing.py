@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from ..dims import Size, may_reach
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .definition import Descriptor, Infos, define, define_spelling, descriptor_class
+from .deferred import descriptor_class
+from .definition import Descriptor, Infos, define, define_spelling
 from .layer_type import LayerType
 from .shapes import checked_axis, replaced
 from .type_rules import BOOLEAN, FLOAT, INTEGER, NUMBER, converts, one_of, same_type

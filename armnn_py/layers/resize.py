@@ -8,7 +8,8 @@ import numpy as np
 from ..dims import Size
 from ..errors import require
 from ..tensor_info import DataLayout, DataType, TensorInfo
-from .definition import Descriptor, define, descriptor_class
+from .deferred import descriptor_class
+from .definition import Descriptor, define
 from .layer_type import LayerType
 from .shapes import join_image, require_sizes, split_image
 from .type_rules import REAL, same_type

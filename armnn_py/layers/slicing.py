@@ -6,7 +6,8 @@ from .. import dims
 from ..dims import Dim, Shape, Size
 from ..errors import require
 from ..tensor_info import DataLayout, TensorInfo
-from .definition import Descriptor, Infos, define, descriptor_class
+from .deferred import descriptor_class
+from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .moving import MOVES
 from .shapes import checked_axis, replaced, require_sizes

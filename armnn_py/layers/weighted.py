@@ -13,7 +13,8 @@ from .. import dims
 from ..dims import Shape, Size
 from ..errors import require
 from ..tensor_info import DataLayout, DataType, TensorInfo
-from .definition import Descriptor, Infos, define, descriptor_class
+from .deferred import descriptor_class
+from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .shapes import broadcast, join_image, require_rank, require_sizes, split_image
 from .type_rules import FLOAT, INTEGER, NUMBER, QUANTIZED, matching, one_of, same_type

@@ -6,7 +6,8 @@ from .. import dims
 from ..dims import Shape, Size
 from ..errors import require
 from ..tensor_info import DataLayout
-from .definition import Descriptor, descriptor_class
+from .deferred import descriptor_class
+from .definition import Descriptor
 from .shapes import require_pairs, require_sizes
 
 MAX_EXTENT = 1 << 20  # keeps positions within 32 bits, and cell counts within 64

@@ -19,6 +19,7 @@ from .specs import FIRST_HANDLE, LINE, SCRATCH, STATUS, WORD, Call, Job, WalkSpe
 from .workers import native, shared_pool
 
 _NONE, _ONE = ctypes.c_int64(0), ctypes.c_int64(1)
+_flat = itertools.chain.from_iterable
 
 
 class Launch:
@@ -26,7 +27,7 @@ class Launch:
         tasks = [task for step in steps for task in step.tasks]
         threads = min(builder.threads, max([len(step.tasks) for step in steps], default=1))
         self._kept, keep = builder.kept, builder.keep  # the tables hold bare addresses
-        calls = np.array([call for task in tasks for call in task], np.int64).reshape(-1, len(Call._fields))
+        calls = np.fromiter(_flat(_flat(tasks)), np.int64).reshape(-1, len(Call._fields))
         calls[:, 1] += keep(np.array(builder.words, np.int64))
         row = -(-(FIRST_HANDLE + len(builder.handles)) * WORD // LINE) * LINE
         bases = aligned_empty(threads * row).view(np.int64).reshape(threads, -1)

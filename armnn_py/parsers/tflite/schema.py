@@ -16,11 +16,13 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import flatbuffers
+import numpy as np
 
 from ...errors import ParseError
 
 _EMPTY_TABLE = struct.pack("<HHi", 4, 4, 4), 4  # a vtable without fields, and the table that points at it
 _INT32, _UINT16 = struct.Struct("<i").unpack_from, struct.Struct("<H").unpack_from
+_UINT32, _dtype = struct.Struct("<I").unpack_from, cache(flatbuffers.number_types.to_numpy_type)
 
 
 class _Table(flatbuffers.Table):
@@ -37,6 +39,10 @@ class _Table(flatbuffers.Table):
     def Get(self, flags: Any, offset: int) -> Any:
         return flags.packer_type.unpack_from(self.Bytes, offset)[0]
 
+    def GetVectorAsNumpy(self, flags: Any, offset: int) -> np.ndarray:
+        start = self.Pos + offset + _UINT32(self.Bytes, self.Pos + offset)[0]
+        return np.frombuffer(self.Bytes, _dtype(flags), _UINT32(self.Bytes, start)[0], start + 4)
+
     def String(self, offset: int) -> bytes:
         start = offset + _INT32(self.Bytes, offset)[0] + 4
         length = _INT32(self.Bytes, start - 4)[0]
@@ -49,10 +55,15 @@ _FLATBUFFERS = SimpleNamespace(**vars(flatbuffers) | {"table": SimpleNamespace(T
 
 
 @cache
-def _module(name: str) -> ModuleType:
+def _folder() -> str:
     package: Any = importlib.util.find_spec("tflite")
+    return os.path.dirname(package.origin)
+
+
+@cache
+def _module(name: str) -> ModuleType:
     spec: Any = importlib.util.spec_from_file_location(
-        f"tflite.{name}", os.path.join(os.path.dirname(package.origin), f"{name}.py")
+        f"tflite.{name}", os.path.join(_folder(), f"{name}.py")
     )
     module = importlib.util.module_from_spec(spec)
     vars(module)["__builtins__"] = vars(builtins) | {"__import__": _import}

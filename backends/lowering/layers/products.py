@@ -24,7 +24,8 @@ _INT32_LIMIT = 2**31
 
 def _largest_step(info: TensorInfo) -> int:
     low, high = code_range(info)
-    return max(high - int(np.min(info.offset)), int(np.max(info.offset)) - low)
+    offsets = (info.offset,) if info.axis is None else set(info.offset)
+    return max(high - min(offsets), max(offsets) - low)
 
 
 def _trimmed(w: View, axis: int, window: Window, x: View, sizes: tuple[int, ...]) -> tuple[View, Window]:

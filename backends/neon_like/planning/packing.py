@@ -42,8 +42,8 @@ def pack_constant(matrix: np.ndarray, panels: Panels, dtype: str, group: int) ->
     """A group comes out as one 32-bit element (16-bit, for a pair of bytes)."""
     *batch, taps, depth, columns = matrix.shape
     if group > 1:
-        padded = np.zeros((*batch, columns, taps, -(-depth // group) * group), dtype)
-        padded[..., :depth] = np.moveaxis(matrix, -1, -3)
+        padded = np.empty((*batch, columns, taps, -(-depth // group) * group), dtype)
+        padded[..., :depth], padded[..., depth:] = np.moveaxis(matrix, -1, -3), 0
         matrix = np.moveaxis(padded.view(f"i{ITEM_SIZE[dtype] * group}"), -3, -1)
         dtype = name_of(matrix.dtype)
     width, whole = panels.width, panels.panels - 1
