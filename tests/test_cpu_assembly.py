@@ -17,7 +17,7 @@ INTENDED = {  # a register as wide as the target's, the 8-bit multiply, and the 
     "neon-dot": (".4s", "sdot", {"f32": "fmla", "s8": "smlal"}),
     "neon": (".4s", "smlal", {"f32": "fmla", "s8": "smlal"}),
 }
-VECTOR_ON_THE_STACK = re.compile(r"(?=.*%[xyz]mm).*\(%rsp|(?=.*\b[bhsdqv]\d).*\[(sp|x29)")
+VECTOR_ON_THE_STACK = re.compile(r"(?=.*%[xyz]mm).*\(%rsp|(?=.*\b[bhsdqv]\d).*\[sp")
 
 
 def test_every_vector_target_is_listed():

@@ -111,7 +111,9 @@ def runnable_targets() -> list[Target]:
 def chosen_target() -> Target:
     """The one that ARMNN_PY_ISA names, or else the best that this CPU runs."""
     runnable = {target.name: target for target in runnable_targets()}
-    name = os.environ.get("ARMNN_PY_ISA", "").strip().lower().replace("_", "-") or next(iter(runnable))
+    # Intel's bfloat16 dot product is slower than float32. Only AMD has SSE4a.
+    best = next(name for name in runnable if name != "avx512-bf16" or "sse4a" in _host_features())
+    name = os.environ.get("ARMNN_PY_ISA", "").strip().lower().replace("_", "-") or best
     if name not in runnable:
         problem = "needs instructions that this CPU lacks" if name in TARGETS else "is not a known target"
         raise BackendUnavailableError(f"ARMNN_PY_ISA={name} {problem}; this CPU runs: {', '.join(runnable)}")
