@@ -29,5 +29,7 @@ def span_widths(formula: Formula) -> tuple[int, ...]:
         return tuple(dict.fromkeys(max(size // formula.narrowest, 1) for size in (64, 16, 4, 1)))
     if formula.weight > 4 * SHORT_FORMULA:
         return lanes, 1
+    if formula.narrowest == 1 and formula.weight <= 3:
+        return 64, 16, 4, 1  # bound by memory: a whole line of bytes a turn
     wide = lanes * (4 if formula.narrowest == 1 and formula.weight <= SHORT_FORMULA else 2)
     return wide, min(8, wide // 2), 1
