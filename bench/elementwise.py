@@ -90,7 +90,7 @@ def ratio(layer, function, element, shapes):
     np.testing.assert_allclose(
         ours.astype("f4"), out.astype("f4"), 2e-3 if element is F16 else 1e-6, element is U8
     )
-    times = medians({"ours": workload.execute, "numpy": lambda: function(*arrays, out=out)}, 5, 0.01)
+    times = medians({"ours": workload.execute, "numpy": lambda: function(*arrays, out=out)}, 21, 0.002)
     return times["numpy"] / times["ours"], times["ours"] - times["numpy"]
 
 

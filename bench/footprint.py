@@ -95,7 +95,7 @@ def batch():
         for size in (1, 10):
             model = ours(sources.get(name) or mobilenet_v2(size, 224, 0), 1)
             runs[size] = functools.partial(model, *inputs_for(model.inputs, size).values())
-        times = medians(runs)
+        times = medians(runs, 15)
         print_row(name, *map(milliseconds, times.values()), f"{times[10] / times[1]:.1f}")
 
 

@@ -100,6 +100,16 @@ def test_8_bit_sums_are_exact_at_the_extremes(x_offset, weights):
     check("CpuAcc", Case("", LayerType.FullyConnected, None, [x, w], [stored(x.real @ w.real, I32)]))
 
 
+@pytest.mark.parametrize("rows", [1, 9])
+@pytest.mark.parametrize("reach", [64, 65])
+def test_weights_of_7_bits_and_just_more_are_exact(rows, reach):
+    rng = np.random.default_rng(0)
+    x = stored(rng.choice([0, 255], (rows, 70)), u8(1, 3))
+    w = stored(rng.choice([-reach, reach], (70, 45)), s8(), constant=True)
+    x.stored[0], w.stored[:, :2] = 255, [-reach, reach]
+    check("CpuAcc", Case("", LayerType.FullyConnected, None, [x, w], [stored(x.real @ w.real, I32)]))
+
+
 @pytest.fixture
 def longest_step(monkeypatch):
     """For each plan, the most layers that share one step."""

@@ -58,11 +58,13 @@ class Target(NamedTuple):
     short_tiles: tuple[Tile, ...]  # where `shorts` needs a register more
     window_tiles: tuple[Tile, ...]  # of depthwise convolution and pooling
     crossed_tiles: tuple[Tile, ...] = ()  # where adding is cheaper than multiplying; see MultiplySpec
+    seven_bit_tiles: tuple[Tile, ...] = ()  # where MIXED_DOT exists only with 16-bit sums of pairs
 
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _TILES_256 = _tiles("6x16 4x24 8x8 8x4"), _tiles("6x16 3x24 8x8 8x4"), _tiles("4x16 8x8")
+_TILES_WITHOUT_VNNI = _tiles("4x16 8x8"), _tiles("5x16 3x24 8x8 8x4")
 _TILES_512 = (*[_tiles("6x64 8x48 8x32 8x16 8x8 8x4")] * 2, _tiles("7x32 8x16 8x8"))
 _TILES_NEON = (*[_tiles("5x16 6x12 8x8 8x4")] * 2, _tiles("4x16 8x8"))
 _TILES_128 = (*[_tiles("4x8 8x4")] * 2, _tiles("4x8"))
@@ -73,9 +75,9 @@ TARGETS = {
     for target in (
         Target("avx512-bf16", X86, (*_AVX512, "avx512vnni", "avx512bf16"), 16, PAIRS, MIXED_DOT, *_TILES_512),
         Target("avx512-vnni", X86, (*_AVX512, "avx512vnni"), 16, PAIRS, MIXED_DOT, *_TILES_512),
-        Target("avx512", X86, _AVX512, 16, PAIRS, None, *_TILES_512),
+        Target("avx512", X86, _AVX512, 16, PAIRS, None, *_TILES_512)._replace(seven_bit_tiles=_TILES_512[0]),
         Target("avx2-vnni", X86, (*_AVX2, "avxvnni"), 8, PAIRS, MIXED_DOT, *_TILES_256),
-        Target("avx2", X86, _AVX2, 8, PAIRS, None, *_TILES_256, _tiles("4x16 8x8")),
+        Target("avx2", X86, _AVX2, 8, PAIRS, None, *_TILES_256, *_TILES_WITHOUT_VNNI),
         Target("neon-dot", ARM, ("neon", "dotprod"), 4, WIDENING, SIGNED_DOT, *_TILES_NEON),
         Target("neon", ARM, ("neon",), 4, WIDENING, None, *_TILES_NEON),
         Target("portable", ANY, (), 4, WIDENING, None, *_TILES_128),

@@ -15,6 +15,7 @@ from .builder import Builder, Work, formula_spec, four_axes
 _BY_SIZE = {1: U8, 2: I16, 4: I32, 8: I64}
 _SLOW = {"exp", "log", "tanh", "erf", "sin", "cos", "pow", "lookup", "quot", "rem"}
 _LONG_SIDE = 64
+_SMALL_COPY = 1 << 16  # elements
 
 
 def formula_cycles(b: Builder, formula: Formula) -> float:
@@ -69,7 +70,9 @@ def _transpose(b: Builder, formula: Formula, views: Sequence[View]) -> Work:
     elif rows <= 4 and columns >= _LONG_SIDE and x.strides[-1] == rows:
         narrow, tile = "rows", Tile(rows, 2 * side)
     else:
-        squares = 4 if out.item_size >= 4 and (columns >= 4 * side or rows < _LONG_SIDE) else 2
+        # Small copies all share one kernel, so that a short sequence compiles nothing new.
+        few_columns = columns < 4 * side and rows >= _LONG_SIDE and out.size > _SMALL_COPY
+        squares = 2 if out.item_size < 4 or few_columns else 4
         narrow, tile = "", Tile(side, side * (1 if out.item_size == 1 else squares))
     params = [b.params(Extent(planes, rows, columns), formula, block) for block in blocks]
     spec = TransposeSpec(formula_spec(formula, blocks[0]), tile, narrow)

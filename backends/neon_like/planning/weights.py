@@ -12,7 +12,7 @@ from armnn_py.layers.quantized import to_bfloat16
 
 from ...lowering.primitives import Convolution, MatMul
 from ...lowering.view import F32, I8, I16, I64, View
-from ..targets import BFLOAT_PAIRS, FLOAT, INT32, INT64, PAIRS, Arithmetic, Target, Tile
+from ..targets import BFLOAT_PAIRS, FLOAT, INT32, INT64, MIXED_DOT, PAIRS, Arithmetic, Target, Tile
 from .builder import Builder
 from .packing import Panels, pack_at_run_time, pack_constant
 from .sources import image_taps, staged_zero
@@ -84,6 +84,8 @@ def _tiles(target: Target, arithmetic: Arithmetic, rows: int) -> tuple[Tile, ...
         return (Tile(2, 4),)
     if rows == 1:
         return (*(Tile(1, vectors * target.lanes) for vectors in (8, 4, 2, 1)), Tile(1, 4))
+    if arithmetic == MIXED_DOT and not target.dot:
+        return target.seven_bit_tiles
     return target.short_tiles if arithmetic == PAIRS else target.tiles
 
 
@@ -147,23 +149,20 @@ def _for_bytes(b: Builder, p: Multiplied) -> Packed:
     one_matrix = isinstance(p, Convolution) or not any(p.weights.strides[:-2])
     one_row = p.out.shape[-2] == 1
     crossing_pays = not one_row and depth % 4 == 0 and min(depth, columns) >= _CROSSING_PAYS_FROM
-
-    def fit_a_byte() -> bool:
-        if p.weights.dtype == I8 and not offsets.any():
-            return True
-        steps = _steps(p)
-        return bool(steps.min() >= -128 and steps.max() < 128)
-
-    if target.dot and p.x.item_size == 1 and one_matrix:
-        terms = np.int32(staged_zero(p, target.dot)) * _steps(p).sum((-3, -2), np.int32)
-        if fit_a_byte():
-            return Packed(target.dot, I8, [], terms)
+    steps = _steps(p)
+    least, most = int(steps.min()), int(steps.max())
+    fit_a_byte, fit_seven_bits = least >= -128 and most < 128, least >= -64 and most <= 64
+    dot = MIXED_DOT if target.seven_bit_tiles and fit_seven_bits else target.dot
+    if dot and p.x.item_size == 1 and one_matrix:
+        terms = np.int32(staged_zero(p, dot)) * steps.sum((-3, -2), np.int32)
+        if fit_a_byte:
+            return Packed(dot, I8, [], terms)
         if (offsets == offsets[0]).all():
-            return Packed(target.dot, I8, [], terms, "sums", int(offsets[0]) - 128 * (p.weights.dtype != I8))
-    elif one_row and fit_a_byte():  # bound by reading the weights
+            return Packed(dot, I8, [], terms, "sums", int(offsets[0]) - 128 * (p.weights.dtype != I8))
+    elif one_row and fit_a_byte:  # bound by reading the weights
         return Packed(target.shorts, I8, [])
     elif target.crossed_tiles and p.x.item_size == 1 and one_matrix and crossing_pays:
-        return Packed(PAIRS, I16, [], _crossed_products(_steps(p)), "crossed")
+        return Packed(PAIRS, I16, [], _crossed_products(steps), "crossed")
     return Packed(target.shorts, I16, [])
 
 

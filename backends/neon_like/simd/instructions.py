@@ -29,6 +29,7 @@ from .values import (
 )
 
 _PAIR_PRODUCTS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+_BYTE_PRODUCTS = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
 _FLUSH_TO_ZERO = 0x8040  # MXCSR: results, and operands
 
 
@@ -43,6 +44,10 @@ def multiply_add(arithmetic: Arithmetic, sums: Value, x: Value, weights: Value) 
     if arithmetic == PAIRS:
         name = trace.call(sums.type, f"llvm.x86.{_PAIR_PRODUCTS[lanes]}", str(x), str(weights))
         return sums + Value(name, I32, lanes)
+    if arithmetic == MIXED_DOT and trace.target().dot is None:  # saturates unless the weights have 7 bits
+        ones = constant(1, I16, 2 * lanes)
+        name = trace.call(ones.type, f"llvm.x86.{_BYTE_PRODUCTS[lanes]}", str(x), str(weights))
+        return multiply_add(PAIRS, sums, Value(name, I16, ones.lanes), ones)
     if arithmetic == MIXED_DOT:
         function, operands = f"x86.avx512.vpdpbusd.{bits}", [str(v.bitcast(I32)) for v in (x, weights)]
     elif arithmetic == SIGNED_DOT:
