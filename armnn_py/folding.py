@@ -20,9 +20,8 @@ from .tensor_info import DataType, TensorInfo
 if TYPE_CHECKING:
     from .network import Layer, Tensor
 
-_FOLDED_FOR_EACH_STORED_BYTE = (
-    32  # 8-bit weights are widened to float32, and then moved or scaled a few times
-)
+# 8-bit weights are widened to float32, and then moved or scaled a few times.
+_FOLDED_FOR_EACH_STORED_BYTE = 32
 _MOST_FORMULAS = 4096  # in one tensor; each is a Python object
 
 

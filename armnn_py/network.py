@@ -70,9 +70,8 @@ class Network:
         self._inputs: dict[str, Tensor] = {}
         self._outputs: dict[str, Layer] = {}
         self._initial_state: dict[str, np.ndarray] = {}  # each is an input and an output under its name
-        self._stored_bytes = self._folded_bytes = (
-            0  # of the constants given, and of values computed from them
-        )
+        self._stored_bytes = 0  # of the constants given
+        self._folded_bytes = 0  # of the values computed from them
 
     @property
     def layers(self) -> tuple[Layer, ...]:

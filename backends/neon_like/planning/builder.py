@@ -35,7 +35,7 @@ from ..targets import Target
 _SMALLEST_TASK = 5_000
 _LARGE_TASK = 100_000
 _MOST_TASKS_A_THREAD = 4
-# A byte that another core has just written costs so many that no core writes.
+# Reading a byte that another core has just written costs as much as so many bytes of constant weights.
 HANDOVER_COST = 4
 
 

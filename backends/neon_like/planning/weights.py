@@ -143,13 +143,12 @@ def _crossed_products(steps: np.ndarray) -> np.ndarray:
     return low + high
 
 
-def _for_bytes(b: Builder, p: Multiplied) -> Packed:
+def _for_bytes(b: Builder, p: Multiplied, steps: np.ndarray) -> Packed:
     """The fastest exact way for constant 8-bit weights, still without its parts."""
     target, (_, depth, columns), offsets = b.target, matrix_shape(p), p.weight_offsets
     one_matrix = isinstance(p, Convolution) or not any(p.weights.strides[:-2])
     one_row = p.out.shape[-2] == 1
     crossing_pays = not one_row and depth % 4 == 0 and min(depth, columns) >= _CROSSING_PAYS_FROM
-    steps = _steps(p)
     least, most = int(steps.min()), int(steps.max())
     fit_a_byte, fit_seven_bits = least >= -128 and most < 128, least >= -64 and most <= 64
     dot = MIXED_DOT if target.seven_bit_tiles and fit_seven_bits else target.dot
@@ -175,8 +174,9 @@ def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:
         if arithmetic == FLOAT and b.uses_bfloat16 and depth % 2 == 0:
             way, values = Packed(BFLOAT_PAIRS, BFLOAT_PAIRS.weights, []), to_bfloat16(_values(p).astype(F32))
         elif arithmetic == target.shorts:
-            way = _for_bytes(b, p)
-            values = _steps(p) + np.int16(way.offset) if way.row_terms == "sums" else _steps(p)
+            steps = _steps(p)
+            way = _for_bytes(b, p, steps)
+            values = steps + np.int16(way.offset) if way.row_terms == "sums" else steps
         else:
             way = Packed(arithmetic, arithmetic.weights, [])
             values = _values(p) - _offsets(p) if p.weight_offsets.any() else _values(p)
