@@ -26,6 +26,7 @@ class DataType(enum.Enum):
     QAsymmS8 = 7
     BFloat16 = 8
     Signed64 = 9
+    Float64 = 10
 
     @property
     def dtype(self) -> np.dtype:
@@ -38,7 +39,7 @@ class DataType(enum.Enum):
 
     @property
     def is_float(self) -> bool:
-        return self._value_ in (0, 1, 8)
+        return self._value_ in (0, 1, 8, 10)
 
     @classmethod
     def from_dtype(cls, dtype: np.typing.DTypeLike) -> DataType:
@@ -48,7 +49,7 @@ class DataType(enum.Enum):
         raise InvalidArgumentError(f"no DataType stores {np.dtype(dtype)} values")
 
 
-_DTYPES = tuple(map(np.dtype, ("f2", "f4", "u1", "i4", "?", "i2", "i1", "i1", "u2", "i8")))
+_DTYPES = tuple(map(np.dtype, ("f2", "f4", "u1", "i4", "?", "i2", "i1", "i1", "u2", "i8", "f8")))
 
 
 class DataLayout(enum.Enum):

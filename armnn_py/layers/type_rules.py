@@ -13,7 +13,7 @@ INTEGER = (DataType.Signed32, DataType.Signed64)
 BOOLEAN = (DataType.Boolean,)
 REAL = FLOAT + QUANTIZED
 NUMBER = REAL + INTEGER
-ANY = tuple(DataType)
+ANY = tuple(data_type for data_type in DataType if data_type is not DataType.Float64)
 
 
 def one_of(role: str, info: TensorInfo, allowed: tuple[DataType, ...]) -> Iterator[str]:
