@@ -7,9 +7,10 @@ from .backend.memory import HostTensorHandle, Memory, TensorHandle
 from .backend.registry import available_backends, get_backend, register_backend
 from .backend.workload import QueueDescriptor, Workload, WorkloadInfo
 from .errors import ArmnnError, BackendUnavailableError, InvalidArgumentError, ParseError, UnsupportedError
+from .graph import Layer, Tensor
 from .layers import *  # noqa: F403 - LayerType, the descriptors and their enums
 from .model import Model, load
-from .network import Layer, Network, Tensor
+from .network import Network
 from .optimizer import OptimizedNetwork, OptimizerOptions, optimize
 from .optimizer.assignment import Placement
 from .parsers import parse

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
+from .graph import Graph
 from .layers import LayerType
-from .network import Network
 
 
 def _escaped(text: str) -> str:
@@ -13,9 +13,9 @@ def _escaped(text: str) -> str:
     return re.sub(r'([\\"{}|<>])', r"\\\1", printable).replace("&", "&amp;")
 
 
-def to_dot(network: Network) -> str:
+def to_dot(network: Graph) -> str:
     """Nodes show name, type and backend; edges show the tensor. Constants are listed in their reader."""
-    drawn = [layer for layer in network._layers if layer.layer_type is not LayerType.Constant]
+    drawn = [layer for layer in network.layers if layer.layer_type is not LayerType.Constant]
     numbers = {layer: number for number, layer in enumerate(drawn)}
     lines = ["digraph Optimized {", '    node [shape="record"];', "    edge [fontsize=8];"]
     for layer, number in numbers.items():

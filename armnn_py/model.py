@@ -12,10 +12,12 @@ import numpy as np
 
 from .backend.base import BackendOptions
 from .errors import InvalidArgumentError, require
-from .input_shapes import fixed_dimensions
-from .network import Network
+from .graph import Origin, graph_of
+from .graph.copying import copied, portable, with_input_shapes
+from .network import Network, network_of
 from .optimizer import DEFAULT_BACKENDS, OptimizedNetwork, OptimizerOptions, optimize_in_place
 from .optimizer.assignment import Placement
+from .optimizer.passes import PASSES
 from .parsers import InputShapes, Source, parse
 from .runtime.loaded import LoadedNetwork, TensorSpec
 
@@ -66,9 +68,11 @@ class Model:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .saving.pickling import reduce_model
-
-        return reduce_model(self)
+        """Made from the graph that the model runs, so that it keeps no other copy of its weights."""
+        loaded = self._loaded
+        graph, options = portable(loaded._network), next(iter(loaded._backends.values())).options
+        origins = [layer.origins for layer in graph.layers]
+        return _restored, (network_of(graph), origins, list(loaded._backends), options, loaded._state)
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -76,6 +80,24 @@ class Model:
             for specs in (self.inputs, self.outputs)
         )
         return f"<Model ({inputs}) -> ({outputs})>"
+
+
+def _restored(
+    network: Network,
+    origins: Sequence[tuple[Origin, ...]],
+    backends: Sequence[str],
+    options: BackendOptions,
+    state: dict[str, np.ndarray],
+) -> Model:
+    """Layers are assigned and compiled anew, for the machine that this is."""
+    graph = copied(graph_of(network))
+    for layer, layer_origins in zip(graph.layers, origins, strict=True):
+        layer.origins = layer_origins
+    model = Model(
+        optimize_in_place(graph, backends, OptimizerOptions(disabled_passes=PASSES, backend_options=options))
+    )
+    model._loaded._state = dict(state)
+    return model
 
 
 @contextlib.contextmanager
@@ -129,11 +151,8 @@ def load(
         threads=threads, fast_math=fast_math, device=device, tune=tune, tuning_file=tuning_file
     )
     options = OptimizerOptions(reduce_fp32_to_fp16=precision == "float16", backend_options=backend_options)
-    if not isinstance(source, Network):
-        network = parse(source, input_shapes=input_shapes, signature=signature)
-    elif input_shapes:
-        declared = {name: tensor.shape for name, tensor in source._inputs.items()}
-        network = source._bind(fixed_dimensions(declared, input_shapes))
+    if isinstance(source, Network):
+        graph = with_input_shapes(graph_of(source), input_shapes)
     else:
-        network = source._bind(None)
-    return Model(optimize_in_place(network, backends, options))
+        graph = graph_of(parse(source, input_shapes=input_shapes, signature=signature))
+    return Model(optimize_in_place(graph, backends, options))

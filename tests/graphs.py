@@ -5,7 +5,7 @@ from conformance import assert_matches, random
 
 import armnn_py as ann
 from armnn_py import LayerType
-from armnn_py.optimizer.assignment import ENDS
+from armnn_py.graph import ENDS
 
 
 class Graph(ann.Network):
@@ -67,7 +67,7 @@ def optimized(network, backend="CpuRef", **options):
 
 def layers_after(network, **options):
     """The computing layers that the optimizer leaves."""
-    return [layer for layer in optimized(network, **options)._network.layers if layer.layer_type not in ENDS]
+    return [layer for layer in optimized(network, **options)._graph.layers if layer.layer_type not in ENDS]
 
 
 def assert_same_results(graph, backend="CpuRef", tolerance=2e-5, **options):

@@ -18,13 +18,15 @@ def pytest_configure(config):
         host.stdin.flush()
         return pickle.load(host.stdout)
 
-    sys.modules["armnn_backends.neon_like.simd.compiler"] = types.SimpleNamespace(object_code=object_code)
+    sys.modules["armnn_backends.neon_like.codegen.simd.compiler"] = types.SimpleNamespace(
+        object_code=object_code
+    )
     config.add_cleanup(host.communicate)
 
 
 if __name__ == "__main__":
     import llvmlite.binding as llvm
-    from armnn_backends.neon_like.simd.compiler import object_code
+    from armnn_backends.neon_like.codegen.simd.compiler import object_code
     from armnn_backends.neon_like.specs import WalkSpec
     from armnn_backends.neon_like.targets import TARGETS
 

@@ -9,8 +9,8 @@ from unittest import mock
 import numpy as np
 from armnn_backends.lowering.schedule import lower_request
 from armnn_backends.neon_like import NeonBackend
+from armnn_backends.neon_like.codegen.simd.compiler import assembly
 from armnn_backends.neon_like.planning import builder, plan
-from armnn_backends.neon_like.simd.compiler import assembly
 from armnn_backends.neon_like.specs import MultiplySpec, WindowSpec
 from armnn_backends.neon_like.targets import TARGETS
 from cases.weighted import convolution, depthwise

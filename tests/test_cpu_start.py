@@ -7,7 +7,8 @@ import sys
 import threading
 
 import numpy as np
-from armnn_backends.neon_like import code_cache, loading, workers
+from armnn_backends.neon_like.codegen import code_cache, loading
+from armnn_backends.neon_like.runtime import workers
 from graphs import Graph
 
 import armnn_py as ann

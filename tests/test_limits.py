@@ -14,6 +14,7 @@ from small_models import chain
 
 import armnn_py as ann
 from armnn_py import LayerType
+from armnn_py.graph import graph_of
 from armnn_py.saving import to_bytes
 
 X = floats(4)
@@ -55,7 +56,7 @@ def nested_networks(depth):
     for _ in range(depth):
         g = Graph()
         network = g.finish(g.layer("PreCompiled", g.input(4), network))
-    return to_bytes(network)
+    return to_bytes(graph_of(network))
 
 
 def shape_from_a_sum(count):
@@ -194,4 +195,4 @@ def test_running_out_of_memory_is_our_error():
 @pytest.mark.parametrize("backend", ["CpuRef", "CpuAcc"])  # bench/robustness.py has GpuAcc too
 def test_a_chain_of_10_000_layers_needs_no_recursion(backend):
     x = np.float32([0, 1, 2, -3])
-    np.testing.assert_array_equal(ann.load(to_bytes(chain(10_000)), [backend])(x), 10_001 * x)
+    np.testing.assert_array_equal(ann.load(to_bytes(graph_of(chain(10_000))), [backend])(x), 10_001 * x)

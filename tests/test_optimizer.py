@@ -12,6 +12,7 @@ from graphs import Graph, assert_same_results, layers_after, optimized
 
 import armnn_py as ann
 from armnn_py import DataLayout, DataType, LayerType
+from armnn_py.graph import graph_of, is_static
 from armnn_py.optimizer import optimize_in_place
 from armnn_py.optimizer.passes import PASSES
 
@@ -290,7 +291,7 @@ def test_placement_names_the_original_layers(name):
     graph = built(name)
     computing = [layer for layer in graph.layers if layer.inputs and layer.outputs]
     expected = sorted(
-        (layer.name, layer.layer_type.name) for layer in computing if not layer.outputs[0]._static
+        (layer.name, layer.layer_type.name) for layer in computing if not is_static(layer.outputs[0])
     )
     for options in ({}, {"reduce_fp32_to_fp16": True}):
         assert sorted((p.name, p.layer_type.name) for p in optimized(graph, **options).placement) == expected
@@ -351,7 +352,7 @@ def test_replaced_weights_are_freed_at_once():
     weights = [weakref.ref(t.value) for layer in graph.layers for t in layer.outputs if t.value is not None]
     gc.disable()
     try:
-        optimize_in_place(graph, ["CpuRef"], ann.OptimizerOptions())
+        optimize_in_place(graph_of(graph), ["CpuRef"], ann.OptimizerOptions())
         assert [reference() for reference in weights] == [None] * len(weights)
     finally:
         gc.enable()

@@ -135,7 +135,7 @@ def test_blocks_that_live_together_never_overlap(seed):
 
 def test_a_chain_of_any_length_needs_two_buffers():
     optimized = ann.optimize(chain(*[("", LayerType.Softmax, None)] * 30, size=1024), ["CpuRef"])
-    assert Plan(optimized._network, optimized._backends, {"x": (1024,)}).arena_sizes == {"host": 2 * 4096}
+    assert Plan(optimized._graph, optimized._backends, {"x": (1024,)}).arena_sizes == {"host": 2 * 4096}
 
 
 def test_debug_prints_a_line_of_json_and_passes_the_tensor_on(backend, capsys):

@@ -17,7 +17,7 @@ from .memory import HostMemory, Memory
 from .workload import WorkloadInfo
 
 if TYPE_CHECKING:
-    from ..network import Layer
+    from ..graph import Layer
 
 MAX_THREADS = 256
 

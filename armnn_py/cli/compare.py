@@ -10,10 +10,11 @@ import numpy as np
 
 from ..backend.registry import get_backend
 from ..dims import Binding
+from ..graph import Layer, Origin, Tensor, gives_size, is_static
+from ..graph.copying import Copier, portable
 from ..model import load
-from ..network import Layer, Network, Origin, Tensor, gives_size
+from ..network import Network, network_of
 from ..optimizer import OptimizerOptions, optimize
-from ..saving.pickling import portable
 from . import options
 from .inputs import add_input_arguments, read_job
 from .layerwise import computing, difference, difference_text, layer_name, with_every_tensor
@@ -39,7 +40,7 @@ def execute(args: argparse.Namespace) -> Report:
     backends = list(dict.fromkeys([*options.backends_of(args, ["CpuAcc"]), _REFERENCE]))
     get_backend(backends[0])  # without its hardware, CpuRef would be compared with itself
     tolerance = options.default_tolerance(args) if args.tolerance is None else args.tolerance
-    network = portable(optimize(job.network, [_REFERENCE], OptimizerOptions())._network)
+    network = network_of(portable(optimize(job.network, [_REFERENCE], OptimizerOptions())._graph))
     tapped, names = with_every_tensor(network)
     log.info("running on %s", _REFERENCE)
     expected = load(tapped, [_REFERENCE]).run(job.arrays)
@@ -92,22 +93,23 @@ def _each_alone(network: Network, names: Mapping[Tensor, str], values: Mapping[s
     sizes = Binding(
         {sink.name: value_of(sink.inputs[0]).item() for sink in network.layers if gives_size(sink)}
     )
-    apart = Network()
-    fed: dict[Tensor, Tensor] = {}
+    copier, fed = Copier(sizes), {}
+    apart = copier.graph
     for number, layer in enumerate(_compared(network)):
         for tensor in layer.inputs:
             if tensor in fed:
                 continue
             info = tensor.info.with_shape(value_of(tensor).shape)
-            if tensor._static:
-                fed[tensor] = apart._add_frozen(value_of(tensor), info)
+            if is_static(tensor):
+                fed[tensor] = apart.add_frozen(value_of(tensor), info)
             else:
                 fed[tensor] = apart.add_input(names[tensor], info)
-        copy = apart._adopt_bound(layer, [fed[tensor] for tensor in layer.inputs], sizes, {})
+        copier.copies.update({tensor: fed[tensor] for tensor in layer.inputs})
+        copy = copier.copy(layer)
         copy.origins = (Origin(str(number), layer.layer_type),)
         for tensor, result in zip(layer.outputs, copy.outputs, strict=True):
             apart.add_output(names[tensor], result)
-    return apart
+    return network_of(apart)
 
 
 def _lines(data: dict[str, Any]) -> list[str]:

@@ -11,8 +11,9 @@ from typing import Any
 
 from ..dot import to_dot
 from ..errors import ArmnnError
+from ..graph import Layer
 from ..input_shapes import public_shape
-from ..network import Layer, Network
+from ..network import Network
 from ..optimizer import OptimizedNetwork, OptimizerOptions, optimize
 from ..optimizer.assignment import Placement
 from ..runtime.arguments import TensorSpec, specs_of
@@ -35,7 +36,7 @@ def _assigned(network: Network, backends: Sequence[str]) -> OptimizedNetwork:
 
 
 def write_dot(network: Network, backends: Sequence[str], path: str) -> str:
-    Path(path).write_text(to_dot(_assigned(network, backends)._network), "utf-8")
+    Path(path).write_text(to_dot(_assigned(network, backends)._graph), "utf-8")
     return path
 
 
@@ -64,14 +65,14 @@ def execute(args: argparse.Namespace) -> Report:
         "activation_bytes": None,
     }
     if fixed:
-        plan = Plan(optimized._network, optimized._backends, {})
+        plan = Plan(optimized._graph, optimized._backends, {})
         data["activation_bytes"] = sum(plan.arena_sizes.values())
     lines = _lines(data)
     if free:
         counted = "are open" if network is declared else "count as 1"
         lines.append(f"Free dimensions (?) {counted}; --input-shape sets them.")
     if args.dot == "-":
-        data["dot"] = to_dot(optimized._network)
+        data["dot"] = to_dot(optimized._graph)
     elif args.dot:
         lines.append(f"wrote {write_dot(network, backends, args.dot)}")
     return Report(data, lines, verbatim=data.get("dot", ""))

@@ -7,17 +7,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..dims import Size, is_fixed
+from ..graph import ENDS, Layer, Tensor, graph_of
+from ..graph.copying import copied
 from ..layers import LayerType
 from ..layers.recurrent import LSTM_TYPES
 from ..layers.weighted import WeightedDescriptor, matrix_axes_last, output_channel_axis
-from ..network import Layer, Network, Tensor
-from ..optimizer.assignment import ENDS
+from ..network import Network, network_of
 
 _RECURRENT = (*LSTM_TYPES, LayerType.Gru)
 
 
 def computing(network: Network) -> list[Layer]:
-    return [layer for layer in network._layers if layer.layer_type not in ENDS]
+    return [layer for layer in graph_of(network).layers if layer.layer_type not in ENDS]
 
 
 def layer_name(layer: Layer) -> str:
@@ -60,10 +61,11 @@ def bytes_moved(layers: Sequence[Layer]) -> int:
 
 def with_every_tensor(network: Network) -> tuple[Network, dict[Tensor, str]]:
     """A copy in which every tensor but the constants is an output, and those outputs' names."""
-    copy = network._bind(None)
+    graph = graph_of(network)
+    copy = network_of(copied(graph))
     names: dict[Tensor, str] = {}
-    prefix = "#" * (1 + max(map(len, network._outputs), default=0))  # no name of the user's is as long
-    for layer, twin in zip(network._layers, copy.layers, strict=True):
+    prefix = "#" * (1 + max(map(len, graph.outputs), default=0))  # no name of the user's is as long
+    for layer, twin in zip(graph.layers, copy.layers, strict=True):
         for tensor, tapped in zip(layer.outputs, twin.outputs, strict=True):
             if tensor.value is None:
                 names[tensor] = f"{prefix}{len(names)}"

@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from .. import layers
+from ..graph import Tensor
 from ..layers import ActivationFunction, LayerType
 from ..layers.window import same_padding
-from ..network import Network, Tensor
+from ..network import Network
 from ..tensor_info import DataLayout, TensorInfo
 
 # Expansion, output channels, blocks, and the first block's stride.

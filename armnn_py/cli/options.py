@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import require
-from ..input_shapes import fixed_dimensions
+from ..graph import graph_of
+from ..graph.copying import with_input_shapes
 from ..model import Model, load
-from ..network import Network
+from ..network import Network, network_of
 from ..optimizer import DEFAULT_BACKENDS
 from ..parsers import parse
 from .terminal import log
@@ -112,8 +113,7 @@ def read_network(args: argparse.Namespace) -> Network:
 
 
 def with_shapes(network: Network, shapes: dict[str, Any]) -> Network:
-    declared = {name: tensor.shape for name, tensor in network._inputs.items()}
-    return network._bind(fixed_dimensions(declared, shapes))
+    return network_of(with_input_shapes(graph_of(network), shapes))
 
 
 def load_model(network: Network, backends: Sequence[str], args: argparse.Namespace) -> Model:

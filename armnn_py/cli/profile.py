@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..network import Layer, Network
+from ..graph import Layer
+from ..network import Network
 from ..profile_formats import ProfiledRun, armnn_profile, chrome_trace, profiled
 from . import options
 from .inputs import add_input_arguments, read_job

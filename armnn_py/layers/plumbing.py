@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import abc
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from ..dims import Binding
 from ..errors import require
@@ -15,8 +16,15 @@ from .layer_type import LayerType
 from .moving import MOVES
 from .shapes import require_shape
 
-if TYPE_CHECKING:
-    from ..network import Network
+
+class Subnetwork(abc.ABC):
+    """What a layer that holds a `Network` needs of it. Networks are made of layers, and so come later."""
+
+    _graph: Any
+
+    @abc.abstractmethod
+    def _bind(self, binding: Binding) -> Subnetwork:
+        """A copy with values for the free dimensions."""
 
 
 @descriptor_class()
@@ -41,7 +49,7 @@ class StandInDescriptor(Descriptor):
 class PreCompiledDescriptor(Descriptor):
     """A network that one backend runs as a single workload."""
 
-    network: Network
+    network: Any  # a Network
 
     def _bind(self, binding: Binding) -> Self:
         return replace(self, network=self.network._bind(binding))
@@ -92,10 +100,8 @@ def _inner_types(d: PreCompiledDescriptor, inputs: Infos, outputs: Infos) -> Ite
     per_axis_output=True,
 )
 def _pre_compiled(d: PreCompiledDescriptor, *inputs: TensorInfo) -> Infos:
-    from ..network import Network  # which imports the layers
-
-    require(isinstance(d.network, Network), f"it needs a Network, not {d.network!r}")
-    plain = len(d.network.outputs) == len(d.network._outputs)
+    require(isinstance(d.network, Subnetwork), f"it needs a Network, not {d.network!r}")
+    plain = len(d.network.outputs) == len(d.network._graph.outputs)
     require(plain, "its network cannot have state, or sizes that follow from a run's data")
     wanted = d.network.inputs
     require(len(inputs) == len(wanted), f"its network takes {len(wanted)} inputs, found {len(inputs)}")

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from ..backend.base import Backend, BackendOptions
 from ..backend.registry import backend_ids, get_backend
 from ..errors import BackendUnavailableError, require
+from ..graph import Graph, graph_of
+from ..graph.copying import copied
 from ..network import Network
 from ..resources import preparing
 from .add_debug import add_debug
@@ -45,8 +47,8 @@ class OptimizerOptions:
 class OptimizedNetwork:
     """A network ready for `Runtime.load_network`. It still has its free dimensions."""
 
-    def __init__(self, network: Network, backends: Mapping[str, Backend], placement: list[Placement]) -> None:
-        self._network = network
+    def __init__(self, graph: Graph, backends: Mapping[str, Backend], placement: list[Placement]) -> None:
+        self._graph = graph
         self._backends = backends
         self.placement = tuple(placement)
 
@@ -56,29 +58,27 @@ def optimize(
 ) -> OptimizedNetwork:
     """Works on a copy. `backends` is an order of preference; those without their hardware are passed over."""
     require(isinstance(network, Network), f"optimize takes a Network, not a {type(network).__name__}")
-    return optimize_in_place(network._bind(None), backends, options or OptimizerOptions())
+    return optimize_in_place(copied(graph_of(network)), backends, options or OptimizerOptions())
 
 
 @preparing()
-def optimize_in_place(
-    network: Network, backends: Sequence[str], options: OptimizerOptions
-) -> OptimizedNetwork:
+def optimize_in_place(graph: Graph, backends: Sequence[str], options: OptimizerOptions) -> OptimizedNetwork:
     """Uses the network up, so that each weight is freed as soon as its folded form exists."""
-    require(network._outputs, "the network has no outputs")
+    require(graph.outputs, "the network has no outputs")
     chosen, unavailable = _open_backends(backends, options.backend_options)
-    remove_dead_layers(network)
+    remove_dead_layers(graph)
     if options.debug or options.debug_to_file:  # first, so that no layer's result is fused away
-        add_debug(network, os.fspath(options.debug_to_file) if options.debug_to_file else None)
-    run_passes(network, chosen.values(), options._runs)
+        add_debug(graph, os.fspath(options.debug_to_file) if options.debug_to_file else None)
+    run_passes(graph, chosen.values(), options._runs)
     if options.reduce_fp32_to_fp16:
-        reduce_precision(network, chosen.values())
-    placement = assign_backends(network, chosen)
+        reduce_precision(graph, chosen.values())
+    placement = assign_backends(graph, chosen)
     if unavailable:
         placement = [_with_unavailable(entry, list(backends), unavailable) for entry in placement]
-    insert_copies(network, chosen)
+    insert_copies(graph, chosen)
     if options._runs("subgraphs"):
-        substitute_subgraphs(network, chosen)
-    return OptimizedNetwork(network, chosen, placement)
+        substitute_subgraphs(graph, chosen)
+    return OptimizedNetwork(graph, chosen, placement)
 
 
 def _open_backends(ids: Sequence[str], options: BackendOptions) -> tuple[dict[str, Backend], dict[str, str]]:

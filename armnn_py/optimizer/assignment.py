@@ -8,10 +8,9 @@ from typing import NamedTuple
 from ..backend.base import Backend
 from ..backend.workload import WorkloadInfo
 from ..errors import UnsupportedError
+from ..graph import ENDS, Graph, Layer, Tensor
 from ..layers import LayerType
-from ..network import Layer, Network, Tensor
 
-ENDS = (LayerType.Input, LayerType.Output, LayerType.Constant)
 _MOST_LISTED = 20
 
 
@@ -29,10 +28,10 @@ def workload_info(layer: Layer) -> WorkloadInfo:
     return WorkloadInfo(inputs, outputs, [tensor.value for tensor in layer.inputs], layer.name)
 
 
-def assign_backends(network: Network, backends: Mapping[str, Backend]) -> list[Placement]:
+def assign_backends(graph: Graph, backends: Mapping[str, Backend]) -> list[Placement]:
     placements: list[Placement] = []
     refused = []
-    for layer in network._layers:
+    for layer in graph.layers:
         if layer.layer_type in ENDS:
             continue
         info = workload_info(layer)
@@ -48,22 +47,22 @@ def assign_backends(network: Network, backends: Mapping[str, Backend]) -> list[P
     if refused:
         more = [f"and {len(refused) - _MOST_LISTED} more"] if len(refused) > _MOST_LISTED else []
         raise UnsupportedError("\n  ".join(["no listed backend takes:", *refused[:_MOST_LISTED], *more]))
-    _assign_ends(network, next(iter(backends)))
+    _assign_ends(graph, next(iter(backends)))
     # Layers that cancelled each other right after an input have left their origins with it.
-    ends = network._inputs.values()
+    ends = graph.inputs.values()
     return [
         Placement(*o, end.producer.backend, {}) for end in ends for o in end.producer.origins[1:]
     ] + placements
 
 
-def _assign_ends(network: Network, default: str) -> None:
+def _assign_ends(graph: Graph, default: str) -> None:
     """An input lives with its first reader and an output with its writer. Constants go wherever read."""
-    for layer in network._layers:
+    for layer in graph.layers:
         for tensor in layer.inputs:
             tensor.producer.backend = tensor.producer.backend or layer.backend or default
         if layer.layer_type is LayerType.Output:
             layer.backend = layer.inputs[0].producer.backend
-    for layer in network._layers:
+    for layer in graph.layers:
         layer.backend = layer.backend or default
 
 
@@ -71,8 +70,8 @@ def memory_of(backend: Backend) -> str:
     return "host" if backend.host_memory else backend.id
 
 
-def insert_copies(network: Network, backends: Mapping[str, Backend]) -> None:
-    layers, network._layers = network._layers, []
+def insert_copies(graph: Graph, backends: Mapping[str, Backend]) -> None:
+    layers, graph.layers = graph.layers, []
     copies: dict[tuple[Tensor, str], Tensor] = {}
 
     def reachable(tensor: Tensor, backend: str) -> Tensor:
@@ -81,11 +80,11 @@ def insert_copies(network: Network, backends: Mapping[str, Backend]) -> None:
             return tensor
         if (tensor, memory) not in copies:
             name = f"{tensor.producer.name}/to {backend}"
-            copy = network._append(LayerType.MemCopy, None, name, (tensor,), [tensor.info])
+            copy = graph.append(LayerType.MemCopy, None, name, (tensor,), [tensor.info])
             copy.backend = backend
             copies[tensor, memory] = copy.outputs[0]
         return copies[tensor, memory]
 
     for layer in layers:
         layer.inputs = tuple(reachable(tensor, layer.backend) for tensor in layer.inputs)
-        network._layers.append(layer)
+        graph.layers.append(layer)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from ..graph import Layer, Tensor
 from ..layers import LayerType
 from ..layers.shapes import broadcast, replaced
-from ..network import Layer, Tensor
 from .patterns import ELEMENTWISE
 from .rewriting import Editor, rewrites
 

@@ -1,7 +1,7 @@
 """BatchMatMul with one constant matrix becomes FullyConnected, which can take a bias and a clamp."""
 
+from ..graph import Layer, Tensor
 from ..layers import FullyConnectedDescriptor, LayerType
-from ..network import Layer, Tensor
 from .rewriting import Editor, rewrites
 
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from ..graph import Layer, Tensor
 from ..layers import LayerType
 from ..layers.elementwise import clamp_of
 from ..layers.weighted import WeightedDescriptor
-from ..network import Layer, Tensor
 from .rewriting import WEIGHTED, Editor, rewrites
 
 

@@ -1,7 +1,7 @@
 """Maximum and Minimum with constant bounds, one after the other, become BoundedReLu."""
 
+from ..graph import Layer, Tensor
 from ..layers import ActivationDescriptor, ActivationFunction, BinaryOperation, LayerType
-from ..network import Layer, Tensor
 from .patterns import operation_of, scalar_of
 from .rewriting import Editor, meaning, rewrites
 

@@ -2,8 +2,8 @@
 
 import math
 
+from ..graph import Layer, Tensor
 from ..layers import ActivationDescriptor, ActivationFunction, BinaryOperation, LayerType, UnaryOperation
-from ..network import Layer, Tensor
 from .patterns import Pattern, add, div, either, mul, named, number, op, operation_of, square
 from .rewriting import Editor, rewrites
 

@@ -1,9 +1,9 @@
 """Layer normalization that is spelt out becomes one layer, and takes in the scale and shift after it."""
 
+from ..graph import Layer, Tensor
 from ..layers import BinaryOperation, LayerNormalizationDescriptor, LayerType, ReduceOperation, UnaryOperation
 from ..layers.reducing import reduced_axes
 from ..layers.shapes import broadcast
-from ..network import Layer, Tensor
 from . import patterns as p
 from .rewriting import Editor, meaning, rewrites
 

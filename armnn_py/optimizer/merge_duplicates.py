@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable, Sequence
 
+from ..graph import Layer, Tensor
 from ..layers import LayerType
-from ..network import Layer, Tensor
 from .rewriting import ROOTS, Editor, meaning, rewrites
 
 _OPAQUE = (*ROOTS, LayerType.Constant, LayerType.StandIn, LayerType.PreCompiled)

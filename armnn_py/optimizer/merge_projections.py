@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..graph import Layer, Tensor
 from ..layers import LayerType, SplitterDescriptor
 from ..layers.type_rules import FLOAT
 from ..layers.weighted import output_channel_axis
-from ..network import Layer, Tensor
 from .rewriting import Editor, rewrites
 
 

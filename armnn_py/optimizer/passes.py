@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection
 
 from ..backend.base import Backend
+from ..graph import Graph
 from ..layers import LayerType
-from ..network import Network
 from .channels_last import channels_last
 from .drop_broadcast import drop_broadcast
 from .fold_attention_scale import fold_attention_scale
@@ -48,11 +48,11 @@ _INTRODUCED = frozenset({
 })  # fmt: skip
 
 
-def run_passes(network: Network, backends: Collection[Backend], runs: Callable[[str], bool]) -> None:
+def run_passes(graph: Graph, backends: Collection[Backend], runs: Callable[[str], bool]) -> None:
     """Backends that could not run the rewritten layers get only the constants folded."""
     general = any(backend.kernels.keys() >= _INTRODUCED for backend in backends)
-    present = {layer.layer_type for layer in network._layers}
+    present = {layer.layer_type for layer in graph.layers}
     for name, one in PASSES.items():
         wanted = runs(name) and (general or one is fold_constants) and not one.needs.isdisjoint(present)
-        if wanted and rewrite(network, one):
-            present = {layer.layer_type for layer in network._layers}
+        if wanted and rewrite(graph, one):
+            present = {layer.layer_type for layer in graph.layers}

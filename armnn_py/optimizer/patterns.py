@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+from ..graph import Layer, Tensor
 from ..layers import ActivationFunction, BinaryOperation, LayerType, UnaryOperation
 from ..layers.type_rules import FLOAT
-from ..network import Layer, Tensor
 from ..tensor_info import DataType
 from .rewriting import meaning
 

@@ -1,7 +1,7 @@
 """Chains of moves that one layer does: ChannelShuffle and DepthToSpace."""
 
+from ..graph import Layer, Tensor
 from ..layers import ChannelShuffleDescriptor, DepthToSpaceDescriptor, LayerType
-from ..network import Layer, Tensor
 from ..tensor_info import DataLayout
 from .rewriting import Editor, rewrites
 from .transposing import axes_of, moved_by

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..backend.base import Backend
 from ..backend.workload import WorkloadInfo
+from ..graph import Graph, Layer, Tensor, is_static
 from ..layers import LayerType
 from ..layers.type_rules import INTEGER
 from ..layers.weighted import WeightedDescriptor
-from ..network import Layer, Network, Tensor
 from ..tensor_info import DataType, ElementType, TensorInfo
 from .assignment import workload_info
 from .rewriting import ROOTS, Editor, rewrite, rewrites
@@ -25,9 +25,9 @@ _UNCHANGED = (
 )  # fmt: skip
 
 
-def reduce_precision(network: Network, backends: Collection[Backend]) -> None:
+def reduce_precision(graph: Graph, backends: Collection[Backend]) -> None:
     layer_types = (layer_type for layer_type in LayerType if layer_type not in _UNCHANGED)
-    rewrite(network, rewrites(*layer_types)(partial(_in_halves, backends)))
+    rewrite(graph, rewrites(*layer_types)(partial(_in_halves, backends)))
 
 
 def _narrow(info: TensorInfo) -> TensorInfo:
@@ -50,7 +50,7 @@ def _in_halves(backends: Collection[Backend], editor: Editor, layer: Layer) -> S
     wide, count = workload_info(layer), _data_inputs(layer)
     inputs = [*map(_narrow, wide.inputs[:count]), *wide.inputs[count:]]
     narrow = WorkloadInfo(inputs, [*map(_narrow, wide.outputs)], wide.constants, layer.name)
-    if (narrow.inputs, narrow.outputs) == (wide.inputs, wide.outputs) or layer.outputs[0]._static:
+    if (narrow.inputs, narrow.outputs) == (wide.inputs, wide.outputs) or is_static(layer.outputs[0]):
         return None  # numbers that follow from shapes stay exact
     if _casts_integers(layer) or any(_casts_integers(tensor.producer) for tensor in layer.inputs):
         return None

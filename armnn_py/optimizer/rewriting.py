@@ -1,4 +1,4 @@
-"""The one way in which passes change a network: a sweep that offers each layer to a rule."""
+"""The one way in which passes change a graph: a sweep that offers each layer to a rule."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..graph import Declared, Graph, Layer, Origin, Tensor
+from ..graph.nodes import drop_values
 from ..layers import LayerType, ReshapeDescriptor
 from ..layers.definition import DEFINITIONS, Descriptor, canonical
-from ..network import Declared, Layer, Network, Origin, Tensor
 from ..tensor_info import ElementType, TensorInfo
 
 # Layers that stay although nothing reads them.
@@ -33,10 +34,10 @@ class Editor:
     A rule adds nothing unless it goes on to replace the layer.
     """
 
-    def __init__(self, network: Network) -> None:
-        self.network = network
-        self.layers = network._layers  # as the sweep found them
-        self.uses = Counter(tensor for layer in network._layers for tensor in layer.inputs)
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.layers = graph.layers  # as the sweep found them
+        self.uses = Counter(tensor for layer in graph.layers for tensor in layer.inputs)
         self.layer: Layer
         self.seen: dict[Hashable, Any] = {}  # a rule's own notes, for one sweep
         self.successors: dict[Layer, Layer] = {}  # the new layer that does an old one's work
@@ -74,7 +75,7 @@ class Editor:
         The origins of other layers that become needless go to the producer of the rule's result.
         """
         name = replaces.name if replaces else f"{self.layer.name}/{layer_type.name}"
-        layer = self.network.add_layer(layer_type, inputs, descriptor, outputs=outputs, name=name)
+        layer = self.graph.add_layer(layer_type, inputs, descriptor, outputs=outputs, name=name)
         layer.origins = ()
         if replaces:
             self.successors[replaces] = layer
@@ -97,9 +98,7 @@ class Editor:
     def constant(self, value: np.ndarray, element: ElementType) -> Tensor:
         """Copies the array only if its type or its order differs."""
         stored = np.asarray(value, element.data_type.dtype, order="C")
-        return self.network._add_frozen(
-            stored, TensorInfo(stored.shape, element), f"{self.layer.name}/constant"
-        )
+        return self.graph.add_frozen(stored, TensorInfo(stored.shape, element), f"{self.layer.name}/constant")
 
     def once(self, key: Hashable, make: Callable[[], Tensor]) -> Tensor:
         """`make()`, shared with the other layers that ask for this key."""
@@ -113,7 +112,7 @@ class Editor:
         while pending:
             removed = pending.pop()
             self._heirs[removed] = self.successors.get(removed, heir)
-            _drop_values(removed)
+            drop_values(removed)
             for tensor in removed.inputs:
                 self.uses[tensor] -= 1
                 producer = tensor.producer
@@ -155,10 +154,10 @@ def rewrites(*layer_types: LayerType, needs: Iterable[LayerType] = ()) -> Callab
     return lambda rule: Pass(rule, _with_spellings(layer_types), _with_spellings(needs or layer_types))
 
 
-def rewrite(network: Network, one: Pass) -> bool:
+def rewrite(graph: Graph, one: Pass) -> bool:
     """Sweeps once, in linear time, and says whether anything changed."""
-    editor = Editor(network)
-    layers, network._layers = network._layers, []
+    editor = Editor(graph)
+    layers, graph.layers = graph.layers, []
     replacements: dict[Tensor, Tensor] = {}
     for layer in layers:
         if replacements:
@@ -166,7 +165,7 @@ def rewrite(network: Network, one: Pass) -> bool:
         editor.layer = layer
         result = one.rule(editor, layer) if layer.layer_type in one.layer_types else None
         if result is None:
-            network._layers.append(layer)
+            graph.layers.append(layer)
             continue
         for old, new in zip(layer.outputs, [result] if isinstance(result, Tensor) else result, strict=True):
             if old.info.is_fixed or old.info.rank != new.info.rank:  # its shape may have been declared
@@ -178,22 +177,16 @@ def rewrite(network: Network, one: Pass) -> bool:
         )
     if replacements:
         editor._pass_on_origins(layers)
-        remove_dead_layers(network)
+        remove_dead_layers(graph)
     return bool(replacements)
 
 
-def _drop_values(layer: Layer) -> None:
-    """Layers and tensors refer to each other, so their weights would wait for the cycle collector."""
-    for tensor in layer.outputs:
-        tensor.value = tensor._known = None
-
-
-def remove_dead_layers(network: Network) -> None:
+def remove_dead_layers(graph: Graph) -> None:
     alive: set[Layer] = set()
-    for layer in reversed(network._layers):
+    for layer in reversed(graph.layers):
         if layer in alive or layer.layer_type in ROOTS:
             alive.add(layer)
             alive.update([tensor.producer for tensor in layer.inputs])
         else:
-            _drop_values(layer)
-    network._keep(alive.__contains__)
+            drop_values(layer)
+    graph.keep(alive.__contains__)

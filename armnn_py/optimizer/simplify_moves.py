@@ -1,7 +1,7 @@
 """Consecutive Transposes or Reshapes join or cancel; a Transpose that moves no data is a Reshape."""
 
+from ..graph import Layer, Tensor
 from ..layers import LayerType, ReshapeDescriptor
-from ..network import Layer, Tensor
 from .rewriting import Editor, rewrites
 from .transposing import axes_of, moved_by, moves_no_data, permuted, transpose
 

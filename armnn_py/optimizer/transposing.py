@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias, TypeVar
 
+from ..graph import Tensor
 from ..layers import LayerType, TransposeDescriptor
-from ..network import Tensor
 from ..tensor_info import ElementType
 from .rewriting import Editor, meaning
 

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from ..errors import InvalidArgumentError
-from ..network import Network
+from ..graph import graph_of
+from ..graph.copying import with_input_shapes
+from ..network import Network, network_of, read_saved
 from ..resources import preparing
 from .sources import HEAD_BYTES, Source, open_source, refuse_other_formats
 
@@ -37,11 +39,7 @@ def parse(
 
 
 def _parse_saved(content: bytes, input_shapes: InputShapes | None, signature: str | None) -> Network:
-    from ..input_shapes import fixed_dimensions
-    from ..saving import parse_saved
-
     if signature is not None:
         raise InvalidArgumentError("a saved network has no signatures")
-    network = parse_saved(content)
-    declared = {name: tensor.shape for name, tensor in network._inputs.items()}
-    return network._bind(fixed_dimensions(declared, input_shapes)) if input_shapes else network
+    network = read_saved(content)
+    return network_of(with_input_shapes(graph_of(network), input_shapes)) if input_shapes else network

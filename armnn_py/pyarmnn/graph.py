@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import network as core
 from ..errors import require
+from ..graph import graph_of
 from ..layers import ConcatDescriptor, LayerType
 from ..tensor_info import DataType, ElementType
 from ..tensor_info import TensorInfo as CoreInfo
@@ -163,7 +164,7 @@ def _add(
             (held,) = layer._held
             same = (held.info.shape, held.info.dtype) == (infos[0].shape, infos[0].dtype)
             require(same, f"{layer} holds {held.info}, but its output slot says {infos[0]}")
-            return [network._add_frozen(held.value, infos[0], name)]
+            return [graph_of(network).add_frozen(held.value, infos[0], name)]
         case LayerType.Concat:
             joined = _join(
                 network, list(zip(layer._parameters(), inputs, strict=True)), infos[0].element, name
@@ -181,7 +182,7 @@ def _add(
         ):
             warnings.append(f"the output of {layer} is changed from {infos[0].element} to {_SOFTMAX_OUTPUT}")
             infos = [CoreInfo(infos[0].shape, _SOFTMAX_OUTPUT)]
-    inputs += [network._add_frozen(*held) for held in layer._held]
+    inputs += [graph_of(network).add_frozen(*held) for held in layer._held]
     descriptor = layer._parameters and layer._parameters()
     return network.add_layer(layer._type, inputs, descriptor, outputs=infos, name=name).outputs
 

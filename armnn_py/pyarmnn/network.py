@@ -8,8 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import network as core
+from ..graph import graph_of
+from ..graph.copying import copied
 from ..layers import LayerType
 from ..layers.definition import definition_of
+from ..network import network_of
 from . import descriptors as d
 from .fields import engine_errors, instance, signed, text
 from .graph import Held, IConnectableLayer, translate
@@ -46,7 +49,7 @@ class INetwork:
         self._parsed = core.Network()  # a parser's layers, whose inputs and outputs are named by binding id
 
     def _to_core(self, warnings: list[str]) -> core.Network:
-        network = self._parsed._bind(None)
+        network = network_of(copied(graph_of(self._parsed)))
         translate(self._layers, network, warnings)
         return network
 

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from .. import network as core
 from ..errors import require
+from ..graph import graph_of
 from ..input_shapes import public_shape
 from ..parsers import parse
 from .fields import Field, Record, engine_errors, flag, instance, text, unsigned
@@ -25,12 +26,13 @@ class _Parser:
         """Renames the inputs and outputs to the given binding ids."""
         self._inputs = {name: (inputs[name], tensor) for name, tensor in parsed.inputs.items()}
         self._outputs = {name: (outputs[name], tensor) for name, tensor in parsed.outputs.items()}
+        graph = graph_of(parsed)
         for name, number in inputs.items():
-            parsed._inputs[name].producer.name = str(number)
+            graph.inputs[name].producer.name = str(number)
         for name, number in outputs.items():
-            parsed._outputs[name].name = str(number)
-        parsed._inputs = {tensor.producer.name: tensor for tensor in parsed._inputs.values()}
-        parsed._outputs = {layer.name: layer for layer in parsed._outputs.values()}
+            graph.outputs[name].name = str(number)
+        graph.inputs = {tensor.producer.name: tensor for tensor in graph.inputs.values()}
+        graph.outputs = {layer.name: layer for layer in graph.outputs.values()}
         network = INetwork()
         network._parsed = parsed
         return network

@@ -77,7 +77,7 @@ class IOptimizedNetwork:
 
     def SerializeToDot(self, fileName: str) -> None:
         try:
-            Path(fileName).write_text(to_dot(self._optimized._network), "utf-8")
+            Path(fileName).write_text(to_dot(self._optimized._graph), "utf-8")
         except OSError as error:
             raise RuntimeError(f"the drawing cannot be written: {error}") from None
 
@@ -159,7 +159,7 @@ class IRuntime:
             model = Model(optimized)
         inputs, outputs = (
             {name: tensor.info for name, tensor in ends.items()}
-            for ends in (optimized._network.inputs, optimized._network.outputs)
+            for ends in (optimized._graph.given, optimized._graph.results)
         )
         network_id = next(self._ids)
         self._networks[network_id] = _Loaded(model, inputs, outputs, IProfiler())

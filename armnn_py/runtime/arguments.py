@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InvalidArgumentError
+from ..graph import Tensor
 from ..input_shapes import public_shape
-from ..network import Tensor
 from ..tensor_info import Quantization
 
 

@@ -12,9 +12,9 @@ from ..backend.factory import WeightCache
 from ..backend.memory import HostTensorHandle, Memory, TensorHandle
 from ..backend.plumbing import copier
 from ..backend.workload import Workload
+from ..graph import ENDS, Layer, Tensor
 from ..layers import LayerType
-from ..network import Layer, Tensor
-from ..optimizer.assignment import ENDS, memory_of, workload_info
+from ..optimizer.assignment import memory_of, workload_info
 from ..profiling import active_profiler
 from ..resources import preparing
 from .plan import Plan
@@ -34,10 +34,10 @@ class Context:
         for tensor, offset in plan.offsets.items():
             key = memory_of(backends[tensor.producer.backend])
             self._handles[tensor] = memories[key].handle(tensor.info, arenas[key], offset)
-        self._workloads = [self._workload(layer) for layer in network._layers if layer.layer_type not in ENDS]
+        self._workloads = [self._workload(layer) for layer in network.layers if layer.layer_type not in ENDS]
         self._launches = [workload.launch for workload in self._workloads]
-        self._inputs = [self._handles[tensor] for tensor in network._inputs.values()]
-        sinks = list(network._outputs.values())
+        self._inputs = [self._handles[tensor] for tensor in network.inputs.values()]
+        sinks = list(network.outputs.values())
         self._outputs = [self._handle(layer.inputs[0], layer) for layer in sinks]
         self._read = _reader(self._outputs, [self._factories[layer.backend].memory for layer in sinks])
         # A tensor that is an input, a constant or an earlier output as well is copied.

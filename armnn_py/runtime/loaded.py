@@ -12,7 +12,7 @@ from ..backend.device_arrays import DeviceArrays
 from ..backend.factory import WeightCache
 from ..errors import InvalidArgumentError
 from ..forking import OwnsLocks
-from ..network import Network, gives_size
+from ..graph import Graph, gives_size
 from ..optimizer import OptimizedNetwork
 from ..resources import out_of_memory
 from .arguments import TensorSpec, as_input, output_buffers, outputs_by_slot, specs_of
@@ -33,34 +33,34 @@ class _Planned(NamedTuple):
 class LoadedNetwork(OwnsLocks):
     def __init__(self, optimized: OptimizedNetwork) -> None:
         super().__init__()
-        self._network = network = optimized._network
+        self._network = network = optimized._graph
         self._backends = optimized._backends
-        self.inputs, self.outputs = specs_of(network.inputs), specs_of(network.outputs)
-        self._input_names, self._output_names = list(network.inputs), list(network.outputs)
+        self.inputs, self.outputs = specs_of(network.given), specs_of(network.results)
+        self._input_names, self._output_names = list(network.given), list(network.results)
         self._weights = WeightCache()
         self._device_backends = [backend for backend in self._backends.values() if not backend.host_memory]
         self._twin: LoadedNetwork | None = None
         self._plans: dict[tuple, _Planned] = {}  # least recently used first
         self._recent: tuple[Any, Any] = None, None
         self._ready: list[Context] = []  # the recent plan's idle contexts, unless there is state
-        self._stateful = bool(network._initial_state)
+        self._stateful = bool(network.initial_state)
         self.reset_state()
         self._stages: Stages | None = None
-        if any(map(gives_size, network._outputs.values())):
+        if any(map(gives_size, network.outputs.values())):
             self._stages = Stages(network, self._load_stage)
-        elif all(tensor.info.is_fixed for tensor in network._inputs.values()):
-            planned = self._planned(tuple(tensor.shape for tensor in network._inputs.values()))
+        elif all(tensor.info.is_fixed for tensor in network.inputs.values()):
+            planned = self._planned(tuple(tensor.shape for tensor in network.inputs.values()))
             planned.idle.append(Context(planned.plan, self._backends, self._weights))
 
     def _make_locks(self) -> None:
         self._planning, self._state_lock = threading.Lock(), threading.Lock()
 
-    def _load_stage(self, stage: Network) -> Callable[[Sequence[Any]], list[np.ndarray]]:
+    def _load_stage(self, stage: Graph) -> Callable[[Sequence[Any]], list[np.ndarray]]:
         return LoadedNetwork(OptimizedNetwork(stage, self._backends, [])).run
 
     def reset_state(self) -> None:
         with self._state_lock:
-            self._state = dict(self._network._initial_state)
+            self._state = dict(self._network.initial_state)
 
     def run_named(self, inputs: Mapping[str, Any], out: Any = None) -> dict[str, np.ndarray]:
         if type(inputs) is not dict and not isinstance(inputs, Mapping):
@@ -115,7 +115,7 @@ class LoadedNetwork(OwnsLocks):
         if shapes != recent_shapes:
             planned = self._planned(shapes)
         for slot, buffer in buffers.items():
-            name, sink = list(planned.plan.network._outputs.items())[slot]
+            name, sink = list(planned.plan.network.outputs.items())[slot]
             if buffer.shape != (shape := sink.inputs[0].shape):
                 raise InvalidArgumentError(f"out for {name!r} must have shape {shape}, not {buffer.shape}")
         context = self._idle_context(planned)
@@ -142,13 +142,13 @@ class LoadedNetwork(OwnsLocks):
     def _run_with_state(
         self, arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]
     ) -> list[np.ndarray]:
-        every_output = self._network._outputs
+        every_output = self._network.outputs
         if buffers:
             buffers = {list(every_output).index(self._output_names[k]): v for k, v in buffers.items()}
         with self._state_lock:
             given = self._state.copy()
             given.update(zip(self._input_names, arrays))  # noqa: B905 - a keyword call is slow
-            outputs = self._run([given[name] for name in self._network._inputs], buffers)
+            outputs = self._run([given[name] for name in self._network.inputs], buffers)
             results = dict(zip(every_output, outputs))  # noqa: B905
             self._state = {name: results.pop(name) for name in self._state}
             return list(results.values())
@@ -157,7 +157,7 @@ class LoadedNetwork(OwnsLocks):
         with self._planning:
             planned = self._plans.pop(shapes, None)
             if planned is None:
-                named = dict(zip(self._network._inputs, shapes, strict=True))
+                named = dict(zip(self._network.inputs, shapes, strict=True))
                 planned = _Planned(Plan(self._network, self._backends, named), [])
             self._plans[shapes] = planned
             if len(self._plans) > MAX_PLANS:

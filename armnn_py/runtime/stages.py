@@ -9,9 +9,10 @@ import numpy as np
 
 from .. import dims
 from ..errors import InvalidArgumentError, require
+from ..graph import Graph, Layer, Tensor, gives_size
+from ..graph.copying import Copier
 from ..input_shapes import fixed_dimensions
 from ..layers import LayerType
-from ..network import Layer, Network, Tensor, gives_size
 from ..tensor_info import DataType, TensorInfo
 
 Run = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
@@ -26,10 +27,10 @@ class _Stage(NamedTuple):
 
 
 class Stages:
-    def __init__(self, network: Network, load: Callable[[Network], Run]) -> None:
-        self._inputs = network._inputs
-        self._declared = {name: tensor.shape for name, tensor in network._inputs.items()}
-        self._results = [sink.inputs[0] for sink in network._outputs.values() if not gives_size(sink)]
+    def __init__(self, network: Graph, load: Callable[[Graph], Run]) -> None:
+        self._inputs = network.inputs
+        self._declared = {name: tensor.shape for name, tensor in network.inputs.items()}
+        self._results = [sink.inputs[0] for sink in network.outputs.values() if not gives_size(sink)]
         parts = _parts(network)
         last_read = {x: index for index, (layers, _) in enumerate(parts) for y in layers for x in y.inputs}
         names = (dims.symbol_name(size) for shape in self._declared.values() for size in shape)
@@ -43,7 +44,7 @@ class Stages:
             writes = list(dict.fromkeys(kept + ends))
             for slot, tensor in enumerate(writes):
                 stage.add_output(str(slot), copies[tensor])
-                stage._outputs[str(slot)].backend = tensor.producer.backend
+                stage.outputs[str(slot)].backend = tensor.producer.backend
             self._stages.append(_Stage(load(stage), reads, symbols, writes, sizes))
             symbols = symbols + [sink.name for sink in sizes]
 
@@ -72,11 +73,11 @@ class Stages:
         return results
 
 
-def _parts(network: Network) -> list[tuple[list[Layer], list[Layer]]]:
+def _parts(network: Graph) -> list[tuple[list[Layer], list[Layer]]]:
     """Each stage's layers, and those among them that give sizes. The last stage has the other outputs."""
     parts: list[tuple[list[Layer], list[Layer]]] = [([], [])]
     sinks = []
-    for layer in network._layers:
+    for layer in network.layers:
         if gives_size(layer):
             parts[-1][0].append(layer)
             parts[-1][1].append(layer)
@@ -92,26 +93,14 @@ def _parts(network: Network) -> list[tuple[list[Layer], list[Layer]]]:
     return parts
 
 
-def _network_of(
-    layers: list[Layer], symbols: list[str]
-) -> tuple[Network, list[Tensor], dict[Tensor, Tensor]]:
+def _network_of(layers: list[Layer], symbols: list[str]) -> tuple[Graph, list[Tensor], dict[Tensor, Tensor]]:
     """A network without outputs, the tensors that are its first inputs, and the copy of each tensor."""
-    stage = Network()
-    reads: list[Tensor] = []
-    copies: dict[Tensor, Tensor] = {}
+    copier = Copier()
     for layer in layers:
-        for tensor in layer.inputs:
-            if tensor in copies:
-                continue
-            if tensor.value is not None:
-                copies[tensor] = stage._add_frozen(tensor.value, tensor.info)
-            else:
-                copies[tensor] = stage.add_input(f"tensor {len(reads)}", tensor.info)
-                reads.append(tensor)
-            copies[tensor].producer.backend = tensor.producer.backend
+        copier.with_sources(layer.inputs)
         if layer.layer_type is not LayerType.Output:
-            copy = stage._adopt(layer, [copies[tensor] for tensor in layer.inputs])
-            copies.update(zip(layer.outputs, copy.outputs, strict=True))
+            copier.copy(layer)
+    stage, reads, copies = copier.graph, copier.reads, copier.copies
     for name in symbols:
         carrier = stage.add_input(f"size {name}", TensorInfo((name, 0), DataType.Boolean))
         carrier.producer.backend = layers[0].backend

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import ArmnnError, InvalidArgumentError, ParseError, require
-from ..network import Network
+from ..graph import Graph
+from ..layers.plumbing import Subnetwork
 from . import container
 from .reading import GraphReader
 from .writing import GraphWriter
@@ -16,7 +18,7 @@ from .writing import GraphWriter
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
-def save(network: Network, path: str | os.PathLike[str]) -> None:
+def save(network: Graph, path: str | os.PathLike[str]) -> None:
     require(isinstance(path, str | os.PathLike), f"a network is saved to a path, not a {type(path).__name__}")
     writer = GraphWriter(trusted=False)
     chunks = container.pack(writer.graph(network), writer.arrays)
@@ -36,11 +38,14 @@ def save(network: Network, path: str | os.PathLike[str]) -> None:
         raise InvalidArgumentError(f"the network cannot be saved to {os.fspath(path)}: {reason}") from None
 
 
-def parse_saved(content: bytes, trusted: bool = False) -> Network:
-    """Constants are views of `content`. Only a trusted network may name a file to write to."""
+def parse_saved(content: bytes, wrap: Callable[[Graph], Subnetwork], trusted: bool) -> Graph:
+    """Constants are views of `content`. Only a trusted network may name a file to write to.
+
+    `wrap` makes the network that a descriptor holds.
+    """
     try:
         graph, arrays = container.unpack(content)
-        return GraphReader(arrays, trusted).network(graph)
+        return GraphReader(arrays, wrap, trusted).network(graph)
     except InvalidArgumentError as error:
         raise ParseError(f"the saved network is not valid: {error}") from None
     except ArmnnError:
@@ -49,7 +54,7 @@ def parse_saved(content: bytes, trusted: bool = False) -> Network:
         raise ParseError(f"the saved network is malformed: {error!r}") from error
 
 
-def to_bytes(network: Network) -> bytes:
+def to_bytes(network: Graph) -> bytes:
     """For pickles, whose reader trusts them anyway."""
     writer = GraphWriter(trusted=True)
     return b"".join(container.pack(writer.graph(network), writer.arrays))

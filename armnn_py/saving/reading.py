@@ -5,16 +5,17 @@ from __future__ import annotations
 import collections
 import enum
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from .. import dims, layers
 from ..errors import UnsupportedError, require
+from ..graph import Graph, Tensor
 from ..layers import LayerType
 from ..layers.definition import Descriptor, definition_of
-from ..network import Network, Tensor
+from ..layers.plumbing import Subnetwork
 from ..resources import limits, over_limit
 from ..tensor_info import DataLayout, DataType, ElementType, TensorInfo
 from .writing import check_writes_no_file
@@ -52,30 +53,33 @@ def _element(entry: Any) -> ElementType:
 
 
 class GraphReader:
-    def __init__(self, arrays: Mapping[str, np.ndarray], trusted: bool) -> None:
+    def __init__(
+        self, arrays: Mapping[str, np.ndarray], wrap: Callable[[Graph], Subnetwork], trusted: bool
+    ) -> None:
+        self._wrap = wrap
         self._arrays = arrays
         self._trusted = trusted
         self._depth = 0  # of networks inside layers
         self._formulas: list[_Formula] = []
         self._anonymous: dict[int, dims.Dim] = collections.defaultdict(dims.symbol)
 
-    def network(self, graph: Any) -> Network:
+    def network(self, graph: Any) -> Graph:
         for terms in graph.get("dims", ()):
             self._formulas.append(self._formula(terms))
-        network = Network()
+        network = Graph()
         tensors: list[Tensor] = []
         for entry in graph["layers"]:
             tensors += self._add(network, entry, [_item(tensors, n, "tensor") for n in entry["inputs"]])
-        network._inputs = _in_order(network._inputs, graph["inputs"], "inputs")
-        network._outputs = _in_order(network._outputs, graph["outputs"], "outputs")
+        network.inputs = _in_order(network.inputs, graph["inputs"], "inputs")
+        network.outputs = _in_order(network.outputs, graph["outputs"], "outputs")
         for name, array_name in graph["state"].items():
-            info, start = network._inputs[name].info, self._arrays[array_name]
-            kept = info.is_fixed and network._outputs[name].inputs[0].info == info
+            info, start = network.inputs[name].info, self._arrays[array_name]
+            kept = info.is_fixed and network.outputs[name].inputs[0].info == info
             require(kept and start.dtype == info.dtype, f"state {name!r} must start and stay as {info}")
-            network._initial_state[name] = np.broadcast_to(start, info.shape)
+            network.initial_state[name] = np.broadcast_to(start, info.shape)
         return network
 
-    def _inner_network(self, graph: Any) -> Network:
+    def _inner_network(self, graph: Any) -> Graph:
         self._depth += 1
         if self._depth > limits.nesting:
             raise over_limit("nesting", "networks inside layers nest too deeply")
@@ -83,7 +87,7 @@ class GraphReader:
         self._depth -= 1
         return network
 
-    def _add(self, network: Network, entry: Any, inputs: list[Tensor]) -> Sequence[Tensor]:
+    def _add(self, network: Graph, entry: Any, inputs: list[Tensor]) -> Sequence[Tensor]:
         layer_type, name = _named(LayerType.__members__, entry["type"], "layer type"), entry["name"]
         require(isinstance(name, str), f"a layer is named {name!r}")
         outputs: list[Any] = [
@@ -102,7 +106,7 @@ class GraphReader:
             require(
                 (value.shape, value.dtype) == (info.shape, info.dtype), f"constant {name!r} is not {info}"
             )
-            return [network._add_frozen(value, info, name)]
+            return [network.add_frozen(value, info, name)]
         definition = definition_of(layer_type)
         fields = entry.get("descriptor")
         descriptor = None if fields is None else self._descriptor(definition.descriptor_type, fields)
@@ -133,7 +137,7 @@ class GraphReader:
             case {"descriptor": [kind, fields]}:
                 return self._descriptor(_named(_CLASSES, kind, "descriptor"), fields)
             case {"network": graph}:
-                return self._inner_network(graph)
+                return self._wrap(self._inner_network(graph))
         require(not isinstance(value, dict), f"{value!r:.80} is not a value")
         require(not isinstance(value, int) or value.bit_length() <= 64, "an integer has more than 64 bits")
         return value

@@ -11,9 +11,10 @@ import numpy as np
 
 from .. import dims
 from ..errors import InvalidArgumentError, require
+from ..graph import Graph, Layer, Tensor, graph_of
 from ..layers import LayerType
 from ..layers.definition import Descriptor
-from ..network import Layer, Network, Tensor
+from ..layers.plumbing import Subnetwork
 from ..tensor_info import ElementType
 
 
@@ -32,22 +33,22 @@ class GraphWriter:
         self._dims: list[Any] = []
         self._anonymous: dict[str, int] = {}
 
-    def graph(self, network: Network) -> dict[str, Any]:
+    def graph(self, network: Graph) -> dict[str, Any]:
         return self._network(network) | {"dims": self._dims}
 
-    def _network(self, network: Network) -> dict[str, Any]:
+    def _network(self, network: Graph) -> dict[str, Any]:
         numbers: dict[Tensor, int] = {}
         layers = []
-        for layer in network._layers:
+        for layer in network.layers:
             layers.append(self._layer(layer) | {"inputs": [numbers[tensor] for tensor in layer.inputs]})
             for tensor in layer.outputs:
                 numbers[tensor] = len(numbers)
         # One value repeated, as most states start, is stored once.
         state = {
             name: self._array(value if any(value.strides) or not value.size else np.asarray(value.flat[0]))
-            for name, value in network._initial_state.items()
+            for name, value in network.initial_state.items()
         }
-        ends = {"inputs": list(network._inputs), "outputs": list(network._outputs)}
+        ends = {"inputs": list(network.inputs), "outputs": list(network.outputs)}
         return {"layers": layers, **ends, "state": state}
 
     def _layer(self, layer: Layer) -> dict[str, Any]:
@@ -89,8 +90,8 @@ class GraphWriter:
                 return {"element": _element(value)}
             case Descriptor():
                 return {"descriptor": [type(value).__name__, self._fields(value)]}
-            case Network():
-                return {"network": self._network(value)}
+            case Subnetwork():
+                return {"network": self._network(graph_of(value))}
         raise InvalidArgumentError(f"a descriptor that holds a {type(value).__name__} cannot be saved")
 
     def _dim(self, dim: dims.Dim) -> int:

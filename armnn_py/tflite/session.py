@@ -11,6 +11,7 @@ import numpy as np
 
 from ..dims import Shape, symbol
 from ..errors import ArmnnError
+from ..graph import graph_of
 from ..model import Model, load
 from ..network import Network
 from ..parsers.tflite import convert
@@ -108,7 +109,7 @@ class Session:
         scope = convert(self._shared.file, Signature(self._index, self._inputs, {}), shapes)
         for index in self._readable(scope):
             scope.network.add_output(self._key(index), scope.tensor(index))
-        self._starts, scope.network._initial_state = scope.network._initial_state, {}
+        self._starts, graph_of(scope.network).initial_state = graph_of(scope.network).initial_state, {}
         return scope
 
     def _load(self, shapes: dict[str, Shape], fixed: Network) -> None:

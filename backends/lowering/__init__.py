@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from armnn_py import Backend, BackendOptions, Kernel, Layer, LayerType, PreCompiledDescriptor, WorkloadRequest
 from armnn_py.backend.plumbing import PLUMBING_KERNELS
+from armnn_py.graph import ENDS
 from armnn_py.layers.definition import canonical
-from armnn_py.optimizer.assignment import ENDS, workload_info
+from armnn_py.optimizer.assignment import workload_info
 
 from .layers.recurrent_steps import sequence_refusals
 from .program import LOWERINGS, Program

@@ -6,8 +6,8 @@ from armnn_py import BackendOptions, WorkloadRequest
 
 from ..lowering import LoweringBackend
 from ..lowering.program import Program
-from .launch import Launch
 from .planning import plan
+from .runtime.launch import Launch
 from .targets import chosen_target
 
 

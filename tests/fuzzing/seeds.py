@@ -12,6 +12,7 @@ import tflite_cases
 from onnx_node_suite import node_cases
 
 import armnn_py as ann
+from armnn_py.graph import graph_of
 from armnn_py.saving import to_bytes
 
 _LARGEST_NODE_CASE = 1 << 14  # bytes of inputs
@@ -50,11 +51,11 @@ def _layer(case):
     )
     for slot, tensor in enumerate(layer.outputs):
         network.add_output(f"y{slot}", tensor)
-    return to_bytes(network)
+    return to_bytes(graph_of(network))
 
 
 def _random_graph(seed):
-    return to_bytes(random_graphs.Graph(seed, layers=4).network)
+    return to_bytes(graph_of(random_graphs.Graph(seed, layers=4).network))
 
 
 def _nested(seed):
@@ -62,11 +63,11 @@ def _nested(seed):
     inputs = [outer.add_input(name, tensor.info) for name, tensor in inner.inputs.items()]
     layer = outer.add_layer(ann.LayerType.PreCompiled, inputs, ann.PreCompiledDescriptor(inner))
     outer.add_output("y", layer.outputs[0])
-    return to_bytes(outer)
+    return to_bytes(graph_of(outer))
 
 
 def _converted(seed):
-    return to_bytes(ann.parse(seed()))
+    return to_bytes(graph_of(ann.parse(seed())))
 
 
 def seeds(node_suite):

@@ -11,6 +11,7 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, defs
 
 from ... import dims
 from ...errors import InvalidArgumentError, ParseError, UnsupportedError
+from ...graph import graph_of
 from ...input_shapes import fixed_dimensions
 from ...network import Network
 from ...optimizer.rewriting import remove_dead_layers
@@ -83,7 +84,7 @@ def translate(
                 "\n  ".join(["these ONNX operators are not supported:", *unknown])
             ) from None
         raise
-    remove_dead_layers(builder.network)
+    remove_dead_layers(graph_of(builder.network))
     return builder.network
 
 

@@ -10,10 +10,11 @@ import numpy as np
 from ... import dims
 from ...dims import Dim, Size
 from ...errors import UnsupportedError
-from ...folding import known_value
+from ...graph import Declared, Layer, Tensor, graph_of, is_static
+from ...graph.folding import known_value
 from ...layers import LayerType, RangeDescriptor
 from ...layers.definition import Descriptor
-from ...network import Declared, Layer, Network, Tensor
+from ...network import Network
 from ...tensor_info import DataType, ElementType, TensorInfo
 from .values import F32, I64, Value
 
@@ -78,7 +79,9 @@ class Builder:
         with np.errstate(over="ignore"):
             array = np.asarray(array, held_dtype(array.dtype), order="C")
         info = TensorInfo(array.shape, element or DataType.from_dtype(array.dtype))
-        return Value(self, self.network._add_frozen(array, info, name or f"{self.node.name}/constant"))
+        return Value(
+            self, graph_of(self.network).add_frozen(array, info, name or f"{self.node.name}/constant")
+        )
 
     def constant(self, value: Any, dtype: np.dtype = F32) -> Value:
         if isinstance(value, Dim):
@@ -102,7 +105,7 @@ class Builder:
         if (formulas := known_value(count.tensor)) is not None:
             return formulas.item()
         if count.tensor not in self._measured:
-            self._measured[count.tensor] = self.network._measure(count.tensor)
+            self._measured[count.tensor] = graph_of(self.network).measure(count.tensor)
         return self._measured[count.tensor]
 
     def sizes(self, value: Value, signed: bool) -> list[Size]:
@@ -110,7 +113,7 @@ class Builder:
         if (formulas := known_value(value.tensor)) is not None:
             return formulas.ravel().tolist()
         sources = (
-            [self.network._inputs[name].info for name in _inputs_behind(value.tensor)]
+            [graph_of(self.network).inputs[name].info for name in _inputs_behind(value.tensor)]
             if self._may_ask
             else []
         )
@@ -129,7 +132,7 @@ class Builder:
 
     def not_known(self, value: Value) -> UnsupportedError:
         name = value.tensor.producer.name
-        if value.tensor._static:
+        if is_static(value.tensor):
             formulas = known_value(value.tensor)
             cause = "free dimensions" if formulas is None else f"free dimensions ({formulas.ravel()[:4]})"
             return UnsupportedError(
@@ -146,7 +149,7 @@ def _inputs_behind(tensor: Tensor) -> list[str]:
     pending = [tensor]
     while pending:
         tensor = pending.pop()
-        if not tensor._static and tensor.producer not in seen:
+        if not is_static(tensor) and tensor.producer not in seen:
             seen.add(tensor.producer)
             pending += tensor.producer.inputs
     return sorted(layer.name for layer in seen if layer.layer_type is LayerType.Input)

@@ -11,14 +11,14 @@ import numpy as np
 from ... import dims, layers
 from ...dims import Shape, Size
 from ...errors import require
-from ...folding import known_value
+from ...graph import Declared, Tensor, is_static
+from ...graph.folding import known_value
 from ...layers import ActivationFunction, BinaryOperation, ComparisonOperation, LayerType
 from ...layers import LogicalBinaryOperation as Logical
 from ...layers import ReduceOperation as Reduction
 from ...layers import UnaryOperation as Unary
 from ...layers.definition import Descriptor
 from ...layers.shapes import checked_axis, replaced
-from ...network import Declared, Tensor
 from ...tensor_info import DataType, ElementType
 
 if TYPE_CHECKING:
@@ -258,7 +258,7 @@ class Value:
         require(self.rank and other.rank, "a matrix product cannot take a scalar")
         if other.rank == 1:
             return self.matmul(other.unsqueeze(1), output).squeeze(-1)
-        if other.rank == 2 and other.tensor._static:
+        if other.rank == 2 and is_static(other.tensor):
             descriptor = layers.FullyConnectedDescriptor(keep_dims=True)
             return self.then(LayerType.FullyConnected, descriptor, other, output=output)
         if self.rank == 1:

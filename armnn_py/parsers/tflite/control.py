@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from ...dims import may_equal, shapes_may_equal
 from ...errors import UnsupportedError
-from ...folding import known_value
+from ...graph import Tensor
+from ...graph.folding import known_value
 from ...layers import LayerType
-from ...network import Tensor
 from ...tensor_info import TensorInfo
 from .node import Node, converts
 from .reader import expect

@@ -6,13 +6,13 @@ import math
 from collections.abc import Sequence
 
 from ...errors import UnsupportedError
+from ...graph import Tensor
 from ...layers import (
     DetectionPostProcessDescriptor,
     LayerType,
     NonMaxSuppressionDescriptor,
     PadDescriptor,
 )
-from ...network import Tensor
 from ...tensor_info import DataType
 from .elementwise import binary
 from .indexing import positions, take

@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 
 from ...errors import UnsupportedError
+from ...graph import Declared, Tensor
 from ...layers import (
     ActivationDescriptor,
     ActivationFunction,
@@ -21,7 +22,6 @@ from ...layers import (
     LogicalBinaryOperation,
     UnaryOperation,
 )
-from ...network import Declared, Tensor
 from ...tensor_info import DataType, ElementType
 from .node import Node, converts
 from .reader import expect

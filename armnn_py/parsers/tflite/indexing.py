@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ...dims import Size
+from ...graph import Tensor
 from ...layers import (
     BroadcastToDescriptor,
     ConcatDescriptor,
@@ -17,7 +18,6 @@ from ...layers import (
     ScatterNdFunction,
 )
 from ...layers.shapes import checked_axis, replaced, require_rank
-from ...network import Tensor
 from ...tensor_info import DataType, ElementType
 from .elementwise import binary
 from .node import Node, converts

@@ -9,7 +9,8 @@ import numpy as np
 
 from ... import dims
 from ...dims import Shape, Size
-from ...folding import known_value
+from ...graph import Tensor
+from ...graph.folding import known_value
 from ...layers import (
     BatchToSpaceNdDescriptor,
     BroadcastToDescriptor,
@@ -29,7 +30,6 @@ from ...layers import (
     TransposeDescriptor,
 )
 from ...layers.shapes import checked_axis, replaced
-from ...network import Tensor
 from ...tensor_info import DataLayout, DataType
 from .elementwise import activated, binary
 from .indexing import positions, take

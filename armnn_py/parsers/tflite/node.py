@@ -9,10 +9,10 @@ import numpy as np
 
 from ...dims import Shape, Size, is_fixed
 from ...errors import UnsupportedError
-from ...folding import known_value
+from ...graph import Declared, Tensor, graph_of
+from ...graph.folding import known_value
 from ...layers import LayerType, ReshapeDescriptor
 from ...layers.definition import Descriptor
-from ...network import Declared, Tensor
 from ...tensor_info import DataType, ElementType, TensorInfo
 from .reader import OperatorRecord, TensorRecord, expect
 from .schema import Options
@@ -80,7 +80,7 @@ class Node:
         if not mislabelled or tensor.value is None:
             return tensor
         signed = TensorInfo(info.shape, DataType.QAsymmS8, info.scale)
-        return self.network._add_frozen(tensor.value.view(np.int8), signed, self.name)
+        return graph_of(self.network).add_frozen(tensor.value.view(np.int8), signed, self.name)
 
     def scaled(self, slot: int) -> Tensor:
         """An input with the scale that the file gives it, even if it holds 32-bit integers."""
@@ -163,5 +163,7 @@ class Node:
             return tensor
         expect(tensor.info.dtype == element.data_type.dtype, f"found {tensor.info}, expected {element}")
         if tensor.value is not None:
-            return self.network._add_frozen(tensor.value, TensorInfo(tensor.shape, element), self.name)
+            return graph_of(self.network).add_frozen(
+                tensor.value, TensorInfo(tensor.shape, element), self.name
+            )
         return self.add(LayerType.Reshape, tensor, ReshapeDescriptor(tensor.shape), element)

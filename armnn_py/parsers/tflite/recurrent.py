@@ -7,6 +7,7 @@ from typing import Any
 
 from ...dims import Shape
 from ...errors import UnsupportedError
+from ...graph import Tensor
 from ...layers import (
     ConcatDescriptor,
     FullyConnectedDescriptor,
@@ -17,7 +18,6 @@ from ...layers import (
     UnidirectionalSequenceLstmDescriptor,
 )
 from ...layers.shapes import replaced, require_rank
-from ...network import Tensor
 from .elementwise import activated, activation_name, binary
 from .node import Node, converts
 from .reader import expect

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...graph import Tensor
 from ...layers import (
     ArgMinMaxDescriptor,
     ArgMinMaxFunction,
@@ -17,7 +18,6 @@ from ...layers import (
     SoftmaxDescriptor,
     TopKDescriptor,
 )
-from ...network import Tensor
 from ...tensor_info import DataLayout
 from .elementwise import activated
 from .node import Node, converts

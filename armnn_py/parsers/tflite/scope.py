@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...errors import ArmnnError, UnsupportedError
-from ...network import Network, Tensor
+from ...graph import Tensor, graph_of
+from ...network import Network
 from ...resources import limits, over_limit
 from ...tensor_info import DataType, ElementType, TensorInfo, check_size
 from .node import BUILTIN, CUSTOM, Node
@@ -79,7 +80,9 @@ class Scope:
                 f"tensor {record.name!r} is read before anything writes it",
             )
             check_size(info, f"tensor {record.name!r}")
-            constants[key] = self.network._add_frozen(constant_value(record, info.dtype), info, record.name)
+            constants[key] = graph_of(self.network).add_frozen(
+                constant_value(record, info.dtype), info, record.name
+            )
         return constants[key]
 
     def convert_operators(self) -> None:

@@ -8,8 +8,8 @@ from typing import cast
 import numpy as np
 
 from ...errors import UnsupportedError
+from ...graph import Tensor
 from ...layers import FullyConnectedDescriptor, LayerType, PadDescriptor, SliceDescriptor
-from ...network import Tensor
 from ...tensor_info import DataType
 from . import moving  # noqa: F401 - its converters are wrapped below
 from .elementwise import binary, unary

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...dims import Shape, Size, is_fixed, maximum
 from ...errors import UnsupportedError
+from ...graph import Tensor
 from ...layers import (
     BatchMatMulDescriptor,
     Convolution2dDescriptor,
@@ -22,7 +23,6 @@ from ...layers import (
 )
 from ...layers.shapes import require_rank
 from ...layers.window import Window, same_padding, window_fields
-from ...network import Tensor
 from ...tensor_info import DataLayout
 from .elementwise import CLAMPS, activated, activation_name
 from .node import CUSTOM, Node, converts

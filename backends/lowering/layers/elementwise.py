@@ -23,7 +23,7 @@ from armnn_py import (
     TensorInfo,
     UnaryOperation,
 )
-from armnn_py.folding import evaluate
+from armnn_py.graph.folding import evaluate
 from armnn_py.layers.elementwise import integer_powers_of_e
 from armnn_py.layers.type_rules import INTEGER
 

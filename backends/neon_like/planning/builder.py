@@ -14,7 +14,7 @@ from ...lowering.expr import Formula
 from ...lowering.program import Program
 from ...lowering.schedule import Schedule
 from ...lowering.view import ITEM_SIZE, Buffer, View
-from ..code_cache import kernel_address
+from ..codegen.code_cache import kernel_address
 from ..specs import (
     CONSTANT,
     CONTIGUOUS,

@@ -9,7 +9,8 @@ from typing import Any
 from .... import dims, layers
 from ....dims import Size
 from ....errors import UnsupportedError, require
-from ....folding import known_value
+from ....graph import is_static
+from ....graph.folding import known_value
 from ....layers import LayerType
 from ....layers.shapes import broadcast, checked_axis, require_rank
 from ....tensor_info import DataLayout, DataType
@@ -84,9 +85,9 @@ def _range(g: Builder, start: Value, limit: Value, delta: Value, *, stash_type: 
 def _reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     sizes = shape.sizes(signed=True)
     for i, size in enumerate([] if allowzero else sizes):
-        if size == 0 or (i < x.rank and not dims.is_fixed(size) and not shape.tensor._static):
+        if size == 0 or (i < x.rank and not dims.is_fixed(size) and not is_static(shape.tensor)):
             sizes[i] = dims.apply("where", size, size, x.shape[i])
-    if not shape.tensor._static and -1 not in sizes:  # a run may find -1 in any place
+    if not is_static(shape.tensor) and -1 not in sizes:  # a run may find -1 in any place
         rest = x.size // dims.maximum(-math.prod(sizes), 1)
         sizes = [dims.apply("where", dims.apply("equal", size, -1), rest, size) for size in sizes]
     return x.reshape(sizes)

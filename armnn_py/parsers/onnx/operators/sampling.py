@@ -14,7 +14,7 @@ import numpy as np
 from .... import dims, layers
 from ....dims import Size
 from ....errors import require
-from ....folding import known_value
+from ....graph.folding import known_value
 from ....layers import LayerType, ResizeMethod
 from ....layers.resize import sample_positions
 from ..builder import Builder

@@ -10,9 +10,9 @@ from typing import Any
 from .... import dims, layers
 from ....dims import Shape, Size
 from ....errors import UnsupportedError, require
+from ....graph import Declared
 from ....layers import ArgMinMaxFunction, LayerType, PaddingMethod, PoolingAlgorithm, ReduceOperation
 from ....layers.window import Window, same_padding, window_fields
-from ....network import Declared
 from ....tensor_info import DataLayout
 from ..builder import Builder
 from ..table import choice, operator, operators, sized

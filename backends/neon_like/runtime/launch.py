@@ -14,8 +14,8 @@ from armnn_py.backend.memory import aligned_empty
 from armnn_py.backend.workload import Timing
 from armnn_py.layers.indexing import INDEX_OUT_OF_RANGE
 
-from .planning.builder import Builder, Step
-from .specs import FIRST_HANDLE, LINE, SCRATCH, STATUS, WORD, Call, Job, WalkSpec
+from ..planning.builder import Builder, Step
+from ..specs import FIRST_HANDLE, LINE, SCRATCH, STATUS, WORD, Call, Job, WalkSpec
 from .workers import native, shared_pool
 
 _NONE, _ONE = ctypes.c_int64(0), ctypes.c_int64(1)

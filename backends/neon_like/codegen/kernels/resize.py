@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...lowering.view import F16, F32, I32, I64
+from ....lowering.view import F16, F32, I32, I64
+from ...specs import BilinearHeader, BilinearSpec
 from ..simd import trace
 from ..simd.blocks import block
 from ..simd.flow import loop, spans
 from ..simd.formulas import Formula, Operands
 from ..simd.instructions import convert
 from ..simd.values import Value, load_at, minimum, store_at
-from ..specs import BilinearHeader, BilinearSpec
 from .common import Kernel, common_blocks, span_widths
 
 

@@ -8,14 +8,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ...lowering.view import F32, I16, I64, ITEM_SIZE
+from ....lowering.view import F32, I16, I64, ITEM_SIZE
+from ...specs import WORD, WindowHeader, WindowSpec, table_cells
 from ..simd import instructions, trace
 from ..simd.blocks import block
 from ..simd.flow import Variable, loop
 from ..simd.formulas import Formula, Operands
 from ..simd.instructions import combine, convert, neutral, settled
 from ..simd.values import Value, constant, lane_numbers, load, load_at, muladd, store, store_at, where
-from ..specs import WORD, WindowHeader, WindowSpec, table_cells
 from .common import Kernel, common_blocks
 from .tiles import Sums, store_tile
 

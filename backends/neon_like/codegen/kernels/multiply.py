@@ -11,14 +11,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from ...lowering.view import F32, I32, I64, ITEM_SIZE
+from ....lowering.view import F32, I32, I64, ITEM_SIZE
+from ...specs import MultiplyHeader, MultiplySpec
 from ..simd import instructions, trace
 from ..simd.blocks import block, blocks
 from ..simd.flow import Variable, loop, when
 from ..simd.formulas import Formula, Operands
 from ..simd.instructions import multiply_add, settled
 from ..simd.values import Value, constant, fold_lanes, load, load_at, maximum, minimum
-from ..specs import MultiplyHeader, MultiplySpec
 from .common import Kernel, common_blocks
 from .tiles import Sums, store_tile
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...lowering.view import BOOL, F16, F32, I16, I32, I64, ITEM_SIZE, U16
-from ..targets import ANY, ARM, BFLOAT_PAIRS, MIXED_DOT, PAIRS, SIGNED_DOT, X86, Arithmetic
+from ....lowering.view import BOOL, F16, F32, I16, I32, I64, ITEM_SIZE, U16
+from ...targets import ANY, ARM, BFLOAT_PAIRS, MIXED_DOT, PAIRS, SIGNED_DOT, X86, Arithmetic
 from . import trace
 from .values import (
     Operand,

@@ -7,14 +7,8 @@ taking acquires; so do counting a task as done and waiting for the count.
 
 from __future__ import annotations
 
-from ...lowering.view import I64
-from ..simd import instructions
-from ..simd.blocks import blocks
-from ..simd.flow import loop, when
-from ..simd.formulas import read_header
-from ..simd.instructions import add_release, call_native, exchange, load_acquire, store_release
-from ..simd.values import Value, load, load_at, store_at
-from ..specs import (
+from ....lowering.view import I64
+from ...specs import (
     FIRST_HANDLE,
     LINE,
     POOL_DONE,
@@ -34,6 +28,12 @@ from ..specs import (
     ServeSpec,
     WalkSpec,
 )
+from ..simd import instructions
+from ..simd.blocks import blocks
+from ..simd.flow import loop, when
+from ..simd.formulas import read_header
+from ..simd.instructions import add_release, call_native, exchange, load_acquire, store_release
+from ..simd.values import Value, load, load_at, store_at
 from .common import Kernel, common_blocks
 
 _NEXT = 1 << 32

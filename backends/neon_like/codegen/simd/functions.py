@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ...lowering.view import F32, F64, I32, I64
+from ....lowering.view import F32, F64, I32, I64
 from .flow import Variable, when
 from .values import Value, alike, any_lane, intrinsic, maximum, minimum, muladd, where
 

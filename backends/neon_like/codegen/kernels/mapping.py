@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ...lowering.view import ITEM_SIZE
+from ....lowering.view import ITEM_SIZE
+from ...specs import Extent, MapSpec, TransposeSpec
 from ..simd.blocks import block
 from ..simd.flow import loop, spans
 from ..simd.formulas import Formula, Operands
 from ..simd.values import Value, concat, load, store
-from ..specs import Extent, MapSpec, TransposeSpec
 from .common import Kernel, common_blocks, span_widths
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ...lowering.view import ITEM_SIZE
+from ....lowering.view import ITEM_SIZE
 from ..simd.flow import first_few, loop, spans, when
 from ..simd.formulas import Formula, Operands
 from ..simd.values import Operand, Value, concat, load_at, minimum, stack_memory, store

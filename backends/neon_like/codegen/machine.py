@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import llvmlite.binding as llvm
 
-from .targets import ANY, ARM, X86, Target, runnable_targets
+from ..targets import ANY, ARM, X86, Target, runnable_targets
 
 # They only decide how instructions are ordered.
 _TUNING = {X86: "x86-64", ARM: "generic", ANY: ""}

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ...lowering.view import F32, I64, ITEM_SIZE
+from ....lowering.view import F32, I64, ITEM_SIZE
+from ...specs import NormalizeHeader, NormalizeSpec, ReduceHeader, ReduceSpec
 from ..simd import functions, trace
 from ..simd.blocks import block
 from ..simd.flow import Variable, fold, loop, spans
 from ..simd.formulas import Formula, Operands, from_bits
 from ..simd.instructions import combine, convert, neutral
 from ..simd.values import Value, constant, intrinsic, load_at, maximum, store_at, where
-from ..specs import NormalizeHeader, NormalizeSpec, ReduceHeader, ReduceSpec
 from .common import Kernel, common_blocks, span_widths
 
 

@@ -5,20 +5,18 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from . import dims
-from .backend.registry import get_backend
-from .backend.workload import QueueDescriptor, WorkloadInfo
-from .layers import BinaryOperation, ComparisonOperation, LayerType, ReduceOperation, UnaryOperation
-from .layers.definition import canonical
-from .resources import limits, over_limit
-from .tensor_info import DataType, TensorInfo
-
-if TYPE_CHECKING:
-    from .network import Layer, Tensor
+from .. import dims
+from ..backend.registry import get_backend
+from ..backend.workload import QueueDescriptor, WorkloadInfo
+from ..layers import BinaryOperation, ComparisonOperation, LayerType, ReduceOperation, UnaryOperation
+from ..layers.definition import canonical
+from ..resources import limits, over_limit
+from ..tensor_info import DataType, TensorInfo
+from .nodes import Layer, Tensor
 
 # 8-bit weights are widened to float32, and then moved or scaled a few times.
 _FOLDED_FOR_EACH_STORED_BYTE = 32
@@ -63,18 +61,21 @@ def known_value(tensor: Tensor) -> np.ndarray | None:
     return _held(tensor)
 
 
+def is_folded(tensor: Tensor) -> bool:
+    """Whether `known_value` has it at hand."""
+    return _held(tensor) is not None
+
+
 def may_fold(layer: Layer) -> bool:
     """Whether the layer's outputs fit in what is left of its network's allowance."""
-    assert layer._network is not None
-    allowance = limits.folded_bytes + _FOLDED_FOR_EACH_STORED_BYTE * layer._network._stored_bytes
-    return layer._network._folded_bytes + sum(y.info.num_bytes for y in layer.outputs) <= allowance
+    allowance = limits.folded_bytes + _FOLDED_FOR_EACH_STORED_BYTE * layer._owner.stored_bytes
+    return layer._owner.folded_bytes + sum(y.info.num_bytes for y in layer.outputs) <= allowance
 
 
 def _charge(layer: Layer) -> None:
-    assert layer._network is not None
     if not may_fold(layer):
         raise over_limit("folded_bytes", f"computing {layer} at load takes too many bytes")
-    layer._network._folded_bytes += sum(y.info.num_bytes for y in layer.outputs)
+    layer._owner.folded_bytes += sum(y.info.num_bytes for y in layer.outputs)
 
 
 def _held(tensor: Tensor) -> Any:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from ...lowering.expr import Instruction
-from ...lowering.view import F32, F64, I32, I64, ITEM_SIZE
-from ..specs import CONSTANT, CONTIGUOUS, SLOT_SHIFT, STATUS, WORD, Address, FormulaSpec, Strides
+from ....lowering.expr import Instruction
+from ....lowering.view import F32, F64, I32, I64, ITEM_SIZE
+from ...specs import CONSTANT, CONTIGUOUS, SLOT_SHIFT, STATUS, WORD, Address, FormulaSpec, Strides
 from . import functions
 from .flow import when
 from .instructions import convert, round_to_int32, saturate

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...lowering.view import F32, I32, I64
+from ....lowering.view import F32, I32, I64
+from ...specs import AxisHeader, SuppressHeader, SuppressSpec, TopKSpec
 from ..simd.blocks import block
 from ..simd.formulas import from_bits
 from ..simd.values import Value, load_at, maximum, minimum, store_at, where
-from ..specs import AxisHeader, SuppressHeader, SuppressSpec, TopKSpec
 from .common import Kernel, common_blocks
 
 

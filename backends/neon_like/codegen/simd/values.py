@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
-from ...lowering.view import BOOL, F32, F64, I64, ITEM_SIZE, U8, U16
+from ....lowering.view import BOOL, F32, F64, I64, ITEM_SIZE, U8, U16
 from . import trace
 
 Operand: TypeAlias = "Value | float"  # a number takes the other operand's type; a scalar fills all lanes

@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from ...lowering.view import BOOL, I64
+from ....lowering.view import BOOL, I64
 from . import trace
 from .values import Value, type_text
 

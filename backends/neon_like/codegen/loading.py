@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from armnn_py import BackendUnavailableError
 
-from .targets import TARGETS
+from ..targets import TARGETS
 
 _X86_64, _AARCH64 = 62, 183
 _SYMBOLS, _RELOCATIONS, _ALLOCATED = 2, 4, 2  # two types of section, and a flag

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..targets import Target
+from ...targets import Target
 
 
 class Module:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...lowering.view import I32, I64, ITEM_SIZE
+from ....lowering.view import I32, I64, ITEM_SIZE
+from ...specs import STATUS, WORD, AxisHeader, CumSumSpec, GatherSpec, IndexHeader, ScatterSpec
 from ..simd.blocks import block
 from ..simd.flow import Variable, loop, spans
 from ..simd.formulas import Formula, Operands, fail
 from ..simd.values import Value, constant, load, load_at, store_at
-from ..specs import STATUS, WORD, AxisHeader, CumSumSpec, GatherSpec, IndexHeader, ScatterSpec
 from .common import Kernel, common_blocks
 
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ...lowering.view import F32, I64
+from ....lowering.view import F32, I64
+from ...specs import WINOGRAD_POINTS, WinogradHeader, WinogradInSpec, WinogradOutSpec
 from ..simd.blocks import block
 from ..simd.flow import Variable, fold, loop, spans, when
 from ..simd.formulas import Formula, Operands
@@ -24,7 +25,6 @@ from ..simd.values import (
     store_at,
     where,
 )
-from ..specs import WINOGRAD_POINTS, WinogradHeader, WinogradInSpec, WinogradOutSpec
 from .common import Kernel, common_blocks
 
 Line = Sequence[Value]

@@ -11,8 +11,8 @@ from numba.core import compiler, registry
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_lock import global_compiler_lock
 
+from ...targets import Target
 from ..machine import target_machine
-from ..targets import Target
 from . import trace
 
 _KERNEL_MODULES = {

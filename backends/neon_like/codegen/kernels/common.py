@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ...lowering.view import I64
+from ....lowering.view import I64
 from ..simd import trace
 from ..simd.blocks import block
 from ..simd.formulas import Formula, read_header

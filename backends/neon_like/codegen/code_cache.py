@@ -16,8 +16,8 @@ import llvmlite
 
 from armnn_py.cache import read_cached, write_cached
 
+from ..targets import Target
 from .loading import load_function
-from .targets import Target
 
 _addresses: dict[tuple[str, type, Any], int] = {}
 _lock = threading.RLock()
@@ -30,7 +30,7 @@ def _toolchain() -> str:
     """Changes whenever the same spec might compile to other code."""
     here = Path(__file__).parent
     numba: Any = importlib.util.find_spec("numba")
-    sources = [*here.glob("*.py"), *here.glob("simd/*.py"), *here.glob("kernels/*.py")]
+    sources = [*here.rglob("*.py"), here.with_name("specs.py"), here.with_name("targets.py")]
     sources = [*sorted(sources), Path(numba.origin).with_name("_version.py")]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     system = sys.platform, platform.machine(), sys.maxsize

@@ -16,9 +16,9 @@ import numpy as np
 from armnn_py.backend.base import MAX_THREADS
 from armnn_py.backend.memory import aligned_empty
 
-from .code_cache import kernel_address
-from .specs import LINE, POOL_DRAIN, POOL_QUEUES, POOL_YIELD, WORD, DrainSpec, ServeSpec
-from .targets import Target
+from ..codegen.code_cache import kernel_address
+from ..specs import LINE, POOL_DRAIN, POOL_QUEUES, POOL_YIELD, WORD, DrainSpec, ServeSpec
+from ..targets import Target
 
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int64)  # takes c_int64 objects unconverted, and releases the GIL
 

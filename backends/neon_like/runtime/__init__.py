@@ -1,0 +1,1 @@
+"""Runs executables, with numpy and ctypes alone."""
