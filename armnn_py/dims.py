@@ -50,6 +50,12 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "float_multiply": lambda a, b: float(np.float32(a) * np.float32(b)),
     "float_divide": lambda a, b: float(np.float32(a / b)),
     "float_sqrt": lambda a: float(np.float32(math.sqrt(a))),
+    "double_add": lambda a, b: float(a) + float(b),
+    "double_subtract": lambda a, b: float(a) - float(b),
+    "double_multiply": lambda a, b: float(a) * float(b),
+    "double_divide": lambda a, b: float(a) / float(b),
+    "double_sqrt": math.sqrt,
+    "to_float": lambda a: float(np.float32(a)),
 }
 
 

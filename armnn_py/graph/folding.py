@@ -201,6 +201,13 @@ _FLOAT_FORMULAS: dict[Any, Callable[..., Any]] = _ANY_FORMULAS | {
     UnaryOperation.Ceil: _function("ceil"),
     UnaryOperation.Sqrt: _function("float_sqrt"),
 }
+_DOUBLE_FORMULAS: dict[Any, Callable[..., Any]] = _FLOAT_FORMULAS | {
+    BinaryOperation.Add: _function("double_add"),
+    BinaryOperation.Sub: _function("double_subtract"),
+    BinaryOperation.Mul: _function("double_multiply"),
+    BinaryOperation.Div: _function("double_divide"),
+    UnaryOperation.Sqrt: _function("double_sqrt"),
+}
 
 
 def _formula(layer_type: LayerType, d: Any, source: DataType, result: DataType) -> Callable[..., Any] | None:
@@ -211,6 +218,9 @@ def _formula(layer_type: LayerType, d: Any, source: DataType, result: DataType) 
         return _function("where")
     if layer_type is LayerType.Cast and result is DataType.Boolean:
         return lambda a: 1 - dims.apply("equal", a, 0)
+    if layer_type is LayerType.Cast and (source, result) == (DataType.Float64, DataType.Float32):
+        return _function("to_float")
     if layer_type is LayerType.Cast:
         return _function("truncate") if source.is_float and not result.is_float else lambda a: a
-    return (_FLOAT_FORMULAS if source.is_float else _INTEGER_FORMULAS).get(getattr(d, "operation", None))
+    floats = _DOUBLE_FORMULAS if source is DataType.Float64 else _FLOAT_FORMULAS
+    return (floats if source.is_float else _INTEGER_FORMULAS).get(getattr(d, "operation", None))

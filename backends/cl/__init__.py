@@ -28,6 +28,7 @@ class ClBackend(LoweringBackend):
     def __init__(self, options: BackendOptions) -> None:
         super().__init__(options)
         self._device = open_device(options.device)
+        self._has_float64 = "cl_khr_fp64" in self._device.handle.extensions.split()
         self._tuner = Tuner(self._device.identity, options.tune, options.tuning_file)
         self._twin: ClBackend | None = None
 

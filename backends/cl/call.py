@@ -13,7 +13,7 @@ from armnn_py.layers.window import Window
 
 from ..lowering import expr as ex
 from ..lowering.expr import Expr
-from ..lowering.view import F16, F32, I32, I64, Buffer, View, collapse
+from ..lowering.view import F16, F32, F64, I32, I64, ITEM_SIZE, Buffer, View, collapse
 from .formula import C_TYPES, print_formula
 from .source import Source, Traits
 
@@ -30,6 +30,7 @@ _BITS = {
     128: "ulong16",
 }
 _EXTREMES = {F32: ("-INFINITY", "INFINITY"), I32: ("INT_MIN", "INT_MAX"), I64: ("LONG_MIN", "LONG_MAX")}
+_EXTREMES[F64] = _EXTREMES[F32]
 
 
 def tiles(size: int, tile: int) -> int:
@@ -154,8 +155,8 @@ class Call(Source):
         lowest, highest = _EXTREMES[dtype]
         self.define(
             ACC=C_TYPES[dtype],
-            WRAPPING={F32: "float", I32: "uint", I64: "ulong"}[dtype],
-            FLOATING=dtype == F32,
+            WRAPPING={F32: "float", F64: "double", I32: "uint", I64: "ulong"}[dtype],
+            FLOATING=dtype in (F32, F64),
             COMBINE=f"COMBINE_{op}",
             NEUTRAL={"sum": 0, "prod": 1, "max": lowest, "min": highest}[op],
         )
@@ -236,7 +237,8 @@ class Call(Source):
             self.numbers(**{f"{prefix}TABLE{number}_LAST": table.size - 1})
         for op, dtype, _, which in formula.code:
             if op == "scalar" and which is not None:
-                self._pass(f"{prefix}SCALAR{which}", I64 if dtype == I64 else I32, formula.scalars[which])
+                bits = I64 if ITEM_SIZE[dtype] == 8 else I32
+                self._pass(f"{prefix}SCALAR{which}", bits, formula.scalars[which])
             elif op == "check":
                 self.reports_errors()
         reads = [f"const {name}_LANES {name.lower()} = {{READ({places[name]})}};" for name in inputs]

@@ -10,6 +10,7 @@ import numpy as np
 from ..lowering import expr as ex
 from ..lowering.primitives import Convolution, Map, MatMul, Primitive
 from ..lowering.program import Program
+from ..lowering.support import LONGEST_SERIAL_SUM
 from ..lowering.view import F16, F32, I16, I32, ITEM_SIZE, U8, View
 from .call import WIDEST_ACCESS, Call, access_width, formula_views, in_fewest_axes, tiles, without_axes
 from .source import Traits
@@ -64,6 +65,8 @@ class ImplicitProduct:
             **{name.upper(): value for name, value in zip(tiling._fields[1:], tiling[1:], strict=True)}
         )
         call.define(RUN=run, DEPTH=depth, MMA=mma, PACKED=self.packed, CONVOLUTION=isinstance(p, Convolution))
+        additions = k // tiling.slices // (16 if mma else 1)  # a tensor core adds 16 products at once
+        call.define(LONG_SUMS=p.accumulator == F32 and additions > LONGEST_SERIAL_SUM)
         call.define(MANY_MATRICES=matrices > 1 or not self.traits.gpu)
         call.define(UNROLL_STORES="UNROLL" if self.traits.gpu else '_Pragma("nounroll")')
         call.define(SIGN_BITS="(int)0x80808080" if self.packed and p.x.dtype == U8 else 0)

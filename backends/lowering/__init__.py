@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from armnn_py import Backend, BackendOptions, Kernel, Layer, LayerType, PreCompiledDescriptor, WorkloadRequest
 from armnn_py.backend.plumbing import PLUMBING_KERNELS
+from armnn_py.backend.workload import WorkloadInfo
 from armnn_py.graph import ENDS
 from armnn_py.layers.definition import canonical
 from armnn_py.optimizer.assignment import workload_info
@@ -14,10 +16,13 @@ from armnn_py.optimizer.assignment import workload_info
 from .layers.recurrent_steps import sequence_refusals
 from .program import LOWERINGS, Program
 from .schedule import lower_request
+from .support import float64_refusals
 
 
 class LoweringBackend(Backend):
     """A backend that compiles primitives, and so has every layer. Consecutive layers become one workload."""
+
+    _has_float64 = True
 
     def __init__(self, options: BackendOptions) -> None:
         super().__init__(options)
@@ -34,6 +39,12 @@ class LoweringBackend(Backend):
 
     def _build(self, request: WorkloadRequest) -> Callable[[], None]:
         return self.compile(lower_request(request), request)
+
+    def _refusals(self, layer_type: LayerType, descriptor: Any, info: WorkloadInfo) -> tuple[str, ...]:
+        reasons = super()._refusals(layer_type, descriptor, info)
+        if layer_type in PLUMBING_KERNELS:
+            return reasons
+        return (*reasons, *float64_refusals(layer_type, info, self._has_float64))
 
     def _inner_refusals(self, d: PreCompiledDescriptor, info: object) -> Iterator[str]:
         for layer in d.network.layers:

@@ -46,7 +46,7 @@ class Producer(Primitive):
     of `out` is 1; other strides are free. Operands convert to the accumulator's type as they are read.
     """
 
-    accumulator: str  # float32 (from float32 or float16 operands), int32 or int64; integers wrap
+    accumulator: str  # float32 (also of float16 operands), int32, int64 (both wrap); in Reduce, float64
     epilogue: Expr
     keeps_batch: ClassVar[bool] = False
 
@@ -163,7 +163,7 @@ class Gather(Primitive):
 class Scatter(Primitive):
     """`out[indices[i], :] = op(out[indices[i], :], updates[i, :])` for each i in order, all dense.
 
-    `op` is "update" (any type) or "add", "sub", "mul", "max", "min" of `expr` (float32, int32, int64).
+    `op` is "update" (any type) or "add", "sub", "mul", "max", "min" of `expr` (floats, int32, int64).
     Indices are int32 and in range. Earlier primitives have filled `out`.
     """
 
@@ -176,14 +176,14 @@ class Scatter(Primitive):
 class CumSum(Primitive):
     """Inclusive running sums along the middle axis of [outer, length, inner]; both sides dense."""
 
-    x: View  # float32, int32 or int64, as `out`
+    x: View  # float32, float64, int32 or int64, as `out`
 
 
 @dataclass(eq=False, repr=False)
 class TopK(Primitive):
     """Int32 `out` [outer, k, inner]: the positions of the best k along dense x [outer, length, inner].
 
-    Best first; equal values in their order; NaN before all. x is float32, int32 or int64.
+    Best first; equal values in their order; NaN before all. x is float32, float64, int32 or int64.
     """
 
     x: View

@@ -58,7 +58,7 @@ class Operand(NamedTuple):
 
     @property
     def real(self) -> Expr:
-        """The values that layers compute with: float32, or plain integers and booleans."""
+        """The values that layers compute with: float32, or plain float64, integers and booleans."""
         data_type = self.info.data_type
         if data_type.is_quantized:
             return self.steps.cast(F32) * self.program.numbers(
@@ -66,7 +66,7 @@ class Operand(NamedTuple):
             )
         if data_type is DataType.BFloat16:
             return (self.stored.cast(I32) << 16).bitcast(F32)
-        return self.stored.cast(F32) if data_type.is_float else self.stored
+        return self.stored.cast(F32) if data_type is DataType.Float16 else self.stored
 
 
 class Program:

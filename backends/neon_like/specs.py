@@ -76,6 +76,7 @@ class MultiplySpec(NamedTuple):
     stored_weights: str  # may be narrower than the arithmetic's
     narrow: bool  # the output may have fewer columns than the tile
     row_terms: str
+    long_sums: bool  # float sums of more than LONGEST_SERIAL_SUM terms
 
 
 class MultiplyHeader(NamedTuple):
@@ -118,6 +119,7 @@ class WindowSpec(NamedTuple):
     tile: Tile
     taps: int
     step: int
+    long_sums: bool  # as in MultiplySpec
 
 
 def table_cells(spec: WindowSpec) -> int:

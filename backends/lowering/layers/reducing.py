@@ -22,7 +22,7 @@ from .. import expr as ex
 from ..encoding import encode, from_steps, requantize
 from ..primitives import CumSum, TopK
 from ..program import Operand, Program, lowers
-from ..view import F32, I32, I64, View, name_of
+from ..view import F16, F32, F64, I32, I64, View, name_of
 from .indexing import take_along
 from .moving import padded
 from .ordering import Order
@@ -57,7 +57,7 @@ def _reduce(p: Program, d: ReduceDescriptor, out: TensorInfo, x: Operand) -> Vie
     axes, data_type = reduced_axes(d, x.info.rank), x.info.data_type
     op, neutral = _REDUCTIONS[d.reduce_operation]
     count, mean = math.prod(x.view.shape[axis] for axis in axes), d.reduce_operation is ReduceOperation.Mean
-    accumulator = F32 if data_type.is_float else I64 if x.view.dtype == I64 else I32
+    accumulator = _arithmetic_type(x.view)
     if count == 0 and op in ("max", "min"):
         return p.map(out.shape, requantize(x.viewed(p.constant(stored_value(neutral, data_type))), out))
     if count == 0:
@@ -85,10 +85,12 @@ def _reduce(p: Program, d: ReduceDescriptor, out: TensorInfo, x: Operand) -> Vie
     return p.map(totals.shape, encode(value, out))
 
 
+def _arithmetic_type(view: View) -> str:
+    return F32 if view.dtype == F16 else view.dtype if view.dtype in (F32, F64, I64) else I32
+
+
 def _widened(p: Program, view: View) -> View:
-    """In the type that arithmetic on it is done in."""
-    wide = F32 if view.dtype.startswith("float") else I64 if view.dtype == I64 else I32
-    return p.map(view.shape, ex.load(view).cast(wide))
+    return p.map(view.shape, ex.load(view).cast(_arithmetic_type(view)))
 
 
 def _best(p: Program, view: View, axis: int, k: int, largest: bool) -> View:

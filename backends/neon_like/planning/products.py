@@ -9,7 +9,8 @@ import numpy as np
 
 from ...lowering.expr import flatten
 from ...lowering.primitives import Convolution, MatMul
-from ...lowering.view import ITEM_SIZE
+from ...lowering.support import LONGEST_SERIAL_SUM
+from ...lowering.view import F32, ITEM_SIZE
 from ..specs import Call, MultiplyHeader, MultiplySpec
 from .builder import HANDOVER_COST, Builder, Work, formula_spec, four_axes
 from .maps import formula_cycles
@@ -100,7 +101,10 @@ class Multiply:
             params.append(b.params(header, self._formula, block))
         narrow = self._columns < tile.columns or not packed.is_constant
         formula = formula_spec(self._formula, views, tiled=True)
-        spec = MultiplySpec(formula, weights.arithmetic, tile, weights.stored, narrow, weights.row_terms)
+        long_sums = self._p.accumulator == F32 and self._taps * self._depth > LONGEST_SERIAL_SUM
+        spec = MultiplySpec(
+            formula, weights.arithmetic, tile, weights.stored, narrow, weights.row_terms, long_sums
+        )
         return b.work(spec, params, math.prod(block[0].shape[:3]), 0)
 
     def work(self, panels: range | None = None, groups: range | None = None) -> Work:

@@ -9,6 +9,7 @@ import numpy as np
 from ...lowering import expr as ex
 from ...lowering.primitives import Depthwise, Pool
 from ...lowering.program import Program
+from ...lowering.support import LONGEST_SERIAL_SUM
 from ...lowering.view import F32, I16, I32, View
 from ..specs import WORD, Address, WindowHeader, WindowSpec, table_cells
 from ..targets import WIDENING, Target, Tile
@@ -96,7 +97,8 @@ def window_work(b: Builder, p: Depthwise | Pool, ring_rows: int | None = None) -
     formula, pixel = ex.flatten(epilogue), channels * p.x.item_size
     views = [p.out, *formula.loads]
     types = p.x.dtype, stored, accumulator
-    spec = WindowSpec(formula_spec(formula, views, tiled=True), op, *types, tile, taps, step)
+    long_sums = p.accumulator == F32 and op != "max" and math.prod(window.size) > LONGEST_SERIAL_SUM
+    spec = WindowSpec(formula_spec(formula, views, tiled=True), op, *types, tile, taps, step, long_sums)
     lines = window.size[0] * cells // taps
     header = WindowHeader(
         x=b.address(p.x),
