@@ -101,11 +101,14 @@ class Network(Subnetwork):
         """Adds a layer. An output that is not declared takes its type from the inputs."""
         return self._graph.add_layer(layer_type, inputs, descriptor, outputs=outputs, name=name)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a file that `load` and `parse` read. It appears whole or not at all."""
+    def save(self, path: str | os.PathLike[str], format: str = "safetensors") -> None:
+        """Writes a file that `load` and `parse` read. It appears whole or not at all.
+
+        The default format holds any network. "armnn" is Arm NN's own, which holds only Arm NN's layers.
+        """
         from .saving import save  # not at start-up
 
-        save(self._graph, path)
+        save(self._graph, path, format)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from .saving import to_bytes

@@ -14,7 +14,7 @@ SEEDS = seeds(node_suite=False)
 
 def test_damaged_files_raise_only_our_errors():
     counts, shares = collections.Counter(), {"CpuAcc": 0.05, require_backend("GpuAcc"): 0.012}
-    findings = campaign.fuzz(SEEDS, range(900), shares, counts)
+    findings = campaign.fuzz(SEEDS, range(1000), shares, counts)
     assert [(finding.number, finding.backend, finding.report) for finding in findings] == []
     for kind in SEEDS:
         assert min(counts["CpuRef", kind, "ran"], counts["CpuRef", kind, "refused"]) > 30

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -14,6 +15,9 @@ from .sources import HEAD_BYTES, Source, open_source, refuse_other_formats
 
 InputShapes: TypeAlias = Mapping[str, Sequence[int | None]]
 
+# Arm NN leaves its identifier out. The offset of a FlatBuffer's root is small, and no ONNX file starts so.
+_ARMNN = re.compile(rb"[\x04-\x40]\0\0\0(ARMN|(?![A-Za-z0-9]{4}))")
+
 
 @preparing()
 def parse(
@@ -25,12 +29,16 @@ def parse(
         head = stream.read(HEAD_BYTES)
         stream.seek(0)
         if head[4:10] == b'\0\0\0\0{"':  # safetensors: a 64-bit length, then JSON
-            return _parse_saved(stream.read(), input_shapes, signature)
+            return _as_asked(read_saved(stream.read()), input_shapes, signature)
         if head[4:8] == b"TFL3":
             from .tflite import parse_tflite
 
             return parse_tflite(stream.read(), input_shapes or {}, signature)
         refuse_other_formats(head)
+        if _ARMNN.match(head):
+            from ..armnn_format import parse_armnn
+
+            return _as_asked(network_of(parse_armnn(stream.read()).graph), input_shapes, signature)
         if signature is not None:
             raise InvalidArgumentError("only TFLite models have signatures")
         from .onnx import parse_onnx
@@ -38,8 +46,7 @@ def parse(
         return parse_onnx(stream, input_shapes or {}, locate)
 
 
-def _parse_saved(content: bytes, input_shapes: InputShapes | None, signature: str | None) -> Network:
+def _as_asked(network: Network, input_shapes: InputShapes | None, signature: str | None) -> Network:
     if signature is not None:
         raise InvalidArgumentError("a saved network has no signatures")
-    network = read_saved(content)
     return network_of(with_input_shapes(graph_of(network), input_shapes)) if input_shapes else network

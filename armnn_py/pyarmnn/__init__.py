@@ -46,7 +46,7 @@ from .descriptors import (
 from .enums import CONSTANTS as _CONSTANTS
 from .graph import IConnectableLayer, IInputSlot, IOutputSlot
 from .network import INetwork
-from .parsers import ICaffeParser, IOnnxParser, ITfLiteParser, ITfParser, TfLiteParserOptions
+from .parsers import ICaffeParser, IDeserializer, IOnnxParser, ITfLiteParser, ITfParser, TfLiteParserOptions
 from .profiler import IProfiler, ProfilerData, get_profiling_data
 from .runtime import (
     BackendId,

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .. import network as core
+from ..armnn_format.conventions import SOFTMAX_OUTPUT, concatenate_at
 from ..errors import require
 from ..graph import graph_of
-from ..layers import ConcatDescriptor, LayerType
-from ..tensor_info import DataType, ElementType
+from ..layers import LayerType
+from ..tensor_info import DataType
 from ..tensor_info import TensorInfo as CoreInfo
 from .fields import instance, unsigned
 from .tensors import TensorInfo
 
 T = TypeVar("T")
 _guids = itertools.count(1)
-_SOFTMAX_OUTPUT = ElementType(DataType.QAsymmU8, 1 / 256, 0)
 
 
 class Held(NamedTuple):
@@ -166,8 +166,8 @@ def _add(
             require(same, f"{layer} holds {held.info}, but its output slot says {infos[0]}")
             return [graph_of(network).add_frozen(held.value, infos[0], name)]
         case LayerType.Concat:
-            joined = _join(
-                network, list(zip(layer._parameters(), inputs, strict=True)), infos[0].element, name
+            joined = concatenate_at(
+                graph_of(network), list(zip(layer._parameters(), inputs, strict=True)), infos[0].element, name
             )
             require(joined.shape == infos[0].shape, f"{layer} gives {joined.shape}, not {infos[0].shape}")
             return [joined]
@@ -178,35 +178,10 @@ def _add(
         case LayerType.Fill:  # the output slot has the shape already, whatever the input holds
             inputs = [network.add_constant(infos[0].shape, DataType.Signed32)]
         case LayerType.Softmax if (
-            infos[0].data_type is DataType.QAsymmU8 and infos[0].element != _SOFTMAX_OUTPUT
+            infos[0].data_type is DataType.QAsymmU8 and infos[0].element != SOFTMAX_OUTPUT
         ):
-            warnings.append(f"the output of {layer} is changed from {infos[0].element} to {_SOFTMAX_OUTPUT}")
-            infos = [CoreInfo(infos[0].shape, _SOFTMAX_OUTPUT)]
+            warnings.append(f"the output of {layer} is changed from {infos[0].element} to {SOFTMAX_OUTPUT}")
+            infos = [CoreInfo(infos[0].shape, SOFTMAX_OUTPUT)]
     inputs += [graph_of(network).add_frozen(*held) for held in layer._held]
     descriptor = layer._parameters and layer._parameters()
     return network.add_layer(layer._type, inputs, descriptor, outputs=infos, name=name).outputs
-
-
-def _join(
-    network: core.Network,
-    views: list[tuple[tuple[int, ...], core.Tensor]],
-    element: ElementType,
-    name: str,
-    axis: int = 0,
-) -> core.Tensor:
-    """Concatenates tensors by their origins, which may form a grid. All agree on the axes before `axis`."""
-    require(views, f"Concat layer {name!r} has no inputs")
-    if axis == len(views[0][0]):
-        require(len(views) == 1, f"inputs of Concat layer {name!r} have the same origin")
-        require(views[0][1].info.rank == axis, f"the inputs of Concat layer {name!r} must have rank {axis}")
-        return views[0][1]
-    pieces, end = [], 0
-    for start, group in itertools.groupby(
-        sorted(views, key=lambda view: view[0]), lambda view: view[0][axis]
-    ):
-        require(start == end, f"the origins of Concat layer {name!r} leave a gap or overlap on axis {axis}")
-        pieces.append(_join(network, list(group), element, name, axis + 1))
-        end += pieces[-1].shape[axis]
-    if len(pieces) == 1 and (axis or pieces[0].info.element == element):
-        return pieces[0]
-    return network.add(LayerType.Concat, pieces, ConcatDescriptor(axis), output=element, name=name)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import network as core
+from ..armnn_format.conventions import from_old_depthwise, lstm_parameter_names
 from ..graph import graph_of
 from ..graph.copying import copied
 from ..layers import LayerType
@@ -18,8 +19,6 @@ from .fields import engine_errors, instance, signed, text
 from .graph import Held, IConnectableLayer, translate
 from .tensors import ConstTensor
 
-_GATES = ("Input", "Forget", "Cell", "Output")
-
 
 def _held(tensor: ConstTensor) -> Held:
     with engine_errors():
@@ -29,13 +28,10 @@ def _held(tensor: ConstTensor) -> Held:
 
 def _lstm_parameters(params: Any, switches: d.LstmDescriptor) -> list[Held]:
     """In the order of the core's inputs."""
-    gates = _GATES[switches.m_CifgEnabled :]
-    names = [f"m_{source}To{gate}Weights" for source in ("Input", "Recurrent") for gate in gates]
-    names += [f"m_CellTo{gate}Weights" for gate in gates if gate != "Cell" and switches.m_PeepholeEnabled]
-    names += ["m_CellBias" if gate == "Cell" else f"m_{gate}GateBias" for gate in gates]
-    if switches.m_ProjectionEnabled:
-        names += ["m_ProjectionWeights"] + ["m_ProjectionBias"] * (params.m_ProjectionBias is not None)
-    names += [f"m_{gate}LayerNormWeights" for gate in gates if switches.m_LayerNormEnabled]
+    names = lstm_parameter_names(
+        vars(switches._to_core()).get, getattr(params, "m_ProjectionBias", None) is not None
+    )
+    names = [f"m_{name}" for name in names]
     if absent := [name for name in names if getattr(params, name) is None]:
         raise RuntimeError(f"the LSTM needs {', '.join(absent)}")
     return [_held(getattr(params, name)) for name in names]
@@ -102,9 +98,7 @@ class INetwork:
         self, convolution2dDescriptor: Any, weights: ConstTensor, biases: Any = None, name: str | None = None
     ) -> IConnectableLayer:
         value, info = _held(weights)
-        if value.ndim == 4:  # [M, I, H, W] to [1, H, W, I * M]
-            multiplier, channels, height, width = value.shape
-            value = value.transpose(2, 3, 1, 0).copy().reshape(1, height, width, channels * multiplier)
+        value = from_old_depthwise(value) if value.ndim == 4 else value
         held = Held(value, info.with_shape(value.shape))
         return self._add_weighted(
             LayerType.DepthwiseConvolution2d, convolution2dDescriptor, held, biases, name

@@ -1,4 +1,4 @@
-"""The TFLite and ONNX parsers. Shapes are fixed as the file stores them; ONNX's free dimensions become 1."""
+"""The parsers. Shapes are fixed as the file stores them; ONNX's free dimensions become 1."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .. import network as core
+from ..armnn_format import parse_armnn
 from ..errors import require
 from ..graph import graph_of
 from ..input_shapes import public_shape
 from ..parsers import parse
+from ..resources import preparing
 from .fields import Field, Record, engine_errors, flag, instance, text, unsigned
 from .network import INetwork
 from .tensors import Binding, TensorInfo
@@ -122,6 +124,24 @@ class IOnnxParser(_Parser):
         return _binding(self._inputs, name)
 
     def GetNetworkOutputBindingInfo(self, name: str) -> Binding:
+        return _binding(self._outputs, name)
+
+
+class IDeserializer(_Parser):
+    """Reads `.armnn` files. As in Arm NN, `layerId` has no effect."""
+
+    def CreateNetworkFromBinary(self, graphFile: str) -> INetwork:
+        content = _content(graphFile)
+        with engine_errors(), preparing():
+            graph, inputs, outputs = parse_armnn(content)
+            for ids in (inputs, outputs):
+                require(len(set(ids.values())) == len(ids), f"the binding ids {ids} are not all different")
+        return self._wrap(core.network_of(graph), inputs, outputs)
+
+    def GetNetworkInputBindingInfo(self, layerId: int, name: str) -> Binding:
+        return _binding(self._inputs, name)
+
+    def GetNetworkOutputBindingInfo(self, layerId: int, name: str) -> Binding:
         return _binding(self._outputs, name)
 
 

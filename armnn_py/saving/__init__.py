@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from ..errors import ArmnnError, InvalidArgumentError, ParseError, require
 from ..graph import Graph
@@ -18,10 +19,19 @@ from .writing import GraphWriter
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
-def save(network: Graph, path: str | os.PathLike[str]) -> None:
+def save(network: Graph, path: str | os.PathLike[str], format: str) -> None:
     require(isinstance(path, str | os.PathLike), f"a network is saved to a path, not a {type(path).__name__}")
-    writer = GraphWriter(trusted=False)
-    chunks = container.pack(writer.graph(network), writer.arrays)
+    require(format in ("safetensors", "armnn"), f"format is 'safetensors' or 'armnn', not {format!r}")
+    if format == "armnn":
+        from ..armnn_format import to_armnn
+
+        _write_whole([to_armnn(network)], path)
+    else:
+        writer = GraphWriter(trusted=False)
+        _write_whole(container.pack(writer.graph(network), writer.arrays), path)
+
+
+def _write_whole(chunks: Iterable[Any], path: str | os.PathLike[str]) -> None:
     try:
         target = Path(os.path.realpath(path))
         temporary = target.with_name(f".{secrets.token_hex(8)}.partial")

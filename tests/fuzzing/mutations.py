@@ -12,6 +12,7 @@ import tflite_files
 from google.protobuf.descriptor import FieldDescriptor
 
 import armnn_py as ann
+from armnn_py.armnn_format import flatbuffer, schema
 
 _INTEGERS = (0, 1, -1, 2, -2, 3, 7, 16, 17, 64, 127, -128, 255, 256, 1000, 65536, 2**20, 2**31 - 1, -(2**31))
 _WIDE_INTEGERS = (2**31, 2**32, 2**40, 2**62, 2**63 - 1, -(2**63))
@@ -211,7 +212,29 @@ def mutate_saved(rng, content):
     return len(text).to_bytes(8, "little") + text + data
 
 
-_BY_FIELD = {"tflite": mutate_tflite, "onnx": mutate_onnx, "saved": mutate_saved}
+def mutate_armnn(rng, content):
+    file = flatbuffer.decode(content, schema.GRAPH)
+    layers = [entry["layer"][1] for entry in file["layers"]]
+    descriptors = [layer["descriptor"] for layer in layers if layer.get("descriptor")]
+    if rng.random() < 0.7:  # without stored shapes, whatever the layer infers is accepted
+        for layer in layers:
+            for output in layer["base"]["outputs"] if "base" in layer else ():
+                output["info"]["dimensionality"] = schema.UNKNOWN_RANK
+    container, key = _pick(rng, list(_places(rng.choice((descriptors or file, file)))))
+    old = container[key]
+    if isinstance(old, bool | int | float):
+        container[key] = _number(rng, old, 32)
+    elif isinstance(old, str):
+        container[key] = rng.choice(list(schema.LAYERS)) if key == 0 else ""
+    elif isinstance(old, list) and old and rng.random() < 0.9:
+        _rearrange(rng, old)
+    else:
+        container[key] = None
+    return bytes(flatbuffer.encode(file, schema.GRAPH, schema.IDENTIFIER))
+
+
+_CANNOT_BE_WRITTEN = (AttributeError, LookupError, OverflowError, TypeError, ValueError, struct.error)
+_BY_FIELD = {"armnn": mutate_armnn, "tflite": mutate_tflite, "onnx": mutate_onnx, "saved": mutate_saved}
 
 
 def mutate_fields(rng, kind, content):
@@ -220,7 +243,7 @@ def mutate_fields(rng, kind, content):
     for _ in range(20):
         try:
             changed = _BY_FIELD[kind](rng, content)
-        except (AttributeError, LookupError, OverflowError, TypeError, ValueError, struct.error):
+        except _CANNOT_BE_WRITTEN:
             continue
         wanted -= changed != content
         content = changed

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import tflite_files
 
+from armnn_py.armnn_format import flatbuffer, schema
 from armnn_py.saving import container
 
 _SIZES = (0, 0, 1, 1, 2, 3, 5, 8, 15, 16, 17, 31, 33, 63, 65, 129, 1000)
@@ -63,5 +64,24 @@ def _saved(rng, content):
     return b"".join(container.pack(graph, {k: np.resize(x, resized(x.shape)) for k, x in arrays.items()}))
 
 
+def _armnn(rng, content):
+    file = flatbuffer.decode(content, schema.GRAPH)
+    layers = [entry["layer"] for entry in file["layers"]]
+    inputs = [layer["binding"]["base"]["outputs"][0]["info"] for kind, layer in layers if kind == "Input"]
+    resized = _resizer(rng, [info["dimensions"].tolist() for info in inputs])
+    for info in inputs:
+        info["dimensions"] = resized(info["dimensions"].tolist())
+    for _, layer in layers:
+        for output in layer["base"]["outputs"] if "base" in layer else ():
+            output["info"]["dimensionality"] = schema.UNKNOWN_RANK
+        for constant in (field for field in layer.values() if field and "data" in field):
+            info, data = constant["info"], constant["data"][1]
+            info["dimensions"] = resized(info["dimensions"].tolist())
+            data["values"] = np.resize(data["values"], math.prod(info["dimensions"]))
+            if info["scales"] is not None:
+                info["scales"] = np.resize(info["scales"], resized([info["scales"].size]))
+    return bytes(flatbuffer.encode(file, schema.GRAPH, schema.IDENTIFIER))
+
+
 def change_a_size(rng, kind, content):
-    return {"tflite": _tflite, "onnx": _onnx, "saved": _saved}[kind](rng, content)
+    return {"armnn": _armnn, "tflite": _tflite, "onnx": _onnx, "saved": _saved}[kind](rng, content)

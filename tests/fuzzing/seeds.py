@@ -12,6 +12,7 @@ import tflite_cases
 from onnx_node_suite import node_cases
 
 import armnn_py as ann
+from armnn_py.armnn_format import to_armnn
 from armnn_py.graph import graph_of
 from armnn_py.saving import to_bytes
 
@@ -70,6 +71,13 @@ def _converted(seed):
     return to_bytes(graph_of(ann.parse(seed())))
 
 
+def _in_armnn_format(seed):
+    try:
+        return bytes(to_armnn(graph_of(ann.parse(seed()))))
+    except ann.ArmnnError:
+        return _in_armnn_format(partial(_random_graph, 0))
+
+
 def seeds(node_suite):
     """Lists by format. ONNX's node cases take long to generate, so short runs leave them out."""
     free = [partial(_onnx, case, True) for case in test_onnx_operators.CASES]
@@ -82,6 +90,7 @@ def seeds(node_suite):
         + [partial(_converted, seed) for seed in free[::4]]
         + [test_saving.SAMPLE.read_bytes] * 10,
     }
+    found["armnn"] = [partial(_in_armnn_format, seed) for seed in found["tflite"][::4] + found["saved"][:-10]]
     if node_suite:
         found["onnx"] += [partial(_node_case, case) for case in node_cases() if _is_small(case)]
     return {kind: list(map(cache, makers)) for kind, makers in found.items()}
