@@ -38,6 +38,13 @@ class Model:
         self.inputs: tuple[TensorSpec, ...] = self._loaded.inputs
         self.outputs: tuple[TensorSpec, ...] = self._loaded.outputs
         self.placement: tuple[Placement, ...] = network.placement
+        graph = network._graph
+        self._description = graph.description
+        self.metadata: dict[str, str] = dict(graph.description.metadata)
+        self.dimension_names: dict[str, tuple[str | None, ...]] = {
+            name: graph.description.dimension_names(name, tensor)
+            for name, tensor in (*graph.results.items(), *graph.given.items())
+        }
 
     def run(
         self, inputs: Mapping[str, np.typing.ArrayLike], out: Mapping[str, np.ndarray] | None = None

@@ -14,6 +14,7 @@ from ..layers.definition import Definition, Descriptor, definition_of
 from ..layers.plumbing import Subnetwork
 from ..resources import limits, over_limit
 from ..tensor_info import DataType, ElementType, TensorInfo, check_size
+from .description import Description
 from .folding import known_value
 from .nodes import Layer, Origin, Tensor, gives_size
 
@@ -31,6 +32,7 @@ class Graph:
         self.inputs: dict[str, Tensor] = {}
         self.outputs: dict[str, Layer] = {}
         self.initial_state: dict[str, np.ndarray] = {}  # each is an input and an output under its name
+        self.description = Description()
         self.stored_bytes = 0  # of the constants given
         self.folded_bytes = 0  # of the values computed from them
 

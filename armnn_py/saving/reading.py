@@ -13,6 +13,7 @@ import numpy as np
 from .. import dims, layers
 from ..errors import UnsupportedError, require
 from ..graph import Graph, Tensor
+from ..graph.description import Description
 from ..layers import LayerType
 from ..layers.definition import Descriptor, definition_of
 from ..layers.plumbing import Subnetwork
@@ -77,6 +78,7 @@ class GraphReader:
             kept = info.is_fixed and network.outputs[name].inputs[0].info == info
             require(kept and start.dtype == info.dtype, f"state {name!r} must start and stay as {info}")
             network.initial_state[name] = np.broadcast_to(start, info.shape)
+        network.description = _description(graph)
         return network
 
     def _inner_network(self, graph: Any) -> Graph:
@@ -176,3 +178,13 @@ class GraphReader:
 def _in_order(ends: dict[str, T], names: list[str], what: str) -> dict[str, T]:
     require(sorted(names) == sorted(ends), f"the list of {what} does not match the layers")
     return {name: ends[name] for name in names}
+
+
+def _description(graph: Any) -> Description:
+    metadata = dict(graph.get("metadata", {}))
+    axis_names = {name: tuple(names) for name, names in graph.get("axis_names", {}).items()}
+    labels = (label for names in axis_names.values() for label in names if label is not None)
+    require(
+        all(isinstance(text, str) for text in (*metadata.values(), *labels)), "a name or entry is not text"
+    )
+    return Description(metadata, axis_names=axis_names)

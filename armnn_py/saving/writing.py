@@ -34,7 +34,8 @@ class GraphWriter:
         self._anonymous: dict[str, int] = {}
 
     def graph(self, network: Graph) -> dict[str, Any]:
-        return self._network(network) | {"dims": self._dims}
+        described = {"metadata": network.description.metadata, "axis_names": network.description.axis_names}
+        return self._network(network) | {"dims": self._dims} | {k: v for k, v in described.items() if v}
 
     def _network(self, network: Graph) -> dict[str, Any]:
         numbers: dict[Tensor, int] = {}

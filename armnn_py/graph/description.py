@@ -1,0 +1,32 @@
+"""What a file says about its model, beyond how to compute it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
+
+from ..dims import MEASURED, Size, symbol_name
+from .nodes import Tensor
+
+Names: TypeAlias = tuple[str | None, ...]
+
+
+class Description(NamedTuple):
+    metadata: Mapping[str, str] = {}  # the author's own entries
+    header: Mapping[str, str | int] = {}  # the format's fixed fields, such as the producer
+    axis_names: Mapping[str, Names] = {}  # as declared, by input or output
+    defaults: Mapping[str, tuple[str, tuple[int, ...]]] = {}  # dtype and shape of constants that may be fed
+
+    def dimension_names(self, name: str, tensor: Tensor) -> Names:
+        """None for a fixed size. A free one that the file does not name may be an input's."""
+        declared = self.axis_names.get(name, ())
+        declared = declared if len(declared) == tensor.info.rank else (None,) * tensor.info.rank
+        return tuple(
+            None if isinstance(size, int) else given or _name_of(size)
+            for given, size in zip(declared, tensor.shape, strict=True)
+        )
+
+
+def _name_of(size: Size) -> str | None:
+    name = symbol_name(size)
+    return None if name is None or name.startswith(("?", MEASURED)) else name

@@ -1,0 +1,38 @@
+"""An ONNX model's metadata and the names of its dimensions."""
+
+from __future__ import annotations
+
+from onnx import ModelProto, helper
+
+from ...graph.description import Description
+
+_FIRST_WITH_DEFAULTS = 4  # before this IR version, every initializer had to be listed as an input
+_NO_VERSION = 2**63 - 1
+
+
+def _text(value: str | bytes) -> str:
+    """protobuf gives bytes for a string that is not UTF-8."""
+    return value if isinstance(value, str) else value.decode(errors="replace")
+
+
+def describe(model: ModelProto) -> Description:
+    graph = model.graph
+    texts = {
+        "producer_name": model.producer_name, "graph_name": graph.name, "domain": model.domain,
+        "description": model.doc_string, "graph_description": graph.doc_string,
+    }  # fmt: skip
+    version = model.model_version if model.HasField("model_version") else _NO_VERSION
+    listed = {entry.name for entry in graph.input} if model.ir_version >= _FIRST_WITH_DEFAULTS else set()
+    return Description(
+        {_text(entry.key): _text(entry.value) for entry in model.metadata_props},
+        {**{key: _text(text) for key, text in texts.items()}, "version": version},
+        {
+            _text(entry.name): tuple(_text(dim.dim_param) or None for dim in entry.type.tensor_type.shape.dim)
+            for entry in (*graph.output, *graph.input)
+        },
+        {
+            _text(tensor.name): (helper.tensor_dtype_to_np_dtype(tensor.data_type).name, tuple(tensor.dims))
+            for tensor in graph.initializer
+            if tensor.name in listed and tensor.data_type in helper.get_all_tensor_dtypes()
+        },
+    )
