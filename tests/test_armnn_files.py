@@ -302,6 +302,29 @@ def test_kinds_that_we_never_write(kind, inputs, descriptor, expected):
     assert_matches(run(encoded(file), {f"x{i}": x for i, x in enumerate(inputs)})[0], expected)
 
 
+def test_layers_that_no_backend_runs_are_kept(tmp_path):
+    network = ann.Network()
+    x = network.add_input("x", TensorInfo((2,)))
+    merged = network.add(LayerType.Merge, network.add_layer(LayerType.Switch, [x, x]).outputs)
+    wanted = TensorInfo((3, 1), DataType.QAsymmS8, 0.5, 2)
+    network.add_output(
+        "y", network.add(LayerType.StandIn, merged, ann.StandInDescriptor(1, 1), output=wanted)
+    )
+    again = ann.parse(saved(network, tmp_path))
+    assert [x.layer_type for x in again.layers] == [x.layer_type for x in network.layers]
+    assert again.outputs["y"].info == wanted
+
+
+def test_a_sequence_lstm_without_outputs_for_its_states(tmp_path):
+    case = next(x for x in CASES.values() if x.layer_type is LayerType.UnidirectionalSequenceLstm)
+    network, feeds = network_and_feeds(case)
+    file = decoded(saved(network, tmp_path))
+    base = next(x["layer"][1]["base"] for x in file["layers"] if "Lstm" in x["layer"][0])
+    base["outputs"] = [base["outputs"][2] | {"slot": 0}]
+    file["output_ids"] = [0]  # the first output reads slot 0, which is now the sequence
+    assert_matches(run(encoded(file), feeds)[0], case.expected[2].stored, case.steps, case.tolerance)
+
+
 def test_a_slot_may_see_its_tensor_in_another_shape():
     file = one_layer("Addition", [info(2, 2), info(2)], info(2, 2))
     file["layers"][2]["layer"][1]["base"]["inputs"][1] |= {"is_overridden": True, "info": info(2, 1)}

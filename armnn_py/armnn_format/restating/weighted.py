@@ -32,6 +32,8 @@ def _checked_operands(r: Restatement) -> list[Tensor]:
         lacks(bias.info.data_type is not DataType.Signed32, f"with a {bias.info.data_type.name} bias")
         assert bias.value is not None
         scale = np.multiply(x.info.scale, weights.info.scale, dtype=np.float32)
+        if np.shape(bias.info.scale) == scale.shape and np.allclose(bias.info.scale, scale, 1e-6, 0):
+            scale = bias.info.scale  # Arm NN applies it, so its last bit can change a rounding
         biases = [r.constant(bias.value, ElementType(DataType.Signed32, scale, 0, 0), bias)]
     return [x, weights, *biases]
 
