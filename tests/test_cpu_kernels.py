@@ -68,6 +68,38 @@ def test_winograd_keeps_a_special_value_in_its_window(specs, value):
     assert winograd_sides(specs)
 
 
+@pytest.mark.parametrize("side", [2, 4])
+@pytest.mark.parametrize("weights", ["dense", "sparse"])
+def test_winograd_leaves_alone_what_a_huge_pixel_does_not_reach(specs, monkeypatch, side, weights):
+    monkeypatch.setattr(winograd, "_best_side", lambda *_: side)
+    rng, g = np.random.default_rng(side), Graph()
+    w = rng.standard_normal((20, 3, 3, 16))
+    if weights == "sparse":
+        w *= rng.random(w.shape) < 0.03
+    operands = [g.input(1, 13, 14, 16), g.add_constant(w)]
+    g.finish(g.layer("Convolution2d", operands, **NHWC, **geometry_fields(pads=SAME)))
+    model = ann.load(g, ["CpuAcc"])
+    for size in (1e9, *10 ** rng.uniform(1, 12, 60)):
+        x = rng.normal(1, 0.1, (1, 13, 14, 16)).astype(np.float32)
+        x[:, :, : rng.integers(5)] = 0
+        huge = np.zeros((1, 13, 14, 1))
+        huge.flat[rng.integers(huge.size, size=rng.integers(1, 9))] = 1
+        x[huge[..., 0] == 1, rng.integers(16)] = size
+        missed = convolve(huge, np.ones((1, 3, 3, 1)), pads=SAME)[..., 0] == 0
+        actual, expected = model(x), convolve(x.astype(float), w, pads=SAME)
+        np.testing.assert_allclose(actual[missed], expected[missed], 0, 1e-4 * abs(expected[missed]).max())
+        assert relative_error(actual, expected) < 1e-5
+    assert winograd_sides(specs) == {side}
+
+
+def test_long_sums_of_several_panels(specs, options):
+    rng = np.random.default_rng(0)
+    check("CpuAcc", convolution(rng, "f32", (1, 5, 6, 1031), 70, (2, 3)), options)
+    check("CpuAcc", fully_connected(rng, "f32", 1, 4099, 150), options)
+    check("CpuAcc", depthwise(rng, "f32", (1, 70, 66, 35), (65, 65)), options)
+    assert all(spec.long_sums for spec in specs if hasattr(spec, "long_sums"))
+
+
 @pytest.mark.parametrize("mode", ["f32", "s8", "u8"])
 def test_layers_of_many_bands_blocks_and_tasks(options, mode):
     rng = np.random.default_rng(0)

@@ -83,6 +83,14 @@ def test_portable_product(pretend, monkeypatch, tiling, mode, dot):
     check("GpuAcc", products(np.random.default_rng(0))[mode])
 
 
+@pytest.mark.parametrize("tiling", [SPLIT, TILED])
+def test_deep_product(pretend, monkeypatch, tiling):
+    monkeypatch.setattr(compiler, "tilings", lambda *_: [tiling])
+    x, w = encoded(np.full((3, 200_001), 0.6)), encoded(np.full((200_001, 5), 0.7), F32, True)
+    descriptor = ann.FullyConnectedDescriptor()
+    check("GpuAcc", Case("", LayerType.FullyConnected, descriptor, [x, w], [encoded(x.real @ w.real)]))
+
+
 def product_sweep(rng):
     yield from products(rng).values()
     yield convolution(rng, "f16", (2, 9, 9, 24), 136, (3, 3), pads=SAME)

@@ -22,9 +22,14 @@ from armnn_py.layers.window import window_of
 from .table import Operand, computes, encode, from_steps
 from .windows import channels_last, in_layout, taps
 
+_LONGEST_FLOAT32_SUM = 4096
 
-def _factors(x: Operand) -> np.ndarray:
-    return x.steps.astype(np.float64) if x.info.data_type.is_quantized else x.real
+
+def _factors(x: Operand, depth: int) -> np.ndarray:
+    """For sums of `depth` products. Long float sums would lose digits in float32."""
+    if x.info.data_type.is_quantized:
+        return x.steps.astype(np.float64)
+    return x.real.astype(np.float64) if x.info.data_type.is_float and depth > _LONGEST_FLOAT32_SUM else x.real
 
 
 def _finish(
@@ -55,13 +60,14 @@ def _convolution(
     w: Operand,
     *bias: Operand,
 ) -> np.ndarray:
-    if isinstance(d, Convolution3dDescriptor):
-        weights = np.moveaxis(_factors(w), -1, 0)
-    else:
-        weights = channels_last(_factors(w), d.data_layout)
     batch, sizes, filters = split_image(d.data_layout, out, out.rank)
+    depth = w.stored.size // filters
+    if isinstance(d, Convolution3dDescriptor):
+        weights = np.moveaxis(_factors(w, depth), -1, 0)
+    else:
+        weights = channels_last(_factors(w, depth), d.data_layout)
     sums = np.zeros((batch, *sizes, filters), weights.dtype)
-    image = channels_last(_factors(x), d.data_layout)
+    image = channels_last(_factors(x, depth), d.data_layout)
     for cell, positions, pixels in taps(window_of(d, weights.shape[1:-1]), image.shape[1:-1], sizes):
         sums[positions] += _mix_channels(image[pixels], weights[:, *cell], d.groups)
     return in_layout(_finish(sums, d.clamp, out, x, w, *bias), d.data_layout)
@@ -71,8 +77,9 @@ def _convolution(
 def _depthwise(
     d: DepthwiseConvolution2dDescriptor, out: TensorInfo, x: Operand, w: Operand, *bias: Operand
 ) -> np.ndarray:
-    image, (weights,) = channels_last(_factors(x), d.data_layout), _factors(w)
     batch, sizes, filters = split_image(d.data_layout, out)
+    depth = w.stored.size // filters
+    image, (weights,) = channels_last(_factors(x, depth), d.data_layout), _factors(w, depth)
     image = np.repeat(image, filters // image.shape[-1], axis=-1)
     sums = np.zeros((batch, *sizes, filters), weights.dtype)
     for cell, positions, pixels in taps(window_of(d, weights.shape[:2]), image.shape[1:-1], sizes):
@@ -84,8 +91,8 @@ def _depthwise(
 def _transpose_convolution(
     d: TransposeConvolution2dDescriptor, out: TensorInfo, x: Operand, w: Operand, *bias: Operand
 ) -> np.ndarray:
-    image, weights = channels_last(_factors(x), d.data_layout), channels_last(_factors(w), d.data_layout)
     batch, sizes, filters = split_image(d.data_layout, out)
+    image, weights = (channels_last(_factors(t, w.stored.size // filters), d.data_layout) for t in (x, w))
     sums = np.zeros((batch, *sizes, filters), weights.dtype)
     # The window slides over the output, with one position for each input pixel.
     for cell, positions, pixels in taps(window_of(d, weights.shape[1:3]), sizes, image.shape[1:3]):
@@ -97,14 +104,17 @@ def _transpose_convolution(
 def _fully_connected(
     d: FullyConnectedDescriptor, out: TensorInfo, x: Operand, w: Operand, *bias: Operand
 ) -> np.ndarray:
-    weights = _factors(w).T if d.transpose_weight_matrix else _factors(w)
-    rows = _factors(x).reshape(int(np.prod(out.shape[:-1])), len(weights))
+    depth = w.info.shape[1 if d.transpose_weight_matrix else 0]
+    weights = _factors(w, depth).T if d.transpose_weight_matrix else _factors(w, depth)
+    rows = _factors(x, depth).reshape(int(np.prod(out.shape[:-1])), depth)
     return _finish(rows @ weights, d.clamp, out, x, w, *bias)
 
 
 @computes(LayerType.BatchMatMul)
 def _batch_matmul(d: BatchMatMulDescriptor, out: TensorInfo, x: Operand, y: Operand) -> np.ndarray:
-    a = _factors(x).transpose(matrix_axes_last(x.info.rank, d.data_layout_x, d.transpose_x or d.adjoint_x))
-    b = _factors(y).transpose(matrix_axes_last(y.info.rank, d.data_layout_y, d.transpose_y or d.adjoint_y))
+    x_axes = matrix_axes_last(x.info.rank, d.data_layout_x, d.transpose_x or d.adjoint_x)
+    y_axes = matrix_axes_last(y.info.rank, d.data_layout_y, d.transpose_y or d.adjoint_y)
+    depth = x.info.shape[x_axes[-1]]
+    a, b = _factors(x, depth).transpose(x_axes), _factors(y, depth).transpose(y_axes)
     result = _finish(a @ b, None, out, x, y)
     return np.moveaxis(result, -3, -1) if d.data_layout_x.channels_last else result

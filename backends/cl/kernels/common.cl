@@ -10,6 +10,9 @@
 // `finish`, which the host prints: it stores OUT_WIDTH neighbours in a row, given their results.
 
 #pragma OPENCL FP_CONTRACT OFF
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
 
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 #define INLINE static inline __attribute__((always_inline))
@@ -89,3 +92,22 @@ INLINE int dot4(int a, int b, int c) {
 #define COMBINE_prod(a, b) ((ACC)((WRAPPING)(a) * (WRAPPING)(b)))
 #define COMBINE_max(a, b) ((a) < (b) || (b) != (b) ? (b) : (a))
 #define COMBINE_min(a, b) ((b) < (a) || (b) != (b) ? (b) : (a))
+
+#if FLOATING
+// Moves a block's sum into the total. What the total cannot hold stays, to start the next block, so that a
+// long sum is as exact as that of one block. The whole sum is `total + running`.
+INLINE void carry(ACC *total, ACC *running) {
+    const ACC moved = *total + *running;
+    *running = fabs(moved) < INFINITY ? *running - (moved - *total) : 0;
+    *total = moved;
+}
+#endif
+#define CARRY_ALL(totals, sums, count) UNROLL for (int at = 0; at < (count); at++) carry((totals) + at, (sums) + at)
+#define ADD_ALL(totals, sums, count) UNROLL for (int at = 0; at < (count); at++) (sums)[at] += (totals)[at]
+
+// Whether COMBINE adds floats.
+#define SUMS_COMBINE_sum 1
+#define SUMS(combine) PASTE(SUMS_, combine)
+#if FLOATING && SUMS(COMBINE)
+#define FLOAT_SUMS 1
+#endif

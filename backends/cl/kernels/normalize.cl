@@ -14,11 +14,10 @@
 #define STORE_SHARE(formula) \
     if (TEAM_INDEX < TEAMS) FOR_SHARE(results[lane] = (formula), finish(ARGUMENTS, row, column, results))
 
-// Compensated, since a team of one may add a very long row.
+// A team of one may add a very long row.
 INLINE void add(float *sum, float *lost, float term) {
-    const float corrected = term - *lost, total = *sum + corrected;
-    *lost = fabs(total) < INFINITY ? total - *sum - corrected : 0;
-    *sum = total;
+    *lost += term;
+    carry(sum, lost);
 }
 
 KERNEL run(KERNEL_PARAMETERS) {

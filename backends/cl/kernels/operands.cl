@@ -5,6 +5,9 @@
 // elements. A WORD is what one multiply-add takes from each side: an element as an ACC or, with PACKED
 // bytes, four of them. Packed bytes are signed, and their offsets are settled after the sum.
 
+// With LONG_SUMS, a work-item carries its sums into totals after each block of about 512 additions.
+#define ENDS_BLOCK(start, stride, additions) (((start) / (stride) + 1) % TILES(512, additions) == 0)
+
 typedef struct {
     uint matrix;
     int top, left;

@@ -13,6 +13,12 @@ float PURE fabs(float), PURE floor(float), PURE ceil(float), PURE rint(float), P
 float PURE sqrt(float), PURE exp(float), PURE log(float), PURE log1p(float), PURE tanh(float), PURE erf(float);
 float PURE sin(float), PURE cos(float), PURE pow(float, float), PURE fmod(float, float);
 float PURE fma(float, float, float);
+#ifdef cl_khr_fp64
+double PURE fabs(double), PURE floor(double), PURE ceil(double), PURE rint(double), PURE trunc(double);
+double PURE sqrt(double), PURE exp(double), PURE log(double), PURE tanh(double), PURE erf(double);
+double PURE sin(double), PURE cos(double), PURE pow(double, double), PURE fmod(double, double);
+double PURE fma(double, double, double);
+#endif
 float4 PURE fma(float4, float4, float4);
 float8 PURE fma(float8, float8, float8);
 float16 PURE fma(float16, float16, float16);

@@ -13,11 +13,11 @@ KERNEL run(KERNEL_PARAMETERS) {
 #endif
 
     Row rows[ITEM_M];
-    Run sums[ITEM_M];
+    Run sums[ITEM_M], totals[ITEM_M];
     int row_sums[ITEM_M] = {0};
     UNROLL for (int i = 0; i < ITEM_M; i++) {
         rows[i] = row_of(ARGUMENTS, tile, m + i);
-        sums[i].all = 0;
+        sums[i].all = totals[i].all = 0;
     }
     for (uint start = slice * STEPS * DEPTH; start < K; start += STEPS * SLICES * DEPTH) {
         Chunk x[STEPS][ITEM_M];
@@ -36,8 +36,15 @@ KERNEL run(KERNEL_PARAMETERS) {
                     row_sums[i] = dot4(X_WORD(x[step][i], word), ONES, row_sums[i]);
 #endif
                 }
+#if LONG_SUMS
+        if (ENDS_BLOCK(start, STEPS * SLICES * DEPTH, STEPS * DEPTH))
+            UNROLL for (int i = 0; i < ITEM_M; i++) CARRY_ALL(totals[i].at, sums[i].at, RUN);
+#endif
     }
     UNROLL_STORES for (int i = 0; i < ITEM_M; i++) {
+#if LONG_SUMS
+        sums[i].all += totals[i].all;
+#endif
 #if ROW_SUMS
         settle(ARGUMENTS, tile, n, sums[i].at, row_sums[i]);
 #endif

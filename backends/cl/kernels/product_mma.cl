@@ -41,6 +41,7 @@ typedef struct {
     ACC of[BANDS / 2][PANELS * 4][4];
     ACC rows[BANDS / 2][4];
 } Sums;
+#define FOR_FOURS UNROLL for (int i = 0; i < BANDS / 2; i++) UNROLL for (int j = 0; j < PANELS * 4; j++)
 
 INLINE void multiply_step(Sums *sums, const Chunk *x, const Fragment *weights) {
     UNROLL for (int word = 0; word < 4; word += 2)
@@ -60,7 +61,7 @@ KERNEL run(KERNEL_PARAMETERS) {
     const Tile tile = own_tile(ARGUMENTS);
     const uint self = get_local_id(0), lane = self % 32, warp = self / 32;
     const int n = warp % ACROSS * ITEM_N, slice = warp / ACROSS % SLICES, m = warp / ACROSS / SLICES * ITEM_M;
-    Sums sums = {0};
+    Sums sums = {0}, totals = {0};
 
     Row rows[BANDS];
     UNROLL for (int i = 0; i < BANDS; i++) rows[i] = row_of(ARGUMENTS, tile, m + 8 * i + lane / 4);
@@ -74,7 +75,13 @@ KERNEL run(KERNEL_PARAMETERS) {
                 weights[step][j] = load_fragment(ARGUMENTS, tile, k, n + j / 4 * 32, j % 4, lane);
         }
         UNROLL for (int step = 0; step < STEPS; step++) multiply_step(&sums, x[step], weights[step]);
+#if LONG_SUMS
+        if (ENDS_BLOCK(start, SLICES * STEPS * STEP, 2 * STEPS)) FOR_FOURS CARRY_ALL(totals.of[i][j], sums.of[i][j], 4);
+#endif
     }
+#if LONG_SUMS
+    FOR_FOURS ADD_ALL(totals.of[i][j], sums.of[i][j], 4);
+#endif
 
     UNROLL for (int i = 0; i < BANDS; i++)
         UNROLL for (int panel = 0; panel < PANELS; panel++) {

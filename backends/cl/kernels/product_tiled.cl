@@ -17,11 +17,11 @@ KERNEL run(KERNEL_PARAMETERS) {
 
     Row rows[X_TURNS];
     Chunk next_x[X_TURNS];
-    Run next_weights[W_TURNS], sums[ITEM_M][ITEM_N / 4];
+    Run next_weights[W_TURNS], sums[ITEM_M][ITEM_N / 4], totals[ITEM_M][ITEM_N / 4];
     int row_sums[ITEM_M] = {0};
     UNROLL for (int turn = 0; turn < X_TURNS; turn++) rows[turn] = row_of(ARGUMENTS, tile, (turn * GROUP + self) / STEPS);
     UNROLL for (int i = 0; i < ITEM_M; i++)
-        UNROLL for (int j = 0; j < ITEM_N / 4; j++) sums[i][j].all = 0;
+        UNROLL for (int j = 0; j < ITEM_N / 4; j++) sums[i][j].all = totals[i][j].all = 0;
 
 #define FETCH(start)                                                                              \
     UNROLL for (int turn = 0; turn < X_TURNS; turn++)                                             \
@@ -60,11 +60,19 @@ KERNEL run(KERNEL_PARAMETERS) {
 #endif
             }
         }
+#if LONG_SUMS
+        if (ENDS_BLOCK(start, STEPS * DEPTH, STEPS * DEPTH))
+            UNROLL for (int i = 0; i < ITEM_M; i++)
+                UNROLL for (int j = 0; j < ITEM_N / 4; j++) CARRY_ALL(totals[i][j].at, sums[i][j].at, 4);
+#endif
         barrier(CLK_LOCAL_MEM_FENCE);
     }
     UNROLL for (int i = 0; i < ITEM_M; i++)
         UNROLL for (int j = 0; j < ITEM_N / 4; j++) {
             const int m = (i / 4 * DOWN + down) * 4 + i % 4, n = (j * ACROSS + across) * 4;
+#if LONG_SUMS
+            sums[i][j].all += totals[i][j].all;
+#endif
 #if ROW_SUMS
             settle(ARGUMENTS, tile, n, sums[i][j].at, row_sums[i]);
 #endif

@@ -6,10 +6,15 @@ KERNEL run(KERNEL_PARAMETERS) {
     const int column = team % COLUMNS, start = row % PARTS * PART, count = min(PART, LENGTH - start);
     global const X_T *x = X + ((int)(row / PARTS) * LENGTH + start) * COLUMNS + column;
 
-    ACC result = NEUTRAL;
+    ACC result = NEUTRAL, lost = 0;
     for (int i = MEMBER; i < count; i += TEAM) {
         const ACC value = X_VALUE(x[i * COLUMNS]);
+#if FLOAT_SUMS
+        lost += value;
+        carry(&result, &lost);
+#else
         result = COMBINE(result, value);
+#endif
     }
     GATHER(board, result, COMBINE);
     if (MEMBER == 0 && TEAM_INDEX < TEAMS) finish(ARGUMENTS, row, column, &result);

@@ -2,6 +2,7 @@
 // A work-item computes X_WIDTH channels of PIXELS neighbours in a row, and reads each cell once.
 
 #define SPAN ((PIXELS - 1) * STRIDE_X + (KERNEL_X - 1) * DILATION_X + 1)
+#define BLOCK_TAPS 256  // of a long sum, between two carries
 #if SMALL_WINDOW
 #define UNROLL_WINDOW UNROLL
 #else
@@ -52,6 +53,8 @@ KERNEL run(KERNEL_PARAMETERS) {
                      channel);
     }
 #else
+    ACC totals[X_WIDTH] = {0};
+    uint taken = 0;
     UNROLL_WINDOW for (int ky = 0; ky < KERNEL_Y; ky++) {
         const int y = top + ky * DILATION_Y;
         if ((uint)y >= IN_Y) continue;
@@ -61,8 +64,14 @@ KERNEL run(KERNEL_PARAMETERS) {
             X_LANES cell;
             cell.bits = READ(X, ((image * IN_Y + y) * IN_X + x) * COLUMNS + channel);
             take(ARGUMENTS, results[0], cell, ky * KERNEL_X + kx, channel);
+#if FLOAT_SUMS && !SMALL_WINDOW
+            if (++taken % BLOCK_TAPS == 0) CARRY_ALL(totals, results[0], X_WIDTH);
+#endif
         }
     }
+#if FLOAT_SUMS && !SMALL_WINDOW
+    ADD_ALL(totals, results[0], X_WIDTH);
+#endif
 #endif
     UNROLL for (int pixel = 0; pixel < PIXELS; pixel++)
         if (first + pixel < OUT_X) finish(ARGUMENTS, line * OUT_X + first + pixel, channel, results[pixel]);

@@ -7,10 +7,12 @@ from typing import Any
 from ....lowering.view import I32, I64, ITEM_SIZE
 from ...specs import STATUS, WORD, AxisHeader, CumSumSpec, GatherSpec, IndexHeader, ScatterSpec
 from ..simd.blocks import block
-from ..simd.flow import Variable, loop, spans
+from ..simd.flow import Variable, carry, loop, spans
 from ..simd.formulas import Formula, Operands, fail
-from ..simd.values import Value, constant, load, load_at, store_at
+from ..simd.values import Value, constant, load, load_at, minimum, store_at
 from .common import Kernel, common_blocks
+
+_SERIAL_TERMS = 1024  # a running sum of no more has the roundings of a plain loop, as in other engines
 
 
 def gather(spec: GatherSpec) -> Kernel:
@@ -70,11 +72,14 @@ def cumulative_sum(spec: CumSumSpec) -> Kernel:
     @block
     def run(p: Any, first: Value) -> None:
         for start, lanes in spans(p.inner, (16, 1)):
-            total = Variable(constant(0, spec.x, lanes))
-            with loop(0, p.length) as i:
-                index = first + i * p.inner + start
-                total.value += load_at(p.x, index, spec.x, lanes)
-                store_at(p.out, index, total.value)
+            total, running = (Variable(constant(0, spec.x, lanes)) for _ in range(2))
+            with loop(0, p.length, _SERIAL_TERMS) as block_start:
+                with loop(block_start, minimum(block_start + _SERIAL_TERMS, p.length)) as i:
+                    index = first + i * p.inner + start
+                    running.value += load_at(p.x, index, spec.x, lanes)
+                    store_at(p.out, index, total.value + running.value)
+                if total.value.is_float:
+                    total.value, running.value = carry(total.value, running.value)
 
     def kernel(params: int, bases: int, begin: int, end: int) -> int:
         p = header(params, bases)

@@ -20,7 +20,9 @@ from ..simd.formulas import Formula, Operands
 from ..simd.instructions import multiply_add, settled
 from ..simd.values import Value, constant, fold_lanes, load, load_at, maximum, minimum
 from .common import Kernel, common_blocks
-from .tiles import Sums, store_tile
+from .tiles import LongSums, Sums, store_tile
+
+_BLOCK_STEPS = 1024  # of a long sum, between two carries
 
 
 class _Tile:
@@ -83,6 +85,28 @@ class _Tile:
                 ]
         return sums
 
+    def sum_in_blocks(self, p: Any, start: Sums, rows: Sequence[Value], panel: Value, ahead: Value) -> Sums:
+        """The kernel's loops over taps and depth, for long float sums."""
+        sums, block_bytes, stride = LongSums(start), _BLOCK_STEPS * self.x_step, self.unroll * self.x_step
+        weights, fetched, summed = Variable(panel), Variable(ahead), Variable(constant(0, I64))
+        with loop(0, p.taps) as tap, loop(0, p.depth, block_bytes) as done:
+            first, size = load_at(p.tap_offsets, tap, I64) + done, minimum(p.depth - done, block_bytes)
+            rest = first + size - size % stride
+            with loop(first, rest, stride) as k:
+                if self.spec.tile.rows > 1:
+                    instructions.prefetch(fetched.value)
+                sums.update(self.advance, rows, k, weights.value, self.unroll)
+                weights.value += self.unroll * self.weights_step
+                fetched.value += p.prefetch_step
+            with loop(rest, first + size, self.x_step) as k:
+                sums.update(self.advance, rows, k, weights.value, 1)
+                weights.value += self.weights_step
+            summed.value += size
+            with when(summed.value >= block_bytes):
+                sums.end_block()
+                summed.value = constant(0, I64)
+        return sums.result()
+
     def corrections(self, p: Any, rows: Sequence[Value]) -> list[Value]:
         """Each row's term. Whole vectors of x are read, so a band has spare bytes after it."""
         if not self.spec.row_terms:
@@ -122,6 +146,8 @@ def multiply(spec: MultiplySpec) -> Kernel:
     leave = block(instructions.restore_float_mode if floats else lambda mode: None)
     advance, least = (tile.advance_crossed, 2) if spec.row_terms == "crossed" else (tile.advance, 1)
     fewest_steps = block(partial(advance, count=least))
+    long_sums = spec.long_sums
+    sum_in_blocks = block(tile.sum_in_blocks if long_sums else lambda p, sums, *_: sums)
 
     @block
     def several_steps(sums: Sums, rows: Sequence[Value], k: Value, panel: Value, ahead: Value) -> Sums:
@@ -156,7 +182,11 @@ def multiply(spec: MultiplySpec) -> Kernel:
                     weights = panels + block_start * p.panel_bytes
                     for panel in range(block_start, block_end):
                         sums = start(p.initial + plane * p.initial_plane, panel, corrections)
-                        for tap in range(p.taps):
+                        if long_sums:
+                            sums = sum_in_blocks(p, sums, rows, weights, ahead)
+                            weights += p.panel_bytes
+                            ahead += p.prefetch_step * (p.panel_bytes // (unroll * weights_step))
+                        for tap in range(0 if long_sums else p.taps):
                             k = word(p.tap_offsets, tap)
                             stop = k + p.depth
                             while k + unroll * x_step <= stop:

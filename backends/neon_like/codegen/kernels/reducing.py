@@ -10,7 +10,7 @@ from ....lowering.view import F32, I64, ITEM_SIZE
 from ...specs import NormalizeHeader, NormalizeSpec, ReduceHeader, ReduceSpec
 from ..simd import functions, trace
 from ..simd.blocks import block
-from ..simd.flow import Variable, fold, loop, spans
+from ..simd.flow import Variable, fold, long_loop, loop, spans
 from ..simd.formulas import Formula, Operands, from_bits
 from ..simd.instructions import combine, convert, neutral
 from ..simd.values import Value, constant, intrinsic, load_at, maximum, store_at, where
@@ -21,7 +21,7 @@ def _fold_row(
     op: str, dtype: str, count: Value, term: Callable[[Value, int], Value], skip_nan: bool = False
 ) -> Value:
     lanes, step = trace.target().lanes, maximum if skip_nan else partial(combine, op)
-    return fold(count, term, step, neutral(op, dtype), (4 * lanes, min(lanes, 8), 1))
+    return fold(count, term, step, neutral(op, dtype), (4 * lanes, min(lanes, 8), 1), op == "sum")
 
 
 def reduce(spec: ReduceSpec) -> Kernel:
@@ -40,7 +40,7 @@ def reduce(spec: ReduceSpec) -> Kernel:
             return formula.store(here, first, 1, _fold_row(spec.op, spec.accumulator, p.length, term))
         for start, lanes in spans(count, (4 * trace.target().lanes, 8, 1)):
             total = Variable(neutral(spec.op, spec.accumulator, lanes))
-            with loop(0, p.length) as i:
+            with long_loop(0, p.length, 1, total, spec.op == "sum") as i:
                 total.value = combine(spec.op, total.value, term(i * p.columns + first + start, lanes))
             formula.store(here, first + start, lanes, total.value)
 

@@ -3,15 +3,41 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import chain
+from typing import Any
 
 from ....lowering.view import ITEM_SIZE
-from ..simd.flow import first_few, loop, spans, when
+from ..simd.flow import Variable, carry, first_few, loop, spans, when
 from ..simd.formulas import Formula, Operands
-from ..simd.values import Operand, Value, concat, load_at, minimum, stack_memory, store
+from ..simd.values import Operand, Value, concat, constant, load_at, minimum, stack_memory, store
 from .common import SHORT_FORMULA
 
 Sums = Sequence[Sequence[Value]]  # for each row, its registers
+
+
+class LongSums:
+    """A tile of float sums that go in blocks. Its totals wait in memory while the registers sum a block."""
+
+    def __init__(self, start: Sums) -> None:
+        self._running = [[Variable(register) for register in row] for row in start]
+        self._totals = [[Variable(constant(0, x.dtype, x.lanes)) for x in row] for row in start]
+
+    def _pairs(self) -> list[list[tuple[Variable, Variable]]]:
+        return [list(zip(*rows, strict=True)) for rows in zip(self._totals, self._running, strict=True)]
+
+    def update(self, step: Callable[..., Sums], *operands: Any) -> None:
+        """`step(sums, *operands)` gives the block's new sums."""
+        sums = step([[variable.value for variable in row] for row in self._running], *operands)
+        for variable, value in zip(chain(*self._running), chain(*sums), strict=True):
+            variable.value = value
+
+    def end_block(self) -> None:
+        for total, running in chain(*self._pairs()):
+            total.value, running.value = carry(total.value, running.value)
+
+    def result(self) -> Sums:
+        return [[total.value + running.value for total, running in row] for row in self._pairs()]
 
 
 def store_tile(

@@ -6,6 +6,7 @@ Cells are reached through a table of pointers, made once a tile, in which paddin
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from ....lowering.view import F32, I16, I64, ITEM_SIZE
@@ -15,9 +16,22 @@ from ..simd.blocks import block
 from ..simd.flow import Variable, loop
 from ..simd.formulas import Formula, Operands
 from ..simd.instructions import combine, convert, neutral, settled
-from ..simd.values import Value, constant, lane_numbers, load, load_at, muladd, store, store_at, where
+from ..simd.values import (
+    Value,
+    constant,
+    lane_numbers,
+    load,
+    load_at,
+    minimum,
+    muladd,
+    store,
+    store_at,
+    where,
+)
 from .common import Kernel, common_blocks
-from .tiles import Sums, store_tile
+from .tiles import LongSums, Sums, store_tile
+
+_BLOCK_LINES = 64  # of a long sum, between two carries
 
 
 def window(spec: WindowSpec) -> Kernel:
@@ -70,7 +84,6 @@ def window(spec: WindowSpec) -> Kernel:
             else:
                 yield convert(x, accumulator)
 
-    @block
     def add_line(p: Any, before: Sums, line: Value, channel: Value, weights: Value) -> Sums:
         sums = [list(row) for row in before]
         taps = [
@@ -90,6 +103,19 @@ def window(spec: WindowSpec) -> Kernel:
                         sums[i][part] = combine(spec.op, total, x)
         return sums
 
+    def sum_in_blocks(p: Any, start: Sums, table: Value, channel: Value, weights: Value) -> Sums:
+        sums, lines = LongSums(start), p.kernel_height * p.lines_across
+        with loop(0, lines, _BLOCK_LINES) as first:
+            with loop(first, minimum(first + _BLOCK_LINES, lines)) as line:
+                sums.update(
+                    partial(add_line, p), table + line * line_bytes, channel, weights + line * line_weights
+                )
+            sums.end_block()
+        return sums.result()
+
+    # A turn of the kernel's innermost loop takes one line, or all lines of a long sum.
+    long_sums, take_turn = spec.long_sums, block(sum_in_blocks if spec.long_sums else add_line)
+
     @block
     def finish(p: Any, operands: Operands, sums: Sums, pixel: Value, count: Value, channel: Value) -> None:
         store_tile(formula, formula.skip_rows(operands, pixel), sums, count, channel, p.pixel_gap)
@@ -98,6 +124,7 @@ def window(spec: WindowSpec) -> Kernel:
         p = header(params, bases)
         operands = open_rows(params, bases)
         lines = p.kernel_height * p.lines_across
+        turns, turn_weights = (1, lines * line_weights) if long_sums else (lines, line_weights)
         mode = enter()
         for out_row in range(begin, end):
             table = point_at_rows(p, out_row)
@@ -111,9 +138,9 @@ def window(spec: WindowSpec) -> Kernel:
                     while panel * width < p.channels:
                         channel = lesser(panel * width, p.channels - width)
                         sums = start(p, panel)
-                        for line in range(lines):
-                            sums = add_line(p, sums, table + line * line_bytes, channel, weights)
-                            weights += line_weights
+                        for line in range(turns):
+                            sums = take_turn(p, sums, table + line * line_bytes, channel, weights)
+                            weights += turn_weights
                         finish(p, operands, sums, out_row * p.out_width + pixel, count, channel)
                         panel += 1
                     pixel, count = pixel + pixels * p.pixel_gap, count - pixels

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import reduce
 from typing import Any
 
-from ....lowering.view import F32, I64
+from ....lowering.view import F32, I32, I64
 from ...specs import WINOGRAD_POINTS, WinogradHeader, WinogradInSpec, WinogradOutSpec
 from ..simd.blocks import block
 from ..simd.flow import Variable, fold, loop, spans, when
 from ..simd.formulas import Formula, Operands
-from ..simd.instructions import combine
 from ..simd.values import (
     Value,
     any_lane,
     constant,
+    fold_lanes,
     load,
     load_at,
+    maximum,
     minimum,
     muladd,
     stack_memory,
@@ -28,6 +30,10 @@ from ..simd.values import (
 from .common import Kernel, common_blocks
 
 Line = Sequence[Value]
+
+# As `_size` gives them: a float's exponent starts at bit 23.
+_MOST_BITS_LOST = 7 << 23
+_NEAR_OVERFLOW = 127 + 118 << 23  # from here on the transform itself may overflow
 
 
 def _spread(d: Line) -> Line:
@@ -109,57 +115,84 @@ def winograd_in(spec: WinogradInSpec) -> Kernel:
     return _over_tiles(run, block(lambda params, bases: params))
 
 
+def _size(value: Value) -> Value:
+    """An int32 that orders floats by their magnitude, with NaN above infinity."""
+    return value.bitcast(I32) & 0x7FFFFFFF
+
+
 def winograd_out(spec: WinogradOutSpec) -> Kernel:
+    """A result is what is left when a tile's sums cancel, and has their rounding errors.
+
+    So a pixel whose results are all far smaller than the tile's largest is computed again, directly.
+    That keeps a huge value, an infinity or a NaN in the windows that hold it.
+    """
     formula, side, n, lanes = Formula(spec.formula, WinogradHeader), spec.side, spec.side + 2, spec.lanes
 
-    def directly(p: Any, corner: Line, first_column: Value, results: Value) -> None:
-        """The transforms would smear an infinity or NaN over the tile."""
-        with loop(0, side * side) as pixel, loop(0, lanes) as lane:
-            total = Variable(constant(0, F32))
-            with loop(0, 3) as i, loop(0, 3) as j:
-                y, x = corner[1] + (pixel / side + i) * p.gap_y, corner[2] + (pixel % side + j) * p.gap_x
-                cell = _pixel(p, corner[0], y, x)
-                weights = (
-                    p.weights + (first_column + lane) * p.filter_bytes + i * p.row_bytes + j * p.cell_bytes
-                )
+    def dot(a: Value, b: Value, count: Value) -> Value:
+        def product(index: Value, width: int) -> Value:
+            return load_at(a, index, F32, width) * load_at(b, index, F32, width)
 
-                def product(channel: Value, width: int) -> Value:
-                    return load_at(cell, channel, F32, width) * load_at(weights, channel, F32, width)
+        return fold(count, product, operator.add, constant(0, F32), (lanes, 1), summing=True)
 
-                total.value += fold(
-                    p.channels, product, partial(combine, "sum"), constant(0, F32), (lanes, 1)
-                )
-            store_at(results, pixel * lanes + lane, total.value)
+    def directly(p: Any, here: Operands, pixel: Line, finite: Value) -> None:
+        (image, top, left), cells = pixel, stack_memory(8 * 9)
+        results, bits = stack_memory(4 * lanes), Variable(constant(0, I32))
+        with loop(0, 9) as tap:
+            cell = _pixel(p, image, top + tap / 3 * p.gap_y, left + tap % 3 * p.gap_x)
+            store_at(cells, tap, cell)
+            bits.value |= fold(
+                p.channels, lambda at, n: load_at(cell, at, I32, n), operator.or_, bits.value, (lanes, 1)
+            )
+        blank = finite & (bits.value << 1).eq(0)  # as in a black border, where there is nothing to multiply
+        for column, _lanes in spans(p.columns, [lanes]):
+            store(constant(0, F32, lanes), results)
+            with when(~blank), loop(0, lanes) as lane, loop(0, 9) as tap:
+                cell, weights = load_at(cells, tap, I64), p.weights + (column + lane) * p.filter_bytes
+                weights += tap / 3 * p.row_bytes + tap % 3 * p.cell_bytes
+                store_at(results, lane, load_at(results, lane, F32) + dot(cell, weights, p.channels))
+            formula.store(here, column, lanes, load(results, dtype=F32, lanes=lanes))
 
     @block
     def run(p: Any, operands: Operands, tile: Value) -> None:
-        image, top, left = corner = _corner(p, tile)
-        rows = minimum((p.out_height - top + p.gap_y - 1).cast("int32") / p.gap_y.cast("int32"), side).cast(
-            I64
-        )
-        columns = minimum(
-            (p.out_width - left + p.gap_x - 1).cast("int32") / p.gap_x.cast("int32"), side
-        ).cast(I64)
+        image, top, left = _corner(p, tile)
+        rows = minimum((p.out_height - top + p.gap_y - 1).cast(I32) / p.gap_y.cast(I32), side).cast(I64)
+        columns = minimum((p.out_width - left + p.gap_x - 1).cast(I32) / p.gap_x.cast(I32), side).cast(I64)
         sums, pitch = p.transformed + tile * p.columns * (4 * n * n), p.columns * 4
         halfway, results = stack_memory(4 * lanes * n * side), stack_memory(4 * lanes * side * side)
         operands = formula.skip_rows(operands, (image * p.out_height + top) * p.out_width + left)
+        largest_sums, largest_results = Variable(constant(0, I32, lanes)), stack_memory(4 * lanes * side**2)
+        store(constant(0, I32, lanes * side**2), largest_results)
+
+        def pixel_at(y: Value, x: Value) -> Operands:
+            return formula.skip_rows(operands, y * p.gap_y * p.out_width + x * p.gap_x)
+
         for column, _lanes in spans(p.columns, [lanes]):
             with loop(0, n) as i:
                 first = sums + column * 4 + i * n * pitch
-                for j, value in enumerate(
-                    _gathered([load(first, pitch * j, dtype=F32, lanes=lanes) for j in range(n)])
-                ):
+                line = [load(first, pitch * j, dtype=F32, lanes=lanes) for j in range(n)]
+                # Weights of 0 can keep a huge cell out of every result, but not out of these sums.
+                largest_sums.value = reduce(maximum, map(_size, (*line[:2], line[-1])), largest_sums.value)
+                for j, value in enumerate(_gathered(line)):
                     store_at(halfway, (i * side + j) * lanes, value)
-            probe = Variable(constant(0, F32, lanes))
             with loop(0, side) as k:
-                line = _gathered([load_at(halfway, (r * side + k) * lanes, F32, lanes) for r in range(n)])
-                for r, value in enumerate(line):
-                    store_at(results, (r * side + k) * lanes, value)
-                probe.value += line[0] + line[-1]  # every cell has a part in these
-            with when(any_lane((probe.value * 0).ne(0))):
-                directly(p, corner, column, results)
+                line = [load_at(halfway, (r * side + k) * lanes, F32, lanes) for r in range(n)]
+                for r, value in enumerate(_gathered(line)):
+                    at = (r * side + k) * lanes
+                    store_at(results, at, value)
+                    store_at(
+                        largest_results, at, maximum(load_at(largest_results, at, I32, lanes), _size(value))
+                    )
             with loop(0, rows) as y, loop(0, columns) as x:
-                here = formula.skip_rows(operands, y * p.gap_y * p.out_width + x * p.gap_x)
-                formula.store(here, column, lanes, load_at(results, (y * side + x) * lanes, F32, lanes))
+                formula.store(
+                    pixel_at(y, x), column, lanes, load_at(results, (y * side + x) * lanes, F32, lanes)
+                )
+        sizes = load(largest_results, dtype=I32, lanes=lanes * side**2).split(lanes)
+        largest = fold_lanes(reduce(maximum, sizes, largest_sums.value), maximum)
+        finite = largest < _NEAR_OVERFLOW
+        too_small = where(finite, largest - _MOST_BITS_LOST, 0x7FFFFFFF)
+        with when(~any_lane(reduce(minimum, sizes) > too_small)), loop(0, rows) as y, loop(0, columns) as x:
+            own = load_at(largest_results, (y * side + x) * lanes, I32, lanes)
+            with when(~any_lane(own > too_small)):
+                directly(p, pixel_at(y, x), (image, top + y * p.gap_y, left + x * p.gap_x), finite)
 
     return _over_tiles(run, block(formula.open))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from . import trace
-from .values import Operand, Value, alike, emit, fold_lanes, minimum
+from .values import Operand, Value, alike, emit, fold_lanes, minimum, where
+
+_BLOCK = 32  # terms of a reduction that are added between two carries
 
 
 class Variable:
@@ -72,12 +75,38 @@ def spans(count: Value, widths: Sequence[int]) -> Iterator[tuple[Value, int]]:
                 yield (minimum(start, count - lanes) if lanes > 1 else start), lanes
 
 
+def carry(total: Value, running: Value) -> tuple[Value, Value]:
+    """Moves a block's float sum into the total. What the total cannot hold stays, to start the next block.
+
+    A long sum is then as exact as that of one block.
+    """
+    moved = total + running
+    return moved, where(abs(moved) < math.inf, running - (moved - total), 0)
+
+
+@contextmanager
+def long_loop(start: Operand, stop: Value, step: int, running: Variable, summing: bool) -> Iterator[Value]:
+    """A `loop` whose body updates `running`. With `summing` it adds, from 0, and floats go in blocks."""
+    if not (summing and running.value.is_float):
+        with loop(start, stop, step) as index:
+            yield index
+        return
+    total = Variable(running.value)
+    with loop(start, stop, _BLOCK * step) as first:
+        with when(first > start):
+            total.value, running.value = carry(total.value, running.value)
+        with loop(first, minimum(first + _BLOCK * step, stop), step) as index:
+            yield index
+    running.value += total.value
+
+
 def fold(
     count: Value,
     term: Callable[[Value, int], Value],
     combine: Callable[[Value, Value], Value],
     neutral: Value,
     widths: Sequence[int],
+    summing: bool = False,
 ) -> Value:
     """Combines `term(start, lanes)` over `range(count)`. The widths are falling powers of two, down to 1."""
     total, start = Variable(neutral), alike(0)[0]
@@ -85,7 +114,7 @@ def fold(
         stop = count & -lanes
         with when(start < stop):
             partial = Variable(neutral.splat(lanes))
-            with loop(start, stop, lanes) as index:
+            with long_loop(start, stop, lanes, partial, summing and lanes == widths[0]) as index:
                 partial.value = combine(partial.value, term(index, lanes))
             total.value = combine(total.value, fold_lanes(partial.value, combine))
         start = stop
