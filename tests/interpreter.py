@@ -35,11 +35,11 @@ OPERATIONS = {
     "quot": lambda a, b: (a - np.fmod(a, b)) // b,
     "max": lambda a, b: np.where(a < b, b, a),
     "min": lambda a, b: np.where(b < a, b, a),
-    "fma": _in_float64(lambda a, b, c: a * b + c),
+    "fma": lambda a, b, c: a.astype(np.longdouble) * b + c,
     "erf": _in_float64(np.vectorize(math.erf)),
 }  # fmt: skip
 REDUCTIONS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
-ARITHMETIC = {"float32", "int32", "int64"}
+ARITHMETIC = {"float32", "float64", "int32", "int64"}
 
 
 def _converted(values, dtype):

@@ -19,7 +19,10 @@ from armnn_py.parsers import onnx, tflite
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 LETTERS = {"CpuRef": "R", "CpuAcc": "C", "GpuAcc": "G"}
-COLUMNS = "Float32 Float16 QAsymmU8 QAsymmS8 QSymmS8 QSymmS16 Signed32 Signed64 Boolean BFloat16".split()  # noqa: SIM905
+COLUMNS = [
+    "Float32", "Float16", "Float64", "QAsymmU8", "QAsymmS8", "QSymmS8", "QSymmS16", "Signed32", "Signed64",
+    "Boolean", "BFloat16",
+]  # fmt: skip
 BY_OUTPUT = (LayerType.Fill, LayerType.OneHot, LayerType.Range, LayerType.ScatterNd, LayerType.Select)
 WITHOUT_KERNELS = {
     "Input, Output, Constant": "Any type, on every backend.",

@@ -9,7 +9,7 @@ from ..tensor_info import DataType, TensorInfo
 from .deferred import descriptor_class
 from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
-from .type_rules import ANY, FLOAT, QUANTIZED, REAL, converts, one_of, same_type
+from .type_rules import ANY, NARROW_FLOAT, QUANTIZED, converts, one_of, same_type
 
 
 class Rounding(enum.Enum):
@@ -37,7 +37,7 @@ _FLOAT16, _FLOAT32, _UINT8 = (DataType.Float16,), (DataType.Float32,), (DataType
 @define(
     LayerType.Quantize,
     QuantizeDescriptor,
-    types=converts(REAL, QUANTIZED),
+    types=converts(NARROW_FLOAT + QUANTIZED, QUANTIZED),
     per_axis_inputs=(0,),
     per_axis_output=True,
 )
@@ -47,7 +47,7 @@ def _to_declared_type(d: Any, x: TensorInfo) -> TensorInfo:
 
 @define(
     LayerType.Dequantize,
-    types=converts((*QUANTIZED, DataType.Float16, DataType.Signed32), FLOAT),
+    types=converts((*QUANTIZED, DataType.Float16, DataType.Signed32), NARROW_FLOAT),
     per_axis_inputs=(0,),
 )
 @define(LayerType.ConvertFp16ToFp32, types=converts(_FLOAT16, _FLOAT32))

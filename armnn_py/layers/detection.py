@@ -10,7 +10,7 @@ from .deferred import descriptor_class
 from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .shapes import require_rank, require_shape, require_sizes
-from .type_rules import FLOAT, INTEGER, REAL, one_of
+from .type_rules import INTEGER, NARROW_FLOAT, QUANTIZED, one_of
 
 
 @descriptor_class(kw_only=True)
@@ -50,13 +50,13 @@ class NonMaxSuppressionDescriptor(Descriptor):
 
 def _detection_types(d: DetectionPostProcessDescriptor, inputs: Infos, outputs: Infos) -> Iterator[str]:
     for role, info in zip(("encodings", "scores", "anchors"), inputs, strict=True):
-        yield from one_of(role, info, REAL)
+        yield from one_of(role, info, NARROW_FLOAT + QUANTIZED)
     for slot, info in enumerate(outputs):
         yield from one_of(f"output {slot}", info, (DataType.Float32,))
 
 
 def _suppression_types(d: NonMaxSuppressionDescriptor, inputs: Infos, outputs: Infos) -> Iterator[str]:
-    allowed = FLOAT, FLOAT, INTEGER, INTEGER
+    allowed = NARROW_FLOAT, NARROW_FLOAT, INTEGER, INTEGER
     yield from (
         reason
         for rule in zip(("boxes", "scores", "rows", "count"), (*inputs, *outputs), allowed, strict=True)

@@ -6,14 +6,15 @@ from typing import Any
 from ..tensor_info import DataType, TensorInfo
 from .definition import Infos, TypeRule
 
-FLOAT = (DataType.Float32, DataType.Float16)
+NARROW_FLOAT = (DataType.Float32, DataType.Float16)  # those that are computed in float32
+FLOAT = (*NARROW_FLOAT, DataType.Float64)
 QUANTIZED_8 = (DataType.QAsymmU8, DataType.QAsymmS8, DataType.QSymmS8)
 QUANTIZED = (*QUANTIZED_8, DataType.QSymmS16)
 INTEGER = (DataType.Signed32, DataType.Signed64)
 BOOLEAN = (DataType.Boolean,)
 REAL = FLOAT + QUANTIZED
 NUMBER = REAL + INTEGER
-ANY = tuple(data_type for data_type in DataType if data_type is not DataType.Float64)
+ANY = tuple(DataType)
 
 
 def one_of(role: str, info: TensorInfo, allowed: tuple[DataType, ...]) -> Iterator[str]:

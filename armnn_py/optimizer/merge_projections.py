@@ -10,7 +10,7 @@ import numpy as np
 
 from ..graph import Layer, Tensor
 from ..layers import LayerType, SplitterDescriptor
-from ..layers.type_rules import FLOAT
+from ..layers.type_rules import NARROW_FLOAT
 from ..layers.weighted import output_channel_axis
 from .rewriting import Editor, rewrites
 
@@ -21,7 +21,7 @@ def _siblings(editor: Editor) -> dict[Layer, list[Layer]]:
         layer = reader.layer_type is LayerType.Reshape and editor.feeder(
             reader.inputs[0], LayerType.FullyConnected
         )
-        if layer and layer.outputs[0].info.data_type in FLOAT:
+        if layer and layer.outputs[0].info.data_type in NARROW_FLOAT:
             x, *parameters = layer.inputs
             if all(tensor.value is not None and editor.uses[tensor] == 1 for tensor in parameters):
                 depth = parameters[0].shape[1 - output_channel_axis(layer.descriptor)]

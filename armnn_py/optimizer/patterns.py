@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from ..graph import Layer, Tensor
 from ..layers import ActivationFunction, BinaryOperation, LayerType, UnaryOperation
-from ..layers.type_rules import FLOAT
+from ..layers.type_rules import NARROW_FLOAT
 from ..tensor_info import DataType
 from .rewriting import meaning
 
@@ -24,9 +24,11 @@ _COMMUTATIVE = (BinaryOperation.Add, BinaryOperation.Mul, BinaryOperation.SqDiff
 
 
 def operation_of(layer: Layer) -> Any:
-    """The function, operation or reduction that a float layer applies, if it has one."""
+    """A float layer's function, operation or reduction, if it has one. Float64 is left as written."""
     element = layer.outputs[0].info.element
-    if element.data_type not in FLOAT or any(tensor.info.element != element for tensor in layer.inputs):
+    if element.data_type not in NARROW_FLOAT or any(
+        tensor.info.element != element for tensor in layer.inputs
+    ):
         return None
     layer_type, d = meaning(layer)
     if layer_type is LayerType.Activation:
@@ -38,7 +40,7 @@ def operation_of(layer: Layer) -> Any:
 
 def scalar_of(tensor: Tensor) -> float | None:
     """The value of a float constant with one element."""
-    known = tensor.value is not None and tensor.value.size == 1 and tensor.info.data_type in FLOAT
+    known = tensor.value is not None and tensor.value.size == 1 and tensor.info.data_type in NARROW_FLOAT
     return tensor.value.item() if known else None  # type: ignore[union-attr]
 
 

@@ -20,7 +20,7 @@ _DTYPES = {
     name: np.dtype(code)
     for name, code in {
         "BOOL": "?", "U8": "u1", "I8": "i1", "U16": "<u2", "I16": "<i2",
-        "I32": "<i4", "I64": "<i8", "F16": "<f2", "F32": "<f4",
+        "I32": "<i4", "I64": "<i8", "F16": "<f2", "F32": "<f4", "F64": "<f8",
     }.items()
 }  # fmt: skip
 _DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}

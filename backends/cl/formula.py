@@ -1,9 +1,9 @@
 """A formula's instructions as OpenCL C."""
 
 from ..lowering.expr import Instruction
-from ..lowering.view import BOOL, F16, F32, I8, I16, I32, I64, U8, U16
+from ..lowering.view import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16
 
-C_TYPES = {F32: "float", F16: "ushort", BOOL: "uchar", I8: "char", U8: "uchar"}
+C_TYPES = {F32: "float", F64: "double", F16: "ushort", BOOL: "uchar", I8: "char", U8: "uchar"}
 C_TYPES |= {I16: "short", U16: "ushort", I32: "int", I64: "long"}
 
 # {0} and so on are the operands, {t} is the result's type, and {u} is an unsigned type in which it wraps.
@@ -52,7 +52,9 @@ _FLOAT = _ANY_TYPE | {
         for op in ("floor", "ceil", "rint", "trunc", "exp", "log", "tanh", "erf", "sin", "cos")
     },
 }
-_TEMPLATES = {F32: _FLOAT, BOOL: _ANY_TYPE | {"not": "!{0}"}}
+_DOUBLE = _FLOAT | {"div": "{0} / {1}", "sqrt": "sqrt({0})"}  # OpenCL rounds these correctly
+_TEMPLATES = {F32: _FLOAT, F64: _DOUBLE, BOOL: _ANY_TYPE | {"not": "!{0}"}}
+_FROM_BITS = {F32: "as_float((uint){0})", F64: "as_double({0})"}
 _RANGES = {U8: (0, 255), I8: (-128, 127), I16: (-32768, 32767), U16: (0, 65535)}
 
 
@@ -76,7 +78,7 @@ def _value(instruction: Instruction, code: tuple[Instruction, ...], loads: list[
         if op == "lookup":  # after a failed check the index may be anything
             return f"{prefix}TABLE{payload}[min((uint){operands[0]}, (uint){prefix}TABLE{payload}_LAST)]"
         bits = f"{prefix}SCALAR{payload}" if op == "scalar" else f"{payload % 2**64:#x}UL"
-        return f"as_float((uint){bits})" if dtype == F32 else f"({C_TYPES[dtype]}){bits}"
+        return _FROM_BITS.get(dtype, "({t}){0}").format(bits, t=C_TYPES[dtype])
     if op == "result":
         return "results[lane]"
     if op == "saturate":

@@ -12,7 +12,7 @@ from .view import BOOL, F32, I32, U16, name_of
 
 
 def to_integer(value: Expr, dtype: str) -> Expr:
-    """Truncates and saturates a float32; NaN gives 0."""
+    """Truncates and saturates a float; NaN gives 0."""
     limits = np.iinfo(dtype)
     beyond = value >= float(limits.max + 1)
     safe = ex.where(beyond | value.ne(value), 0, ex.maximum(value, float(limits.min)))
@@ -43,9 +43,11 @@ def encode(real: Expr, out: TensorInfo) -> Expr:
         real = real.cast(F32)
         bits = real.bitcast(I32)
         return ex.where(real.ne(real), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).cast(U16)
-    if out.data_type.is_float:
+    if out.data_type is DataType.Float16:
         return real.cast(F32).cast(dtype)
-    return to_integer(real, dtype) if real.dtype == F32 and dtype != BOOL else real.cast(dtype)
+    if out.data_type.is_float:
+        return real.cast(dtype)
+    return to_integer(real, dtype) if real.is_float and dtype != BOOL else real.cast(dtype)
 
 
 def requantize(x: Operand, out: TensorInfo) -> Expr:

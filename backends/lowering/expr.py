@@ -1,7 +1,7 @@
 """Elementwise formulas, written once and compiled by each accelerated backend.
 
-Arithmetic is done in float32, int32 and int64; narrower types are only loaded, cast, selected and stored.
-Every operation rounds on its own: a backend must not contract a multiply and an add.
+Arithmetic is done in float32, float64, int32 and int64; narrower types are only loaded, cast, selected and
+stored. Every operation rounds on its own: a backend must not contract a multiply and an add.
 
     add sub mul neg abs     integers wrap
     div sqrt                float; correctly rounded
@@ -33,7 +33,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .view import BOOL, F32, I32, ITEM_SIZE, View
+from .view import BOOL, F32, F64, I32, ITEM_SIZE, View
 
 Value: TypeAlias = "Expr | float"  # a Python number becomes a literal of the other operand's type
 
@@ -66,6 +66,11 @@ class Expr:
 
     def __invert__(self) -> Expr:
         return apply("not", self)
+
+    @property
+    def is_float(self) -> bool:
+        """Of those that arithmetic is done in."""
+        return self.dtype in (F32, F64)
 
     def cast(self, dtype: str) -> Expr:
         if dtype == self.dtype:

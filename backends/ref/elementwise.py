@@ -59,10 +59,10 @@ _TRANSCENDENTAL_ACTIVATIONS: dict[ActivationFunction, Callable[[Any, Any, Any], 
 
 
 def activate(d: ActivationDescriptor, x: np.ndarray) -> np.ndarray:
-    a, b = np.float32(d.a), np.float32(d.b)
+    a, b = x.dtype.type(d.a), x.dtype.type(d.b)
     if d.function in _ACTIVATIONS:
         return _ACTIVATIONS[d.function](x, a, b)
-    return _TRANSCENDENTAL_ACTIVATIONS[d.function](x.astype(np.float64), a, b).astype(np.float32)
+    return _TRANSCENDENTAL_ACTIVATIONS[d.function](x.astype(np.float64), a, b).astype(x.dtype)
 
 
 @computes(LayerType.Activation)
@@ -124,6 +124,12 @@ def _truncated_quotient(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return (a - np.fmod(a, b)) // b  # numpy gives 0 for a zero divisor, and wraps the lowest / -1
 
 
+def _floored_quotient(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The remainder shows where the division has rounded up to a whole number."""
+    a = a.astype(np.float64)
+    return np.where(np.isfinite(a / b) & np.isfinite(b), a // b, np.floor(a / b))
+
+
 def _integer_power(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     reciprocal = np.where(np.abs(a) == 1, np.power(a, b & 1), 0)
     return np.where(b < 0, reciprocal, np.power(a, np.maximum(b, 0)))
@@ -138,7 +144,7 @@ _BINARY: dict[BinaryOperation, Callable[[np.ndarray, np.ndarray], np.ndarray]] =
     BinaryOperation.Minimum: lambda a, b: np.where(b < a, b, a),
     BinaryOperation.SqDiff: lambda a, b: np.square(a - b),
     BinaryOperation.Power: lambda a, b: np.power(a.astype(np.float64), b),
-    BinaryOperation.FloorDiv: lambda a, b: np.floor(a.astype(np.float64) / b),
+    BinaryOperation.FloorDiv: _floored_quotient,
     BinaryOperation.Mod: np.fmod,
     BinaryOperation.FloorMod: np.mod,
 }

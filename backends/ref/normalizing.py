@@ -76,7 +76,7 @@ def _batch_normalization(
     d: BatchNormalizationDescriptor, out: TensorInfo, x: Operand, *parameters: Operand
 ) -> np.ndarray:
     mean, variance, beta, gamma = (operand.real for operand in parameters)
-    factor = gamma / np.sqrt(variance + np.float32(d.eps))
+    factor = gamma / np.sqrt(variance + x.number(d.eps))
     return encode(
         in_layout((channels_last(x.real, d.data_layout) - mean) * factor + beta, d.data_layout), out
     )
@@ -124,7 +124,7 @@ def _real_squares(sums: np.ndarray, x: Operand) -> np.ndarray:
 @computes(LayerType.L2Normalization)
 def _l2_normalization(d: L2NormalizationDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
     sums = np.square(_summands(x)).sum(channel_axis(d.data_layout, out.rank), keepdims=True)
-    return encode(x.real / np.sqrt(np.maximum(_real_squares(sums, x), np.float32(d.eps))), out)
+    return encode(x.real / np.sqrt(np.maximum(_real_squares(sums, x), x.number(d.eps))), out)
 
 
 def _neighbourhood_sums(d: NormalizationDescriptor, image: np.ndarray) -> np.ndarray:
@@ -145,7 +145,7 @@ def _local_normalization(d: NormalizationDescriptor, out: TensorInfo, x: Operand
         spread = _real_squares(np.maximum(cells * squares - sums * sums, 0), x) / cells.astype(np.float32)
     else:
         spread = _real_squares(squares, x)
-    base = in_layout(np.float32(d.k) + np.float32(d.alpha) * spread, d.data_layout)
+    base = in_layout(x.number(d.k) + x.number(d.alpha) * spread, d.data_layout)
     if out.dtype.itemsize == 1:
         return encode(x.real * np.multiply(*_entries(power_tables(-d.beta), base)), out)
     return encode(x.real * base.astype(np.float64) ** -d.beta, out)

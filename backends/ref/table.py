@@ -25,15 +25,19 @@ class Operand(NamedTuple):
         """A quantized tensor's distances from its offset."""
         return self.stored.astype(np.int64) - along_axis(self.info.offset, self.info, np.int64)
 
+    def number(self, value: Any) -> np.ndarray:
+        """A descriptor's number, as the float that this operand is computed in."""
+        return np.asarray(value, np.float64 if self.stored.dtype == np.float64 else np.float32)
+
     @property
     def real(self) -> np.ndarray:
-        """The values that layers compute with: float32, or plain integers and booleans."""
+        """The values that layers compute with: float32, or plain float64, integers and booleans."""
         data_type = self.info.data_type
         if data_type.is_quantized:
             return self.steps.astype(np.float32) * along_axis(self.info.scale, self.info, np.float32)
         if data_type is DataType.BFloat16:
             return np.asarray(self.stored.astype(np.uint32) << 16).view(np.float32)
-        return self.stored.astype(np.float32, copy=False) if data_type.is_float else self.stored
+        return self.stored.astype(np.float32) if data_type is DataType.Float16 else self.stored
 
 
 def computes(*layer_types: LayerType) -> Callable[[Function], Function]:
@@ -90,8 +94,10 @@ def encode(real: np.ndarray, out: TensorInfo) -> np.ndarray:
         return from_steps(real.astype(np.float32) * multiplier(1 / out.scale), out)
     if out.data_type is DataType.BFloat16:
         return to_bfloat16(real.astype(np.float32))
+    if out.data_type is DataType.Float16:
+        return real.astype(np.float32, copy=False).astype(out.dtype)
     if out.data_type.is_float:
-        return real.astype(np.float32, copy=False).astype(out.dtype, copy=False)
+        return real.astype(out.dtype, copy=False)
     return (
         to_integer(real, out.dtype)
         if real.dtype.kind == "f" and out.dtype != bool

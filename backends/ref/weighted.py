@@ -42,7 +42,7 @@ def _finish(
         sums = sums + operand.real.ravel()
     if quantized and out.data_type.is_quantized:
         return from_steps(sums.astype(np.float32) * product_multipliers(x.info, w.info, out), out, clamp)
-    return encode(sums if clamp is None else np.clip(sums, *np.array(clamp, np.float32)), out)
+    return encode(sums if clamp is None else np.clip(sums, *x.number(clamp)), out)
 
 
 def _mix_channels(pixels: np.ndarray, weights: np.ndarray, groups: int) -> np.ndarray:

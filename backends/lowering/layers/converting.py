@@ -63,7 +63,7 @@ def _cast(p: Program, d: None, out: TensorInfo, x: Operand) -> Expr:
     value, dtype = x.real if x.info.data_type.is_float else x.stored, name_of(out.dtype)
     if out.data_type.is_float:
         return encode(value, out)
-    return to_integer(value, dtype) if value.dtype == F32 and dtype != BOOL else value.cast(dtype)
+    return to_integer(value, dtype) if value.is_float and dtype != BOOL else value.cast(dtype)
 
 
 @maps(LayerType.FakeQuantization)

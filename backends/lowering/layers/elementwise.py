@@ -31,8 +31,10 @@ from .. import expr as ex
 from ..encoding import encode, requantize
 from ..expr import Expr, apply, maximum, minimum, where
 from ..program import Operand, Program, lowers
-from ..view import F32, I32, ITEM_SIZE, View
+from ..view import F32, F64, I32, ITEM_SIZE, View
 from .ordering import maps
+
+_SERIES_REACH = {F32: 1e-2, F64: 1e-4}  # below this, three terms are closer than a function of 1 + x
 
 
 def _tabulated(p: Program, layer_type: LayerType, d: Any, out: TensorInfo, *operands: Operand) -> Expr:
@@ -58,12 +60,12 @@ def _soft_relu(x: Expr) -> Expr:
     small = apply("exp", -abs(x))
     # log(1 + s) loses s when it is tiny; the series takes over there.
     return maximum(x, 0) + where(
-        small < 0.01, small * (1 - small * (0.5 - small * (1 / 3))), apply("log", 1 + small)
+        small < _SERIES_REACH[x.dtype], small * (1 - small * (0.5 - small * (1 / 3))), apply("log", 1 + small)
     )
 
 
 def _elu(x: Expr, a: Expr) -> Expr:
-    below = where(x > -0.01, x * (1 + x * (0.5 + x * (1 / 6))), apply("exp", x) - 1)
+    below = where(x > -_SERIES_REACH[x.dtype], x * (1 + x * (0.5 + x * (1 / 6))), apply("exp", x) - 1)
     return where(x < 0, a * below, x)
 
 
@@ -91,7 +93,7 @@ _TRANSCENDENTAL_ACTIVATIONS: dict[ActivationFunction, Callable[[Expr, Expr, Expr
 
 def activate(d: ActivationDescriptor, x: Expr) -> Expr:
     function = _ACTIVATIONS.get(d.function) or _TRANSCENDENTAL_ACTIVATIONS[d.function]
-    return function(x, ex.scalar(d.a, F32), ex.scalar(d.b, F32))
+    return function(x, ex.scalar(d.a, x.dtype), ex.scalar(d.b, x.dtype))
 
 
 @maps(LayerType.Activation)
@@ -102,7 +104,7 @@ def _activation(p: Program, d: ActivationDescriptor, out: TensorInfo, x: Operand
 
 
 def _rounding(op: str) -> Callable[[Expr], Expr]:
-    return lambda x: apply(op, x) if x.dtype == F32 else x
+    return lambda x: apply(op, x) if x.is_float else x
 
 
 _UNARY: dict[UnaryOperation, Callable[[Expr], Expr]] = {
@@ -168,14 +170,14 @@ def _signs_differ(remainder: Expr, divisor: Expr) -> Expr:
 
 
 def _floor_divide(a: Expr, b: Expr) -> Expr:
-    if a.dtype != F32:
+    if not a.is_float:
         quotient = apply("quot", a, b)
         return where(_signs_differ(apply("rem", a, b), b), quotient - 1, quotient)
     # A quotient that was rounded up to a whole number shows in the sign of the exact remainder.
     quotient = apply("floor", a / b)
     remainder = apply("fma", -quotient, b, a)
     too_high = where(b > 0, remainder, -remainder) < 0
-    return where(too_high & (abs(quotient) < 2.0**24), quotient - 1, quotient)
+    return where(too_high & (abs(quotient) < 2.0 ** (np.finfo(a.dtype).nmant + 1)), quotient - 1, quotient)
 
 
 def _floor_modulo(a: Expr, b: Expr) -> Expr:
@@ -199,11 +201,11 @@ _BINARY: dict[BinaryOperation, Callable[[Expr, Expr], Expr]] = {
     BinaryOperation.Add: operator.add,
     BinaryOperation.Sub: operator.sub,
     BinaryOperation.Mul: operator.mul,
-    BinaryOperation.Div: lambda a, b: apply("div" if a.dtype == F32 else "quot", a, b),
+    BinaryOperation.Div: lambda a, b: apply("div" if a.is_float else "quot", a, b),
     BinaryOperation.Maximum: maximum,
     BinaryOperation.Minimum: minimum,
     BinaryOperation.SqDiff: lambda a, b: _squared(a - b),
-    BinaryOperation.Power: lambda a, b: apply("pow", a, b) if a.dtype == F32 else _integer_power(a, b),
+    BinaryOperation.Power: lambda a, b: apply("pow", a, b) if a.is_float else _integer_power(a, b),
     BinaryOperation.FloorDiv: _floor_divide,
     BinaryOperation.Mod: partial(apply, "rem"),
     BinaryOperation.FloorMod: _floor_modulo,

@@ -25,8 +25,8 @@ def top_k(spec: TopKSpec) -> Kernel:
         x = load_at(p.x, index, spec.x)
         if not x.is_float:
             return x.cast(I64) if spec.largest else ~x.cast(I64)
-        size = abs(x).bitcast(I32).cast(I64)
-        return where(x.ne(x), 1 << 32, where(x < 0 if spec.largest else x > 0, -size, size))
+        size = abs(x).bitcast(I32 if spec.x == F32 else I64).cast(I64)
+        return where(x.ne(x), (1 << 63) - 1, where(x < 0 if spec.largest else x > 0, -size, size))
 
     def kernel(params: int, bases: int, begin: int, end: int) -> int:
         p = header(params, bases)

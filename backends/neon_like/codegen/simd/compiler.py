@@ -14,6 +14,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from ...targets import Target
 from ..machine import target_machine
 from . import trace
+from .functions import C_FUNCTIONS
 
 _KERNEL_MODULES = {
     "MapSpec": "mapping.elementwise",
@@ -92,7 +93,7 @@ def _optimized(spec: Any, target: Target, symbol: str) -> llvm.ModuleRef:
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
     needed = [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]
-    assert not needed, f"{type(spec).__name__} needs Numba's runtime: {needed}"
+    assert set(needed) <= set(C_FUNCTIONS), f"{type(spec).__name__} needs Numba's runtime: {needed}"
     return module
 
 

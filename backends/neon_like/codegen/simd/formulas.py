@@ -195,6 +195,8 @@ class Formula:
             return where(args[0], args[1], 0)
         if step.op in _CONVERSIONS:
             return _CONVERSIONS[step.op](args[0], step.dtype)
+        if step.dtype == F64 and step.op in functions.C_FUNCTIONS:
+            return functions.from_c_library(step.op, *args)
         return _OPERATIONS[step.op](*args)
 
     def _load(self, on: Operands, position: int, dtype: str, column: Value, lanes: int) -> Value:

@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 
 from ....lowering.view import F32, F64, I32, I64
+from . import trace
 from .flow import Variable, when
-from .values import Value, alike, any_lane, intrinsic, maximum, minimum, muladd, where
+from .values import Value, alike, any_lane, from_lanes, intrinsic, maximum, minimum, muladd, where
 
 _EXP = (1.0, 1.0, 0.499999934, 0.166665205, 0.0416683899, 0.00836873558, 0.00138145597)  # |r| < ln 2 / 2
 _TANH = (-0.333332839, 0.133314913, -0.0537434979, 0.0206505868, -0.00571704451)  # in x * x, |x| < 0.625
@@ -26,6 +27,13 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 # Adding these leaves the nearest integer in the low bits.
 _ROUNDER = {F32: 1.5 * 2**23, F64: 1.5 * 2**52}
 _MANTISSA = {F32: (I32, 23, 127), F64: (I64, 52, 1023)}
+
+C_FUNCTIONS = ("exp", "log", "tanh", "erf", "sin", "cos", "pow")  # float64 takes these from the C library
+
+
+def from_c_library(name: str, *operands: Value) -> Value:
+    lanes = zip(*(value.split(1) for value in alike(*operands)), strict=True)
+    return from_lanes([Value(trace.call("double", name, *map(str, lane)), F64) for lane in lanes])
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:

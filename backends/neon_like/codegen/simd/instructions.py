@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ....lowering.view import BOOL, F16, F32, I16, I32, I64, ITEM_SIZE, U16
+from ....lowering.view import BOOL, F16, F32, F64, I16, I32, I64, ITEM_SIZE, U16
 from ...targets import ANY, ARM, BFLOAT_PAIRS, MIXED_DOT, PAIRS, SIGNED_DOT, X86, Arithmetic
 from . import trace
 from .values import (
@@ -127,7 +127,7 @@ def combine(op: str, a: Value, b: Value) -> Value:
 def neutral(op: str, dtype: str, lanes: int = 1) -> Value:
     if op in ("sum", "prod"):
         return constant(op == "prod", dtype, lanes)
-    low, high = (-math.inf, math.inf) if dtype == F32 else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = (-math.inf, math.inf) if dtype in (F32, F64) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return constant(low if op == "max" else high, dtype, lanes)
 
 
