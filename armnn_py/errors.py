@@ -13,6 +13,10 @@ class UnsupportedError(ArmnnError):
     """A well-formed model asks for something that no chosen backend or parser offers."""
 
 
+class NeedsSizes(UnsupportedError):
+    """The model could be read if free dimensions were fixed."""
+
+
 class InvalidArgumentError(ArmnnError):
     """An argument, a descriptor or an input is wrong."""
 

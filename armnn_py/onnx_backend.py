@@ -13,8 +13,8 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 from .errors import UnsupportedError, require
 from .model import Model, load
 from .optimizer import DEFAULT_BACKENDS
+from .parsers.builder import NeedsInputs
 from .parsers.onnx import declared_dtype, fed_inputs, translate
-from .parsers.onnx.builder import NeedsInputs
 
 __all__ = [
     "ArmnnBackend",
@@ -39,7 +39,7 @@ class ArmnnBackendRep(BackendRep):
         self._deciding: frozenset[str] = frozenset()
         self._general: Model | None = None
         try:
-            self._general = load(translate(model, {}, constants={}), backends, **options)
+            self._general = load(translate(model, {}), backends, **options)
         except UnsupportedError as error:
             if not isinstance(error, NeedsInputs) and "input_shapes" not in str(error):
                 raise

@@ -5,19 +5,23 @@ import random
 import numpy as np
 import pytest
 from onnx_files import floats, model_of, node
-from onnx_node_suite import node_cases, our_outcome
+from onnx_node_suite import first_outcome, node_cases, our_outcome, pinned
 
 import armnn_py as ann
 from armnn_py import onnx_backend
 
+LOADS = "ann.load", "passed"
+
 
 def test_node_cases():
-    outcomes = [(case, *our_outcome(case, ["CpuRef"])) for case in node_cases()]
-    assert {case.name: reason for case, verdict, reason in outcomes if verdict == "wrong"} == {}
-    passed = [case for case, verdict, _ in outcomes if verdict == "passed"]
-    assert len(passed) >= 1200
-    for case in random.Random(0).sample(passed, 30):
-        assert our_outcome(case, ["CpuAcc", "CpuRef"]) == ("passed", ""), case.name
+    """`python tests/onnx_node_suite.py --backends CpuRef --pin` adds those that have begun to pass."""
+    cases = {case.name: case for case in node_cases()}
+    outcomes = {name: first_outcome(case, ["CpuRef"]) for name, case in cases.items()}
+    assert {name: reason for name, (_, verdict, reason) in outcomes.items() if verdict == "wrong"} == {}
+    kept = {name for name, entry in pinned().items() if outcomes[name][:2] in ((entry, "passed"), LOADS)}
+    assert {name: outcomes[name] for name in pinned().keys() - kept} == {}
+    for name in random.Random(0).sample(sorted(kept), 30):
+        assert our_outcome(cases[name], ["CpuAcc", "CpuRef"], "onnx_backend") == ("passed", ""), name
 
 
 def test_inputs_that_decide_shapes_are_read_at_each_run():

@@ -209,3 +209,17 @@ def test_quantized_groups_run_in_integers(backend, op, shape, weights, axis, att
     assert_like_peer(model, backend, feeds, steps=1)
     tensors = [tensor for layer in ann.parse(model.SerializeToString()).layers for tensor in layer.outputs]
     assert not any(tensor.info.data_type.is_float for tensor in tensors)
+
+
+def test_same_padding_centres_windows_that_leave_gaps(backend):
+    feeds = {"x": np.arange(6, dtype=np.float32).reshape(1, 1, 6)}
+    pool = node("AveragePool", "x", kernel_shape=[1], strides=[3], auto_pad="SAME_UPPER")
+    assert load(model_of([pool], feeds), backend)(feeds["x"]).tolist() == [[[1, 4]]]
+
+
+def test_an_output_may_be_listed_twice(backend):
+    model = model_of([node("Neg", "x"), node("Abs", "x", "y_1")], X, outputs="y y y_1 x x")
+    loaded = assert_like_peer(model, backend, X)
+    assert [spec.name for spec in loaded.outputs] == ["y", "y_1_1", "y_1", "x", "x_4"]
+    first, second, *_ = loaded(X["x"])
+    assert not np.shares_memory(first, second)

@@ -1,21 +1,12 @@
 """Each TFLite operator against LiteRT, on the generated models of tflite_cases."""
 
-import os
-
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from conftest import require_backend
-from tflite_cases import CASES
+from tflite_cases import CASES, SAMPLE
 from tflite_files import assert_matches_litert
 
 from armnn_py.parsers.tflite import supported_operators
-
-# Each distinct kernel takes a while to compile, so these backends get the middle case of each family in each
-# quantization mode. ARMNN_PY_ALL_CASES=1 gives them all.
-_FAMILIES = {}
-for _case in CASES:
-    _FAMILIES.setdefault((_case.build, _case.parameters.get("mode")), []).append(_case)
-SAMPLE = [cases[len(cases) // 2] for cases in _FAMILIES.values()]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -24,9 +15,7 @@ def test_operator_on_reference_backend(case):
     assert_matches_litert(graph, **options)
 
 
-@pytest.mark.parametrize(
-    "case", CASES if os.environ.get("ARMNN_PY_ALL_CASES") else SAMPLE, ids=lambda case: case.name
-)
+@pytest.mark.parametrize("case", SAMPLE, ids=lambda case: case.name)
 @pytest.mark.parametrize("backend", ["CpuAcc", "GpuAcc"])
 def test_operator_on_compiling_backend(case, backend):
     graph, options = case.graph()

@@ -186,7 +186,7 @@ def test_input_shapes_fix_free_dimensions_and_fold_the_shape_arithmetic():
     assert model.outputs[0].shape == (2, 35, 3)
     partly = ann.load(content, ["CpuRef"], input_shapes={"image": (None, 5, 7, 3)})
     assert partly.outputs[0].shape == (None, 35, 3)
-    with pytest.raises(ann.InvalidArgumentError, match="must have shape"):
+    with pytest.raises(ann.InvalidArgumentError, match="do not fit 4 channels"):
         ann.parse(content, input_shapes={"image": (2, 5, 7, 4)})
 
 
@@ -333,3 +333,16 @@ def test_shapes_and_loops_that_depend_on_data_are_refused():
     counted_loop(g, g.input(g.random((5,))), g.input(np.array(2, i32)))
     with pytest.raises(ann.UnsupportedError, match="number of turns"):
         ann.parse(g.finish())
+
+
+def test_an_output_may_be_listed_twice(backend):
+    g = Graph()
+    y = g.op("NEG", [g.input(np.float32([1, -2]))])
+    assert [result.tolist() for result in ann.load(g.finish(y, y), [backend])(*g.feeds)] == [[-1, 2]] * 2
+
+
+def test_input_shapes_resize_a_fixed_input(backend):
+    g = Graph()
+    g.op("NEG", [g.input(g.random((1, 2)), name="x")])
+    for x in (g.random((3, 2)), g.random((4,))):
+        np.testing.assert_array_equal(ann.load(g.finish(), [backend], input_shapes={"x": x.shape})(x), -x)

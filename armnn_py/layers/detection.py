@@ -100,9 +100,10 @@ def _detection(
 )
 def _suppression(d: NonMaxSuppressionDescriptor, boxes: TensorInfo, scores: TensorInfo) -> Infos:
     require_sizes("max_output_boxes_per_class", (d.max_output_boxes_per_class,))
-    require(0 <= d.iou_threshold <= 1, f"iou_threshold must be in [0, 1], not {d.iou_threshold}")
+    inside = dims.may_reach(d.iou_threshold, 0) and dims.may_reach(1, d.iou_threshold)
+    require(inside, f"iou_threshold must be in [0, 1], not {d.iou_threshold}")
     require_rank("the scores", scores, 3)
     batch, classes, count = scores.shape
     require_shape("the boxes", boxes, (batch, count, 4))
-    rows = batch * classes * dims.minimum(count, min(d.max_output_boxes_per_class, 2**31))
+    rows = batch * classes * dims.minimum(count, dims.minimum(d.max_output_boxes_per_class, 2**31))
     return TensorInfo((rows, 3), DataType.Signed64), TensorInfo((1,), DataType.Signed32)

@@ -4,7 +4,16 @@ A case is a function that fills a `Graph`; `@case` lists the values of its param
 runs on CpuRef. It may return tolerances for `assert_matches_litert`.
 """
 
+import os
+
 from . import elementwise, indexing, moving, recurrent, reducing, weighted  # noqa: F401
 from .registry import CASES
 
-__all__ = ["CASES"]
+__all__ = ["CASES", "SAMPLE"]
+
+# Each distinct kernel takes a while to compile, so the fast backends get the middle case of each family in
+# each quantization mode. ARMNN_PY_ALL_CASES=1 gives them all.
+_FAMILIES = {}
+for _case in CASES:
+    _FAMILIES.setdefault((_case.build, _case.parameters.get("mode")), []).append(_case)
+SAMPLE = CASES if os.environ.get("ARMNN_PY_ALL_CASES") else [c[len(c) // 2] for c in _FAMILIES.values()]

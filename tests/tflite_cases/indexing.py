@@ -33,6 +33,12 @@ def embedding_lookup(g, types, scales):
     )
 
 
+@case(scales=[[0.5], [0.5, 0.25]])
+def embedding_lookup_of_signed_bytes_labelled_unsigned(g, scales):
+    rows = g.constant(u8([[0xFF, 0x01], [0x80, 0x7F]]), (scales, 0))
+    g.op("EMBEDDING_LOOKUP", [g.input(i32([0, 1, 0])), rows], g.tensor(f32))
+
+
 @case(dtype=[f32, i32, i64, u8, bool], length=[1, 2])
 def scatter_nd(g, dtype, length):
     updates = g.input((abs(g.random((7, 17)[: 3 - length])) * 5 // 3).astype(dtype))
@@ -129,3 +135,10 @@ def non_max_suppression(g, version, most):
     ]
     outputs = [g.tensor(dtype) for dtype in ((i32, f32, i32) if version == 5 else (i32, i32))]
     g.op(f"NON_MAX_SUPPRESSION_V{version}", inputs + [0.0] * (version - 4), outputs)
+
+
+@exact(overlap=[0.0, 0.5, 0.51])
+def suppression_of_an_overlap_at_the_threshold(g, overlap):
+    boxes = g.input(f32([[0, 0, 2, 2], [0, 0, 2, 1], [5, 5, 6, 6]]))
+    inputs = [boxes, g.input(f32([0.9, 0.8, 0.7])), i32(3), overlap, 0.2]
+    g.op("NON_MAX_SUPPRESSION_V4", inputs, [g.tensor(i32), g.tensor(i32)])

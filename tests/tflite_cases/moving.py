@@ -107,6 +107,17 @@ def strided_slice(g, dtype, walk):
     g.op("STRIDED_SLICE", [source(g, (3, 5, 19), dtype), *walk[:3]], None, "StridedSlice", **walk[3])
 
 
+@exact(
+    walk=[
+        ([0, -2], [1, 2], [1, 1], {}),
+        ([1, 1], [2, 2], [1, 1], {"begin_mask": 2}),
+        ([-1, -1], [-2, -3], [-1, -2], {}),
+    ]
+)
+def strided_slice_by_offsets(g, walk):
+    g.op("STRIDED_SLICE", [source(g, (3, 4), f32), *walk[:3]], None, "StridedSlice", offset=True, **walk[3])
+
+
 PADS = [[[0, 0], [1, 2], [2, 0], [0, 0]], [[1, 0], [0, 0], [0, 1], [3, 2]]]
 
 

@@ -10,19 +10,20 @@ import numpy as np
 from onnx import ModelProto, TensorProto, ValueInfoProto, defs
 
 from ... import dims
-from ...errors import InvalidArgumentError, ParseError, UnsupportedError
+from ...errors import InvalidArgumentError, NeedsSizes, ParseError, UnsupportedError
 from ...graph import graph_of
 from ...input_shapes import fixed_dimensions
 from ...network import Network
 from ...optimizer.rewriting import remove_dead_layers
 from ...resources import preparing
 from ...tensor_info import DataType, TensorInfo
+from ..builder import Builder
+from ..values import Value
 from . import operators  # noqa: F401 - fills OPERATORS
-from .builder import Builder
+from .description import describe
 from .files import Locate, dtype_of, read_model
 from .graphs import Scope, Walker, has_body, opsets_of
 from .table import OPERATORS
-from .values import Value
 
 # Exporters write these for any size that they do not know, so two of them need not be equal.
 _PLACEHOLDERS = ("", "?", "-1", "None", "none", "unk", "dynamic")
@@ -65,26 +66,26 @@ def translate(
     raw: Mapping[str, np.ndarray] = {},
     constants: Mapping[str, np.ndarray] | None = None,
 ) -> Network:
-    """`raw` has the bytes of initializers that were read apart; `constants` takes the place of inputs.
-
-    A caller who passes `constants` is asked, by NeedsInputs, for any other input that decides a shape.
-    """
-    builder, constants = Builder(may_ask=constants is not None), constants or {}
+    """`raw` has the bytes of initializers that were read apart; `constants` takes the place of inputs."""
+    builder, constants = Builder(Network()), constants or {}
     walker, opsets = Walker(model, builder, locate), opsets_of(model)
     try:
         _check_opsets(opsets)
         inputs = _add_inputs(builder, [x for x in fed_inputs(model) if x.name not in constants], input_shapes)
         inputs |= {name: builder.stored(np.array(value), name=name) for name, value in constants.items()}
         results = walker.graph(model.graph, inputs, Scope(ChainMap(), opsets), raw)
-        for entry, result in zip(model.graph.output, results, strict=True):
-            _add_output(builder.network, entry, result)
-    except UnsupportedError:
+        for name, entry, result in zip(_output_names(model), model.graph.output, results, strict=True):
+            _add_output(builder.network, name, entry, result)
+    except UnsupportedError as error:
         if unknown := walker.unknown_operators():
             raise UnsupportedError(
                 "\n  ".join(["these ONNX operators are not supported:", *unknown])
             ) from None
+        if isinstance(error, NeedsSizes):
+            raise builder.with_remedy(error) from None
         raise
     remove_dead_layers(graph_of(builder.network))
+    graph_of(builder.network).description = describe(model)
     return builder.network
 
 
@@ -98,7 +99,7 @@ def _check_opsets(opsets: Mapping[str, int]) -> None:
 def _declared_shape(entry: ValueInfoProto, given: Mapping[str, Sequence[int | None]]) -> dims.Shape:
     if not entry.type.tensor_type.HasField("shape"):
         if not isinstance(given, Mapping) or not isinstance(given.get(entry.name), tuple | list):
-            raise UnsupportedError(f"input {entry.name!r} has no declared rank: pass input_shapes")
+            raise NeedsSizes(f"input {entry.name!r} has no declared rank")
         return tuple(dims.symbol() for _ in given[entry.name])
     shape, taken = [], set(_PLACEHOLDERS)
     for dim in entry.type.tensor_type.shape.dim:
@@ -126,12 +127,25 @@ def _add_inputs(
     return inputs
 
 
-def _add_output(network: Network, entry: ValueInfoProto, result: object) -> None:
+def _output_names(model: ModelProto) -> list[str]:
+    """An output that is listed again gets its position added to its name."""
+    listed = [entry.name for entry in model.graph.output]
+    taken, names = set(listed), dict[str, None]()
+    for position, name in enumerate(listed):
+        if name in names:
+            while name in taken:
+                name = f"{name}_{position}"
+        taken.add(name)
+        names[name] = None
+    return list(names)
+
+
+def _add_output(network: Network, name: str, entry: ValueInfoProto, result: object) -> None:
     if not isinstance(result, Value):
         raise UnsupportedError(f"output {entry.name!r} is not a tensor")
     if entry.type.tensor_type.elem_type and (dtype := declared_dtype(entry)) != result.dtype:
         raise ParseError(f"output {entry.name!r} is declared as {dtype}, but computed as {result.dtype}")
     try:
-        network.add_output(entry.name, result.tensor)
+        network.add_output(name, result.tensor)
     except InvalidArgumentError as error:
         raise ParseError(str(error)) from None

@@ -15,10 +15,10 @@ from onnx.shape_inference import InferenceError
 from ...errors import ArmnnError, InvalidArgumentError, ParseError, UnsupportedError
 from ...layers import LayerType, ScatterNdDescriptor
 from ...resources import limits, over_limit
-from .builder import Builder, NeedsInputs, Node
+from ..builder import Builder, NeedsInputs, Node
+from ..values import Value
 from .files import Locate, onnx_type_of, read_sparse, read_tensor
 from .table import OPERATORS
-from .values import Value
 
 OLDEST_OPSET = 7
 

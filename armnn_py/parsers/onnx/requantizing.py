@@ -16,8 +16,8 @@ from ...layers.elementwise import clamp_of
 from ...layers.quantized import along_axis
 from ...layers.weighted import WeightedDescriptor, output_channel_axis
 from ...tensor_info import DataType, ElementType
-from .builder import Builder
-from .values import F32, Value
+from ..builder import Builder
+from ..values import F32, Value
 
 # These only move stored values, so they may come before or after a conversion.
 _MOVERS = (

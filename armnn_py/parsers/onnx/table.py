@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ...errors import ParseError, UnsupportedError
-from .builder import Builder
-from .values import F16, F32, Value
+from ..builder import Builder
+from ..values import F16, F32, Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 T = TypeVar("T")

@@ -29,14 +29,15 @@ def parse_tflite(
     file = read(content)
     ends = named_ends(file, signature)
     records = {name: file.subgraphs[ends.subgraph].tensors[index] for name, index in ends.inputs.items()}
-    declared = {name: _declared_shape(name, record) for name, record in records.items()}
+    declared = _resizable({name: _declared_shape(name, x) for name, x in records.items()}, input_shapes)
     binding = fixed_dimensions(declared, input_shapes)
     shapes = {name: tuple(map(binding, shape)) for name, shape in declared.items()}
     try:
         try:
             return convert(file, ends, shapes).network
         except UnsupportedError:
-            if all(is_fixed(*shape) for shape in shapes.values()):
+            stored_ranks = all(len(shape) == len(records[name].shape) for name, shape in shapes.items())
+            if not stored_ranks or all(is_fixed(*shape) for shape in shapes.values()):
                 raise
         # Some graphs, such as a loop over a free axis, need sizes. They get those stored in the file.
         for name, shape in shapes.items():
@@ -51,6 +52,19 @@ def _declared_shape(name: str, record: TensorRecord) -> Shape:
     shape, marks = checked_shape(record), record.shape_signature
     marks = marks if len(marks) == len(shape) else shape
     return tuple(symbol(f"{name}[{axis}]") if marks[axis] < 0 else size for axis, size in enumerate(shape))
+
+
+def _resizable(declared: dict[str, Shape], given: Mapping[str, Sequence[int | None]]) -> dict[str, Shape]:
+    """As through the Interpreter, the caller may give an input any shape."""
+    result = dict(declared)
+    for name, shape in declared.items():
+        if isinstance(given, Mapping) and isinstance(wanted := given.get(name), tuple | list):
+            kept = len(wanted) == len(shape)
+            result[name] = tuple(
+                shape[axis] if kept and size is None else symbol(f"{name}[{axis}]")
+                for axis, size in enumerate(wanted)
+            )
+    return result
 
 
 def named_ends(file: ModelFile, key: str | None) -> Signature:
@@ -69,21 +83,22 @@ def named_ends(file: ModelFile, key: str | None) -> Signature:
     return Signature(
         signature.subgraph,
         _named(subgraph, subgraph.inputs, signature.inputs),
-        _named(subgraph, subgraph.outputs + list(signature.outputs.values()), signature.outputs),
+        _named(subgraph, subgraph.outputs, signature.outputs),
     )
 
 
 def _named(subgraph: Subgraph, indices: list[int], given: dict[str, int]) -> dict[str, int]:
-    names: dict[int, list[str]] = {index: [] for index in indices}
+    """A name for each entry. A tensor that is listed again takes its next alias, or else gets a new name."""
+    aliases: dict[int, list[str]] = {index: [] for index in (*indices, *given.values())}
     for name, index in given.items():
-        names[index].append(name)
+        aliases[index].append(name)
     result: dict[str, int] = {}
-    for index, aliases in names.items():
+    for index in indices:
         own = subgraph.tensors[index].name or f"tensor_{index}"
         while own in result or own in given:
             own += f"_{index}"
-        result.update(dict.fromkeys(aliases or [own], index))
-    return result
+        result[aliases[index].pop(0) if aliases[index] else own] = index
+    return result | given
 
 
 def convert(file: ModelFile, ends: Signature, shapes: Mapping[str, Shape]) -> Scope:

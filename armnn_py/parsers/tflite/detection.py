@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from ...errors import UnsupportedError
 from ...graph import Tensor
 from ...layers import (
@@ -55,8 +57,12 @@ def _non_max_suppression(node: Node) -> Sequence[Tensor]:
     if with_scores and node.number(5):
         raise UnsupportedError("soft suppression is not supported")
     boxes, scores = node.reshaped(node.input(), (1, -1, 4)), node.reshaped(node.input(1), (1, 1, -1))
+    # TFLite suppresses a box whose overlap equals the threshold, so at 0 the best box suppresses all others.
+    overlap = np.float32(node.number(3))
     descriptor = NonMaxSuppressionDescriptor(
-        max_output_boxes_per_class=most, iou_threshold=node.number(3), score_threshold=node.number(4)
+        max_output_boxes_per_class=most if overlap else min(most, 1),
+        iou_threshold=float(np.nextafter(overlap, np.float32(0))),
+        score_threshold=node.number(4),
     )
     rows, count = node.network.add_layer(
         LayerType.NonMaxSuppression, [boxes, scores], descriptor,

@@ -74,6 +74,7 @@ def _embedding_lookup(node: Node) -> Tensor:
     ids, table = node.input(), node.input(1)
     if table.info.data_type is node.output_type().data_type:
         return take(node, node.retyped(table, node.output_type()), ids)
+    table = node.weights(1, node.output_type().data_type)
     if table.info.axis is None:
         return node.emit(LayerType.Dequantize, take(node, table, ids))
     if table.info.axis != 0 or any(table.info.offset):
@@ -135,9 +136,9 @@ def _dynamic_update_slice(node: Node) -> Tensor:
     """The start is held so that the update lies inside the operand."""
     x, update, rank = node.input(), node.input(1), node.input().info.rank
     require_rank("the update", update.info, rank)
+    starts = node.reshaped(node.input(2), (rank,))
     if update.shape == x.shape:
         return update
-    starts = node.reshaped(node.input(2), (rank,))
     outer, inner = (node.add(LayerType.Shape, t, output=starts.info.element) for t in (x, update))
     room = binary(node, "SUB", outer, inner)
     starts = binary(node, "MAXIMUM", binary(node, "MINIMUM", starts, room), node.constant(0, starts))

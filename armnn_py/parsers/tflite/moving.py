@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -30,6 +31,7 @@ from ...layers import (
     TransposeDescriptor,
 )
 from ...layers.shapes import checked_axis, replaced
+from ...layers.slicing import strided_walks
 from ...tensor_info import DataLayout, DataType
 from .elementwise import activated, binary
 from .indexing import positions, take
@@ -111,7 +113,7 @@ def _split_v(node: Node) -> Sequence[Tensor]:
     x, sizes = node.input(), node.sizes(1, len(node.record.outputs))
     axis = checked_axis(node.integer(2), x.info.rank)
     if sizes.count(-1) == 1:
-        sizes[sizes.index(-1)] = x.shape[axis] - sum(sizes) - 1
+        sizes[sizes.index(-1)] = dims.maximum(x.shape[axis] - sum(sizes) - 1, 0)
     expect(-1 not in sizes, f"axis {axis} of {x.shape} does not split into {sizes}")
     return _pieces(node, node.reshaped(x, replaced(x.shape, axis, sum(sizes))), axis, tuple(sizes))
 
@@ -137,16 +139,27 @@ def _slice(node: Node) -> Tensor:
     return x
 
 
+def _ends_from_starts(d: StridedSliceDescriptor, shape: Shape) -> StridedSliceDescriptor:
+    """With `offset`, an end counts from where its walk really starts: after wrapping, clamping and masks."""
+    walks, ends = strided_walks(d, shape)[0], list(d.end)
+    entries = [i for i in range(len(ends)) if not (d.new_axis_mask | d.ellipsis_mask) >> i & 1]
+    for position, i in enumerate(entries):
+        after_ellipsis = d.ellipsis_mask & ((1 << i) - 1)
+        axis = position - len(entries) if after_ellipsis else position
+        end = ends[i] + walks[axis].start
+        ends[i] = dims.apply("where", dims.apply("less", end, 0), -shape[axis] - 1, end)  # it does not wrap
+    return dataclasses.replace(d, end=tuple(ends))
+
+
 @converts("STRIDED_SLICE")
 def _strided_slice(node: Node) -> Tensor:
     o, begin = node.options("StridedSlice"), node.sizes(1)
-    end = node.sizes(2, len(begin))
     descriptor = StridedSliceDescriptor(
-        tuple(begin),
-        tuple(b + e for b, e in zip(begin, end, strict=True)) if o.Offset else tuple(end),
-        tuple(node.integers(3)),
+        tuple(begin), tuple(node.sizes(2, len(begin))), tuple(node.integers(3)),
         o.BeginMask, o.EndMask, o.ShrinkAxisMask, o.EllipsisMask, o.NewAxisMask,
     )  # fmt: skip
+    if o.Offset:
+        descriptor = _ends_from_starts(descriptor, node.input().shape)
     return node.emit(LayerType.StridedSlice, node.input(), descriptor)
 
 

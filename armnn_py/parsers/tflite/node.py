@@ -68,18 +68,16 @@ class Node:
             return tensor
         if tensor.info.data_type.is_float:
             return self.add(LayerType.Cast, tensor, output=wanted)
-        return self.add(LayerType.Dequantize, self.weights(slot, beside), output=wanted)
+        return self.add(LayerType.Dequantize, self.weights(slot, wanted), output=wanted)
 
-    def weights(self, slot: int, beside: Tensor) -> Tensor:
+    def weights(self, slot: int, computed: DataType) -> Tensor:
         """Early dynamic-range files call their signed weights UINT8."""
         tensor = self.scaled(slot)
         info = tensor.info
-        mislabelled = (
-            info.data_type is DataType.QAsymmU8 and info.offset == 0 and beside.info.data_type.is_float
-        )
+        mislabelled = info.data_type is DataType.QAsymmU8 and not np.any(info.offset) and computed.is_float
         if not mislabelled or tensor.value is None:
             return tensor
-        signed = TensorInfo(info.shape, DataType.QAsymmS8, info.scale)
+        signed = TensorInfo(info.shape, ElementType(DataType.QAsymmS8, info.scale, 0, info.axis))
         return graph_of(self.network).add_frozen(tensor.value.view(np.int8), signed, self.name)
 
     def scaled(self, slot: int) -> Tensor:

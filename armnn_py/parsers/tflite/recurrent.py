@@ -62,7 +62,7 @@ def _lstm(
     if x.info.dtype.itemsize == 1:
         fields |= _integer_scales(node)
     scaled = x.info.dtype.itemsize > 1  # all but the 8-bit LSTM compute with real biases
-    parameters = [node.weights(slot, x) if scaled else node.input(slot) for slot in slots]
+    parameters = [node.weights(slot, x.info.data_type) if scaled else node.input(slot) for slot in slots]
     descriptor = UnidirectionalSequenceLstmDescriptor(
         cifg_enabled=not node.has(first),
         peephole_enabled=node.has(first + 10),

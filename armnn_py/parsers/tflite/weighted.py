@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-from ...dims import Shape, Size, is_fixed, maximum
+from ...dims import Shape, Size, apply, is_fixed, maximum
 from ...errors import UnsupportedError
 from ...graph import Tensor
 from ...layers import (
@@ -128,9 +128,10 @@ def _transpose_convolution_with_bias(node: Node) -> Tensor:
     require_rank("the input", x.info, 4)
     axes = zip(x.shape[1:3], weights.shape[1:3], strides, strict=True)
     sizes = tuple(n * stride + (0 if padding == _SAME else maximum(k - stride, 0)) for n, k, stride in axes)
-    stored = node.stored_output().shape
-    if x.shape[1:] == node.stored(0).shape[1:] and len(stored) == 4:
-        sizes = stored[1:3]  # several sizes lead back to the input's, and only the file says which
+    if len(before := node.stored(0).shape) == len(after := node.stored_output().shape) == 4:
+        # Several sizes lead back to the input's, and only the file says which.
+        known = zip(x.shape[1:3], before[1:3], after[1:3], sizes, strict=True)
+        sizes = tuple(apply("where", apply("equal", n, stored), m, size) for n, stored, m, size in known)
     return _transposed(node, operands, sizes, padding, strides)
 
 

@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     quantized,
     recurrent,
     reducing,
+    resize,
     sampling,
     selecting,
     spectral,

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from .... import dims
 from ....errors import UnsupportedError, require
 from ....layers.shapes import checked_axis
-from ..builder import Builder
+from ...builder import Builder
+from ...values import BOOL, I64, Value, concat, stack
 from ..table import operator, operators, sized
-from ..values import BOOL, I64, Value, concat, stack
 
 if TYPE_CHECKING:
     from ..graphs import Subgraph

@@ -11,10 +11,10 @@ import numpy as np
 from ....errors import UnsupportedError
 from ....layers import ActivationFunction as Function
 from ....layers import BinaryOperation, LayerType, ReduceOperation, SoftmaxDescriptor, UnaryOperation
-from ..builder import held_dtype
+from ...builder import held_dtype
+from ...values import BOOL, F16, F32, I64, Value
 from ..files import dtype_of
 from ..table import choice, operator, operators
-from ..values import BOOL, F16, F32, I64, Value
 
 _REMAINDERS = {0: BinaryOperation.FloorMod, 1: BinaryOperation.Mod}
 _GELUS = {"none": Function.Gelu, "tanh": Function.GeluTanh}

@@ -6,9 +6,9 @@ from .... import dims, layers
 from ....errors import require
 from ....layers import LayerType, ScatterNdFunction
 from ....layers.shapes import checked_axis
-from ..builder import Builder
+from ...builder import Builder
+from ...values import F32, I64, Value, stack
 from ..table import choice, operator, operators
-from ..values import F32, I64, Value, stack
 
 operators({
     "Gather": lambda x, indices, *, axis=0: x.take(indices, axis),

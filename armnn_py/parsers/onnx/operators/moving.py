@@ -8,16 +8,18 @@ from typing import Any
 
 from .... import dims, layers
 from ....dims import Size
-from ....errors import UnsupportedError, require
+from ....errors import NeedsSizes, UnsupportedError, require
 from ....graph import is_static
 from ....graph.folding import known_value
 from ....layers import LayerType
 from ....layers.shapes import broadcast, checked_axis, require_rank
 from ....tensor_info import DataLayout, DataType
-from ..builder import Builder, held_dtype
+from ...axes import axes_in, spread, walked, with_ones, without
+from ...builder import Builder, held_dtype
+from ...run_time import inferred, stepped
+from ...values import BOOL, F32, I32, I64, Value, concat
 from ..files import dtype_of
 from ..table import choice, operator, operators
-from ..values import BOOL, F32, I32, I64, Value, concat
 
 operators({
     "Transpose": lambda x, *, perm=None: x.transpose(reversed(range(x.rank)) if perm is None else perm),
@@ -61,6 +63,8 @@ def _shape(g: Builder, x: Value, *, start: int = 0, end: int | None = None) -> V
 
 @operator("Range")
 def _range(g: Builder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+    if delta.known() is None:
+        return stepped(start, limit, delta)
     step = delta.item()
     require(step != 0, "delta is 0")
     if start.dtype.kind == "f":
@@ -87,10 +91,7 @@ def _reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     for i, size in enumerate([] if allowzero else sizes):
         if size == 0 or (i < x.rank and not dims.is_fixed(size) and not is_static(shape.tensor)):
             sizes[i] = dims.apply("where", size, size, x.shape[i])
-    if not is_static(shape.tensor) and -1 not in sizes:  # a run may find -1 in any place
-        rest = x.size // dims.maximum(-math.prod(sizes), 1)
-        sizes = [dims.apply("where", dims.apply("equal", size, -1), rest, size) for size in sizes]
-    return x.reshape(sizes)
+    return x.reshape(sizes if is_static(shape.tensor) else inferred(sizes, x.size))
 
 
 @operator("Flatten")
@@ -101,11 +102,11 @@ def _flatten(x: Value, *, axis: int = 1) -> Value:
 
 @operator("Squeeze")
 def _squeeze(x: Value, listed: Value | None = None, *, axes: Sequence[int] | None = None) -> Value:
+    if listed and listed.known() is None:
+        return x.reshape(without(x.shape, axes_in(listed, x.rank)))
     named = given_axes(listed, axes)
     if not named and not dims.is_fixed(*x.shape):
-        raise UnsupportedError(
-            f"without axes, its rank depends on the free sizes in {x.shape}: pass input_shapes"
-        )
+        raise NeedsSizes(f"without axes, its rank depends on the free sizes in {x.shape}")
     dropped = distinct_axes(named or [axis for axis, size in enumerate(x.shape) if size == 1], x.rank)
     require(
         all(dims.may_equal(x.shape[axis], 1) for axis in dropped), f"axes {dropped} of {x.shape} are not 1"
@@ -115,6 +116,8 @@ def _squeeze(x: Value, listed: Value | None = None, *, axes: Sequence[int] | Non
 
 @operator("Unsqueeze")
 def _unsqueeze(x: Value, listed: Value | None = None, *, axes: Sequence[int] | None = None) -> Value:
+    if listed and listed.known() is None:
+        return x.reshape(with_ones(x.shape, axes_in(listed, x.rank + int(listed.size))))
     named, shape = given_axes(listed, axes) or [], list(x.shape)
     for axis in sorted(distinct_axes(named, x.rank + len(named))):
         shape.insert(axis, 1)
@@ -125,16 +128,22 @@ def _unsqueeze(x: Value, listed: Value | None = None, *, axes: Sequence[int] | N
 def _slice(x: Value, *inputs: Value | None, **attributes: Any) -> Value:
     for name, value in zip(("starts", "ends", "axes", "steps"), inputs, strict=False):
         if value:
-            attributes[name] = value.sizes(signed=True) if name in ("starts", "ends") else value.ints()
+            attributes[name] = axes_in(value, x.rank) if name == "axes" else value.sizes(signed=True)
     starts, ends = attributes["starts"], attributes["ends"]
-    axes = distinct_axes(attributes.get("axes", range(len(starts))), x.rank)
+    axes, steps = attributes.get("axes", range(len(starts))), attributes.get("steps", [1] * len(starts))
+    if dims.is_fixed(*axes):
+        axes = distinct_axes(axes, x.rank)
+    else:
+        wholes = (starts, [0] * x.rank), (ends, x.shape), (steps, [1] * x.rank)
+        (starts, ends, steps), axes = (spread(axes, *pair) for pair in wholes), range(x.rank)
     spans = {}
-    for axis, start, end, step in zip(
-        axes, starts, ends, attributes.get("steps", [1] * len(axes)), strict=True
-    ):
-        if step < 0 and isinstance(start, int) and start < -1:  # Python would give nothing before the first
-            start = dims.maximum(start + x.shape[axis], 0)
-        spans[axis] = (start, end, step)
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        if not (dims.is_nonnegative(step) or start == -1):  # backward, Python gives nothing before the first
+            start = dims.maximum(start, -x.shape[axis])
+        if dims.is_fixed(step):
+            spans[axis] = (start, end, step)
+        else:
+            x = walked(x, axis, start, end, step)
     return x.sliced(spans) if spans else x
 
 
@@ -179,10 +188,11 @@ def _pad(
     value: float = 0.0,
 ) -> Value:
     amounts = listed.sizes(signed=True) if listed else pads
-    named = distinct_axes(axes.ints(), x.rank) if axes else range(x.rank)
+    named = axes_in(axes, x.rank) if axes else range(x.rank)
     require(len(amounts) == 2 * len(named), f"{len(amounts)} pads do not fit {len(named)} axes")
-    given = dict(zip(named, zip(amounts, amounts[len(named) :], strict=False), strict=True))
-    pairs = [given.get(axis, (0, 0)) for axis in range(x.rank)]
+    require(len(set(named)) == len(named), f"the axes {named} repeat")
+    sides = amounts[: len(named)], amounts[len(named) :]
+    pairs = list(zip(*(spread(named, side, [0] * x.rank) for side in sides), strict=True))
     if filler and filler.size != 0 and mode == "constant":
         if filler.known() is None:
             inside = g.constant(True, BOOL).broadcast(x.shape).pad(pairs)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from .... import layers
+from .... import dims, layers
 from ....errors import require
 from ....layers import ArgMinMaxFunction, LayerType
 from ....layers.shapes import checked_axis
-from ..builder import Builder
+from ...builder import Builder
+from ...values import F32, Value
 from ..table import choice, operator, operators
-from ..values import F32, Value
 from .reducing import best_index
 
 
@@ -144,8 +144,10 @@ def _group_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Value:
-    require(num_groups > 0 and x.shape[1] % num_groups == 0, f"{x.shape} has no {num_groups} channel groups")
-    y = _standardized(x.reshape((x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups)), 2, epsilon)
+    divides = num_groups > 0 and dims.may_equal(x.shape[1] % num_groups, 0)
+    require(divides, f"{x.shape} has no {num_groups} channel groups")
+    each = x.shape[1] // num_groups * math.prod(x.shape[2:])
+    y = _standardized(x.reshape((x.shape[0], num_groups, each)), 2, epsilon)
     y = y.reshape(x.shape) if g.node.opset >= 21 else y  # scale and bias were for each group until then
     return (y * scale.along(1, y.rank) + bias.along(1, y.rank)).reshape(x.shape)
 

@@ -10,8 +10,8 @@ from .... import dims, layers
 from ....errors import require
 from ....layers import LayerType
 from ....layers.shapes import broadcast
+from ...values import Value
 from ..table import operator
-from ..values import Value
 
 
 @operator("MatMul")

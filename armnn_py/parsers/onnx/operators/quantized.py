@@ -12,11 +12,11 @@ from ....errors import require
 from ....layers import LayerType
 from ....layers.shapes import checked_axis
 from ....tensor_info import DataType, ElementType
-from ..builder import Builder, held_dtype
+from ...builder import Builder, held_dtype
+from ...values import F32, I32, Value, concat
 from ..files import dtype_of
 from ..requantizing import quantized
 from ..table import OPERATORS, operator, operators
-from ..values import F32, I32, Value, concat
 from .products import gemm
 from .windows import conv, conv_window, convolve
 
@@ -41,7 +41,7 @@ def _spread(g: Builder, parameter: Value, x: Value, axis: int, block_size: int) 
     if block_size:
         return parameter.take(g.range(x.shape[axis]) // block_size, axis)
     require(dims.may_equal(parameter.size, x.shape[axis]), f"{parameter.size} scales do not fit {x.shape}")
-    return parameter.along(axis, x.rank)
+    return parameter.reshape((x.shape[axis],)).along(axis, x.rank)
 
 
 @operator("QuantizeLinear", "com.microsoft.QuantizeLinear")

@@ -9,9 +9,9 @@ from .... import layers
 from ....errors import require
 from ....layers import ActivationDescriptor, LayerType
 from ....layers import ActivationFunction as Function
-from ..builder import Builder
+from ...builder import Builder
+from ...values import Value, stack
 from ..table import choice, operator
-from ..values import Value, stack
 
 # Each activation's function, its a and b, and how many of those come from alpha and beta.
 _ACTIVATIONS = {

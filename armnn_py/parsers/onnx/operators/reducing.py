@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from .... import layers
+from .... import dims, layers
 from ....layers import ArgMinMaxFunction, LayerType, ReduceOperation
-from ....layers.shapes import checked_axis, replaced
+from ....layers.shapes import replaced
 from ....tensor_info import DataType
-from ..builder import Builder
+from ...axes import around, axes_in, axis_in, reducing
+from ...builder import Builder
+from ...values import BOOL, F32, Value
 from ..table import operator, operators
-from ..values import BOOL, F32, Value
 from .moving import given_axes
 
 Reducer = Callable[[Value, Sequence[int], bool], Value]
@@ -55,6 +56,9 @@ def _reduction(reducer: Reducer) -> Callable[..., Value]:
         keepdims: int = 1,
         noop_with_empty_axes: int = 0,
     ) -> Value:
+        if listed and listed.size != 0 and listed.known() is None:
+            rows, shape = reducing(x, axes_in(listed, x.rank), bool(keepdims))
+            return reducer(rows, [1], False).reshape(shape)
         named = given_axes(listed, axes) if listed is None or listed.size != 0 else None
         return reducer(x, named or range(0 if noop_with_empty_axes else x.rank), bool(keepdims))
 
@@ -95,19 +99,32 @@ def _top_k(
     return g.add_layer(LayerType.TopK, [x], descriptor, [None, DataType.Signed64])
 
 
+def _along(x: Value, named: Value, function: Callable[[Value, int], Value]) -> Value:
+    axis = axis_in(named, x.rank)
+    return function(x, axis) if dims.is_fixed(axis) else function(around(x, axis), 1).reshape(x.shape)
+
+
 @operator("CumSum")
-def _cumulative_sum(x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    return x.then(LayerType.CumSum, layers.CumSumDescriptor(axis.item(), bool(exclusive), bool(reverse)))
+def _cumulative_sum(x: Value, along: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    def sums(x: Value, axis: int) -> Value:
+        return x.then(LayerType.CumSum, layers.CumSumDescriptor(axis, bool(exclusive), bool(reverse)))
+
+    return _along(x, along, sums)
 
 
 @operator("CumProd", in_float32=True)
 def _cumulative_product(x: Value, along: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    axis = checked_axis(along.item(), x.rank)
+    def shifted(value: Value, axis: int, by: int) -> Value:
+        by, size = dims.minimum(by, value.shape[axis]), value.shape[axis]
+        kept = value.part(axis, by if reverse else 0, size - by)
+        return kept.pad(replaced([(0, 0)] * value.rank, axis, (0, by) if reverse else (by, 0)), 1)
 
-    def shifted(value: Value, by: int) -> Value:
-        return value.pad(replaced([(0, 0)] * x.rank, axis, (-by, by) if reverse else (by, -by)), 1)
+    def products(y: Value, axis: int) -> Value:
+        """Each step doubles the number of factors."""
+        longest = next((n for n in (y.shape[axis], x.size) if dims.is_fixed(n)), 2**31)
+        y = shifted(y, axis, 1) if exclusive else y
+        for doubling in range(max(longest - 1, 0).bit_length()):
+            y = y * shifted(y, axis, 1 << doubling)
+        return y
 
-    x = shifted(x, 1) if exclusive and x.shape[axis] else x
-    for doubling in range(max(x.shape[axis] - 1, 0).bit_length()):
-        x = x * shifted(x, 1 << doubling)
-    return x
+    return _along(x, along, products)

@@ -4,37 +4,33 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from .... import layers
 from ....layers import LayerType
-from ..builder import Builder
+from ....layers.shapes import checked_axis
+from ...builder import Builder
+from ...run_time import fraction, true_coordinates, true_positions
+from ...unique import unique_rows
+from ...values import Value
 from ..table import operator
-from ..values import BOOL, I32, I64, Value, stack
-from .indexing import scatter
-
-
-def _true_positions(g: Builder, mask: Value) -> Value:
-    """Where the flattened mask is true."""
-    mask = mask.cast(BOOL).reshape((mask.size,))
-    if (known := mask.known()) is not None:
-        return g.constant(np.flatnonzero(known), I64)
-    ones = mask.cast(I32)
-    slots = mask.where(ones.then(LayerType.CumSum, layers.CumSumDescriptor(exclusive=True)), mask.size)
-    packed = scatter(g.constant(0, I64).broadcast((mask.size + 1,)), slots.unsqueeze(1), g.range(mask.size))
-    return packed.part(0, 0, g.measured(ones.sum([0])))
 
 
 @operator("NonZero")
-def _non_zero(g: Builder, x: Value) -> Value:
-    positions = _true_positions(g, x)
-    coordinates = [positions // math.prod(x.shape[axis + 1 :]) % size for axis, size in enumerate(x.shape)]
-    return stack(coordinates, 0) if coordinates else positions.unsqueeze(0).part(0, 0, 0)
+def _non_zero(x: Value) -> Value:
+    return true_coordinates(x, 0)
 
 
 @operator("Compress")
-def _compress(g: Builder, x: Value, condition: Value, *, axis: int | None = None) -> Value:
-    return (x.reshape((x.size,)) if axis is None else x).take(_true_positions(g, condition), axis or 0)
+def _compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    return (x.reshape((x.size,)) if axis is None else x).take(true_positions(condition), axis or 0)
+
+
+@operator("Unique")
+def _unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]:
+    x, axis = (x.reshape((x.size,)), 0) if axis is None else (x, checked_axis(axis, x.rank))
+    slices = x.move_axis(axis, 0)
+    rows = slices.reshape((x.shape[axis], math.prod(slices.shape[1:])))
+    firsts, inverse, counts = unique_rows(rows, bool(sorted))
+    return [x.take(firsts, axis), firsts, inverse, counts]
 
 
 @operator("NonMaxSuppression")
@@ -51,8 +47,8 @@ def _suppress(
     if least_score and least_score.known() is None:
         scores, least_score = (scores > least_score.reshape(())).where(scores, -math.inf), None
     descriptor = layers.NonMaxSuppressionDescriptor(
-        max_output_boxes_per_class=max(most.item(), 0) if most else 0,
-        iou_threshold=overlap.item() if overlap else 0.0,
+        max_output_boxes_per_class=most.clip(0, 2**31 - 1).sizes()[0] if most else 0,
+        iou_threshold=fraction(overlap) if overlap else 0.0,
         score_threshold=least_score.item() if least_score else -math.inf,
         center_point_box=bool(center_point_box),
     )

@@ -14,9 +14,9 @@ from ....graph import Declared
 from ....layers import ArgMinMaxFunction, LayerType, PaddingMethod, PoolingAlgorithm, ReduceOperation
 from ....layers.window import Window, same_padding, window_fields
 from ....tensor_info import DataLayout
-from ..builder import Builder
+from ...builder import Builder
+from ...values import F32, Value, stack
 from ..table import choice, operator, operators, sized
-from ..values import F32, Value, stack
 from .indexing import scatter
 from .reducing import best_index
 
@@ -145,6 +145,35 @@ def _spread(x: Value, w: Value, bias: Sequence[Value], window: Window, groups: i
     return convolve(spaced, mirrored, bias, window._replace(strides=(1, 1, 1), pads=((0, 0),) * 3), groups)
 
 
+def _pool_window(x: Value, ceiling: int, auto_pad: str = "NOTSET", **geometry: Any) -> tuple[Window, Shape]:
+    """The window, and how many cells of each axis lie before its first position.
+
+    As in ONNX Runtime, SAME centres windows that leave gaps, and an image that is a little smaller than the
+    window still has one position.
+    """
+    window = _window(x.shape[2:], auto_pad=auto_pad, **geometry)
+    pads, skipped = [], []
+    for size, span, stride, (before, after) in zip(
+        x.shape[2:], window.spans, window.strides, window.pads, strict=True
+    ):
+        gap = 0
+        if _AUTO_PADS[auto_pad] and stride > span + 1:
+            spare = size - (dims.ceil_divide(size, stride) - 1) * stride - span
+            gap = dims.maximum(spare - (auto_pad == "SAME_LOWER"), 0) // 2
+        if not (_AUTO_PADS[auto_pad] or ceiling) and stride > 1 and span - before - after > 1:
+            after += dims.minimum(dims.maximum(span - before - after - size, 0), stride - 1)
+        pads.append((before, after))
+        skipped.append(gap)
+    return window._replace(pads=tuple(pads)), tuple(skipped)
+
+
+def _skipping(x: Value, skipped: Shape) -> Value:
+    """Without the first cells of its last axes."""
+    for axis, count in enumerate(skipped, x.rank - len(skipped)):
+        x = x.part(axis, count, x.shape[axis] - count)
+    return x
+
+
 def _pool(
     x: Value, algorithm: PoolingAlgorithm, window: Window, ceiling: bool, count_pads: bool = False
 ) -> Value:
@@ -163,17 +192,18 @@ def _pool(
 
 @operator("AveragePool")
 def average_pool(x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **geometry: Any) -> Value:
-    window = _window(x.shape[2:], **geometry)
-    dilated, sizes = set(window.dilations) != {1}, x.shape[2:]
-    if (
-        ceil_mode
-        and count_include_pad
-        and dilated
-        and window.output_sizes(sizes, True) != window.output_sizes(sizes)
-    ):
+    window, skipped = _pool_window(x, ceil_mode, **geometry)
+    declared, sizes = _window(x.shape[2:], **geometry), x.shape[2:]
+    may_overhang = ceil_mode and count_include_pad and {1} not in (set(window.strides), set(window.dilations))
+    if may_overhang and window.output_sizes(sizes, True) != window.output_sizes(sizes):
         raise UnsupportedError(
             "ONNX and ONNX Runtime count the cells of a dilated window beyond the pads differently"
         )
+    x = _skipping(x, skipped)
+    if count_include_pad and window != declared:  # the cells beyond the declared pads do not count
+        x, count_include_pad = x.pad([(0, 0), (0, 0), *declared.pads]), 0
+        beyond = (mine[1] - given[1] for mine, given in zip(window.pads, declared.pads, strict=True))
+        window = window._replace(pads=tuple((0, cells) for cells in beyond))
     return _pool(x, PoolingAlgorithm.Average, window, bool(ceil_mode), bool(count_include_pad))
 
 
@@ -188,7 +218,8 @@ def _covering(window: Window, sizes: Shape, counts: Shape) -> Window:
 
 @operator("LpPool", in_float32=True)
 def _lp_pool(x: Value, *, p: int = 2, ceil_mode: int = 0, **geometry: Any) -> Value:
-    window = _window(x.shape[2:], **geometry)
+    window, skipped = _pool_window(x, ceil_mode, **geometry)
+    x = _skipping(x, skipped)
     window = _covering(window, x.shape[2:], window.output_sizes(x.shape[2:], bool(ceil_mode)))
     return (_pool(abs(x) ** p, PoolingAlgorithm.Average, window, False, True) * math.prod(window.size)) ** (
         1 / p
@@ -199,7 +230,8 @@ def _lp_pool(x: Value, *, p: int = 2, ceil_mode: int = 0, **geometry: Any) -> Va
 def _max_pool(
     g: Builder, x: Value, *, ceil_mode: int = 0, storage_order: int = 0, **geometry: Any
 ) -> list[Value]:
-    window, sizes = _window(x.shape[2:], **geometry), x.shape[2:]
+    (window, skipped), sizes = _pool_window(x, ceil_mode, **geometry), x.shape[2:]
+    x = _skipping(x, skipped)
     y = _pool(x, PoolingAlgorithm.Max, window, bool(ceil_mode))
     if not any(g.node.wanted[1:]):
         return [y]
@@ -209,8 +241,8 @@ def _max_pool(
         if storage_order
         else cells.reshape(sizes)
     )
-    window = _covering(window, sizes, y.shape[2:])
-    cells = _taps(cells.pad(window.pads, -1), window, y.shape[2:])
+    window = _covering(window, x.shape[2:], y.shape[2:])
+    cells = _taps(_skipping(cells, skipped).pad(window.pads, -1), window, y.shape[2:])
     seen = _taps(x.cast(F32).pad([(0, 0), (0, 0), *window.pads]), window, y.shape[2:])
     first = best_index(
         (cells >= 0) & (seen.eq(y.cast(F32).unsqueeze(-1)) | seen.ne(seen)), ArgMinMaxFunction.Max, -1
@@ -245,12 +277,24 @@ def _max_unpool(x: Value, indices: Value, shape: Value | None = None, **geometry
     return scatter(zeros, indices.reshape((x.size, 1)), x.reshape((x.size,))).reshape(whole)
 
 
+def _cells_seen(padded: Value, window: Window, counts: Shape) -> Value:
+    """What each cell of the window sees from each position, as [cells, positions]."""
+    g, taps, positions = padded.builder, *[padded.like(0)] * 2
+    for size, kernel, stride, dilation, count in zip(
+        padded.shape, window.size, window.strides, window.dilations, counts, strict=True
+    ):
+        taps = taps.unsqueeze(-1) * size + g.range(kernel, delta=dilation)
+        positions = positions.unsqueeze(-1) * size + g.range(count, delta=stride)
+    places = taps.reshape((taps.size, 1)) + positions.reshape((positions.size,))
+    return padded.reshape((padded.size,)).take(places)
+
+
 @operator("Col2Im")
 def _columns_to_image(g: Builder, x: Value, image: Value, block: Value, **geometry: Any) -> Value:
     sizes = tuple(image.sizes())
-    window = _window(sizes, tuple(block.ints()), **geometry)
+    window = _window(sizes, tuple(block.sizes()), **geometry)
     cells = g.range(math.prod(sizes)).reshape(sizes).pad(window.pads, -1)
-    cells = _taps(cells, window, window.output_sizes(sizes)).move_axis(-1, 0)
+    cells = _cells_seen(cells, window, window.output_sizes(sizes))
     batch, channels = x.shape[0], x.shape[1] // cells.shape[0]
     columns = x.reshape((batch * channels, cells.size)).transpose((1, 0))
     zeros = x.like(0).broadcast((math.prod(sizes) + 1, batch * channels))  # the last row takes the padding

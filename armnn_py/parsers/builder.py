@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import dims
-from ...dims import Dim, Size
-from ...errors import UnsupportedError
-from ...graph import Declared, Layer, Tensor, graph_of, is_static
-from ...graph.folding import known_value
-from ...layers import LayerType, RangeDescriptor
-from ...layers.definition import Descriptor
-from ...network import Network
-from ...tensor_info import DataType, ElementType, TensorInfo
+from .. import dims
+from ..dims import Dim, Size
+from ..errors import NeedsSizes, UnsupportedError
+from ..graph import Declared, Layer, Tensor, graph_of, is_static
+from ..graph.folding import known_value
+from ..layers import LayerType, RangeDescriptor
+from ..layers.definition import Descriptor
+from ..network import Network
+from ..tensor_info import DataType, ElementType, TensorInfo
 from .values import F32, I64, Value
 
 _MOST_SIZES = 16
@@ -39,13 +39,10 @@ def held_dtype(dtype: np.dtype) -> np.dtype:
 
 
 class Builder:
-    """With `may_ask`, sizes that follow from small inputs raise NeedsInputs instead of being measured."""
-
-    def __init__(self, may_ask: bool) -> None:
-        self._may_ask = may_ask
+    def __init__(self, network: Network) -> None:
         self._measured: dict[Tensor, Size] = {}
         self.narrowed: set[Tensor] = set()  # float16 tensors that a Cast asks to stay float16
-        self.network = Network()
+        self.network = network
         self.node = Node()
         self.quantized: dict[tuple[Tensor, ElementType], Value] = {}
         self._layer_counts: dict[str, int] = {}
@@ -112,14 +109,7 @@ class Builder:
         """The value's integers. Those that follow from a run's data become free dimensions."""
         if (formulas := known_value(value.tensor)) is not None:
             return formulas.ravel().tolist()
-        sources = (
-            [graph_of(self.network).inputs[name].info for name in _inputs_behind(value.tensor)]
-            if self._may_ask
-            else []
-        )
-        if sources and all(info.is_fixed and info.num_elements <= _MOST_SIZES for info in sources):
-            raise self.not_known(value)
-        if value.size > _MOST_SIZES:
+        if int(value.size) > _MOST_SIZES:
             raise self.not_known(value)
         layer = value.tensor.producer
         if layer.layer_type is LayerType.Concat and value.rank == 1:  # so that its known entries stay known
@@ -131,22 +121,28 @@ class Builder:
         return [self.measured(above) - self.measured(below) for above, below in halves]
 
     def not_known(self, value: Value) -> UnsupportedError:
-        name = value.tensor.producer.name
+        need = f"{value.tensor.producer.name!r} must be known at load"
         if is_static(value.tensor):
-            formulas = known_value(value.tensor)
-            cause = "free dimensions" if formulas is None else f"free dimensions ({formulas.ravel()[:4]})"
-            return UnsupportedError(
-                f"{name!r} must be known at load but follows from {cause}: pass input_shapes"
-            )
-        inputs = _inputs_behind(value.tensor)
-        error = NeedsInputs(f"{name!r} must be known at load, but follows from the values of inputs {inputs}")
-        error.inputs = inputs
-        return error
+            return NeedsSizes(f"{need}, but follows from free dimensions")
+        return _needs_inputs(f"{need}, but follows from", [value.tensor])
+
+    def with_remedy(self, error: NeedsSizes) -> UnsupportedError:
+        """The error with what may fix the sizes: the inputs' shapes, or else only their values."""
+        if not (self._measured and all(x.info.is_fixed for x in graph_of(self.network).inputs.values())):
+            return NeedsSizes(f"{error}: pass input_shapes")
+        return _needs_inputs(f"{error}; the sizes follow from", list(self._measured))
 
 
-def _inputs_behind(tensor: Tensor) -> list[str]:
+def _needs_inputs(need: str, tensors: Sequence[Tensor]) -> NeedsInputs:
+    inputs = _inputs_behind(tensors)
+    error = NeedsInputs(f"{need} the values of inputs {inputs}")
+    error.inputs = inputs
+    return error
+
+
+def _inputs_behind(tensors: Sequence[Tensor]) -> list[str]:
     seen: set[Layer] = set()
-    pending = [tensor]
+    pending = list(tensors)
     while pending:
         tensor = pending.pop()
         if not is_static(tensor) and tensor.producer not in seen:

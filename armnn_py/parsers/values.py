@@ -1,4 +1,4 @@
-"""A graph's values, with Python's operators, so that an ONNX operator can be written as its formula."""
+"""A graph's values, with Python's operators, so that an operator can be written as its formula."""
 
 from __future__ import annotations
 
@@ -8,24 +8,25 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from ... import dims, layers
-from ...dims import Shape, Size
-from ...errors import require
-from ...graph import Declared, Tensor, is_static
-from ...graph.folding import known_value
-from ...layers import ActivationFunction, BinaryOperation, ComparisonOperation, LayerType
-from ...layers import LogicalBinaryOperation as Logical
-from ...layers import ReduceOperation as Reduction
-from ...layers import UnaryOperation as Unary
-from ...layers.definition import Descriptor
-from ...layers.shapes import checked_axis, replaced
-from ...tensor_info import DataType, ElementType
+from .. import dims, layers
+from ..dims import Shape, Size
+from ..errors import require
+from ..graph import Declared, Tensor, is_static
+from ..graph.folding import known_value
+from ..layers import ActivationFunction, BinaryOperation, ComparisonOperation, LayerType
+from ..layers import LogicalBinaryOperation as Logical
+from ..layers import ReduceOperation as Reduction
+from ..layers import UnaryOperation as Unary
+from ..layers.definition import Descriptor
+from ..layers.shapes import checked_axis, replaced
+from ..tensor_info import DataType, ElementType
 
 if TYPE_CHECKING:
     from .builder import Builder
 
 Operand: TypeAlias = Any  # a Value, or a number, array or free size that takes the other operand's type
 F32, F16, I32, I64, BOOL = map(np.dtype, ("f4", "f2", "i4", "i8", "?"))
+_MOST_ENTRIES = 32  # of a list that has one or two for each axis
 
 
 def _binary(operation: BinaryOperation, reflected: bool = False) -> Callable[[Value, Operand], Value]:
@@ -91,6 +92,16 @@ class Value:
     def ints(self) -> list[int]:
         require(self.dtype.kind in "iu", f"an input of type {self.dtype} must hold integers")
         return self.array().ravel().tolist()
+
+    def entries(self) -> list[Any]:
+        """Each element as a number or a formula where it is known at load, and else as a scalar Value."""
+        if (formulas := known_value(self.tensor)) is not None:
+            return formulas.ravel().tolist()
+        layer = self.tensor.producer
+        if layer.layer_type is LayerType.Concat and self.rank == 1:
+            return [entry for part in layer.inputs for entry in Value(self.builder, part).entries()]
+        require(self.size <= _MOST_ENTRIES, f"an input of shape {self.shape} has too many entries")
+        return [self.reshape((self.size,)).at(i) for i in range(self.size)]
 
     def sizes(self, signed: bool = False) -> list[Size]:
         """Integers that may be formulas of free dimensions. Only `signed` ones may be negative in a run."""

@@ -1,0 +1,279 @@
+"""Resize and Upsample. Where the Resize layer samples other positions, they gather and weigh neighbours.
+
+Positions are computed in float32, step for step as in ONNX Runtime, because their rounding picks the pixel.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .... import dims, layers
+from ....dims import Size
+from ....errors import require
+from ....layers import LayerType, ResizeMethod
+from ....layers.resize import sample_positions
+from ...builder import Builder
+from ...values import F32, I32, I64, Value
+from ..table import choice, operator
+from .moving import distinct_axes
+from .sampling import REACH, pixel_index, tap_weights
+
+_TIE = 1e-6  # a position this near the middle between two pixels counts as on it
+_WEIGHT_UNIT = 1 << 22  # integer images are filtered with weights in these units
+
+
+class _Stretch(NamedTuple):
+    """One axis of a Resize."""
+
+    size: Size
+    target: Size
+    scale: Any  # a float, a formula of free sizes, a Value that each run computes, or None for target / size
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the scale is the ratio of the sizes."""
+        if not isinstance(self.scale, float):
+            return self.scale is None
+        if dims.is_fixed(self.size, self.target):
+            return bool(self.size and np.float32(self.target / self.size) == np.float32(self.scale))
+        return self.scale.is_integer() and self.target == self.size * int(self.scale)
+
+    def factor(self, g: Builder) -> Value:
+        if self.scale is None:
+            return g.constant(self.target) / g.constant(self.size)
+        return self.scale if isinstance(self.scale, Value) else g.constant(self.scale)
+
+    def radius(self, reach: int) -> Size:
+        """How many pixels to either side a filter can touch when it is widened by 1 / scale."""
+        if isinstance(self.scale, float):
+            return math.ceil(reach / min(self.scale, 1.0))
+        halves = 2 * self.target - (self.scale is not None)  # the target may have been rounded up
+        return dims.maximum(dims.ceil_divide(2 * reach * self.size, dims.maximum(halves, 1)), reach)
+
+
+class _Sampling(NamedTuple):
+    mode: str = "nearest"
+    coordinate_transformation_mode: str = "half_pixel"
+    nearest_mode: str = "round_prefer_floor"
+    cubic_coeff_a: float = -0.75
+    exclude_outside: int = 0
+    extrapolation_value: float = 0.0
+    antialias: int = 0
+
+
+# From output index i, input size n, output size m, the scale and the region of interest, to a position.
+_POSITIONS: dict[str, Callable[..., Value]] = {
+    "half_pixel": lambda i, n, m, scale, roi: (i + 0.5) / scale - 0.5,
+    "half_pixel_symmetric": lambda i, n, m, scale, roi: (
+        n / 2 * (1 - m / (scale * n)) + (i + 0.5) / scale - 0.5
+    ),
+    "pytorch_half_pixel": lambda i, n, m, scale, roi: (m > 1).where((i + 0.5) / scale - 0.5, 0),
+    "tf_half_pixel_for_nn": lambda i, n, m, scale, roi: scale.eq(1).where(i, (i + 0.5) / scale),
+    "asymmetric": lambda i, n, m, scale, roi: i / scale,
+    "align_corners": lambda i, n, m, scale, roi: i * (n - 1) / (m - 1).maximum(1),
+    "tf_crop_and_resize": lambda i, n, m, scale, roi: (m > 1).where(
+        roi[0] * (n - 1) + i * (roi[1] - roi[0]) * (n - 1) / (m - 1), 0.5 * (roi[0] + roi[1]) * (n - 1)
+    ),
+}
+_BEFORE_OPSET_11 = ""  # as a nearest_mode
+# From a position and the scale to a whole position.
+_ROUNDINGS: dict[str, Callable[[Value, Value], Value]] = {
+    "round_prefer_floor": lambda x, scale: x.floor() + (x - x.floor() - 0.5 > _TIE).cast(F32),
+    "round_prefer_ceil": lambda x, scale: x.floor() + (x - x.floor() - 0.5 >= -_TIE).cast(F32),
+    "floor": lambda x, scale: x.floor(),
+    "ceil": lambda x, scale: x.ceil(),
+    _BEFORE_OPSET_11: lambda x, scale: (scale < 1).where(x.ceil(), x.floor()),
+}
+
+
+def _scaled(g: Builder, size: Size, scale: Any) -> Size:
+    if isinstance(scale, Value):
+        return g.measured((scale * size).floor().cast(I64))
+    if isinstance(scale, float):
+        require(0 < scale < math.inf, f"a scale must be positive, found {scale}")
+        if scale.is_integer():
+            return size * int(scale)
+    return dims.apply("truncate", dims.apply("float_multiply", size, scale))
+
+
+def _by_scales(x: Value, axes: Sequence[int], scales: Sequence[Any]) -> dict[int, _Stretch]:
+    require(len(scales) == len(axes), f"{len(scales)} scales do not fit {len(axes)} axes")
+    return {
+        axis: _Stretch(x.shape[axis], _scaled(x.builder, x.shape[axis], scale), scale)
+        for axis, scale in zip(axes, scales, strict=True)
+    }
+
+
+def _by_sizes(x: Value, axes: Sequence[int], targets: Sequence[Size], policy: str) -> dict[int, _Stretch]:
+    require(len(targets) == len(axes), f"{len(targets)} sizes do not fit {len(axes)} axes")
+    stretches = {axis: _Stretch(x.shape[axis], m, None) for axis, m in zip(axes, targets, strict=True)}
+    picks = {"stretch": None, "not_larger": dims.minimum, "not_smaller": dims.maximum}
+    if (pick := choice("keep_aspect_ratio_policy", policy, picks)) is None:
+        return stretches
+    scale = functools.reduce(pick, (dims.apply("float_divide", s.target, s.size) for s in stretches.values()))
+
+    def rounded(size: Size) -> Size:
+        return dims.apply("truncate", dims.apply("float_add", dims.apply("float_multiply", size, scale), 0.5))
+
+    return {axis: _Stretch(s.size, rounded(s.size), scale) for axis, s in stretches.items()}
+
+
+def _positions(g: Builder, stretch: _Stretch, how: _Sampling, roi: Any = None) -> Value:
+    formula = choice("coordinate_transformation_mode", how.coordinate_transformation_mode, _POSITIONS)
+    size, target = g.constant(stretch.size), g.constant(stretch.target)
+    return formula(g.range(stretch.target, F32), size, target, stretch.factor(g), roi)
+
+
+def _nearest(position: Value, stretch: _Stretch, how: _Sampling) -> Value:
+    rounding = choice("nearest_mode", how.nearest_mode, _ROUNDINGS)
+    return pixel_index(rounding(position, stretch.factor(position.builder)), stretch.size)
+
+
+def _interpolated(x: Value, axis: int, stretch: _Stretch, how: _Sampling, position: Value) -> Value:
+    """The pixel before the position, plus its neighbours' weighted differences from it.
+
+    An even area therefore keeps its value exactly, and the order of the sum is the same on every backend.
+    """
+    x, before, reach = x.cast(F32), position.floor(), REACH[how.mode]
+    taps = {offset: before + offset for offset in range(1 - reach, reach + 1)}
+    weights = {offset: tap_weights(tap - position, reach, how.cubic_coeff_a) for offset, tap in taps.items()}
+    if reach == 1:
+        weights[1] = position - before
+    elif how.exclude_outside:
+        weights = {k: ((taps[k] >= 0) & (taps[k] < stretch.size)).where(w, 0) for k, w in weights.items()}
+        total = functools.reduce(Value.__add__, weights.values())
+        weights = {offset: weight / total for offset, weight in weights.items()}
+    y = base = x.take(pixel_index(taps.pop(0), stretch.size), axis)
+    for offset, tap in taps.items():
+        weight, neighbour = weights[offset].along(axis, x.rank), x.take(pixel_index(tap, stretch.size), axis)
+        y = y + weight.eq(0).where(0, (neighbour - base) * weight)  # an unweighted NaN must not spread
+    return y
+
+
+def _filtered(x: Value, axis: int, stretch: _Stretch, how: _Sampling, position: Value) -> Value:
+    """Antialiasing: the filter is widened when shrinking. Integers are rounded after each axis, halves up."""
+    g, reach = x.builder, REACH[how.mode]
+    radius = stretch.radius(reach)
+    taps = position.floor().unsqueeze(1) + (g.range(2 * radius, F32) + (1 - radius))
+    distances = (taps - position.unsqueeze(1)) * stretch.factor(g).minimum(1)
+    weights = tap_weights(distances, reach, how.cubic_coeff_a)
+    if how.exclude_outside:
+        weights = ((taps >= 0) & (taps < stretch.size)).where(weights, 0)
+    total = (weights * _WEIGHT_UNIT).round().cast(I64).sum([1]).maximum(1)  # in integers: no order matters
+    weights = (weights / total.cast(F32) * _WEIGHT_UNIT).reshape((*taps.shape, *[1] * (x.rank - 1 - axis)))
+    pixels = x.take(pixel_index(taps, stretch.size), axis)
+    if x.dtype.kind == "f":
+        return weights.eq(0).where(0, pixels.cast(F32) * weights).sum([axis + 1], keep=False)
+    # As differences from one pixel, since the rounded weights need not add up to one unit.
+    wide = I32 if x.dtype.itemsize == 1 else I64
+    base = x.take(pixel_index(position.floor(), stretch.size), axis).cast(wide)
+    terms = (pixels.cast(wide) - base.unsqueeze(axis + 1)) * (weights * _WEIGHT_UNIT).round().cast(wide)
+    y, limits = base + (terms.sum([axis + 1], False) + _WEIGHT_UNIT // 2) // _WEIGHT_UNIT, np.iinfo(x.dtype)
+    return y.clip(limits.min, limits.max).cast(x.dtype)
+
+
+def _resize_layer(
+    g: Builder, rows: _Stretch, columns: _Stretch, how: _Sampling
+) -> layers.ResizeDescriptor | None:
+    """The Resize layer that samples the same positions, if there is one."""
+    both, origin = (rows, columns), how.coordinate_transformation_mode.removeprefix("pytorch_")
+    if origin == "tf_crop_and_resize" or 0 in (rows.size, rows.target, columns.size, columns.target):
+        return None
+    plain = layers.ResizeDescriptor(target_height=rows.target, target_width=columns.target)
+    forms = {
+        "asymmetric": plain,
+        "half_pixel": dataclasses.replace(plain, half_pixel_centers=True),
+        "align_corners": dataclasses.replace(plain, align_corners=True),
+    }
+    if REACH[how.mode]:
+        fits = origin == "align_corners" or all(axis.is_exact for axis in both)
+        if fits and origin in forms and REACH[how.mode] == 1 and not how.antialias:
+            return dataclasses.replace(forms[origin], method=ResizeMethod.Bilinear)
+        return None
+    repeats = all(isinstance(s.scale, float) and s.scale.is_integer() and s.is_exact for s in both)
+    repeating = {"asymmetric": ("floor", _BEFORE_OPSET_11), "half_pixel": ("round",)}
+    if repeats and how.nearest_mode[:5] in repeating.get(origin, ()):
+        return forms["half_pixel"]
+    wanted = [_nearest(_positions(g, axis, how), axis, how).known() for axis in both]
+    if not dims.is_fixed(rows.size, columns.size) or any(indices is None for indices in wanted):
+        return None
+    for form in forms.values():
+        found = [sample_positions(form, axis.size, axis.target).low for axis in both]
+        if all(map(np.array_equal, wanted, found)):  # type: ignore[arg-type]
+            return form
+    return None
+
+
+def _by_layer(x: Value, stretches: dict[int, _Stretch], how: _Sampling) -> Value | None:
+    rows, columns = (stretches.get(axis, _Stretch(x.shape[axis], x.shape[axis], 1.0)) for axis in (2, 3))
+    exact = x.dtype.kind == "f" or (x.dtype.itemsize == 1 and how.mode == "nearest")  # the layer rounds
+    if not exact or (descriptor := _resize_layer(x.builder, rows, columns, how)) is None:
+        return None
+    if how.coordinate_transformation_mode == "pytorch_half_pixel" and REACH[how.mode]:
+        for axis, (size, target, _) in ((2, rows), (3, columns)):  # a target of 1 is the first pixel
+            x = x.part(axis, 0, dims.apply("where", dims.apply("equal", target, 1), 1, size))
+    return x.then(LayerType.Resize, descriptor)
+
+
+def _resized(
+    g: Builder, x: Value, stretches: dict[int, _Stretch], how: _Sampling, roi: Value | None = None
+) -> Value:
+    reach, crops = choice("mode", how.mode, REACH), how.coordinate_transformation_mode == "tf_crop_and_resize"
+    changed = {
+        axis for axis, s in stretches.items() if crops or s.size != s.target or s.scale not in (None, 1)
+    }
+    if x.rank == 4 and changed and changed <= {2, 3} and (y := _by_layer(x, stretches, how)):
+        return y
+    y, outside = x, []
+    for axis in sorted(changed, reverse=True):
+        stretch, slot, ends = stretches[axis], list(stretches).index(axis), [g.constant(0), g.constant(1)]
+        if roi and crops:
+            ends = [roi.cast(F32).at(slot + side * len(stretches)) for side in (0, 1)]
+        position = _positions(g, stretch, how, ends)
+        if reach:
+            y = (_filtered if how.antialias else _interpolated)(y, axis, stretch, how, position)
+        else:
+            y = y.take(_nearest(position, stretch, how), axis)
+        outside.append(((position < 0) | (position > stretch.size - 1)).along(axis, x.rank))
+    if crops:
+        y = functools.reduce(lambda a, b: a | b, outside).where(how.extrapolation_value, y)
+    rounds = y.dtype != x.dtype and x.dtype.kind != "f" and reach == 2  # linear truncates, as in ONNX Runtime
+    return (y.round() if rounds else y).cast(x.dtype)
+
+
+@operator("Resize")
+def _resize(
+    g: Builder,
+    x: Value,
+    roi: Value | None = None,
+    scales: Value | None = None,
+    sizes: Value | None = None,
+    *,
+    axes: Sequence[int] = (),
+    keep_aspect_ratio_policy: str = "stretch",
+    **sampling: Any,
+) -> Value:
+    if g.node.opset < 11:
+        return _upsample(g, x, roi, **sampling)
+    roi, scales, sizes = (value if value and value.size != 0 else None for value in (roi, scales, sizes))
+    named = distinct_axes(axes or range(x.rank), x.rank)
+    if sizes:
+        stretches = _by_sizes(x, named, sizes.sizes(), keep_aspect_ratio_policy)
+    else:
+        require(scales, "it needs scales or sizes")
+        stretches = _by_scales(x, named, scales.entries())  # type: ignore[union-attr]
+    return _resized(g, x, stretches, _Sampling(**sampling), roi)
+
+
+@operator("Upsample")
+def _upsample(
+    g: Builder, x: Value, listed: Value | None = None, *, mode: str = "nearest", scales: Any = None
+) -> Value:
+    stretches = _by_scales(x, range(x.rank), listed.entries() if listed else scales)
+    return _resized(g, x, stretches, _Sampling(mode, "asymmetric", _BEFORE_OPSET_11))
