@@ -22,7 +22,23 @@ _room: dict[Path, int] = {}  # the bytes that this process may write to a sectio
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("ARMNN_PY_CACHE") or platformdirs.user_cache_dir("armnn-py"))
+    if chosen := os.environ.get("ARMNN_PY_CACHE"):
+        return Path(chosen)
+    with contextlib.suppress(RuntimeError):  # there is no home; older platformdirs leave the "~" in instead
+        if (folder := Path(platformdirs.user_cache_dir("armnn-py"))).is_absolute():
+            return folder
+    return _temporary_folder()
+
+
+def _temporary_folder() -> Path:
+    """For a user without a home, as containers have. If another took the name first, nothing is cached."""
+    user = "user" if sys.platform == "win32" else os.geteuid()
+    with contextlib.suppress(OSError):
+        folder = Path(tempfile.gettempdir(), f"armnn-py-{user}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if _is_private(folder.lstat()):
+            return folder
+    return Path(os.devnull)
 
 
 def _path(section: str, key: str) -> Path:

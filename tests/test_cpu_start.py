@@ -7,6 +7,7 @@ import sys
 import threading
 
 import numpy as np
+import pytest
 from armnn_backends.neon_like.codegen import code_cache, loading
 from armnn_backends.neon_like.runtime import workers
 from graphs import Graph
@@ -31,10 +32,12 @@ def test_a_warm_start_imports_no_compiler(tmp_path):
     )
     cold, warm = (json.loads(subprocess.check_output(command, env=env)) for _ in range(2))
     assert cold == [[1, 2, 3], ["numba", "llvmlite.binding"]]
-    assert warm == [[1, 2, 3], [] if sys.platform == "linux" else ["llvmlite.binding"]]
+    assert warm[0] == [1, 2, 3]
+    assert warm[1] == [] or (sys.platform != "linux" and warm[1] == ["llvmlite.binding"])
 
 
-def test_the_loader_of_other_systems(monkeypatch):
+@pytest.mark.skipif(sys.platform != "linux", reason="stands in for other systems")
+def test_the_loader_of_other_systems_on_linux(monkeypatch):
     monkeypatch.setattr(code_cache, "load_function", loading.load_with_llvm)
     monkeypatch.setattr(code_cache, "_addresses", {})
     graph, x = Graph(), np.float32([-1, 0.5, 1e9])  # the last goes to the C library

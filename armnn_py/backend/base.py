@@ -11,6 +11,7 @@ from ..errors import ArmnnError, require
 from ..layers import ElementwiseUnaryDescriptor, LayerType, UnaryOperation
 from ..layers.definition import canonical, definition_of
 from ..tensor_info import TensorInfo
+from .cpus import MAX_THREADS, default_threads
 from .device_arrays import DeviceArrays
 from .factory import Kernel, WeightCache, WorkloadFactory
 from .memory import HostMemory, Memory
@@ -19,14 +20,12 @@ from .workload import WorkloadInfo
 if TYPE_CHECKING:
     from ..graph import Layer
 
-MAX_THREADS = 256
-
 
 @dataclass(frozen=True, kw_only=True)
 class BackendOptions:
     """Each backend reads the options that concern it."""
 
-    threads: int | None = None  # None: the CPUs that this process may use
+    threads: int | None = None  # None: ARMNN_PY_THREADS, or else the CPUs that this process may use
     fast_math: bool = False  # bfloat16 products with float32 sums, on CPUs that have them
     device: Any = None  # a number, a kind, a part of a name or a pyopencl object; None: the best
     tune: bool = False  # time the ways to run each kernel that the tuning file lacks
@@ -42,8 +41,7 @@ class BackendOptions:
 
     @property
     def thread_count(self) -> int:
-        usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return self.threads or min(usable or 1, MAX_THREADS)
+        return self.threads or default_threads()
 
 
 @dataclass(frozen=True)

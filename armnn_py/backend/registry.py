@@ -51,7 +51,7 @@ def get_backend(backend_id: str, options: BackendOptions | None = None) -> Backe
         )
     try:
         backend = load()
-    except ImportError as error:
+    except Exception as error:  # a missing library or driver shows as any error, while its module starts
         raise BackendUnavailableError(f"{backend_id} cannot be imported: {error}") from error
     return backend(options or BackendOptions())
 

@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import sqlite3
 import sys
 import threading
 import time
@@ -23,6 +24,11 @@ from armnn_py import ArmnnError, BackendUnavailableError, InvalidArgumentError
 from armnn_py.cache import read_cached, write_cached
 
 from .source import Source, Traits
+
+try:
+    import pyopencl.invoker
+except (OSError, RuntimeError, sqlite3.Error):
+    cl._PYOPENCL_NO_CACHE = True
 
 _INSTALL = (
     "install your GPU vendor's OpenCL driver or, to run on the CPU, PoCL "

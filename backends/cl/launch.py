@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
@@ -18,9 +19,17 @@ from .device import driver_errors, owns_driver_objects, require_own_process
 from .memory import ClMemory
 from .tuner import Tuner
 
-# pyopencl makes an event for every launch, which is a fifth of the cost of one. This is the function that
-# it calls, from the library that it has loaded.
-_enqueue = ctypes.PyDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__).clEnqueueNDRangeKernel
+
+def _loader() -> str:
+    """A library through which the OpenCL loader that pyopencl has opened is reached, and no second one."""
+    if sys.platform != "win32":
+        return cl._cl.__file__  # a look-up goes on into the libraries that it needs
+    in_the_wheel = Path(cl.__file__).parent.with_suffix(".libs").glob("opencl*.dll")
+    return str(next(in_the_wheel, "OpenCL.dll"))
+
+
+# pyopencl makes an event for every launch, which is a fifth of the cost of one. It calls this function.
+_enqueue = ctypes.PyDLL(_loader()).clEnqueueNDRangeKernel
 
 
 def _arguments(queue: cl.CommandQueue, step: Step) -> tuple[Any, ...]:

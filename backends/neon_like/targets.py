@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import platform
+import sys
 from typing import NamedTuple
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
@@ -85,12 +85,19 @@ TARGETS = {
 }
 
 
+def process_architecture() -> str:
+    """numpy's is the process's own. `platform.machine()` is the system's, which may run others too."""
+    if sys.maxsize < 1 << 32:
+        return ANY
+    return X86 if __cpu_features__["SSE2"] else ARM if __cpu_features__["ASIMD"] else ANY
+
+
 @functools.cache
 def _host_features() -> frozenset[str]:
-    if platform.machine().lower() in ("aarch64", "arm64"):
+    if process_architecture() == ARM:
         # LLVM reads /proc/cpuinfo here, which macOS lacks and an emulator does not fill.
         return frozenset(["neon", "dotprod"] if __cpu_features__["ASIMDDP"] else ["neon"])
-    if platform.machine().lower() in ("x86_64", "amd64"):
+    if process_architecture() == X86:
         return _x86_features()
     return frozenset()
 
@@ -115,7 +122,12 @@ def chosen_target() -> Target:
     runnable = {target.name: target for target in runnable_targets()}
     # Intel's bfloat16 dot product is slower than float32. Only AMD has SSE4a.
     best = next(name for name in runnable if name != "avx512-bf16" or "sse4a" in _host_features())
-    name = os.environ.get("ARMNN_PY_ISA", "").strip().lower().replace("_", "-") or best
+    name = os.environ.get("ARMNN_PY_ISA", "").strip().lower().replace("_", "-")
+    if not name and sys.maxsize < 1 << 32:  # LLVM ends the process if a 64-bit operation's helper is missing
+        raise BackendUnavailableError(
+            "CpuAcc needs a 64-bit Python, and this one has 32 bits; ARMNN_PY_ISA=portable tries it anyway"
+        )
+    name = name or best
     if name not in runnable:
         problem = "needs instructions that this CPU lacks" if name in TARGETS else "is not a known target"
         raise BackendUnavailableError(f"ARMNN_PY_ISA={name} {problem}; this CPU runs: {', '.join(runnable)}")

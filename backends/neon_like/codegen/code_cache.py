@@ -16,7 +16,7 @@ import llvmlite
 
 from armnn_py.cache import read_cached, write_cached
 
-from ..targets import Target
+from ..targets import Target, process_architecture
 from .loading import load_function
 
 _addresses: dict[tuple[str, type, Any], int] = {}
@@ -33,7 +33,7 @@ def _toolchain() -> str:
     sources = [*here.rglob("*.py"), here.with_name("specs.py"), here.with_name("targets.py")]
     sources = [*sorted(sources), Path(numba.origin).with_name("_version.py")]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    system = sys.platform, platform.machine(), sys.maxsize
+    system = sys.platform, platform.machine(), process_architecture(), sys.maxsize
     return f"{digest} {system} {llvmlite.__version__}"
 
 

@@ -1,32 +1,39 @@
 """Makes object code callable.
 
-On Linux this module links it, because importing LLVM costs a warm start 50 MB and a sixth of its time.
-Kernels need little linking: their constants, and a few functions of the C library.
+On Linux and Windows this module links it. Importing LLVM costs a warm start 50 MB and a sixth of its time,
+and LLVM's loader may put a kernel's constants out of its code's reach. Kernels need little linking: their
+constants, and a few functions of the C library.
 """
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import mmap
 import os
-import platform
 import struct
 import sys
 from typing import Any, NamedTuple
 
-from armnn_py import BackendUnavailableError
-
-from ..targets import TARGETS
+from ..targets import ANY, ARM, TARGETS, process_architecture
+from . import system
 
 _X86_64, _AARCH64 = 62, 183
 _SYMBOLS, _RELOCATIONS, _ALLOCATED = 2, 4, 2  # two types of section, and a flag
 # A jump to the address in the 8 bytes that follow.
 _STUBS = {_X86_64: bytes.fromhex("ff2502000000 0000"), _AARCH64: bytes.fromhex("50000058 00021fd6")}
-_RELATIVE_32 = (2, 4, 261)
-_PAGE, _BRANCHES = 275, (282, 283)
-_WITHIN_PAGE = {277: 0, 278: 0, 284: 1, 285: 2, 286: 3, 299: 4}  # log2 of the bytes that an offset counts
-_mappings: list[mmap.mmap] = []
+# Relocations, by their names in the ELF supplements of the two architectures.
+_X86_64_PC32, _X86_64_PLT32, _PREL32 = 2, 4, 261
+_ADR_PREL_PG_HI21, _JUMP26, _CALL26 = 275, 282, 283
+_ADD_LO12, _LDST8_LO12, _LDST16_LO12, _LDST32_LO12, _LDST64_LO12, _LDST128_LO12 = 277, 278, 284, 285, 286, 299
+# Those that give an offset within a page, with log2 of the bytes that it counts.
+_WITHIN_PAGE = {
+    _ADD_LO12: 0,
+    _LDST8_LO12: 0,
+    _LDST16_LO12: 1,
+    _LDST32_LO12: 2,
+    _LDST64_LO12: 3,
+    _LDST128_LO12: 4,
+}
+_mappings: list[system.Pages] = []
 
 
 class _Section(NamedTuple):
@@ -39,17 +46,35 @@ class _Section(NamedTuple):
     alignment: int
 
 
-class _UnknownRelocationError(Exception):
-    pass
+class _CannotLinkError(Exception):
+    """A relocation or a function is unknown."""
+
+
+def require_executable_memory() -> None:
+    """SELinux, systemd's MemoryDenyWriteExecute and macOS's hardened runtime can each forbid new code."""
+    if _links_here():
+        system.executable(bytes(1)).release()
+        return
+    from llvmlite.binding import check_jit_execution
+
+    try:
+        check_jit_execution()
+    except OSError as error:
+        raise system.denied(os.strerror(error.errno or 0)) from None
+
+
+def _links_here() -> bool:
+    return sys.platform in ("linux", "win32") and process_architecture() != ANY
 
 
 def load_function(code: bytes, symbol: str) -> int:
     """Its address, which holds for the life of the process."""
-    if sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64") and sys.maxsize > 1 << 32:
+    if _links_here():
         try:
             image, offsets = _linked(code)
-            return _executable(image) + offsets[symbol]
-        except (_UnknownRelocationError, AttributeError):  # the latter is an unknown function
+            _mappings.append(pages := system.executable(bytes(image)))
+            return pages.address + offsets[symbol]
+        except _CannotLinkError:
             pass
     return load_with_llvm(code, symbol)
 
@@ -68,7 +93,9 @@ def _engine() -> Any:
 
     from .machine import target_machine
 
-    return create_mcjit_compiler(parse_assembly(""), target_machine(TARGETS["portable"]))
+    # llvmlite's memory manager keeps Arm code within reach of its constants, and aborts on x86 code.
+    machine, on_arm = target_machine(TARGETS["portable"]), process_architecture() == ARM
+    return create_mcjit_compiler(parse_assembly(""), machine, use_lmm=on_arm)
 
 
 def _linked(elf: bytes) -> tuple[bytearray, dict[str, int]]:
@@ -90,7 +117,8 @@ def _linked(elf: bytes) -> tuple[bytearray, dict[str, int]]:
     for at, home, value in struct.iter_unpack("<I2xHQ8x", contents[symbols]):
         names.append(name := strings[at : strings.index(0, at)].decode())
         if name and not home:
-            address = ctypes.cast(_c_library()[name], ctypes.c_void_p).value
+            if (address := system.function_address(name)) is None:
+                raise _CannotLinkError
             value = append(_STUBS[machine] + struct.pack("<Q", address), 16)
         offsets.append(starts.get(home, 0) + value)
     for section, entries in zip(sections, contents, strict=True):
@@ -101,34 +129,15 @@ def _linked(elf: bytes) -> tuple[bytearray, dict[str, int]]:
 
 
 def _relocate(image: bytearray, place: int, kind: int, target: int) -> None:
-    if kind in _RELATIVE_32:
+    if kind in (_X86_64_PC32, _X86_64_PLT32, _PREL32):
         bits = target - place & 0xFFFFFFFF
-    elif kind == _PAGE:
+    elif kind == _ADR_PREL_PG_HI21:
         pages = (target >> 12) - (place >> 12)
         bits = (pages & 3) << 29 | (pages >> 2 & 0x7FFFF) << 5
     elif kind in _WITHIN_PAGE:
         bits = (target & 0xFFF) >> _WITHIN_PAGE[kind] << 10
-    elif kind in _BRANCHES:
+    elif kind in (_JUMP26, _CALL26):
         bits = target - place >> 2 & 0x3FFFFFF
     else:
-        raise _UnknownRelocationError
+        raise _CannotLinkError
     struct.pack_into("<I", image, place, struct.unpack_from("<I", image, place)[0] | bits)
-
-
-@functools.cache
-def _c_library() -> ctypes.CDLL:
-    """With the mathematical functions, which Python itself links."""
-    return ctypes.CDLL(None, use_errno=True)
-
-
-def _executable(image: bytearray) -> int:
-    """Linux makes the instruction cache coherent when a fresh page becomes executable."""
-    memory = mmap.mmap(-1, len(image), mmap.MAP_PRIVATE)
-    memory.write(image)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-    if _c_library().mprotect(
-        ctypes.c_void_p(address), ctypes.c_size_t(len(image)), mmap.PROT_READ | mmap.PROT_EXEC
-    ):
-        raise BackendUnavailableError(f"CpuAcc's code may not run here: {os.strerror(ctypes.get_errno())}")
-    _mappings.append(memory)
-    return address
