@@ -1,0 +1,6 @@
+"""The classes that ONNX Runtime defines in Python."""
+
+# ruff: noqa: F401 - every name imported here is exported
+from ..binding import IOBinding
+from ..session import InferenceSession
+from ..values import OrtValue

@@ -1,0 +1,99 @@
+"""The options of sessions and runs. Most steer ONNX Runtime's own machinery, and are only kept."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .errors import Fail
+from .values import OrtValue
+
+
+class GraphOptimizationLevel(enum.IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(enum.IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class ExecutionOrder(enum.IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+def _entry(owner: object, entries: dict[str, str], key: str) -> str:
+    if key not in entries:
+        raise RuntimeError(f"{type(owner).__name__} does not have configuration with key: {key}")
+    return entries[key]
+
+
+@dataclass(slots=True, eq=False)
+class SessionOptions:
+    intra_op_num_threads: int = 0  # `load`'s threads; 0 is every usable CPU
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+    optimized_model_filepath: str = ""
+    inter_op_num_threads: int = 0
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    use_deterministic_compute: bool = False
+    use_per_session_threads: bool = True
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    _entries: dict[str, str] = field(default_factory=dict, repr=False)
+    _sizes: dict[str, int] = field(default_factory=dict, repr=False)  # by a dimension's name
+    _denoted_sizes: dict[str, int] = field(default_factory=dict, repr=False)  # by its denotation, lower-case
+    _initializers: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        return _entry(self, self._entries, key)
+
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        self._sizes[name] = size
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        self._denoted_sizes[denotation.lower()] = size
+
+    def add_initializer(self, name: str, value: OrtValue) -> None:
+        self._initializers[name] = value.numpy()
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        for name, value in zip(names, values, strict=True):
+            self.add_initializer(name, value)
+
+    def register_custom_ops_library(self, path: str) -> None:
+        raise Fail(f"{path} cannot be used: custom operators are built against ONNX Runtime itself")
+
+
+@dataclass(slots=True, eq=False)
+class RunOptions:
+    terminate: bool = False  # stops runs from starting
+    only_execute_path_to_fetches: bool = False
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    _entries: dict[str, str] = field(default_factory=dict, repr=False)
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return _entry(self, self._entries, key)

@@ -1,0 +1,185 @@
+"""`InferenceSession`."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..backend.base import MAX_THREADS
+from ..errors import ArmnnError, InvalidArgumentError
+from ..profile_formats import ProfiledRun, chrome_trace, profiled
+from . import errors
+from .binding import IOBinding
+from .engine import Engine
+from .options import RunOptions, SessionOptions
+from .providers import CPU, chosen_options, default_load_options
+from .values import ModelMetadata, NodeArg, OrtValue, type_string
+
+
+class InferenceSession:
+    """A loaded model. Any number of threads may run it."""
+
+    def __init__(
+        self,
+        path_or_bytes: str | bytes | os.PathLike[str],
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        # Libraries read these three, although they are private in ONNX Runtime too.
+        self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._sess_options = sess_options or SessionOptions()
+        if self._model_path is None and self._model_bytes is None:
+            raise TypeError(f"a model is a path or bytes, not a {type(path_or_bytes).__name__}")
+        if self._model_path is not None and not os.path.exists(self._model_path):
+            raise errors.NoSuchFile(f"the model {self._model_path} does not exist")
+        if path := self._sess_options.optimized_model_filepath:
+            warnings.warn(f"{path} is not written: an optimized model has no ONNX form here", stacklevel=2)
+        self._profile: list[ProfiledRun] | None = [] if self._sess_options.enable_profiling else None
+        self._load_options: dict[str, Any] | None = None
+        self.set_providers(providers, provider_options)
+
+    def set_providers(
+        self,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
+        """Loads the model again if the options differ."""
+        chosen = chosen_options(providers, provider_options)
+        threads = min(max(self._sess_options.intra_op_num_threads, 0), MAX_THREADS) or None
+        options = {"threads": threads} | default_load_options | chosen
+        if options != self._load_options:
+            source = (
+                self._model_bytes or b"" if self._model_path is None else os.path.abspath(self._model_path)
+            )
+            self._engine = Engine(source, self._sess_options, options)
+        self._load_options, self._provider_options = options, chosen
+
+    def get_providers(self) -> list[str]:
+        return [CPU]
+
+    def get_provider_options(self) -> dict[str, dict[str, Any]]:
+        return {CPU: dict(self._provider_options)}
+
+    def get_session_options(self) -> SessionOptions:
+        return self._sess_options
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [NodeArg(x.name, x.type, list(x.shape)) for x in self._engine.inputs]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [NodeArg(y.name, y.type, list(y.shape)) for y in self._engine.outputs]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        defaults = self._engine.description.defaults
+        return [NodeArg(name, type_string(dtype), list(shape)) for name, (dtype, shape) in defaults.items()]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        description: Any = self._engine.description
+        return ModelMetadata(dict(description.metadata), **description.header)
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[np.ndarray]:
+        """Gives the named outputs, or all of them."""
+        if run_options is not None and run_options.terminate:
+            raise errors.Fail("the run was not started, as its options say to terminate")
+        if self._profile is None:
+            results = self._results(input_feed)
+        else:
+            results, events = profiled(lambda: self._results(input_feed))
+            self._profile.append(events)
+        if not output_names:
+            return list(results.values())
+        try:
+            return [results[name] for name in output_names]
+        except KeyError as error:
+            raise errors.InvalidArgument(f"Invalid output name: {error}; there are {list(results)}") from None
+
+    def _results(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Feeds are looked into only once the model has refused them, so a usual run pays nothing."""
+        try:
+            try:
+                return self._engine.run(feed)
+            except InvalidArgumentError:
+                self._check_names(feed)
+                if (results := self._engine.run_unusual(feed)) is None:
+                    raise
+                return results
+        except ArmnnError as error:
+            kind = errors.InvalidArgument if isinstance(error, InvalidArgumentError) else errors.Fail
+            raise kind(str(error)) from None
+
+    def _check_names(self, feed: Mapping[str, Any]) -> None:
+        if not isinstance(feed, Mapping):
+            raise TypeError(f"the input feed must be a dict of name to array, not a {type(feed).__name__}")
+        names = [x.name for x in self._engine.inputs]
+        if missing := [name for name in names if name not in feed]:
+            raise ValueError(f"Required inputs ({missing}) are missing from input feed ({list(feed)}).")
+        for name in feed.keys() - names - self._engine.description.defaults.keys():
+            raise InvalidArgumentError(f"Invalid input name: {name}; the inputs are {names}")
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[np.ndarray], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Another thread calls `callback(results, user_data, error)`. The error is empty if all went well."""
+        feed = dict(input_feed)
+
+        def work() -> None:
+            try:
+                results, message = self.run(output_names, feed, run_options), ""
+            except (ArmnnError, ValueError) as error:
+                results, message = [], str(error)
+            callback(results, user_data, message)
+
+        threading.Thread(target=work).start()
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        try:
+            iobinding._run(lambda names, feed: self.run(names, feed, run_options))
+        except (ArmnnError, ValueError) as error:
+            raise RuntimeError(f"Error in execution: {error}") from None
+
+    def end_profiling(self) -> str:
+        """Writes the runs so far as a list of Chrome trace events, and gives the file's name."""
+        runs, self._profile = self._profile, None
+        if runs is None:
+            return ""
+        path = f"{self._sess_options.profile_file_prefix}_{time.strftime('%Y-%m-%d_%H-%M-%S')}.json"
+        Path(path).write_text(json.dumps(chrome_trace(runs)["traceEvents"] if runs else []))
+        return path
+
+    def enable_fallback(self) -> None:
+        """There is no other provider to fall back to."""
+
+    def disable_fallback(self) -> None:
+        """There is no other provider to fall back to."""

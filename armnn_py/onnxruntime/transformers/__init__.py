@@ -1,0 +1,1 @@
+"""The one part of ONNX Runtime's transformer tools that Optimum needs to run a model."""

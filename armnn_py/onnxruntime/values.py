@@ -1,0 +1,121 @@
+"""Tensors, and the descriptions of a model's inputs and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from onnx import TensorProto, helper
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """A free dimension of `shape` is its name, or None."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    custom_metadata_map: dict[str, str]
+    producer_name: str = ""
+    graph_name: str = ""
+    domain: str = ""
+    description: str = ""
+    graph_description: str = ""
+    version: int = 0
+
+
+def type_string(element_type: Any) -> str:
+    """Such as "tensor(float)". Takes a numpy type, or ONNX's number for one."""
+    if not isinstance(element_type, int):
+        element_type = helper.np_dtype_to_tensor_dtype(np.dtype(element_type))
+    return f"tensor({TensorProto.DataType.Name(element_type).lower()})"
+
+
+def dtype_of(element_type: Any) -> np.dtype:
+    """Takes a numpy type, or ONNX's number for one."""
+    is_number = isinstance(element_type, int)
+    return helper.tensor_dtype_to_np_dtype(element_type) if is_number else np.dtype(element_type)
+
+
+def require_cpu(device_type: str) -> None:
+    if device_type != "cpu":
+        raise RuntimeError(f"tensors are in host memory: the device must be 'cpu', not {device_type!r}")
+
+
+class OrtValue:
+    """A tensor that shares the memory of a contiguous array."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._array = np.require(array, requirements="C")
+
+    @classmethod
+    def ortvalue_from_numpy(
+        cls, numpy_obj: np.ndarray, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
+    ) -> Self:
+        require_cpu(device_type)
+        return cls(numpy_obj)
+
+    @classmethod
+    def ortvalue_from_shape_and_type(
+        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
+    ) -> Self:
+        require_cpu(device_type)
+        return cls(np.zeros(shape, dtype_of(element_type)))
+
+    @classmethod
+    def from_dlpack(cls, data: Any) -> Self:
+        return cls(np.from_dlpack(data))
+
+    def numpy(self) -> np.ndarray:
+        return self._array
+
+    def shape(self) -> list[int]:
+        return list(self._array.shape)
+
+    def data_type(self) -> str:
+        return type_string(self._array.dtype)
+
+    def element_type(self) -> int:
+        return helper.np_dtype_to_tensor_dtype(self._array.dtype)
+
+    def data_ptr(self) -> int:
+        return self._array.ctypes.data
+
+    def tensor_size_in_bytes(self) -> int:
+        return self._array.nbytes
+
+    def device_name(self) -> str:
+        return "cpu"
+
+    def has_value(self) -> bool:
+        return True
+
+    def is_tensor(self) -> bool:
+        return True
+
+    def is_sparse_tensor(self) -> bool:
+        return False
+
+    def is_tensor_sequence(self) -> bool:
+        return False
+
+    def update_inplace(self, data: np.ndarray | OrtValue) -> None:
+        new = np.asarray(data)
+        if (new.dtype, new.size) != (self._array.dtype, self._array.size):
+            raise RuntimeError(f"{new.size} {new.dtype} values cannot fill {self.data_type()}{self.shape()}")
+        self._array[...] = new.reshape(self._array.shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._array, dtype, copy=copy)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._array.__dlpack_device__()
