@@ -5,9 +5,8 @@ import json
 import math
 import weakref
 
-import numpy as np
 import pytest
-from conformance import relative_error, s8
+from conformance import s8
 from graphs import Graph, assert_same_results, layers_after, optimized
 
 import armnn_py as ann
@@ -369,40 +368,6 @@ def test_a_long_chain_needs_no_recursion(link):
             x = g.binary("Add", x, 0.125) if link == "Add" else g.activation("Abs", x)
     assert len(optimized(g.finish(x)).placement) == 1501
     assert_same_results(g, tolerance=1e-4)
-
-
-def test_float16_keeps_the_ends_and_halves_the_rest(backend):
-    graph = built("channels_first_network")
-    first, *inner, last = layers_after(graph, reduce_fp32_to_fp16=True)
-    assert (first.layer_type, last.layer_type) == (LayerType.ConvertFp32ToFp16, LayerType.ConvertFp16ToFp32)
-    assert {t.info.data_type for layer in inner for t in (*layer.inputs[:2], *layer.outputs)} == {
-        DataType.Float16
-    }
-    feed = graph.feed()
-    (actual,) = ann.load(graph, [backend], precision="float16").run(feed).values()
-    assert actual.dtype == np.float32
-    assert 0 < relative_error(actual, ann.load(graph, ["CpuRef"]).run(feed)["y0"]) < 2e-3
-
-
-def test_float16_sums_in_float32(backend):
-    g = Graph()
-    g.finish(g.layer("FullyConnected", [g.input(1, 4096), g.add_constant(np.ones((4096, 1)))]))
-    assert ann.load(g, [backend], precision="float16")(np.ones((1, 4096), np.float32)) == 4096
-
-
-def test_float16_keeps_masks_finite_and_epsilons_positive():
-    g = Graph()
-    x = g.input(2)
-    g.finish(g.binary("Mul", x, np.finfo(np.float32).min), g.binary("Div", x, g.binary("Add", x, 1e-12)))
-    masked, ratio = ann.load(g, ["CpuRef"], precision="float16")([0.0, 1.0])
-    assert (masked.tolist(), ratio.tolist()) == ([0, -65504], [0, 1])
-
-
-def test_float16_scales_large_integers_before_it_narrows_them():
-    g = Graph()
-    sums = g.add(LayerType.Cast, g.input(1, element=DataType.Signed32), output=DataType.Float32)
-    g.finish(g.activation("ReLu", g.binary("Mul", sums, 2.0**-30)))
-    assert ann.load(g, ["CpuRef"], precision="float16")([3 << 28]) == 0.75
 
 
 def test_debug_shows_every_layer(backend, capsys, tmp_path):

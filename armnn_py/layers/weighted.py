@@ -93,7 +93,8 @@ def _product_types(d: Any, inputs: Infos, outputs: Infos) -> Iterator[str]:
         yield from one_of("weight", weights, QUANTIZED)
         yield from one_of("output", outputs[0], (*QUANTIZED, DataType.Signed32))
     else:
-        yield from same_type(NUMBER)(d, inputs[:2], outputs)
+        keeps_sums = (x.data_type, outputs[0].data_type) == (DataType.Float16, DataType.Float32)
+        yield from same_type(NUMBER)(d, inputs[:2], () if keeps_sums else outputs)
 
 
 def _weighted_types(d: WeightedDescriptor, inputs: Infos, outputs: Infos) -> Iterator[str]:
