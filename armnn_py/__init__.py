@@ -17,7 +17,7 @@ from .parsers import parse
 from .profiling import Profiler, ProfilingEvent
 from .resources import limits
 from .runtime import Runtime
-from .runtime.loaded import TensorSpec
+from .runtime.arguments import TensorSpec
 from .tensor_info import DataLayout, DataType, ElementType, Quantization, TensorInfo
 
 __version__ = "0.1.0"

@@ -11,14 +11,14 @@ import itertools
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
-import numpy as np
-
 from .errors import InvalidArgumentError, UnsupportedError
+from .sizes.functions import FUNCTIONS
+from .sizes.tracing import Traced
 
-Size: TypeAlias = Any  # int or Dim; always int once a plan has bound the free dimensions
+Size: TypeAlias = Any  # int; Dim in a network with free dimensions; Traced in a plan for many sizes
 Shape: TypeAlias = tuple[Size, ...]
 
 
@@ -31,32 +31,6 @@ Monomial: TypeAlias = frozenset[tuple[Atom, int]]  # atoms with their powers
 _ONE: Monomial = frozenset()
 _anonymous = itertools.count()
 MEASURED = "\0size "  # starts the name of a free dimension that a run computes from its data
-
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "floor_divide": operator.floordiv,
-    "truncate_divide": lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
-    "minimum": min,
-    "maximum": max,
-    "broadcast": lambda a, b: b if a == 1 else a,
-    "equal": lambda a, b: int(a == b),
-    "less": lambda a, b: int(a < b),
-    "where": lambda condition, a, b: a if condition else b,
-    "truncate": int,
-    "floor": lambda a: float(math.floor(a)),
-    "ceil": lambda a: float(math.ceil(a)),
-    # Exporters compute sizes in float32, and its rounding decides the result.
-    "float_add": lambda a, b: float(np.float32(a) + np.float32(b)),
-    "float_subtract": lambda a, b: float(np.float32(a) - np.float32(b)),
-    "float_multiply": lambda a, b: float(np.float32(a) * np.float32(b)),
-    "float_divide": lambda a, b: float(np.float32(a / b)),
-    "float_sqrt": lambda a: float(np.float32(math.sqrt(a))),
-    "double_add": lambda a, b: float(a) + float(b),
-    "double_subtract": lambda a, b: float(a) - float(b),
-    "double_multiply": lambda a, b: float(a) * float(b),
-    "double_divide": lambda a, b: float(a) / float(b),
-    "double_sqrt": math.sqrt,
-    "to_float": lambda a: float(np.float32(a)),
-}
 
 
 class Dim:
@@ -128,6 +102,9 @@ class Dim:
 
     def __repr__(self) -> str:
         return _describe(self, depth=3)
+
+
+FORMULAS = (Dim, Traced)
 
 
 def _describe(size: Any, depth: int) -> str:
@@ -204,8 +181,11 @@ def is_nonnegative(size: Size) -> bool:
 
 def apply(function: str, *arguments: Any) -> Size:
     """One of FUNCTIONS, computed now if the arguments allow it."""
-    if not any(isinstance(argument, Dim) for argument in arguments):
+    if not _is_open(*arguments):
         try:
+            for argument in arguments:
+                if type(argument) is Traced:
+                    return argument.trace.apply(function, *arguments)
             return FUNCTIONS[function](*arguments)
         except (ArithmeticError, ValueError) as error:
             raise InvalidArgumentError(f"a size cannot be computed: {function}{arguments}") from error
@@ -238,17 +218,22 @@ def ceil_divide(a: Size, b: Size) -> Size:
 
 
 def is_fixed(*sizes: Size) -> bool:
-    return not any(isinstance(size, Dim) for size in sizes)
+    return not any(isinstance(size, FORMULAS) for size in sizes)
+
+
+def _is_open(*sizes: Size) -> bool:
+    """Whether a check has to wait for a plan."""
+    return any(isinstance(size, Dim) for size in sizes)
 
 
 def may_equal(a: Size, b: Size) -> bool:
     """False only if the sizes are known to differ. Each plan checks again with their values."""
-    return a == b or not is_fixed(a, b)
+    return a == b or _is_open(a, b)
 
 
 def may_reach(a: Size, b: Size) -> bool:
     """False only if `a >= b` is known to be false."""
-    return not is_fixed(a, b) or a >= b
+    return _is_open(a, b) or a >= b
 
 
 def shapes_may_equal(a: Shape, b: Shape) -> bool:
@@ -258,7 +243,7 @@ def shapes_may_equal(a: Shape, b: Shape) -> bool:
 class Binding:
     """Values of the free dimensions, and of the formulas computed from them so far."""
 
-    def __init__(self, symbols: Mapping[str, int]) -> None:
+    def __init__(self, symbols: Mapping[str, Size]) -> None:
         self._values: dict[Dim, Any] = {symbol(name): value for name, value in symbols.items()}
 
     def __call__(self, size: Size) -> Size:

@@ -19,7 +19,8 @@ from .optimizer import DEFAULT_BACKENDS, OptimizedNetwork, OptimizerOptions, opt
 from .optimizer.assignment import Placement
 from .optimizer.passes import PASSES
 from .parsers import InputShapes, Source, parse
-from .runtime.loaded import LoadedNetwork, TensorSpec
+from .runtime.arguments import TensorSpec
+from .runtime.loaded import LoadedNetwork
 
 
 class _Closed:
@@ -61,7 +62,7 @@ class Model:
 
     def reset_state(self) -> None:
         """Puts recurrent state back to how it was loaded."""
-        self._loaded.reset_state()
+        self._loaded.state.reset()
 
     def close(self) -> None:
         """Frees the weights and working memory now. Runs under way finish; later ones raise."""
@@ -77,9 +78,9 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         """Made from the graph that the model runs, so that it keeps no other copy of its weights."""
         loaded = self._loaded
-        graph, options = portable(loaded._network), next(iter(loaded._backends.values())).options
+        graph, options = portable(loaded.graph), next(iter(loaded.backends.values())).options
         origins = [layer.origins for layer in graph.layers]
-        return _restored, (network_of(graph), origins, list(loaded._backends), options, loaded._state)
+        return _restored, (network_of(graph), origins, list(loaded.backends), options, loaded.state.values)
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -103,7 +104,7 @@ def _restored(
     model = Model(
         optimize_in_place(graph, backends, OptimizerOptions(disabled_passes=PASSES, backend_options=options))
     )
-    model._loaded._state = dict(state)
+    model._loaded.state.values = dict(state)
     return model
 
 

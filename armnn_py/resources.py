@@ -27,6 +27,7 @@ class Limits:
     inlined_operators: int = 50_000
     folded_bytes: int = 256 << 20
     cache_bytes: int = 1 << 30
+    idle_bytes: int = 32 << 20
 
     def __setattr__(self, name: str, value: int) -> None:
         names = list(self.__dataclass_fields__)

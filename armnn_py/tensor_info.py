@@ -13,6 +13,7 @@ import numpy as np
 from .dims import Dim, Shape, Size, is_fixed, may_equal, symbol
 from .errors import InvalidArgumentError, require
 from .resources import limits, over_limit
+from .sizes import Traced, settled
 
 
 class DataType(enum.Enum):
@@ -126,6 +127,8 @@ def _checked_size(size: Any) -> Size:
         return symbol(size)
     if isinstance(size, Dim):
         return size
+    if isinstance(size, Traced) and not isinstance(size := settled(size), int | float):
+        return size
     if not isinstance(size, int | np.integer) or size < 0:
         raise InvalidArgumentError(f"a dimension is a size from 0, a name or None, not {size!r}")
     return int(size)
@@ -212,7 +215,7 @@ def check_size(info: TensorInfo, owner: object) -> None:
         raise over_limit("rank", f"{owner} has rank {info.rank}")
     size = info.dtype.itemsize
     for length in info.shape:
-        if type(length) is int and length:
+        if not isinstance(length, Dim) and length:
             size *= length
     if size > limits.tensor_bytes:
         raise over_limit("tensor_bytes", f"{owner} is too large, as {info} takes {size} bytes")

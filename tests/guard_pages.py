@@ -13,9 +13,12 @@ from unittest import mock
 
 import numpy as np
 from armnn_backends.neon_like.planning.builder import Builder
+from armnn_backends.neon_like.runtime.instance import CpuInstance
 
 import armnn_py as ann
+from armnn_py.backend.executable import workspace_info
 from armnn_py.backend.memory import HostMemory
+from armnn_py.sizes.formulas import Formulas
 
 ENDS = ("start", "end")
 _mprotect = ctypes.CDLL(None).mprotect
@@ -43,25 +46,38 @@ def guarded_copy(array, end):
 
 @contextlib.contextmanager
 def guarding(end):
-    """For what is loaded meanwhile. Tensors and temporaries leave their arenas, to have their own guards."""
-    keep, handle = Builder.keep, HostMemory.handle
+    """For what is loaded and sized meanwhile. Tensors and temporaries leave their arenas for own guards."""
+    keep, handle, place, bind = Builder.keep, HostMemory.handle, Builder.place, CpuInstance.bind
+    temporaries = {}  # their sizes, for each executable's tables
 
     def guarded_keep(builder, array):
         assert array.flags.c_contiguous
         return keep(builder, guarded_copy(array, end))
 
-    def guarded_allocate(builder, size):
-        return keep(builder, guarded_bytes(size, end))
+    def place_apart(builder, offsets, size):
+        """Each temporary becomes a port, numbered back from the workspace."""
+        for port, buffer in enumerate(offsets):
+            buffer.port = -2 - port
+        builder.temporaries = Formulas.of(builder.program.trace, [buffer.size for buffer in offsets])
+        place(builder, {}, 0)
 
-    def place_apart(builder, schedule):
-        builder._addresses = {buffer: builder.allocate(buffer.size) for buffer in schedule.offsets}
+    def finish_noting_temporaries(builder, finish=Builder.finish):
+        tables, workspace = finish(builder)
+        temporaries[tables] = builder.temporaries
+        return tables, workspace
 
     def guarded_handle(memory, info, arena, offset):
         return handle(memory, info, guarded_bytes(info.num_bytes, end), 0)
 
+    def bind_apart(instance, sizes, ports):
+        infos = map(workspace_info, reversed(temporaries[instance._tables].evaluate(sizes)))
+        instance.apart = [guarded_handle(HostMemory(), info, None, 0) for info in infos]
+        bind(instance, sizes, [*ports[:-1], *instance.apart, ports[-1]])
+
     with (
-        mock.patch.multiple(Builder, keep=guarded_keep, allocate=guarded_allocate, place=place_apart),
+        mock.patch.multiple(Builder, keep=guarded_keep, place=place_apart, finish=finish_noting_temporaries),
         mock.patch.object(HostMemory, "handle", guarded_handle),
+        mock.patch.object(CpuInstance, "bind", bind_apart),
     ):
         yield
 

@@ -3,16 +3,20 @@
 It compiles nothing, so lowerings, fusion and views can be tested on far more cases than compiled kernels.
 """
 
+import copy
 import math
 
 import numpy as np
 from armnn_backends.lowering import LoweringBackend, primitives
-from armnn_backends.lowering.expr import nodes
-from armnn_backends.lowering.schedule import make_schedule
-from armnn_backends.lowering.view import ITEM_SIZE
+from armnn_backends.lowering.expr import Expr, nodes, transform
+from armnn_backends.lowering.fusion import fuse
+from armnn_backends.lowering.placement import place_temporaries
+from armnn_backends.lowering.view import ITEM_SIZE, Buffer
 
 import armnn_py as ann
 from armnn_py.layers.indexing import INDEX_OUT_OF_RANGE
+from armnn_py.sizes import Traced
+from armnn_py.sizes.functions import RUN_FUNCTIONS
 
 
 def _require_in_range(condition, value=None):
@@ -64,9 +68,10 @@ def _seen(x, window, positions, fill):
 
 
 class Run:
-    def __init__(self, schedule):
-        self.offsets = schedule.offsets
-        self.arena = np.full(schedule.arena_size, 0xA5, np.uint8)
+    def __init__(self, offsets, ports):
+        self.offsets, self.ports = offsets, ports
+        self.arena = ports[-1].array.view(np.uint8)
+        self.arena[:] = 0xA5
 
     def array(self, view):
         """numpy refuses a view that leaves its buffer."""
@@ -75,7 +80,7 @@ class Run:
         if buffer.is_temporary:
             memory = self.arena[self.offsets[buffer] :][: buffer.size]
         else:
-            memory = buffer.value if buffer.handle is None else buffer.handle.array
+            memory = np.asarray(buffer.value) if buffer.port is None else self.ports[buffer.port].array
         strides = [stride * view.item_size for stride in view.strides]
         return np.ndarray(view.shape, view.dtype, memory, view.offset * view.item_size, strides)
 
@@ -212,21 +217,73 @@ class Run:
         return result
 
 
+class AtSize:
+    """Copies primitives with numbers for their formulas, which it works out from the trace's atoms."""
+
+    def __init__(self, sizes, offsets):
+        self.sizes, self.turn, self.known, self.symbolic_offsets, self.offsets = sizes, 0, {}, offsets, {}
+
+    def atom(self, atom):
+        if atom.function in ("symbol", "turn"):
+            return self.sizes[atom.arguments[0]] if atom.arguments else self.turn
+        if atom not in self.known:
+            self.known[atom] = RUN_FUNCTIONS[atom.function](*map(self, atom.arguments))
+        return self.known[atom]
+
+    def __call__(self, x):
+        if isinstance(x, Traced):
+            value = sum(f * math.prod(self.atom(x.trace.atoms[n]) for n in m) for m, f in x.terms)
+            assert x.bounds[0] <= value <= x.bounds[1]
+            return value
+        if isinstance(x, tuple):
+            return x._make(map(self, x)) if hasattr(x, "_make") else tuple(map(self, x))
+        if isinstance(x, Buffer) and x.is_temporary:
+            if x not in self.known:
+                self.known[x] = Buffer(self(x.size))
+                self.offsets[self.known[x]] = self(self.symbolic_offsets[x])
+            return self.known[x]
+        if isinstance(x, Expr):
+            return transform(x, lambda e: Expr(e.op, e.dtype, e.args, self(e.payload)))
+        if isinstance(x, primitives.Primitive):
+            x = copy.copy(x)
+            vars(x).update({name: self(value) for name, value in vars(x).items() if name != "layers"})
+            if isinstance(x, primitives.Product):
+                x.weight_offsets = x.weight_offsets[: x.out.shape[-1]]
+        return x
+
+
+class Interpreted:
+    """Both the executable and its instance."""
+
+    def __init__(self, fused):
+        self.primitives, (self.offsets, self.workspace_bytes) = fused, place_temporaries(fused)
+
+    def held_bytes(self):
+        return {}
+
+    def instantiate(self, memory):
+        return copy.copy(self)
+
+    def bind(self, sizes, ports):
+        self.sizes, self.ports = sizes, ports
+
+    def __call__(self):
+        at_size = AtSize(self.sizes, self.offsets)
+        run = Run(at_size.offsets, self.ports)
+        with np.errstate(all="ignore"):
+            for p in self.primitives:
+                for at_size.turn in range(at_size(getattr(p, "turns", 1))):  # noqa: B020
+                    for step in primitives.in_order([p]):
+                        run.execute(at_size(step))
+
+
 class Interpreter(LoweringBackend):
     id = "Interpreter"
     last_primitives = ()  # of the workload that was built last
 
     def compile(self, program, request):
-        schedule = make_schedule(program)
-        Interpreter.last_primitives = schedule.primitives
-
-        def launch():
-            run = Run(schedule)
-            with np.errstate(all="ignore"):
-                for step in schedule.primitives:
-                    run.execute(step)
-
-        return launch
+        Interpreter.last_primitives = fuse(program.primitives)
+        return Interpreted(Interpreter.last_primitives)
 
 
 def register(monkeypatch):

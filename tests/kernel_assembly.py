@@ -4,18 +4,19 @@ import functools
 import re
 import shutil
 import subprocess
-from unittest import mock
 
 import numpy as np
-from armnn_backends.lowering.schedule import lower_request
-from armnn_backends.neon_like import NeonBackend
+from armnn_backends.lowering.workloads import lower_request
 from armnn_backends.neon_like.codegen.simd.compiler import assembly
-from armnn_backends.neon_like.planning import builder, plan
+from armnn_backends.neon_like.planning import assemble
 from armnn_backends.neon_like.specs import MultiplySpec, WindowSpec
 from armnn_backends.neon_like.targets import TARGETS
 from cases.weighted import convolution, depthwise
 
 import armnn_py as ann
+from armnn_py.backend.executable import CompileRequest
+from armnn_py.backend.weights import WeightCache
+from armnn_py.sizes import Trace
 
 MULTIPLIES = re.compile(r"v?(fmadd\d+ps|pmaddwd|pdpbusd|pdpwssd|dpbf16ps)|fmla|sdot|smlal2?")
 LLVM_MCA = next(filter(None, (shutil.which(f"llvm-mca-{version}") for version in range(30, 18, -1))), None)
@@ -23,24 +24,11 @@ LLVM_MCA = next(filter(None, (shutil.which(f"llvm-mca-{version}") for version in
 
 def _planned_spec(case, target):
     """Of the layer's main kernel, as it would be chosen on that target."""
-    specs = []
-
-    def build(backend, request):
-        plan(lower_request(request), target, 1, False)
-        return lambda: None
-
-    with (
-        mock.patch.object(builder, "kernel_address", lambda spec, _: specs.append(spec) or 0),
-        mock.patch.object(NeonBackend, "_build", build),
-    ):
-        factory = NeonBackend(ann.BackendOptions()).create_workload_factory()
-        inputs, outputs = (
-            [factory.create_tensor_handle(x.info) for x in xs] for xs in (case.inputs, case.expected)
-        )
-        constants = [x.stored if x.constant else None for x in case.inputs]
-        info = ann.WorkloadInfo([h.info for h in inputs], [h.info for h in outputs], constants)
-        factory.create_workload(case.layer_type, ann.QueueDescriptor(inputs, outputs, case.descriptor), info)
-    return next(spec for spec in specs if isinstance(spec, MultiplySpec | WindowSpec))
+    constants = [x.stored if x.constant else None for x in case.inputs]
+    info = ann.WorkloadInfo([x.info for x in case.inputs], [y.info for y in case.expected], constants)
+    request = CompileRequest(case.layer_type, case.descriptor, info, Trace(), WeightCache())
+    tables, _ = assemble(lower_request(request), target, 1, False)
+    return next(spec for spec in tables.segments if isinstance(spec, MultiplySpec | WindowSpec))
 
 
 def _multiplies(lines):

@@ -107,8 +107,7 @@ def test_a_forked_child_runs_and_loads_while_the_parents_threads_were_busy():
 
         everything(48)
         threading.Thread(target=keep_busy, daemon=True).start()
-        loaded = [model._loaded for model in (*free, *counters)]
-        locks = [lock for x in loaded for lock in (x._planning, x._state_lock, x._weights._lock)]
+        locks = [owner._lock for owner in ann.forking._owners]
         for turn in range(12):
             if turn == 11:  # as if other threads stood inside every one of them
                 holder = threading.Thread(target=lambda: [lock.acquire() for lock in locks])

@@ -6,7 +6,8 @@ import os
 import numpy as np
 import pytest
 from armnn_backends import neon_like
-from armnn_backends.neon_like.planning import builder, winograd
+from armnn_backends.neon_like.planning import winograd
+from armnn_backends.neon_like.runtime import instance
 from armnn_backends.neon_like.targets import runnable_targets
 from cases.weighted import batch_matmul, convolution, convolve, depthwise, fully_connected, geometry_fields
 from conformance import F32, I32, Case, check, encoded, relative_error, run_workload, s8, stored, u8
@@ -22,8 +23,8 @@ NHWC = {"data_layout": ann.DataLayout.NHWC}
 @pytest.fixture
 def specs(monkeypatch):
     """The kernels that were asked for."""
-    asked, address = [], builder.kernel_address
-    monkeypatch.setattr(builder, "kernel_address", lambda spec, t: asked.append(spec) or address(spec, t))
+    asked, address = [], instance.kernel_address
+    monkeypatch.setattr(instance, "kernel_address", lambda spec, t: asked.append(spec) or address(spec, t))
     return asked
 
 
@@ -145,14 +146,14 @@ def test_weights_of_7_bits_and_just_more_are_exact(rows, reach):
 @pytest.fixture
 def longest_step(monkeypatch):
     """For each plan, the most layers that share one step."""
-    counts, plan = [], neon_like.plan
+    counts, plan = [], neon_like.assemble
 
     def counting(*arguments):
         planned = plan(*arguments)
-        counts.append(max(len(step.layers) for step in planned[1]))
+        counts.append(max(map(len, planned[0].step_layers)))
         return planned
 
-    monkeypatch.setattr(neon_like, "plan", counting)
+    monkeypatch.setattr(neon_like, "assemble", counting)
     return counts
 
 

@@ -107,8 +107,8 @@ def test_index_out_of_range_raises_and_the_model_goes_on():
 
 
 def test_refused_launch_raises(monkeypatch):
-    step = compiler.Step
-    monkeypatch.setattr(compiler, "Step", lambda kernel, items, group: step(kernel, items, (group[0] // 2,)))
+    launch = compiler.Launch
+    monkeypatch.setattr(compiler, "Launch", lambda program, group, *rest: launch(program, group // 2, *rest))
     with pytest.raises(ann.ArmnnError, match="INVALID_WORK_GROUP_SIZE"):
         ann.load(dense(), ["GpuAcc"])(X)
 

@@ -22,17 +22,23 @@ def run(graph, backend, disabled_passes):
     return ann.Model(ann.optimize(graph.network, [backend], options)).run(graph.inputs)
 
 
+def assert_same_outputs(graph, outputs, expected, where):
+    for name, actual in outputs.items():
+        message = f"{name} {where}"
+        assert (actual.shape, actual.dtype) == (expected[name].shape, expected[name].dtype), message
+        if graph.kind in TOLERANCES:
+            finite = np.abs(expected[name][np.isfinite(expected[name])])
+            bound = TOLERANCES[graph.kind] * float(finite.max(initial=1))
+            np.testing.assert_allclose(actual, expected[name], 0, bound, err_msg=message)
+        else:
+            np.testing.assert_array_equal(actual, expected[name], message)
+
+
 def assert_agreement(graph, backend, *settings):
     expected = run(graph, "CpuRef", ["all"])
     for disabled_passes in settings:
-        for name, actual in run(graph, backend, disabled_passes).items():
-            message = f"{name} on {backend} with {len(disabled_passes)} passes off"
-            assert (actual.shape, actual.dtype) == (expected[name].shape, expected[name].dtype), message
-            if graph.kind in TOLERANCES:
-                bound = TOLERANCES[graph.kind] * max(float(np.abs(expected[name]).max()), 1)
-                np.testing.assert_allclose(actual, expected[name], 0, bound, err_msg=message)
-            else:
-                np.testing.assert_array_equal(actual, expected[name], message)
+        where = f"on {backend} with {len(disabled_passes)} passes off"
+        assert_same_outputs(graph, run(graph, backend, disabled_passes), expected, where)
 
 
 @pytest.mark.parametrize("seed", range(300 * MORE))

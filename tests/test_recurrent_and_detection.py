@@ -9,7 +9,6 @@ from flatbuffers import flexbuffers
 from tflite_files import OPTIMIZED, TANH, Graph, assert_matches_litert
 
 import armnn_py as ann
-from armnn_py import LayerType
 
 
 def integer_lstm(cell_bits, peephole=False, projection=False, norm=False):
@@ -115,14 +114,10 @@ def test_invalid_layers_are_refused(name, change, reason):
 
 
 @pytest.mark.parametrize("name", ["sequence", "gru"])
-def test_a_sequence_too_long_to_unroll_goes_to_the_next_backend(name):
-    (placement,) = load(name, ["CpuAcc", "CpuRef"], {0: (3, 100_000, 5)}).placement
-    assert placement.layer_type in (LayerType.Gru, LayerType.UnidirectionalSequenceLstm)
-    assert placement.backend == "CpuRef"
-    assert "100000 steps" in placement.declined["CpuAcc"][0]
-
-
-def test_a_free_length_too_long_to_unroll_raises():
-    model = load("gru", ["CpuAcc"], {0: (3, None, 5)})
-    with pytest.raises(ann.UnsupportedError, match="100000 steps"):
-        model(np.zeros((3, 100_000, 5), np.float32), *(data.stored for data in CASES["gru"].inputs[1:]))
+def test_a_sequence_of_any_length_is_a_loop(backend, name):
+    steps, others = 17_000 if backend == "CpuAcc" else 40, [data.stored for data in CASES[name].inputs[1:]]
+    reference, model = (load(name, [key], {0: (3, None, 5)}) for key in ("CpuRef", backend))
+    for length in (steps, 0, 1, 2, 7, 3):
+        x = np.random.default_rng(length).standard_normal((3, length, 5), np.float32)
+        for actual, expected in zip(model(x, *others), reference(x, *others), strict=True):
+            np.testing.assert_allclose(actual, expected, atol=2e-5)

@@ -10,7 +10,7 @@ from conftest import require_backend
 import armnn_py as ann
 from armnn_py import InvalidArgumentError, LayerType, TensorInfo, UnaryOperation, UnsupportedError
 from armnn_py.runtime.memory_plan import Lifetime, plan_memory
-from armnn_py.runtime.plan import Plan
+from armnn_py.runtime.plan import activation_bytes
 
 X = np.array([1, -2, 3, -4], np.float32)
 NEGATE = ann.ElementwiseUnaryDescriptor(UnaryOperation.Neg)
@@ -135,7 +135,7 @@ def test_blocks_that_live_together_never_overlap(seed):
 
 def test_a_chain_of_any_length_needs_two_buffers():
     optimized = ann.optimize(chain(*[("", LayerType.Softmax, None)] * 30, size=1024), ["CpuRef"])
-    assert Plan(optimized._graph, optimized._backends, {"x": (1024,)}).arena_sizes == {"host": 2 * 4096}
+    assert activation_bytes(optimized._graph, optimized._backends) == 2 * 4096
 
 
 def test_debug_prints_a_line_of_json_and_passes_the_tensor_on(backend, capsys):

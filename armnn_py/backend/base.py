@@ -13,8 +13,10 @@ from ..layers.definition import canonical, definition_of
 from ..tensor_info import TensorInfo
 from .cpus import MAX_THREADS, default_threads
 from .device_arrays import DeviceArrays
-from .factory import Kernel, WeightCache, WorkloadFactory
+from .executable import CompileRequest, Executable
+from .factory import Kernel, WorkloadFactory
 from .memory import HostMemory, Memory
+from .weights import WeightCache
 from .workload import WorkloadInfo
 
 if TYPE_CHECKING:
@@ -114,6 +116,13 @@ class Backend:
 
     def is_rsqrt_supported(self, x: TensorInfo, output: TensorInfo) -> LayerSupport:
         return self._is_unary_supported(UnaryOperation.Rsqrt, x, output)
+
+    def _compiles(self, layer_type: LayerType, descriptor: Any) -> bool:
+        """Whether `_compile` takes such a layer."""
+        return False
+
+    def _compile(self, request: CompileRequest) -> Executable:
+        raise NotImplementedError
 
     def _device_arrays(self, values: Sequence[Any]) -> DeviceArrays | None:
         """Not None if some of a run's values are arrays on this backend's kind of device."""

@@ -2,45 +2,23 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..errors import InvalidArgumentError, UnsupportedError, require
-from ..forking import OwnsLocks
 from ..layers import LayerType
 from ..layers.definition import definition_of
 from ..resources import preparing
 from ..tensor_info import TensorInfo, check_size
 from .memory import Memory, TensorHandle
+from .weights import WeightCache
 from .workload import QueueDescriptor, Workload, WorkloadInfo
 
 if TYPE_CHECKING:
     from .base import Backend
-
-T = TypeVar("T")
-
-
-class WeightCache(OwnsLocks):
-    """What backends derive from a model's constants. Its plans and contexts share one."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._entries: dict[Hashable, tuple[Any, Any]] = {}
-
-    def _make_locks(self) -> None:
-        self._lock = threading.RLock()
-
-    def get(self, sources: Sequence[object], key: Hashable, make: Callable[[], T]) -> T:
-        """`make()`, computed once for these very objects and this key."""
-        full_key = (*map(id, sources), key)
-        with self._lock:
-            if full_key not in self._entries:
-                self._entries[full_key] = make(), sources  # kept, so that their ids stay theirs
-            return self._entries[full_key][0]
 
 
 @dataclass(frozen=True)

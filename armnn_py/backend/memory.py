@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import ctypes
+import mmap
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +15,7 @@ from ..errors import InvalidArgumentError
 from ..tensor_info import TensorInfo
 
 ALIGNMENT = 128  # bytes; suits cache lines, vectors and GPU loads
+_MAPPED_BYTES = 1 << 20
 
 
 def checked_array(role: str, array: Any, info: TensorInfo) -> np.ndarray:
@@ -26,10 +29,15 @@ def checked_array(role: str, array: Any, info: TensorInfo) -> np.ndarray:
 
 
 def aligned_empty(size: int) -> np.ndarray:
-    """Uninitialized bytes at an aligned address."""
+    """Uninitialized bytes at an aligned address. Large blocks are mapped, so the system gets them back."""
     try:
+        if size >= _MAPPED_BYTES:
+            pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+            with contextlib.suppress(AttributeError, OSError):  # only some Linux kernels have them
+                pages.madvise(mmap.MADV_HUGEPAGE)
+            return np.frombuffer(pages, np.uint8)
         block = np.empty(size + ALIGNMENT, np.uint8)
-    except (MemoryError, ValueError) as error:
+    except (MemoryError, OSError, OverflowError, ValueError) as error:
         raise InvalidArgumentError(f"{size} bytes of memory cannot be allocated") from error
     start = -block.ctypes.data % ALIGNMENT
     return block[start : start + size]

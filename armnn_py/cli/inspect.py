@@ -17,7 +17,7 @@ from ..network import Network
 from ..optimizer import OptimizedNetwork, OptimizerOptions, optimize
 from ..optimizer.assignment import Placement
 from ..runtime.arguments import TensorSpec, specs_of
-from ..runtime.plan import Plan
+from ..runtime.plan import activation_bytes
 from . import options
 from .layerwise import computing, multiply_accumulates
 from .terminal import Report, amount, shortened, table
@@ -65,8 +65,7 @@ def execute(args: argparse.Namespace) -> Report:
         "activation_bytes": None,
     }
     if fixed:
-        plan = Plan(optimized._graph, optimized._backends, {})
-        data["activation_bytes"] = sum(plan.arena_sizes.values())
+        data["activation_bytes"] = activation_bytes(optimized._graph, optimized._backends)
     lines = _lines(data)
     if free:
         counted = "are open" if network is declared else "count as 1"

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..dims import Binding
 from ..input_shapes import fixed_dimensions
 from ..layers import LayerType
@@ -62,6 +64,7 @@ class Copier:
         graph.inputs = {name: graph.inputs[name] for name in source.inputs}
         graph.outputs = {name: graph.outputs[name] for name in source.outputs}
         graph.initial_state, graph.stored_bytes = dict(source.initial_state), source.stored_bytes
+        graph.description = source.description
         return graph
 
     def _bound(
@@ -114,7 +117,10 @@ def portable(optimized: Graph) -> Graph:
             elif layer.layer_type is LayerType.MemCopy and layer.inputs[0].info == layer.outputs[0].info:
                 copies[layer.outputs[0]] = copies[layer.inputs[0]]
             else:
-                copier.copy(layer).backend = ""
+                copy = copier.copy(layer)
+                copy.backend = ""
+                if layer.layer_type is LayerType.Constant:
+                    copy.outputs[0].value = np.asarray(layer.outputs[0].value)
 
     take(optimized.layers)
     return copier.finish_like(optimized)

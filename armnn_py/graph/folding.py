@@ -103,11 +103,11 @@ def _compute(layer: Layer) -> Sequence[np.ndarray]:
         return [_objects(layer.inputs[0].info.rank)]
     infos = [tensor.info for tensor in layer.outputs]
     layer_type, descriptor = canonical(layer.layer_type, layer.descriptor)
-    if layer_type is LayerType.Range and descriptor.length == 1 and isinstance(descriptor.start, dims.Dim):
+    if layer_type is LayerType.Range and descriptor.length == 1 and not dims.is_fixed(descriptor.start):
         return [_objects(descriptor.start).reshape(1)]
     if not all(info.is_fixed for info in infos) or (descriptor and _has_free_field(descriptor)):
         return []
-    values = [_held(tensor) for tensor in layer.inputs]
+    values = [np.asarray(_held(tensor)) for tensor in layer.inputs]
     if not any(value.dtype == object for value in values):
         _charge(layer)
         inputs = [(tensor.info, value) for tensor, value in zip(layer.inputs, values, strict=True)]
@@ -129,7 +129,7 @@ def _compute(layer: Layer) -> Sequence[np.ndarray]:
 
 def _has_free_field(descriptor: Any) -> bool:
     def free(value: Any) -> bool:
-        return any(map(free, value)) if isinstance(value, tuple) else isinstance(value, dims.Dim)
+        return any(map(free, value)) if isinstance(value, tuple) else not dims.is_fixed(value)
 
     return free(tuple(vars(descriptor).values()))
 

@@ -23,7 +23,7 @@ class Origin(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Tensor:
-    """An output of a layer. `value` is set for constants."""
+    """An output of a layer. Constants have a `value`; inside a compiled layer a large one is a `Weight`."""
 
     info: TensorInfo
     producer: Layer

@@ -11,7 +11,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..dims import Binding, Dim, shapes_may_equal
+from ..dims import FORMULAS, Binding, shapes_may_equal
 from ..errors import InvalidArgumentError, require
 from ..tensor_info import TensorInfo
 from .layer_type import LayerType
@@ -30,7 +30,7 @@ def _plain(value: Any) -> Any:
 
 def _whole(value: Any) -> Any:
     """An entry of a list of sizes, axes or descriptors. Booleans, which numpy refuses, become integers."""
-    if type(value) is int or isinstance(value, Dim | Descriptor):
+    if type(value) is int or isinstance(value, (*FORMULAS, Descriptor)):
         return value
     return tuple(map(_whole, value)) if isinstance(value, tuple) else int(operator.index(value))
 
@@ -49,7 +49,9 @@ class Descriptor:
             if value is default:
                 continue
             value = _plain(value)
-            kinds: Any = {int: (int, Dim), float: (int, float, Dim)}.get(type(default), type(default))
+            kinds: Any = {int: (int, *FORMULAS), float: (int, float, *FORMULAS)}.get(
+                type(default), type(default)
+            )
             if isinstance(default, enum.Enum | int | float | tuple) and not isinstance(value, kinds):
                 raise InvalidArgumentError(
                     f"{type(self).__name__}.{name} takes a {type(default).__name__}, not {value!r}"

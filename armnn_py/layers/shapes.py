@@ -21,7 +21,10 @@ def checked_axis(axis: int, rank: int) -> int:
 def require_sizes(what: str, sizes: Sequence[Any], least: int = 0, count: int | None = None) -> None:
     """Checks a descriptor's list of sizes."""
     valid = isinstance(sizes, tuple | list) and count in (None, len(sizes))
-    if not (valid and all(isinstance(size, int | Dim) and dims.may_reach(size, least) for size in sizes)):
+    if not (
+        valid
+        and all(isinstance(size, (int, *dims.FORMULAS)) and dims.may_reach(size, least) for size in sizes)
+    ):
         amount = "" if count is None else f"{count} "
         raise InvalidArgumentError(f"{what} must be {amount}integers of at least {least}, found {sizes}")
 

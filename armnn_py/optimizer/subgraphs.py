@@ -5,11 +5,14 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ..backend.base import Backend
+from ..backend.weights import as_weight
 from ..errors import require
 from ..graph import ENDS, Graph, Layer, Tensor, gives_size
 from ..graph.copying import Copier
+from ..graph.nodes import drop_values
 from ..layers import LayerType, PreCompiledDescriptor
 from ..network import network_of
 
@@ -28,18 +31,28 @@ def substitute_subgraphs(graph: Graph, backends: Mapping[str, Backend]) -> None:
             consecutive = list(group) == computing[start : start + len(group)]
             require(consecutive, f"{backend_id} chose layers that do not follow each other")
             groups.update(dict.fromkeys(group, group))
+    weights: dict[int, tuple[Any, Any]] = {}  # by the id of the array, which each keeps until the end
     graph.layers = sources
     for layer in computing:
         if layer not in groups:
             graph.layers.append(layer)
         elif layer is groups[layer][-1]:
-            graph.layers.append(_pre_compile(graph, groups[layer], uses))
+            graph.layers.append(_pre_compile(graph, groups[layer], uses, backends[layer.backend], weights))
     graph.layers += sinks
     read = {tensor for layer in graph.layers for tensor in layer.inputs}
-    graph.keep(lambda layer: layer.layer_type is not LayerType.Constant or layer.outputs[0] in read)
+    unread = {x for x in sources if x.layer_type is LayerType.Constant and x.outputs[0] not in read}
+    graph.keep(lambda layer: layer not in unread)
+    for layer in unread:
+        drop_values(layer)
 
 
-def _pre_compile(graph: Graph, group: Sequence[Layer], uses: Counter[Tensor]) -> Layer:
+def _pre_compile(
+    graph: Graph,
+    group: Sequence[Layer],
+    uses: Counter[Tensor],
+    backend: Backend,
+    weights: dict[int, tuple[Any, Any]],
+) -> Layer:
     copier = Copier()
     for layer in group:
         copier.with_sources(layer.inputs)
@@ -48,6 +61,11 @@ def _pre_compile(graph: Graph, group: Sequence[Layer], uses: Counter[Tensor]) ->
     outputs = [tensor for layer in group for tensor in layer.outputs if uses[tensor] > inner_uses[tensor]]
     origins = tuple(origin for layer in group for origin in layer.origins)
     descriptor = PreCompiledDescriptor(network_of(copier.graph))
+    if backend._compiles(LayerType.PreCompiled, descriptor):
+        for tensor in copier.copies.values():
+            if (value := tensor.value) is not None:
+                weights[id(value)] = weights.get(id(value)) or (as_weight(value), value)
+                tensor.value = weights[id(value)][0]
     whole = Layer(
         LayerType.PreCompiled, descriptor, group[0].name, tuple(copier.reads), tuple(outputs), origins,
         group[0].backend, graph,

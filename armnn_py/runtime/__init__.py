@@ -9,7 +9,8 @@ import numpy as np
 
 from ..errors import InvalidArgumentError, require
 from ..optimizer import OptimizedNetwork
-from .loaded import LoadedNetwork, TensorSpec
+from .arguments import TensorSpec
+from .loaded import LoadedNetwork
 
 
 class Runtime:
@@ -47,7 +48,7 @@ class Runtime:
         return self._loaded(network_id).run_named(inputs, out)
 
     def reset_state(self, network_id: int) -> None:
-        self._loaded(network_id).reset_state()
+        self._loaded(network_id).state.reset()
 
     def _loaded(self, network_id: int) -> LoadedNetwork:
         if network_id not in self._networks:

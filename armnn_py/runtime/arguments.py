@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,9 @@ from ..errors import InvalidArgumentError
 from ..graph import Tensor
 from ..input_shapes import public_shape
 from ..tensor_info import Quantization
+
+# Takes checked arrays for all of a graph's inputs, and the caller's own for some of its outputs, by slot.
+Run = Callable[[Sequence[np.ndarray], Mapping[int, np.ndarray]], list[np.ndarray]]
 
 
 class TensorSpec(NamedTuple):

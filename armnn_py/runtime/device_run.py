@@ -4,49 +4,67 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+from ..backend.base import Backend
 from ..backend.device_arrays import DeviceArrays
 from ..errors import require
-from .arguments import TensorSpec, as_input, outputs_by_slot
-from .context import Context
+from ..graph import Graph
+from .arguments import Run, TensorSpec, as_input, outputs_by_slot, specs_of
+from .context import Contexts
+from .frame import Frame
 
-if TYPE_CHECKING:
-    from .loaded import LoadedNetwork
 
+class DeviceRuns:
+    """State, and what one stage gives the next, are on the host: such a graph comes with its `Run` alone."""
 
-def run_on_device(loaded: LoadedNetwork, device: DeviceArrays, values: Sequence[Any], out: Any) -> list[Any]:
-    """Inputs may be on either side. All outputs are on the device, and complete when this returns."""
-    inputs = [
-        _checked(device, f"input {spec.name!r}", value, spec) if device.owns(value) else as_input(value, spec)
-        for value, spec in zip(values, loaded.inputs, strict=True)
-    ]
-    given = {} if out is None else outputs_by_slot(out, loaded.outputs)
-    for slot, array in given.items():
-        _checked(device, f"out for {loaded.outputs[slot].name!r}", array, loaded.outputs[slot])
-    pairs = itertools.combinations(given.values(), 2)
-    require(not any(device.overlap(*pair) for pair in pairs), "the arrays in out overlap each other")
+    def __init__(self, graph: Graph, backends: Mapping[str, Backend], runner: Contexts | Run) -> None:
+        self._graph, self._backends, self._runner = graph, backends, runner
+        self._inputs, self._outputs = specs_of(graph.given), specs_of(graph.results)
+        self._twin: tuple[Backend, Contexts] | None = None
 
-    def target(slot: int, shape: tuple[int, ...]) -> Any:
-        spec = loaded.outputs[slot]
-        array = given[slot] if slot in given else device.empty(shape, spec.dtype)
-        require(array.shape == shape, f"out for {spec.name!r} must have shape {shape}, not {array.shape}")
-        return array
+    def run(self, device: DeviceArrays, values: Sequence[Any], out: Any) -> list[Any]:
+        """Inputs may be on either side. All outputs are on the device, and complete when this returns."""
+        inputs = [
+            _checked(device, f"input {spec.name!r}", value, spec)
+            if device.owns(value)
+            else as_input(value, spec)
+            for value, spec in zip(values, self._inputs, strict=True)
+        ]
+        given = {} if out is None else outputs_by_slot(out, self._outputs)
+        for slot, array in given.items():
+            _checked(device, f"out for {self._outputs[slot].name!r}", array, self._outputs[slot])
+        pairs = itertools.combinations(given.values(), 2)
+        require(not any(device.overlap(*pair) for pair in pairs), "the arrays in out overlap each other")
 
-    if loaded._stateful or loaded._stages:  # state, and what one stage gives the next, are on the host
-        values = loaded.run([device.to_host(x) if device.owns(x) else x for x in inputs])
-        results = [target(slot, value.shape) for slot, value in enumerate(values)]
-        for result, value in zip(results, values, strict=True):
-            device.fill(result, value)
+        def target(slot: int, shape: tuple[int, ...]) -> Any:
+            spec = self._outputs[slot]
+            array = given[slot] if slot in given else device.empty(shape, spec.dtype)
+            require(array.shape == shape, f"out for {spec.name!r} must have shape {shape}, not {array.shape}")
+            return array
+
+        if not isinstance(self._runner, Contexts):
+            values = self._runner([device.to_host(x) if device.owns(x) else x for x in inputs], {})
+            results = [target(slot, value.shape) for slot, value in enumerate(values)]
+            for result, value in zip(results, values, strict=True):
+                device.fill(result, value)
+            return results
+        contexts = (
+            self._runner if device.backend in self._backends.values() else self._twin_on(device.backend)
+        )
+        context = contexts.take(tuple(array.shape for array in inputs))
+        results = [target(slot, handle.info.shape) for slot, handle in enumerate(context.frame.outputs)]
+        _run(context.frame, device, inputs, results)
+        contexts.give_back(context)
         return results
-    loaded = loaded._on(device)
-    planned = loaded._planned(tuple(array.shape for array in inputs))
-    context = loaded._idle_context(planned)
-    results = [target(slot, handle.info.shape) for slot, handle in enumerate(context._outputs)]
-    _run(context, device, inputs, results)
-    planned.idle.append(context)
-    return results
+
+    def _twin_on(self, backend: Backend) -> Contexts:
+        """The same graph, loaded where the caller's arrays are."""
+        twin = self._twin
+        if twin is None or twin[0] is not backend:
+            twin = self._twin = backend, Contexts(self._graph, {**self._backends, backend.id: backend})
+        return twin[1]
 
 
 def _checked(device: DeviceArrays, role: str, array: Any, spec: TensorSpec) -> Any:
@@ -56,9 +74,9 @@ def _checked(device: DeviceArrays, role: str, array: Any, spec: TensorSpec) -> A
     return array
 
 
-def _run(context: Context, device: DeviceArrays, inputs: Sequence[Any], results: Sequence[Any]) -> None:
+def _run(frame: Frame, device: DeviceArrays, inputs: Sequence[Any], results: Sequence[Any]) -> None:
     with contextlib.ExitStack() as moved:
-        for handle, array in zip(context._inputs, inputs, strict=True):
+        for handle, array in zip(frame.inputs, inputs, strict=True):
             if not device.owns(array):
                 handle._write(array)
             elif device.can_stand_on(handle, array):
@@ -66,15 +84,15 @@ def _run(context: Context, device: DeviceArrays, inputs: Sequence[Any], results:
             else:
                 device.write(handle, array)
         copied = []
-        for slot, (handle, array) in enumerate(zip(context._outputs, results, strict=True)):
+        for slot, (handle, array) in enumerate(zip(frame.outputs, results, strict=True)):
             apart = not any(device.owns(x) and device.overlap(x, array) for x in inputs)
-            if slot in context._computed and apart and device.can_stand_on(handle, array):
+            if slot in frame.computed and apart and device.can_stand_on(handle, array):
                 moved.enter_context(device.standing_on(handle, array))
             else:
                 copied.append((handle, array))
-        context._launch()
-        for factory in context._factories.values():
+        frame.launch()
+        for factory in frame.factories.values():
             factory.memory.read([])  # waits, and raises what the kernels found
         # An output that is an input is copied before any input is overwritten.
-        for handle, array in sorted(copied, key=lambda pair: pair[0] not in context._inputs):
+        for handle, array in sorted(copied, key=lambda pair: pair[0] not in frame.inputs):
             device.read_into(array, handle)

@@ -1,66 +1,37 @@
-"""A loaded network: packed weights once, a plan for each input shape, a context for each concurrent run."""
+"""A loaded network: checks a run's arguments, and hands it to the way that this network runs."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from ..backend.device_arrays import DeviceArrays
-from ..backend.factory import WeightCache
 from ..errors import InvalidArgumentError
-from ..forking import OwnsLocks
-from ..graph import Graph, gives_size
+from ..graph import gives_size
 from ..optimizer import OptimizedNetwork
 from ..resources import out_of_memory
-from .arguments import TensorSpec, as_input, output_buffers, outputs_by_slot, specs_of
-from .context import Context
-from .device_run import run_on_device
-from .plan import Plan
+from .arguments import Run, as_input, output_buffers, outputs_by_slot, specs_of
+from .context import Context, Contexts
+from .device_run import DeviceRuns
 from .stages import Stages
-
-__all__ = ["LoadedNetwork", "TensorSpec"]
-MAX_PLANS = 16
+from .state import State
 
 
-class _Planned(NamedTuple):
-    plan: Plan
-    idle: list[Context]  # append and pop are atomic, so runs need no lock
-
-
-class LoadedNetwork(OwnsLocks):
+class LoadedNetwork:
     def __init__(self, optimized: OptimizedNetwork) -> None:
-        super().__init__()
-        self._network = network = optimized._graph
-        self._backends = optimized._backends
-        self.inputs, self.outputs = specs_of(network.given), specs_of(network.results)
-        self._input_names, self._output_names = list(network.given), list(network.results)
-        self._weights = WeightCache()
-        self._device_backends = [backend for backend in self._backends.values() if not backend.host_memory]
-        self._twin: LoadedNetwork | None = None
-        self._plans: dict[tuple, _Planned] = {}  # least recently used first
-        self._recent: tuple[Any, Any] = None, None
-        self._ready: list[Context] = []  # the recent plan's idle contexts, unless there is state
-        self._stateful = bool(network.initial_state)
-        self.reset_state()
-        self._stages: Stages | None = None
-        if any(map(gives_size, network.outputs.values())):
-            self._stages = Stages(network, self._load_stage)
-        elif all(tensor.info.is_fixed for tensor in network.inputs.values()):
-            planned = self._planned(tuple(tensor.shape for tensor in network.inputs.values()))
-            planned.idle.append(Context(planned.plan, self._backends, self._weights))
-
-    def _make_locks(self) -> None:
-        self._planning, self._state_lock = threading.Lock(), threading.Lock()
-
-    def _load_stage(self, stage: Graph) -> Callable[[Sequence[Any]], list[np.ndarray]]:
-        return LoadedNetwork(OptimizedNetwork(stage, self._backends, [])).run
-
-    def reset_state(self) -> None:
-        with self._state_lock:
-            self._state = dict(self._network.initial_state)
+        self.graph, self.backends = graph, backends = optimized._graph, optimized._backends
+        self.inputs, self.outputs = specs_of(graph.given), specs_of(graph.results)
+        self._input_names, self._output_names = list(graph.given), list(graph.results)
+        self._device_backends = [backend for backend in backends.values() if not backend.host_memory]
+        staged = any(map(gives_size, graph.outputs.values()))
+        self._contexts = None if staged else Contexts(graph, backends)
+        self._run: Run = self._contexts.run if self._contexts else Stages(graph, backends).run
+        self.state = State(graph, self._run)
+        if graph.initial_state:
+            self._run, self._contexts = self.state.run, None
+        self._ready: list[Context] = self._contexts.idle if self._contexts else []
+        self._device_runs = DeviceRuns(graph, backends, self._contexts or self._run)
 
     def run_named(self, inputs: Mapping[str, Any], out: Any = None) -> dict[str, np.ndarray]:
         if type(inputs) is not dict and not isinstance(inputs, Mapping):
@@ -88,8 +59,10 @@ class LoadedNetwork(OwnsLocks):
                 except IndexError:  # another thread took it
                     pass
                 else:
-                    results = context.run_if_exact(values)
+                    results = context.frame.run_if_exact(values)
                     ready.append(context)
+                    if len(ready) > 1 and self._contexts:
+                        self._contexts.trim()
                     if results is not None:
                         return results
             if len(values) != len(self.inputs):
@@ -100,69 +73,9 @@ class LoadedNetwork(OwnsLocks):
             for backend in self._device_backends:
                 given = () if out is None else outputs_by_slot(out, self.outputs).values()
                 if device := backend._device_arrays([*values, *given]):
-                    return run_on_device(self, device, values, out)
+                    return self._device_runs.run(device, values, out)
             arrays = list(map(as_input, values, self.inputs))
             buffers = {} if out is None else output_buffers(out, self.outputs)
-            return self._run_with_state(arrays, buffers) if self._stateful else self._run(arrays, buffers)
+            return self._run(arrays, buffers)
         except MemoryError as error:
             raise out_of_memory(error) from None
-
-    def _run(self, arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]) -> list[np.ndarray]:
-        if self._stages:
-            return self._stages.run(arrays, buffers)
-        shapes = tuple([array.shape for array in arrays])
-        recent_shapes, planned = self._recent
-        if shapes != recent_shapes:
-            planned = self._planned(shapes)
-        for slot, buffer in buffers.items():
-            name, sink = list(planned.plan.network.outputs.items())[slot]
-            if buffer.shape != (shape := sink.inputs[0].shape):
-                raise InvalidArgumentError(f"out for {name!r} must have shape {shape}, not {buffer.shape}")
-        context = self._idle_context(planned)
-        results = context.run(arrays, buffers)  # one that raised may have work in flight, and is dropped
-        planned.idle.append(context)
-        return results
-
-    def _idle_context(self, planned: _Planned) -> Context:
-        try:
-            return planned.idle.pop()
-        except IndexError:
-            return Context(planned.plan, self._backends, self._weights)
-
-    def _on(self, device: DeviceArrays) -> LoadedNetwork:
-        """This network, or a twin that is loaded where the caller's arrays are."""
-        if device.backend in self._device_backends:
-            return self
-        twin = self._twin
-        if twin is None or device.backend not in twin._device_backends:
-            backends = {**self._backends, device.backend.id: device.backend}
-            twin = self._twin = LoadedNetwork(OptimizedNetwork(self._network, backends, []))
-        return twin
-
-    def _run_with_state(
-        self, arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]
-    ) -> list[np.ndarray]:
-        every_output = self._network.outputs
-        if buffers:
-            buffers = {list(every_output).index(self._output_names[k]): v for k, v in buffers.items()}
-        with self._state_lock:
-            given = self._state.copy()
-            given.update(zip(self._input_names, arrays))  # noqa: B905 - a keyword call is slow
-            outputs = self._run([given[name] for name in self._network.inputs], buffers)
-            results = dict(zip(every_output, outputs))  # noqa: B905
-            self._state = {name: results.pop(name) for name in self._state}
-            return list(results.values())
-
-    def _planned(self, shapes: tuple) -> _Planned:
-        with self._planning:
-            planned = self._plans.pop(shapes, None)
-            if planned is None:
-                named = dict(zip(self._network.inputs, shapes, strict=True))
-                planned = _Planned(Plan(self._network, self._backends, named), [])
-            self._plans[shapes] = planned
-            if len(self._plans) > MAX_PLANS:
-                del self._plans[next(iter(self._plans))]
-            self._recent = shapes, planned
-            if not self._stateful:
-                self._ready = planned.idle
-            return planned

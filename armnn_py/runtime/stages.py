@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import dims
+from ..backend.base import Backend
 from ..errors import InvalidArgumentError, require
 from ..graph import Graph, Layer, Tensor, gives_size
 from ..graph.copying import Copier
 from ..input_shapes import fixed_dimensions
 from ..layers import LayerType
 from ..tensor_info import DataType, TensorInfo
-
-Run = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
+from .arguments import Run
+from .context import Contexts
 
 
 class _Stage(NamedTuple):
@@ -27,7 +28,7 @@ class _Stage(NamedTuple):
 
 
 class Stages:
-    def __init__(self, network: Graph, load: Callable[[Graph], Run]) -> None:
+    def __init__(self, network: Graph, backends: Mapping[str, Backend]) -> None:
         self._inputs = network.inputs
         self._declared = {name: tensor.shape for name, tensor in network.inputs.items()}
         self._results = [sink.inputs[0] for sink in network.outputs.values() if not gives_size(sink)]
@@ -45,7 +46,7 @@ class Stages:
             for slot, tensor in enumerate(writes):
                 stage.add_output(str(slot), copies[tensor])
                 stage.outputs[str(slot)].backend = tensor.producer.backend
-            self._stages.append(_Stage(load(stage), reads, symbols, writes, sizes))
+            self._stages.append(_Stage(Contexts(stage, backends).run, reads, symbols, writes, sizes))
             symbols = symbols + [sink.name for sink in sizes]
 
     def run(self, arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]) -> list[np.ndarray]:
@@ -57,7 +58,7 @@ class Stages:
         for stage in self._stages:
             carriers = [np.empty((sizes[name], 0), bool) for name in stage.symbols]
             values.update(
-                zip(stage.writes, stage.run([values[x] for x in stage.reads] + carriers), strict=True)
+                zip(stage.writes, stage.run([values[x] for x in stage.reads] + carriers, {}), strict=True)
             )
             for sink in stage.sizes:
                 sizes[sink.name] = size = values[sink.inputs[0]].item()

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from armnn_py import BackendOptions, LayerType, WorkloadRequest
-from armnn_py.backend.factory import WeightCache
+from armnn_py import BackendOptions, LayerType
+from armnn_py.backend.executable import CompileRequest
+from armnn_py.backend.weights import WeightCache
 
 from ..lowering import LoweringBackend
 from ..lowering.program import Program
 from .arrays import ClArrays, is_device_array
-from .device import DeviceInfo, list_devices, open_device
-from .launch import Launch
+from .compiler import Compiler
+from .device import DeviceInfo, driver_errors, list_devices, open_device
+from .launch import ClExecutable
 from .memory import ClMemory
 from .tuner import Tuner
 
@@ -35,10 +37,10 @@ class ClBackend(LoweringBackend):
     def create_memory(self, weights: WeightCache) -> ClMemory:
         return ClMemory(self._device, self.options.thread_count)
 
-    def compile(self, program: Program, request: WorkloadRequest) -> Callable[[], None]:
-        memory = request.factory.memory
-        assert isinstance(memory, ClMemory)
-        return Launch(program, memory, self._tuner, alone=request.layer_type is not LayerType.PreCompiled)
+    def compile(self, program: Program, request: CompileRequest) -> ClExecutable:
+        with driver_errors():
+            compiler = Compiler(program, self._device, self._tuner)
+            return compiler.executable(alone=request.layer_type is not LayerType.PreCompiled)
 
     def _device_arrays(self, values: Sequence[Any]) -> ClArrays | None:
         """Buffers cannot leave their context, so arrays of another one get a twin of this backend there."""

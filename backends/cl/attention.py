@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from dataclasses import dataclass
 
-from ..lowering.primitives import MatMul, Primitive, Producer, Softmax
+from armnn_py.sizes import same, same_sizes, typical
+
+from ..lowering.primitives import MatMul, Primitive, Producer, Softmax, private_buffers
 from ..lowering.view import F32, View
 from .call import WIDEST_ACCESS, Call, access_width, in_fewest_axes, tiles, without_axes
 from .source import Traits
@@ -34,16 +35,18 @@ class Attention(Primitive):
 def fuse_attention(primitives: list[Primitive], traits: Traits) -> list[Primitive]:
     if not (traits.gpu and traits.local_bytes >= _LOCAL_BYTES and traits.group >= 8 * _QUERIES):
         return primitives
-    uses = Counter(view.buffer for p in primitives for view in (p.out, *p.reads()))
-    writers = {p.out.buffer: p for p in primitives}
+    private, writers = private_buffers(primitives), {p.out.buffer: p for p in primitives}
 
     def private_source(x: View) -> Primitive | None:
         """What writes x, if nothing else touches it and both sides see the same rows in the same order."""
-        if not x.buffer.is_temporary or uses[x.buffer] != 2 or (source := writers.get(x.buffer)) is None:
+        if x.buffer not in private or (source := writers.get(x.buffer)) is None:
             return None
         out = source.out
-        same = x.is_whole and out.is_whole and (x.dtype, x.shape[-1:]) == (out.dtype, out.shape[-1:])
-        return source if same else None
+        return (
+            source
+            if x.is_whole and x.dtype == out.dtype and same_sizes(x.shape[-1:], out.shape[-1:])
+            else None
+        )
 
     changes: dict[Primitive, Primitive | None] = {}
     for mix in primitives:
@@ -69,10 +72,10 @@ def _is_small_attention(scores: MatMul, softmax: Softmax, mix: MatMul, traits: T
     return (
         all(part.accumulator == F32 for part in parts)
         and not softmax.log
-        and scores.out.shape[-2] == mix.x.shape[-2]
+        and same(scores.out.shape[-2], mix.x.shape[-2])
+        and max(map(typical, depths)) <= _MOST_KEYS // 4
+        and typical(scores.out.size * sum(depths)) <= _MOST_PRODUCTS_PER_UNIT * traits.units
         and scores.out.shape[-1] <= _MOST_KEYS
-        and max(depths) <= _MOST_KEYS // 4
-        and scores.out.size * sum(depths) <= _MOST_PRODUCTS_PER_UNIT * traits.units
     )
 
 

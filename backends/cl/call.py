@@ -1,15 +1,16 @@
-"""One launch of one kernel: its source, its arguments and its size. `kernels/common.cl` is its other half."""
+"""A call of one kernel: its source, its arguments and its size. `kernels/common.cl` is its other half."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from armnn_py import UnsupportedError
+from armnn_py.dims import Size, ceil_divide, is_fixed
 from armnn_py.layers.window import Window
+from armnn_py.sizes import common_factor, typical
 
 from ..lowering import expr as ex
 from ..lowering.expr import Expr
@@ -33,20 +34,21 @@ _EXTREMES = {F32: ("-INFINITY", "INFINITY"), I32: ("INT_MIN", "INT_MAX"), I64: (
 _EXTREMES[F64] = _EXTREMES[F32]
 
 
-def tiles(size: int, tile: int) -> int:
-    return -(-size // tile)
+def tiles(size: Size, tile: int) -> Size:
+    return ceil_divide(size, tile)
 
 
-def power_of_two(at_most: float) -> int:
-    return 1 << max(int(at_most), 1).bit_length() - 1
+def power_of_two(at_most: Size) -> int:
+    """Of a free size, for its example."""
+    return 1 << max(int(typical(at_most)), 1).bit_length() - 1
 
 
 def access_width(views: Sequence[View], most: int) -> int:
     """How many elements of a row, up to a power of two, every view can move in aligned accesses."""
-    width = math.gcd(most, views[0].shape[-1])
+    width = common_factor(most, views[0].shape[-1])
     for view in views:
         if view.strides[-1]:
-            width = math.gcd(width, view.offset, *view.strides[:-1]) if view.strides[-1] == 1 else 1
+            width = common_factor(width, view.offset, *view.strides[:-1]) if view.strides[-1] == 1 else 1
     return width
 
 
@@ -58,16 +60,15 @@ class Slot(NamedTuple):
     """A number's place among a kernel's arguments."""
 
     position: int
-    vector: np.ndarray
     lane: int
 
 
 class Pointer(NamedTuple):
-    """A buffer among a kernel's arguments, and the slot that tells where a view's `first` element is."""
+    """A buffer among a kernel's arguments, and the slot that tells at which element a view starts."""
 
+    buffer: Buffer
     position: int
     item_size: int
-    first: int
     start: Slot
 
 
@@ -76,11 +77,11 @@ class Call(Source):
 
     def __init__(self, traits: Traits, *files: str, group: int | None = None) -> None:
         super().__init__(traits, *files, group=group)
-        self.pointers: list[tuple[Buffer, Pointer]] = []
-        self.vectors: dict[int, np.ndarray] = {}  # by position
+        self.pointers: list[Pointer] = []
+        self.vectors: dict[int, tuple[str, list[Size]]] = {}  # by position: the type, and the lanes in use
         self.status: int | None = None  # the position of the word that is set when an index is out of range
         self._last_slots: dict[str, Slot] = {}
-        self.groups = 0
+        self.groups: Size = 0
 
     def for_items(self, count: int) -> Call:
         """Launches at least `count` work-items; the kernel leaves out those from ITEMS on."""
@@ -95,7 +96,7 @@ class Call(Source):
                 with np.errstate(over="ignore"):
                     self._pass(name, I32, np.float32(value).view(np.int32).item())
                 self.defines[name] = f"as_float({self.defines[name]})"
-            elif abs(value) < 2**31:
+            elif -(2**31) < value < 2**31:
                 self._pass(name, I32, value)
             else:
                 raise UnsupportedError(
@@ -103,11 +104,9 @@ class Call(Source):
                 )
 
     def constants(self, **values: int) -> None:
-        """Sizes that do not change with a model's input shape. They are compiled in on a GPU."""
-        if self.traits.gpu:
-            self.define(**values)
-        else:
-            self.numbers(**values)
+        """Sizes that seldom change with a model's input shape. Unless they do, a GPU has them compiled in."""
+        for name, value in values.items():
+            (self.define if self.traits.gpu and is_fixed(value) else self.numbers)(**{name: value})
 
     def _declare(self, name: str, type_name: str) -> int:
         self.parameters[name] = type_name
@@ -117,13 +116,12 @@ class Call(Source):
         prefix, type_name, lanes = _VECTORS[dtype]
         last = self._last_slots.get(dtype)
         if last is None or last.lane == lanes - 1:
-            slot = Slot(
-                self._declare(f"{prefix}{len(self.parameters)}", type_name), np.zeros(lanes, dtype), 0
-            )
+            slot = Slot(self._declare(f"{prefix}{len(self.parameters)}", type_name), 0)
+            self.vectors[slot.position] = dtype, []
         else:
             slot = last._replace(lane=last.lane + 1)
-        slot.vector[slot.lane] = value
-        self._last_slots[dtype], self.vectors[slot.position] = slot, slot.vector
+        self.vectors[slot.position][1].append(value)
+        self._last_slots[dtype] = slot
         self.defines[name] = f"{prefix}{slot.position}.s{slot.lane:x}"
         return slot
 
@@ -135,8 +133,8 @@ class Call(Source):
         """Only OUT is written."""
         element, bits = C_TYPES[view.dtype], _BITS[width * view.item_size]
         position = self._declare(f"{name}_MEMORY", f"global {'' if name == 'OUT' else 'const '}{element} *")
-        start = self._pass(f"{name}_START", I64, 0)
-        self.pointers.append((view.buffer, Pointer(position, view.item_size, view.offset, start)))
+        start = self._pass(f"{name}_START", I64, view.offset)
+        self.pointers.append(Pointer(view.buffer, position, view.item_size, start))
         self.defines |= {
             name: f"({name}_MEMORY + {name}_START)",
             f"{name}_T": element,
@@ -175,7 +173,7 @@ class Call(Source):
             "YX", x.shape[1:3], positions[1:], zip(*window, strict=True), strict=True
         ):
             stride, dilation = stride if count > 1 else 1, dilation if kernel > 1 else 1
-            if max(pad, count * stride + kernel * dilation) >= 2**30:
+            if pad >= 2**30 or count * stride + kernel * dilation >= 2**30:
                 raise UnsupportedError(f"GpuAcc indexes with 32 bits, which cannot hold the window {window}")
             self.numbers(**{f"IN_{axis}": size, f"OUT_{axis}": count, f"PAD_{axis}": pad})
             self.constants(

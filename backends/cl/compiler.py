@@ -1,27 +1,32 @@
-"""From primitives to a list of kernels whose arguments are set once."""
+"""From primitives to an executable: built kernels, and their arguments as formulas of a run's sizes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
 from armnn_py import ArmnnError
+from armnn_py.dims import Size
+from armnn_py.sizes import typical
+from armnn_py.sizes.formulas import Table
 
 from ..lowering import primitives as prim
 from ..lowering.fusion import fuse
+from ..lowering.placement import place_temporaries
 from ..lowering.program import Program
-from ..lowering.schedule import make_schedule
-from ..lowering.view import Buffer, View, name_of
+from ..lowering.view import I64, Buffer, View, name_of
 from . import attention, maps, reductions, windows
 from .call import Call
-from .memory import ClMemory, Region, allocate
+from .device import Device
+from .launch import LANES, WORKSPACE, ClExecutable, Launch, Repeat
+from .memory import allocate
 from .products import ImplicitProduct, with_flat_filters
 from .source import Traits
-from .tilings import tilings
+from .tilings import Problem, tilings
 from .tuner import Choices, Tuner
 
 _CALLS: dict[type, Callable[[Any, Traits], Call]] = {
@@ -41,32 +46,44 @@ _CALLS: dict[type, Callable[[Any, Traits], Call]] = {
 }
 
 
-class Step(NamedTuple):
-    """The arguments of one `enqueue_nd_range_kernel`, after the queue."""
-
-    kernel: cl.Kernel
-    items: tuple[int]
-    group: tuple[int]
-
-
-def run_timed(memory: ClMemory, steps: Sequence[Step]) -> list[Any]:
-    """Each step's times on the device's clock, in nanoseconds."""
-    events = [cl.enqueue_nd_range_kernel(memory.timing_queue, *step) for step in steps]
-    memory.timing_queue.finish()
-    return [event.profile for event in events]
-
-
 class Compiler:
-    """Places a program's tensors, and makes a step of each of its primitives."""
+    def __init__(self, program: Program, device: Device, tuner: Tuner) -> None:
+        self._program, self._device, self._tuner = program, device, tuner
+        self._constants: dict[Buffer, cl.Buffer] = {}
+        self._numbers: list[Size] = []  # LANES for each vector
+        self._offsets: dict[Buffer, Size] = {}
 
-    def __init__(self, program: Program, memory: ClMemory, tuner: Tuner) -> None:
-        self._program, self._memory, self._device, self._tuner = program, memory, memory.device, tuner
-        fused = attention.fuse_attention(fuse(program.primitives), self._device.traits)
-        self.primitives = [part for primitive in fused for part in self._prepared(primitive)]
-        schedule = make_schedule(program, self.primitives)
-        arena = memory.allocate(schedule.arena_size)
-        self.regions = {buffer: Region(arena, offset) for buffer, offset in schedule.offsets.items()}
-        self.checks = False
+    def executable(self, alone: bool) -> ClExecutable:
+        def as_kernels(fused: list[prim.Primitive]) -> list[prim.Primitive]:
+            return [
+                part
+                for p in attention.fuse_attention(fused, self._device.traits)
+                for part in self._prepared(p)
+            ]
+
+        primitives, trace = prim.rewritten(fuse(self._program.primitives), as_kernels), self._program.trace
+        self._offsets, workspace_bytes = place_temporaries(primitives)
+        launches: list[Launch] = []
+        loops = []
+        for p in primitives:
+            first, first_number = len(launches), len(self._numbers)
+            launches += map(self._launch, prim.in_order([p]))
+            if isinstance(p, prim.Loop):
+                loops.append((range(first, len(launches)), range(first_number, len(self._numbers)), p.turns))
+        numbers, repeats = self._numbers, []
+        for body, positions, turns in loops:
+            moving = []
+            for position in positions:
+                numbers[position], step = trace.by_turn(numbers[position])
+                if step != 0:
+                    moving.append((position, self._number(step)))
+            repeats.append(Repeat(body, self._number(turns), tuple(moving)))
+        numbers += [0] * (-len(numbers) % LANES)
+        return ClExecutable(tuple(launches), tuple(repeats), Table.of(trace, numbers), workspace_bytes, alone)
+
+    def _number(self, size: Size) -> int:
+        self._numbers.append(size)
+        return len(self._numbers) - 1
 
     def _prepared(self, p: prim.Primitive) -> list[prim.Primitive]:
         """The primitive as the kernels take it, after those that this needs."""
@@ -78,22 +95,37 @@ class Compiler:
             return reductions.in_stages(p, self._program, self._device.traits)
         return [p]
 
-    def step(self, p: prim.Primitive) -> Step:
+    def _launch(self, p: prim.Primitive) -> Launch:
         """A kernel may allow smaller work-groups than its device does; it is then built again for those."""
         traits = self._device.traits
-        while True:
-            call = self._call(p, traits)
-            if (step := self._bound(call)) is not None:
-                self._follow_handles(call, step.kernel)
-                return step
+        while (kernel := self._kernel(call := self._call(p, traits))) is None:
             if call.group == 1:
                 raise ArmnnError(f"GpuAcc: {self._device.handle.name} cannot run a kernel of {p.layers}")
             traits = replace(traits, max_group=call.group // 2, mma=traits.mma and call.group > 64)
+        numbers, starts = self._numbers, {}
+        for position, (_, lanes) in call.vectors.items():
+            starts[position] = len(numbers)
+            numbers += lanes + [0] * (LANES - len(lanes))
+        pointers = []
+        for buffer, position, item_size, start in call.pointers:
+            number = starts[start.position] + start.lane
+            if buffer in self._constants or buffer.value is not None:
+                memory = self._constant(buffer)
+            elif (memory := buffer.port) is None:
+                memory, numbers[number] = WORKSPACE, numbers[number] + self._offsets[buffer] // item_size
+            pointers.append((position, memory, number, item_size))
+        vectors = tuple(
+            (position, starts[position], dtype == I64) for position, (dtype, _) in call.vectors.items()
+        )
+        items = len(numbers)
+        numbers += [call.groups * call.group] + [0] * (LANES - 1)
+        return Launch(kernel[0], call.group, items, vectors, tuple(pointers), call.status, p.layers)
 
     def _call(self, p: prim.Primitive, traits: Traits) -> Call:
         if isinstance(p, prim.MatMul | prim.Convolution):
             product = ImplicitProduct(p, traits, self._upload)
-            choices = Choices(product.problem, tilings(product.problem, traits), product.call)
+            problem = Problem(*map(typical, product.problem))
+            choices = Choices(problem, tilings(problem, traits), product.call)
         elif isinstance(p, prim.Depthwise):
             choices = Choices(
                 p.positions, windows.shares(p, traits), lambda s: windows.window_call(p, traits, s)
@@ -102,45 +134,40 @@ class Compiler:
             return _CALLS[type(p)](p, traits)
         return self._tuner.choose(p, choices, self._seconds)
 
+    def _kernel(self, call: Call) -> tuple[cl.Program, cl.Kernel] | None:
+        """None if it cannot have work-groups of the call's size."""
+        program = self._device.program(call)
+        kernel = cl.Kernel(program, "run")
+        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device.handle)
+        return (program, kernel) if most >= call.group else None
+
     def _seconds(self, call: Call) -> float:
-        """The shortest of a few runs, on whatever the buffers hold."""
-        if (step := self._bound(call)) is None or call.status is not None:
+        """The shortest of a few runs at the example size, on whatever new buffers hold."""
+        if (built := self._kernel(call)) is None or call.status is not None:
             return float("inf")
-        return min(event.end - event.start for event in run_timed(self._memory, [step] * 6)[1:]) * 1e-9
-
-    def _bound(self, call: Call) -> Step | None:
-        kernel = cl.Kernel(self._device.program(call), "run")
-        if (
-            kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device.handle)
-            < call.group
-        ):
-            return None
-        for position, vector in call.vectors.items():
+        device, kernel, buffers = self._device, built[1], {}
+        for position, (dtype, lanes) in call.vectors.items():
+            vector = np.zeros(LANES // (2 if dtype == I64 else 1), dtype)
+            vector[: len(lanes)] = list(map(typical, lanes))
             kernel.set_arg(position, vector)
-        for buffer, pointer in call.pointers:
-            self._region(buffer).bind(kernel, pointer)
-        if call.status is not None:
-            kernel.set_arg(call.status, self._memory.status.region.buffer)
-            self.checks = True
-        return Step(kernel, (call.groups * call.group,), (call.group,))
+        for buffer, position, _, _ in call.pointers:
+            if buffer not in buffers:
+                stored = buffer in self._constants or buffer.value is not None
+                buffers[buffer] = self._constant(buffer) if stored else allocate(device, typical(buffer.size))
+            kernel.set_arg(position, buffers[buffer])
+        queue = cl.CommandQueue(device.context, device.handle, cl.command_queue_properties.PROFILING_ENABLE)
+        sizes = (typical(call.groups) * call.group,), (call.group,)
+        events = [cl.enqueue_nd_range_kernel(queue, kernel, *sizes) for _ in range(6)]
+        queue.finish()
+        return min(event.profile.end - event.profile.start for event in events[1:]) * 1e-9
 
-    def _follow_handles(self, call: Call, kernel: cl.Kernel) -> None:
-        for buffer, pointer in call.pointers:
-            if buffer.handle is not None:
-                buffer.handle.region.users.append((kernel, pointer))
-
-    def _region(self, buffer: Buffer) -> Region:
-        if buffer not in self.regions:
-            if buffer.handle is not None:
-                self.regions[buffer] = buffer.handle.region
-            else:
-                whole = View.of(buffer, "uint8", (buffer.size,))
-                key = "on the device", self._device
-                stored = self._program.cached(
-                    [whole], key, lambda: allocate(self._device, buffer.size, buffer.value)
-                )
-                self.regions[buffer] = Region(stored)
-        return self.regions[buffer]
+    def _constant(self, buffer: Buffer) -> cl.Buffer:
+        if buffer not in self._constants:
+            whole, key = View.of(buffer, "uint8", (buffer.size,)), ("on the device", self._device)
+            self._constants[buffer] = self._program.cached(
+                [whole], key, lambda: allocate(self._device, buffer.size, buffer.value)
+            )
+        return self._constants[buffer]
 
     def _upload(self, sources: Sequence[View], key: Hashable, make: Callable[[], np.ndarray]) -> View:
         """Only the device keeps the array."""
@@ -151,5 +178,5 @@ class Compiler:
 
         stored, dtype, shape = self._program.cached(sources, (key, self._device), upload)
         buffer = Buffer(stored.size)
-        self.regions[buffer] = Region(stored)
+        self._constants[buffer] = stored
         return View.of(buffer, dtype, shape)

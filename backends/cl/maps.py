@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 
+from armnn_py.dims import is_fixed
+from armnn_py.sizes import typical
+
 from ..lowering import expr as ex
 from ..lowering.primitives import Bilinear, Gather, Map, Scatter
 from ..lowering.view import F32, I8, I16, I32, I64, View, collapse
@@ -26,7 +29,12 @@ def map_call(p: Map, traits: Traits) -> Call:
     if value.op == "load":
         out, x = map(_bits, collapsed)
         value, collapsed = ex.Expr("load", x.dtype, (), x), [out, x]
-        if traits.gpu and out.size >= _SMALLEST_TILED_COPY and out.strides[-1] == 1 and 1 in x.strides[:-1]:
+        if (
+            traits.gpu
+            and typical(out.size) >= _SMALLEST_TILED_COPY
+            and out.strides[-1] == 1
+            and 1 in x.strides[:-1]
+        ):
             return _transpose(out, x, traits)
     call = Call(traits, "map")
     width = call.width_for(collapsed) if out.strides[-1] else 1
@@ -43,11 +51,12 @@ def _transpose(out: View, x: View, traits: Traits) -> Call:
     *matrices, rows, columns = x.shape
     cells = power_of_two(min(16 * traits.max_group, traits.local_bytes // (2 * x.item_size)))
     side = power_of_two(math.isqrt(cells))
-    if columns < rows:  # a short side is taken whole, and the other fills the tile
-        tile_columns = min(columns, side)
+    down, across = (size if is_fixed(size) else max(typical(size), side) for size in (rows, columns))
+    if across < down:  # a short side is taken whole, and the other fills the tile
+        tile_columns = min(across, side)
         tile_rows = power_of_two(cells // tile_columns)
     else:
-        tile_rows = min(rows, side)
+        tile_rows = min(down, side)
         tile_columns = power_of_two(cells // tile_rows)
     call = Call(traits, "transpose", group=traits.max_group)
     call.define(TILE_ROWS=tile_rows, TILE_COLUMNS=tile_columns)
@@ -91,7 +100,7 @@ def scatter_call(p: Scatter, traits: Traits) -> Call:
     out, updates = (_bits(p.out), _bits(p.updates)) if p.op == "update" else (p.out, p.updates)
     if p.op != "update":
         call.accumulates(out.dtype)
-    owners = power_of_two(min(rows, 256 * traits.units // inner)) if traits.gpu else 1
+    owners = power_of_two(min(typical(rows), 256 * traits.units // typical(inner))) if traits.gpu else 1
     call.define(APPLY=f"APPLY_{p.op}")
     call.numbers(ROWS=rows, INNER=inner, COUNT=p.indices.size, OWNERS=owners)
     call.tensor("INDICES", p.indices)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -13,11 +14,11 @@ import pyopencl as cl
 
 from armnn_py import DataType, InvalidArgumentError, TensorInfo
 from armnn_py.backend.memory import Memory, TensorHandle
+from armnn_py.runtime.memory_plan import aligned_size
 
-from .call import Pointer
 from .device import Device, driver_errors, owns_driver_objects
 
-_MOST_STAGED_BYTES = 1 << 26  # pinned memory is scarce
+_MOST_STAGED_BYTES = 1 << 27  # pinned memory is scarce
 _PIECE_BYTES = 1 << 22  # the device fetches one piece while the host fills the next
 _MOST_COPYING_THREADS = 4  # one core copies several times slower than the bus
 
@@ -25,20 +26,15 @@ _MOST_COPYING_THREADS = 4  # one core copies several times slower than the bus
 class Region:
     """A place in device memory. It can be moved, and takes the kernels that use it along."""
 
-    def __init__(self, buffer: cl.Buffer, offset: int = 0) -> None:
+    def __init__(self, buffer: cl.Buffer, offset: int = 0, identity: object = None) -> None:
         self.buffer, self.offset = buffer, offset
-        self.users: list[tuple[cl.Kernel, Pointer]] = []
+        self.identity = identity or object()  # stands for the buffer without keeping it alive
+        self.users: dict[Any, Sequence[Region]] = {}  # instances, each with the regions of all its ports
 
     def move_to(self, buffer: cl.Buffer, offset: int) -> None:
-        self.buffer, self.offset = buffer, offset
-        for user in self.users:
-            self.bind(*user)
-
-    def bind(self, kernel: cl.Kernel, pointer: Pointer) -> None:
-        position, item_size, first, start = pointer
-        start.vector[start.lane] = self.offset // item_size + first
-        kernel.set_arg(position, self.buffer)
-        kernel.set_arg(start.position, start.vector)
+        self.buffer, self.offset, self.identity = buffer, offset, object()
+        for instance, regions in self.users.items():
+            instance.follow(regions)
 
 
 def allocate(device: Device, size: int, value: np.ndarray | None = None) -> cl.Buffer:
@@ -62,15 +58,16 @@ class ClMemory(Memory):
         with driver_errors():
             self.queue = cl.CommandQueue(device.context, device.handle)
         self.unchecked = False  # a kernel that may set `status` has been launched
+        self._pinned = np.empty(0, np.uint8)  # which the device reaches without the driver's help
+        self._pinned_used = 0
+        self._transfers: list[cl.Event] = []  # such an event waits when it is dropped
         owns_driver_objects(self)
 
     @functools.cached_property
     def status(self) -> ClTensorHandle:
         """Set by a kernel that meets an index out of range."""
         zero = np.zeros((), np.int32)
-        return ClTensorHandle(
-            _STATUS_INFO, Region(allocate(self.device, zero.nbytes, zero)), self.queue, None
-        )
+        return self.constant(_STATUS_INFO, zero)
 
     @functools.cached_property
     def timing_queue(self) -> cl.CommandQueue:
@@ -79,94 +76,99 @@ class ClMemory(Memory):
             self.device.context, self.device.handle, cl.command_queue_properties.PROFILING_ENABLE
         )
 
-    def allocate(self, size: int) -> cl.Buffer:
-        return allocate(self.device, size)
+    def allocate(self, size: int) -> Region:
+        return Region(allocate(self.device, size))
 
-    def handle(self, info: TensorInfo, arena: cl.Buffer, offset: int) -> ClTensorHandle:
-        return ClTensorHandle(info, Region(arena, offset), self.queue, self)
+    def handle(self, info: TensorInfo, arena: Region, offset: int) -> ClTensorHandle:
+        return ClTensorHandle(info, Region(arena.buffer, offset, arena.identity), self)
 
-    def constant(self, info: TensorInfo, value: np.ndarray) -> TensorHandle:
-        return self.handle(info, allocate(self.device, info.num_bytes, value), 0)
+    def constant(self, info: TensorInfo, value: np.ndarray) -> ClTensorHandle:
+        return self.handle(info, Region(allocate(self.device, info.num_bytes, value)), 0)
 
-    def in_parallel(self, copy: Callable[[int], int], starts: range) -> Iterator[int]:
+    def _in_parallel(self, copy: Callable[[int], int], starts: range) -> Iterator[int]:
         """As `map`. Threads start when they are first needed, and end with this object."""
         if self._copiers and len(starts) > 2:
             with contextlib.suppress(RuntimeError):  # a pool takes no work once the main thread has ended
                 return self._copiers.map(copy, starts)
         return map(copy, starts)
 
-    def read(self, handles: Sequence[Any]) -> list[np.ndarray]:
-        """Waits once, for the tensors and for the status of the kernels before them."""
-        checking, self.unchecked = self.unchecked, False
-        with driver_errors():
-            # An event of a transfer waits when it is dropped, so all are kept until the queue is idle.
-            transfers = [handle.fetch() for handle in ([*handles, self.status] if checking else handles)]
-            self.queue.finish()
-        if checking and transfers.pop()[0]:
-            self.status.upload(np.zeros(4, np.uint8), map)
-            raise InvalidArgumentError("an index is out of range")
-        return [array if array.base is None else array.copy() for array, _ in transfers]
+    def _wait(self) -> None:
+        self.queue.finish()
+        self._transfers.clear()
+        self._pinned_used = 0
 
-
-_STATUS_INFO = TensorInfo((), DataType.Signed32)
-
-
-class ClTensorHandle(TensorHandle):
-    def __init__(self, info: TensorInfo, region: Region, queue: cl.CommandQueue, memory: Any) -> None:
-        super().__init__(info)
-        self.region, self.memory, self._queue = region, memory, queue
-        self._uploads: list[cl.Event] = []
-        owns_driver_objects(self)
-
-    @functools.cached_property
-    def _staging(self) -> np.ndarray | None:
-        """Pinned bytes, which the device reaches without the driver's help."""
-        size = self.info.num_bytes
-        if not 0 < size <= _MOST_STAGED_BYTES:
+    def _staging(self, size: int) -> np.ndarray | None:
+        """Pinned bytes, the caller's until the next wait. One block serves tensors of all sizes."""
+        if size > _MOST_STAGED_BYTES:
             return None
-        buffer = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, size)
-        access = cl.map_flags.READ | cl.map_flags.WRITE
-        return cl.enqueue_map_buffer(self._queue, buffer, access, 0, (size,), np.uint8)[0]
+        if (end := self._pinned_used + size) > self._pinned.size:
+            self._wait()
+            if (wanted := min(2 * end, _MOST_STAGED_BYTES)) > self._pinned.size:
+                flags, access = cl.mem_flags, cl.map_flags.READ | cl.map_flags.WRITE
+                buffer = cl.Buffer(self.device.context, flags.READ_WRITE | flags.ALLOC_HOST_PTR, wanted)
+                self._pinned = cl.enqueue_map_buffer(self.queue, buffer, access, 0, (wanted,), np.uint8)[0]
+        start = self._pinned_used
+        self._pinned_used += aligned_size(size)
+        return self._pinned[start : start + size]
 
-    def _write(self, array: np.ndarray) -> None:
-        data = np.ascontiguousarray(array, self.info.dtype).reshape(-1).view(np.uint8)
-        self.upload(data, self.memory.in_parallel)
-
-    def upload(self, data: np.ndarray, apply: Callable[[Callable[[int], int], range], Iterator[int]]) -> None:
+    def upload(self, region: Region, data: np.ndarray) -> None:
         """Starts an upload of bytes, which may change once this returns."""
-        buffer, offset = self.region.buffer, self.region.offset
+        if data.size == 0:
+            return
         with driver_errors():
-            self._uploads.clear()  # waits for them
-            staging = self._staging
+            staging = self._staging(data.size)
             if staging is None:
-                if data.size:
-                    cl.enqueue_copy(self._queue, buffer, data, dst_offset=offset)
+                cl.enqueue_copy(self.queue, region.buffer, data, dst_offset=region.offset)
                 return
 
             def stage(start: int) -> int:
                 staging[start : start + _PIECE_BYTES] = data[start : start + _PIECE_BYTES]
                 return start
 
-            for start in apply(stage, range(0, data.size, _PIECE_BYTES)):
-                piece = staging[start : start + _PIECE_BYTES]
-                self._uploads.append(
-                    cl.enqueue_copy(self._queue, buffer, piece, dst_offset=offset + start, is_blocking=False)
+            for start in self._in_parallel(stage, range(0, data.size, _PIECE_BYTES)):
+                piece, offset = staging[start : start + _PIECE_BYTES], region.offset + start
+                self._transfers.append(
+                    cl.enqueue_copy(self.queue, region.buffer, piece, dst_offset=offset, is_blocking=False)
                 )
-                self._queue.flush()
+                self.queue.flush()
 
-    def fetch(self) -> tuple[np.ndarray, cl.Event | None]:
-        """Starts a download. The array is a new one, or a view of the staging memory."""
-        info, staging = self.info, self._staging
-        array = (
-            np.empty(info.shape, info.dtype)
-            if staging is None
-            else staging.view(info.dtype).reshape(info.shape)
-        )
-        if array.size == 0:
-            return array, None
-        region = self.region
-        return array, cl.enqueue_copy(
-            self._queue, array, region.buffer, src_offset=region.offset, is_blocking=False
+    def read(self, handles: Sequence[Any]) -> list[np.ndarray]:
+        """Waits once, for the tensors and for the status of the kernels before them."""
+        checking, self.unchecked = self.unchecked, False
+        handles = [*handles, self.status] if checking else handles
+        starts = [0, *itertools.accumulate([aligned_size(handle.info.num_bytes) for handle in handles])]
+        arrays = []
+        with driver_errors():
+            staging = self._staging(starts[-1])
+            for handle, start in zip(handles, starts, strict=False):
+                info, region = handle.info, handle.region
+                array = np.ndarray(info.shape, info.dtype, staging, 0 if staging is None else start)
+                if array.size:
+                    self._transfers.append(
+                        cl.enqueue_copy(
+                            self.queue, array, region.buffer, src_offset=region.offset, is_blocking=False
+                        )
+                    )
+                arrays.append(array)
+            self._wait()
+        if checking and arrays.pop():
+            self.upload(self.status.region, np.zeros(4, np.uint8))
+            raise InvalidArgumentError("an index is out of range")
+        return arrays if staging is None else [array.copy() for array in arrays]
+
+
+_STATUS_INFO = TensorInfo((), DataType.Signed32)
+
+
+class ClTensorHandle(TensorHandle):
+    def __init__(self, info: TensorInfo, region: Region, memory: ClMemory) -> None:
+        super().__init__(info)
+        self.region, self.memory = region, memory
+        owns_driver_objects(self)
+
+    def _write(self, array: np.ndarray) -> None:
+        self.memory.upload(
+            self.region, np.ascontiguousarray(array, self.info.dtype).reshape(-1).view(np.uint8)
         )
 
     def read(self) -> np.ndarray:

@@ -7,6 +7,9 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
+from armnn_py.dims import is_fixed
+from armnn_py.sizes import common_factor
+
 from ..lowering import expr as ex
 from ..lowering.primitives import Convolution, Map, MatMul, Primitive
 from ..lowering.program import Program
@@ -40,9 +43,9 @@ class ImplicitProduct:
         if isinstance(p, Convolution):
             filters, tap_depth = w.shape[0] // p.groups, w.shape[3]
             w = w.reshape((p.groups, filters, w.size // w.shape[0])).transpose((0, 2, 1))
-            aligned = math.gcd(tap_depth, x.offset)
+            aligned = common_factor(tap_depth, x.offset)
         else:
-            aligned = math.gcd(x.shape[-1], x.offset, *x.strides[:-1])
+            aligned = common_factor(x.shape[-1], x.offset, *x.strides[:-1])
         self.weights = w  # [*matrices, K, N]
         self.packed = (
             bool(traits.dot and w.is_constant and x.item_size == w.item_size == 1) and p.accumulator == I32
@@ -67,7 +70,7 @@ class ImplicitProduct:
         call.define(RUN=run, DEPTH=depth, MMA=mma, PACKED=self.packed, CONVOLUTION=isinstance(p, Convolution))
         additions = k // tiling.slices // (16 if mma else 1)  # a tensor core adds 16 products at once
         call.define(LONG_SUMS=p.accumulator == F32 and additions > LONGEST_SERIAL_SUM)
-        call.define(MANY_MATRICES=matrices > 1 or not self.traits.gpu)
+        call.define(MANY_MATRICES=not is_fixed(matrices) or matrices > 1 or not self.traits.gpu)
         call.define(UNROLL_STORES="UNROLL" if self.traits.gpu else '_Pragma("nounroll")')
         call.define(SIGN_BITS="(int)0x80808080" if self.packed and p.x.dtype == U8 else 0)
         call.numbers(M=m, N=n)
@@ -90,7 +93,7 @@ class ImplicitProduct:
             else self._pass_weights(call, run)
         )
         call.index_by({"W_MATRIX": in_fewest_axes([without_axes(w, 2)])[0]})
-        width = math.gcd(n, access_width(formula_views(p.out, epilogue), run)) if self.traits.gpu else 1
+        width = common_factor(n, access_width(formula_views(p.out, epilogue), run)) if self.traits.gpu else 1
         call.finish_with(p.out, epilogue, min(width, 4) if tiling.slices > 1 else width)
         call.groups = matrices * tiles(m, tiling.tile_m) * tiles(n, tiling.tile_n)
         return call

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from armnn_py.sizes import typical
+
 from ..lowering import expr as ex
 from ..lowering.primitives import CumSum, Primitive, Reduce, Softmax, Standardize, Suppress, TopK
 from ..lowering.program import Program
@@ -25,8 +27,8 @@ class PartialReduce(Reduce):
 def in_stages(p: Reduce, program: Program, traits: Traits) -> list[Primitive]:
     """A long reduction as two, the first of which has more results to share out."""
     rows, length, columns = p.x.shape
-    busy = rows * columns >= _ITEMS_PER_UNIT * traits.units or not traits.gpu
-    if length <= (4 * _LONGEST_SHARE if busy or columns == 1 else _LONGEST_SHARE):
+    busy = typical(rows * columns) >= _ITEMS_PER_UNIT * traits.units or not traits.gpu
+    if typical(length) <= (4 * _LONGEST_SHARE if busy or columns == 1 else _LONGEST_SHARE):
         return [p]
     part = _LONGEST_SHARE if busy or columns == 1 else _LONGEST_SHARE // 4
     partial = program.empty((rows, tiles(length, part), columns), p.accumulator)
@@ -39,9 +41,10 @@ def in_stages(p: Reduce, program: Program, traits: Traits) -> list[Primitive]:
 def _in_teams(traits: Traits, file: str, teams: int, length: int, neighbours: int = 1) -> Call:
     """A team for each line of `length` accesses. So many `neighbours` among the lines lie side by side."""
     spacing = size = 1
+    length = typical(length)
     if traits.gpu:
         spacing = min(power_of_two(neighbours), 16, traits.max_group)
-        wanted = max(_ITEMS_PER_UNIT * traits.units // teams, 32 // spacing)
+        wanted = max(_ITEMS_PER_UNIT * traits.units // typical(teams), 32 // spacing)
         size = power_of_two(min(wanted, 2 * length - 1, traits.max_group // spacing))
     call = Call(traits, "team", file, group=max(traits.group, size * spacing))
     call.define(TEAM=size, SPACING=spacing)
@@ -55,7 +58,12 @@ def reduce_call(p: Reduce, traits: Traits) -> Call:
     part = p.part if isinstance(p, PartialReduce) else length
     call = _in_teams(traits, "reduce", p.out.size, tiles(part, 4), columns)
     call.accumulates(p.accumulator, p.op)
-    call.numbers(LENGTH=length, COLUMNS=columns, PART=part, PARTS=tiles(length, part))
+    call.numbers(
+        LENGTH=length,
+        COLUMNS=columns,
+        PART=part,
+        PARTS=tiles(length, part) if isinstance(p, PartialReduce) else 1,
+    )
     call.tensor("X", p.x)
     call.finish_with(p.out, p.epilogue, 1)
     return call
@@ -89,7 +97,7 @@ def cumsum_call(p: CumSum, traits: Traits) -> Call:
 
 def top_k_call(p: TopK, traits: Traits) -> Call:
     (outer, length, inner), best = p.x.shape, p.out.shape[1]
-    if by_rank := best > 16 and best * 64 > length:
+    if by_rank := typical(best) > 16 and typical(best) * 64 > typical(length):
         call = Call(traits, "top_k").for_items(p.x.size)
     else:
         call = _in_teams(traits, "top_k", outer * inner, tiles(length, 4), inner)

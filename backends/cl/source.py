@@ -6,6 +6,8 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
+from armnn_py.sizes import Traced
+
 
 @dataclass(frozen=True)
 class Traits:
@@ -44,7 +46,8 @@ class Source:
         self.define(GROUP=self.group, PTX=traits.ptx, EXACT_DIVISION=traits.exact_division)
 
     def define(self, **values: object) -> None:
-        self.defines |= {name: int(v) if isinstance(v, bool) else v for name, v in values.items()}
+        """A free size that is compiled in becomes fixed."""
+        self.defines |= {name: int(v) if isinstance(v, bool | Traced) else v for name, v in values.items()}
 
     def text(self) -> str:
         parameters = ", ".join(f"{type_name} {name}" for name, type_name in self.parameters.items())

@@ -48,7 +48,14 @@ class Tuner:
         if len(options) == 1 or not (self._tune or self._winners):
             return call(options[0])
         loads = sum(node.op == "load" for node in ex.nodes(p.epilogue))
-        facts = *problem, p.x.dtype, p.x.shape, p.weights.shape, p.weights.is_constant, loads
+        facts = (
+            *problem,
+            p.x.dtype,
+            p.x.shape,
+            p.weights.shape,
+            p.weights.is_constant,
+            loads,
+        )  # free sizes print as their examples
         key = f"{type(p).__name__} {facts} {tuple(getattr(p, 'window', ()))}"
         known = [option for option in options if list(option) == self._winners.get(key)]
         if known or not self._tune:

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from armnn_py.dims import is_fixed
+from armnn_py.sizes import typical
+
 from ..lowering import expr as ex
 from ..lowering.primitives import Depthwise, Map, Pool, Primitive
 from ..lowering.program import Program
@@ -46,7 +49,11 @@ def with_plain_weights(p: Depthwise, program: Program) -> list[Primitive]:
 
 def _is_small(p: Depthwise | Pool, pixels: int) -> bool:
     span = (pixels - 1) * p.window.strides[1] + p.window.spans[1]
-    return math.prod(p.window.size) <= _MOST_UNROLLED_TAPS and span <= _WIDEST_UNROLLED_SPAN
+    return (
+        is_fixed(span, *p.window.size, *p.window.strides)
+        and math.prod(p.window.size) <= _MOST_UNROLLED_TAPS
+        and span <= _WIDEST_UNROLLED_SPAN
+    )
 
 
 def shares(p: Depthwise, traits: Traits) -> list[Share]:
@@ -61,7 +68,7 @@ def shares(p: Depthwise, traits: Traits) -> list[Share]:
         for width in sorted(widths)
         if pixels == 1 or _is_small(p, pixels)
     ]
-    most = max(p.out.size / (512 * traits.units), 2)
+    most = max(typical(p.out.size) / (512 * traits.units), 2)
     return sorted(found, key=lambda s: (abs(math.log2(s.pixels * s.channels / most)), -s.channels))
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+from armnn_py.sizes import typical
+
 from . import expr as ex
 from .expr import Expr
-from .primitives import Map, Primitive, Producer
+from .primitives import Map, Primitive, Producer, rewritten
 from .view import Buffer, View
 
 # Beyond these a kernel runs out of registers, and takes long to compile.
@@ -16,6 +18,10 @@ _MAX_LOADS = 8
 
 
 def fuse(primitives: list[Primitive]) -> list[Primitive]:
+    return rewritten(primitives, _fused)
+
+
+def _fused(primitives: list[Primitive]) -> list[Primitive]:
     fusion = _Fusion(primitives)
     # A producer first takes its own bias and requantization, before they merge with what it cannot take.
     for kind in (Producer, Map, Producer):
@@ -31,7 +37,8 @@ class _Fusion:
         self.readers: dict[Buffer, set[int]] = defaultdict(set)
         self.writers: dict[Buffer, int] = defaultdict(int)
         for slot, primitive in enumerate(primitives):
-            self.writers[primitive.out.buffer] += 1
+            for view in primitive.writes():
+                self.writers[view.buffer] += 1
             for view in primitive.reads():
                 self.readers[view.buffer].add(slot)
 
@@ -74,7 +81,7 @@ def _merge(source: Primitive, reader: Map) -> Primitive | None:
         return None
     if len(outer_nodes) + len(inner_nodes) > _MAX_NODES or len(outer_views | inner_views) > _MAX_LOADS:
         return None
-    order = sorted(range(len(link.shape)), key=lambda axis: -link.strides[axis])
+    order = sorted(range(len(link.shape)), key=lambda axis: -typical(link.strides[axis]))
     if not link.transpose(order).is_whole:
         return None
 

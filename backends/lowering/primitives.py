@@ -5,21 +5,27 @@ No primitive has an empty output, and none sums over an empty axis. An output ne
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
+from armnn_py.dims import Size
 from armnn_py.layers.window import Window
 
 from .expr import Expr, nodes
-from .view import View
+from .view import Buffer, View
 
 
 @dataclass(eq=False, repr=False)
 class Primitive:
     out: View
     layers: tuple[Any, ...] = field(default=(), kw_only=True)  # those that it works for
+
+    def writes(self) -> list[View]:
+        return [self.out]
 
     def reads(self) -> list[View]:
         views = []
@@ -29,6 +35,50 @@ class Primitive:
             elif isinstance(value, Expr):
                 views += [node.payload for node in nodes(value) if isinstance(node.payload, View)]
         return views
+
+
+@dataclass(eq=False, repr=False)
+class Loop(Primitive):
+    """Runs its body `turns` times, at least once. Offsets and scalars there may be linear in the turn.
+
+    A turn may read what earlier ones have written, in a buffer that was first written before the loop. `out`
+    is the last that the body writes. The body holds no loop.
+    """
+
+    body: list[Primitive]
+    turns: Size
+
+    def writes(self) -> list[View]:
+        return [view for primitive in self.body for view in primitive.writes()]
+
+    def reads(self) -> list[View]:
+        return [view for primitive in self.body for view in primitive.reads()]
+
+
+def rewritten(
+    primitives: list[Primitive], change: Callable[[list[Primitive]], list[Primitive]]
+) -> list[Primitive]:
+    """`change` of the list, and before that of each loop's body."""
+    for primitive in primitives:
+        if isinstance(primitive, Loop):
+            primitive.body = change(primitive.body)
+    return change(primitives)
+
+
+def in_order(primitives: list[Primitive]) -> list[Primitive]:
+    """With each loop's body in its place."""
+    return [part for p in primitives for part in (p.body if isinstance(p, Loop) else [p])]
+
+
+def private_buffers(primitives: list[Primitive]) -> set[Buffer]:
+    """The temporaries that one view writes whole, and one view reads."""
+    writes = [view for primitive in primitives for view in primitive.writes()]
+    uses = Counter(view.buffer for view in writes + [view for p in primitives for view in p.reads()])
+    return {
+        view.buffer
+        for view in writes
+        if view.buffer.is_temporary and uses[view.buffer] == 2 and view.is_whole
+    }
 
 
 @dataclass(eq=False, repr=False)
@@ -61,7 +111,9 @@ class Product(Producer):
     x: View
     weights: View
     x_offset: int
-    weight_offsets: np.ndarray  # int32, one for each column of `out`
+    weight_offsets: (
+        np.ndarray
+    )  # int32, one for each column of `out`; if those are free, equal and at least as many
 
 
 @dataclass(eq=False, repr=False)

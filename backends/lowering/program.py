@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from armnn_py import DataType, InvalidArgumentError, LayerType, TensorInfo
-from armnn_py.backend.factory import WeightCache
+from armnn_py.backend.weights import Weight, WeightCache
+from armnn_py.dims import Size
 from armnn_py.layers.quantized import along_axis, stored_value
+from armnn_py.sizes import Trace, capacity, same_sizes, typical
 
 from . import expr as ex
 from .expr import Expr
-from .primitives import Gather, Map, Primitive, Producer, Reduce
+from .primitives import Gather, Loop, Map, Primitive, Producer, Reduce
 from .view import F32, I32, ITEM_SIZE, Buffer, View, name_of
 
 T = TypeVar("T")
@@ -70,9 +73,10 @@ class Operand(NamedTuple):
 
 
 class Program:
-    """Primitives in execution order. All writes to a buffer come before its first read."""
+    """Primitives in execution order. But for loops, all writes to a buffer come before its first read."""
 
-    def __init__(self, weights: WeightCache) -> None:
+    def __init__(self, weights: WeightCache, trace: Trace) -> None:
+        self.trace = trace
         self.primitives: list[Primitive] = []
         self.current_layers: tuple[Any, ...] = ()
         self._weights = weights
@@ -89,6 +93,20 @@ class Program:
         taken, self.primitives, self._dense_copies = self.primitives, [], {}
         return taken
 
+    @contextlib.contextmanager
+    def loop(self, turns: Size) -> Iterator[Size]:
+        """What is emitted meanwhile runs so many times, at least once. Gives the turn, from 0."""
+        if turns == 1:
+            yield 0
+            return
+        outer, copies = self.primitives, dict(self._dense_copies)
+        body: list[Primitive] = []
+        self.primitives = body
+        yield self.trace.turn(turns)
+        self.primitives, self._dense_copies = outer, copies
+        if body:
+            outer.append(Loop(body[-1].out, body, turns, layers=self.current_layers))
+
     def empty(self, shape: Sequence[int], dtype: str) -> View:
         if math.prod(shape) > _MAX_ELEMENTS:
             raise InvalidArgumentError(
@@ -96,9 +114,9 @@ class Program:
             )
         return View.of(Buffer(math.prod(shape) * ITEM_SIZE[dtype]), dtype, shape)
 
-    def constant(self, value: np.ndarray, shared: bool = False) -> View:
+    def constant(self, value: np.ndarray | Weight, shared: bool = False) -> View:
         """A table for this plan alone, unless the model holds the array (`shared`)."""
-        dense = np.require(value, requirements=["C", "A"])
+        dense = value if isinstance(value, Weight) else np.require(value, requirements=["C", "A"])
         if shared and dense is not value:
             dense = self._weights.get([value], "dense", lambda: dense)
         return View.of(Buffer(value.nbytes, value=dense, shared=shared), name_of(value.dtype), value.shape)
@@ -122,11 +140,23 @@ class Program:
             return ex.scalar(values.flat[0], name_of(values.dtype))
         return ex.load(self.constant(values))
 
+    def leading(self, count: Size, values: Callable[[int], np.ndarray]) -> View:
+        """`values(count)`, for a vector that starts alike at any length."""
+        return self.constant(values(capacity(count))).slice(0, 0, count)
+
+    def counting(self, shape: Sequence[Size], dtype: str = I32) -> Expr:
+        """0, 1, 2 and so on, laid out in `shape`."""
+        return ex.load(
+            self.leading(math.prod(shape), lambda count: np.arange(count, dtype=dtype)).reshape(shape)
+        )
+
     def store(self, out: View, value: Expr | View) -> View:
         """Writes a formula, whose loads broadcast to `out`, or copies a view."""
         value = ex.load(value) if isinstance(value, View) else value
         assert value.dtype == out.dtype, (value.dtype, out.dtype)
-        if any(node.op == "load" and node.payload.shape != out.shape for node in ex.nodes(value)):
+        if any(
+            node.op == "load" and not same_sizes(node.payload.shape, out.shape) for node in ex.nodes(value)
+        ):
             value = ex.with_views(value, lambda view: view.broadcast(out.shape))
         return self.emit(Map(out, value))
 
@@ -176,7 +206,7 @@ class Program:
         if not reduced:
             return self.map(shape, ex.load(view).cast(accumulator))
         # Work in the order of memory, so that a transposed image is not copied first.
-        order = sorted(range(len(shape)), key=lambda axis: -view.strides[axis])
+        order = sorted(range(len(shape)), key=lambda axis: -typical(view.strides[axis]))
         if not view.transpose(order).is_dense:
             order = list(range(len(shape)))
         before = order[: min(map(order.index, reduced))]

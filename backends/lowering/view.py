@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from armnn_py.dims import Shape, Size, is_fixed
+from armnn_py.sizes import divides, same, same_sizes, typical
+
 # Data types go by numpy's names, which are quick to compare and to print into cache keys.
 F16, F32, F64 = "float16", "float32", "float64"
 I8, U8, I16, U16, I32, I64, BOOL = "int8", "uint8", "int16", "uint16", "int32", "int64", "bool"
@@ -22,19 +25,19 @@ def name_of(dtype: np.dtype) -> str:
 
 @dataclass(eq=False, repr=False)
 class Buffer:
-    """A workload's input or output (`handle`), a constant (`value`), or else a temporary."""
+    """A workload's input or output (`port`, inputs first), a constant (`value`), or else a temporary."""
 
-    size: int  # bytes
-    handle: Any = None
-    value: np.ndarray | None = None  # contiguous
+    size: Size  # bytes
+    port: int | None = None
+    value: Any = None  # a contiguous array, or a Weight
     shared: bool = False  # the value lives as long as the model, so what is made from it may be cached
 
     @property
     def is_temporary(self) -> bool:
-        return self.handle is None and self.value is None
+        return self.port is None and self.value is None
 
 
-def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+def dense_strides(shape: Sequence[Size]) -> Shape:
     strides, step = [], 1
     for size in reversed(shape):
         strides.append(step if size != 1 else 0)
@@ -43,20 +46,20 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 class View(NamedTuple):
-    """Strides and offset count elements. An axis of size 1 has stride 0."""
+    """Strides and offset count elements. An axis of size 1 has stride 0. All may be formulas."""
 
     buffer: Buffer
     dtype: str
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int = 0
+    shape: Shape
+    strides: Shape
+    offset: Size = 0
 
     @classmethod
     def of(cls, buffer: Buffer, dtype: str, shape: Sequence[int]) -> View:
         return cls(buffer, dtype, tuple(shape), dense_strides(shape))
 
     @property
-    def size(self) -> int:
+    def size(self) -> Size:
         return math.prod(self.shape)
 
     @property
@@ -65,23 +68,36 @@ class View(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        return self.strides == dense_strides(self.shape) or 0 in self.shape
+        return same_sizes(self.strides, dense_strides(self.shape)) or 0 in self.shape
 
     @property
     def is_whole(self) -> bool:
         """Dense, and all of its buffer."""
-        return self.is_dense and self.size * self.item_size == self.buffer.size
+        return self.is_dense and same(self.size * self.item_size, self.buffer.size)
 
     @property
     def is_constant(self) -> bool:
-        return self.buffer.value is not None
+        """A part that a free size cuts out of a constant is not: nothing may be derived from it ahead."""
+        return self.buffer.value is not None and is_fixed(*self.shape, *self.strides, self.offset)
+
+    def unrepeated(self) -> View:
+        """With size 1 on the axes that are broadcast."""
+        return self._replace(
+            shape=tuple([n if step else 1 for n, step in zip(self.shape, self.strides, strict=True)])
+        )
+
+    def memory_order(self) -> list[int]:
+        """The axes, from the longest stride to the shortest."""
+        return sorted(range(len(self.shape)), key=lambda axis: -abs(typical(self.strides[axis])))
 
     def array(self) -> np.ndarray:
         """The values of a constant."""
         if self.size == 0:
             return np.empty(self.shape, self.dtype)
         strides = [stride * self.item_size for stride in self.strides]
-        return np.ndarray(self.shape, self.dtype, self.buffer.value, self.offset * self.item_size, strides)
+        return np.ndarray(
+            self.shape, self.dtype, np.asarray(self.buffer.value), self.offset * self.item_size, strides
+        )
 
     def strided(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> View:
         strides = tuple([0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True)])
@@ -104,16 +120,16 @@ class View(NamedTuple):
         return self.slice(axis, self.shape[axis] - 1, self.shape[axis], -1)
 
     def broadcast(self, shape: tuple[int, ...]) -> View:
-        if shape == self.shape:
+        if same_sizes(shape, self.shape):
             return self
         added = len(shape) - len(self.shape)
-        assert added >= 0 and all(n in (1, m) for n, m in zip(self.shape, shape[added:], strict=True))
+        assert added >= 0 and all(n in (m, 1) for n, m in zip(self.shape, shape[added:], strict=True))
         return View(self.buffer, self.dtype, shape, (0,) * added + self.strides, self.offset)
 
     def try_reshape(self, shape: Sequence[int]) -> View | None:
         """The same elements in another shape, if strides can express that."""
         shape = tuple(shape)
-        if shape == self.shape:
+        if same_sizes(shape, self.shape):
             return self
         assert math.prod(shape) == self.size
         if 0 in shape:
@@ -125,10 +141,10 @@ class View(NamedTuple):
                 strides.append(0)
                 continue
             length, (stride,) = runs[-1]
-            if length % size:
+            if not divides(size, length):
                 return None
             strides.append(stride)
-            runs[-1:] = [(length // size, (stride * size,))] if length > size else []
+            runs[-1:] = [(length // size, (stride * size,))] if length // size != 1 else []
         return View(self.buffer, self.dtype, shape, tuple(reversed(strides)), self.offset)
 
     def reshape(self, shape: Sequence[int]) -> View:
@@ -147,7 +163,7 @@ def _merged(
     for size, step in zip(shape, zip(*strides, strict=True), strict=True):
         if size == 1:
             continue
-        if sizes and steps[-1] == tuple([stride * size for stride in step]):
+        if sizes and same_sizes(steps[-1], [stride * size for stride in step]):
             sizes[-1] *= size
             steps[-1] = step
         else:
@@ -158,8 +174,7 @@ def _merged(
 
 def collapse(views: Sequence[View]) -> list[View]:
     """Views of one shape, restated with the fewest axes (at least one), in the first one's memory order."""
-    first = views[0]
-    order = sorted(range(len(first.shape)), key=lambda axis: -abs(first.strides[axis]))
+    order = views[0].memory_order()
     ordered = [view.transpose(order) for view in views]
     sizes, steps = _merged(ordered[0].shape, [view.strides for view in ordered])
     sizes, steps = sizes or [1], steps or [(0,) * len(views)]

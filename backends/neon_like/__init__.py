@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from armnn_py import BackendOptions, WorkloadRequest
+from armnn_py import BackendOptions
+from armnn_py.backend.executable import CompileRequest
 
 from ..lowering import LoweringBackend
 from ..lowering.program import Program
-from .planning import plan
-from .runtime.launch import Launch
+from .planning import assemble
+from .runtime.instance import CpuExecutable
 from .targets import chosen_target
 
 
@@ -19,7 +20,7 @@ class NeonBackend(LoweringBackend):
         super().__init__(options)
         self.target = chosen_target()
 
-    def compile(self, program: Program, request: WorkloadRequest) -> Launch:
+    def compile(self, program: Program, request: CompileRequest) -> CpuExecutable:
         # Threads beyond the CPUs would only take turns.
         threads = min(self.options.thread_count, BackendOptions().thread_count)
-        return Launch(*plan(program, self.target, threads, self.options.fast_math))
+        return CpuExecutable(*assemble(program, self.target, threads, self.options.fast_math))

@@ -19,7 +19,7 @@ ABSOLUTE = 0
 STATUS = 1  # a word that a kernel sets to stop the walk
 SCRATCH = 2  # the thread's own memory
 READ_WINDOW, WRITE_WINDOW = 3, 4  # set by each call, so that a part of a tensor falls in the scratch
-FIRST_HANDLE = 5  # the workload's inputs and outputs, which may move between runs
+FIRST_PORT = 5  # the workspace, then the inputs and outputs; they may move between runs
 
 CONSTANT, CONTIGUOUS, STRIDED = range(3)
 
@@ -87,7 +87,10 @@ class MultiplyHeader(NamedTuple):
     x_outer: int
     x_plane: int
     x_row: int
-    row_offsets: int  # a table that replaces `x_row`, or 0
+    line_rows: int  # after every so many rows, x skips `line_skip` bytes more; 0: never
+    line_skip: int
+    image_rows: int  # likewise
+    image_skip: int
     tap_offsets: int  # a row of x is `taps` runs of `depth` bytes
     taps: int
     depth: int
@@ -181,7 +184,8 @@ class WinogradHeader(NamedTuple):
     left: int
     gap_y: int
     gap_x: int
-    corners: int  # for each tile, its first result's image, row and column
+    tiles_down: int
+    tiles_across: int
     transformed: Address
     padding: int
     weights: Address  # as the model has them, for tiles that are not finite
@@ -315,26 +319,44 @@ class ServeSpec(NamedTuple):
     """`serve(pool, thread)` waits for tasks, and returns when there have been none for a while."""
 
 
-class Call(NamedTuple):
-    kernel: int
-    params: int
-    begin: int
+class TasksSpec(NamedTuple):
+    """`tasks(job, thread, first, end)` runs these tasks' routines. It gives what the last one returns."""
+
+
+# A routine is instructions of 8 int32: an opcode and its operands. An operand is the byte offset of a
+# word of the executable or, plus 1, of a register, which lies before the thread's table of slots.
+INSTRUCTION = 32
+MULTIPLY_ADD = 0  # target, a, b, c
+DIVIDE, MINIMUM, MAXIMUM = 1, 2, 3  # target, a, b. Division truncates, and takes a divisor below 1 as 1.
+JUMP = 4  # bytes to skip, a, b: unless a < b
+CALL = 5  # kernel, begin, end, params, read window, write window (from the scratch): if begin < end
+RETURN = 6  # 0, or 1 more than the number of the step to go on with
+BEGIN_REGISTER, END_REGISTER = -WORD, -2 * WORD
+
+
+class Task(NamedTuple):
+    routine: int  # its byte offset in the code
+    begin: int  # these two start in the first two registers
     end: int
-    read_window: int = 0  # the slot's base, from the scratch
-    write_window: int = 0
 
 
 class Job(NamedTuple):
-    """The tasks of a step are independent; a task is a list of calls."""
+    """Steps follow each other. The tasks of a step are independent, and threads share them."""
 
     step_count: int
     steps: int  # each one's first task, and one more
-    tasks: int  # each one's first call, and one more
-    calls: int
-    handle_count: int
-    handles: int  # for each, a cell that holds its address
-    bases: int  # a table for each thread
+    tasks: int
+    code: int
+    words: int
+    run_tasks: int  # the kernel of TasksSpec
+    port_count: int
+    ports: int  # for each, a cell that holds its address
+    bases: int  # a table of slots for each thread
     bases_bytes: int
+
+
+# The first words of an executable. Each thread's scratch lies in the workspace, after the temporaries.
+SCRATCH_START, SCRATCH_BYTES = 0, 1
 
 
 # The words that a pool's threads share, as byte offsets. Those that change often have a cache line each.

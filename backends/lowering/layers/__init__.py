@@ -11,6 +11,7 @@ from . import (  # noqa: F401
     pooling,
     recurrent,
     reducing,
+    resize,
     transposed,
     weighted,
 )

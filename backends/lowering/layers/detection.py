@@ -9,9 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from armnn_py import DetectionPostProcessDescriptor, LayerType, NonMaxSuppressionDescriptor, TensorInfo
+from armnn_py.dims import minimum
+from armnn_py.sizes import settled
 
 from .. import expr as ex
 from ..expr import Expr
+from ..numbers import sized
 from ..primitives import CumSum, Scatter, Suppress, TopK
 from ..program import Operand, Program, lowers
 from ..view import F32, I32, View, name_of
@@ -19,7 +22,7 @@ from ..view import F32, I32, View, name_of
 
 def _positions(p: Program, count: int, trailing: int = 0) -> Expr:
     """0, 1, 2 ... along the axis that has `trailing` axes after it."""
-    return ex.load(p.constant(np.arange(count, dtype=np.int32).reshape(count, *[1] * trailing)))
+    return p.counting((count, *[1] * trailing))
 
 
 def _best(p: Program, x: View, count: int) -> View:
@@ -36,13 +39,14 @@ def _ranked(p: Program, shape: tuple[int, int], scores: Expr, passed: Expr) -> V
 def _suppress(p: Program, corners: View, scores: View, first_box: Expr, overlap: float, most: int) -> View:
     """For each row of ranked scores, the kept boxes and then -1. Its boxes start at `first_box`."""
     sets, count = scores.shape
-    row = _positions(p, sets, 1) * ex.scalar(count, I32)
+    row = _positions(p, sets, 1) * sized(count, I32)
     best = ex.load(_best(p, scores, count))
     candidate = ex.lookup(p.dense(scores), row + best) > -math.inf
     order = p.map(scores.shape, ex.where(candidate, best + first_box, -1))
-    kept = ex.load(p.emit(Suppress(p.empty((sets, min(most, count)), I32), corners, order, overlap)))
+    most = settled(minimum(most, count))
+    kept = ex.load(p.emit(Suppress(p.empty((sets, most), I32), corners, order, overlap)))
     box = ex.lookup(order, row + ex.maximum(kept, 0)) - first_box
-    return p.map((sets, min(most, count)), ex.where(kept < 0, -1, box))
+    return p.map((sets, most), ex.where(kept < 0, -1, box))
 
 
 def _corners(p: Program, count: int, lower: Expr, upper: Expr) -> View:
@@ -92,11 +96,11 @@ def _by_each_class(
     count, classes = scores.view.shape
     columns = p.map((classes, count), scores.viewed(scores.view.transpose((1, 0))).real)
     kept = select(ex.load(columns), (classes, count), d.detections_per_class)
-    position = _positions(p, classes, 1) * ex.scalar(count, I32) + ex.maximum(ex.load(kept), 0)
+    position = _positions(p, classes, 1) * sized(count, I32) + ex.maximum(ex.load(kept), 0)
     ranked = _ranked(p, (classes, kept.shape[1]), ex.lookup(p.dense(columns), position), ex.load(kept) >= 0)
     found = min(d.max_detections, kept.size)
     best = ex.load(_best(p, ranked.reshape((1, kept.size)), found).reshape((found,)))
-    labels = p.map((found,), ex.apply("quot", best, ex.scalar(kept.shape[1], I32)))
+    labels = p.map((found,), ex.apply("quot", best, sized(kept.shape[1], I32)))
     return _Detections(p.map((found,), ex.lookup(kept, best)), labels.reshape((found, 1)))
 
 
@@ -163,8 +167,11 @@ def _non_max_suppression(
     sets = batch * classes
     by = scores.viewed(p.reshape(scores.view, (sets, count))).real
     ranked = _ranked(p, (sets, count), by, by > ex.scalar(d.score_threshold, F32))
-    image, label = (p.numbers(part.astype(np.int32)[:, None]) for part in divmod(np.arange(sets), classes))
-    first_box = image * ex.scalar(count, I32)
+    image, label = (
+        ex.load(p.map((sets, 1), ex.apply(op, _positions(p, sets, 1), sized(classes, I32))))
+        for op in ("quot", "rem")
+    )
+    first_box = image * sized(count, I32)
     kept = _suppress(p, corners, ranked, first_box, d.iou_threshold, d.max_output_boxes_per_class)
 
     # Kept rows move to the front in their order; the others all land on one spare row at the end.
@@ -174,7 +181,7 @@ def _non_max_suppression(
         p.store(triples.slice(2, column, 1).reshape(kept.shape), value.cast(dtype))
     flags = p.map((1, rows, 1), (ex.load(kept.reshape((1, rows, 1))) >= 0).cast(I32))
     totals = p.emit(CumSum(p.empty(flags.shape, I32), flags))
-    targets = p.map(flags.shape, ex.where(ex.load(flags).ne(0), ex.load(totals) - 1, ex.scalar(rows, I32)))
+    targets = p.map(flags.shape, ex.where(ex.load(flags).ne(0), ex.load(totals) - 1, sized(rows, I32)))
     result = p.store(p.empty((rows + 1, 3), dtype), ex.literal(0, dtype))
     p.emit(Scatter(result, "update", targets.reshape((rows,)), triples.reshape((rows, 3))))
     total = ex.load(totals.slice(1, rows - 1, 1).reshape((1,)))

@@ -15,12 +15,14 @@ from armnn_py import (
     ScatterNdFunction,
     TensorInfo,
 )
+from armnn_py.dims import is_fixed
 from armnn_py.layers.quantized import stored_value
 from armnn_py.layers.shapes import replaced
 
 from .. import expr as ex
 from ..encoding import encode, requantize
 from ..expr import Expr
+from ..numbers import sized
 from ..primitives import Scatter
 from ..program import Operand, Program, lowers
 from ..view import I32, View, name_of
@@ -29,7 +31,7 @@ from .ordering import Order
 
 def checked_index(indices: View, size: int) -> Expr:
     """Int32, counted from 0. One out of range raises, and gives 0 to the kernels that still run."""
-    index, limit = ex.load(indices), ex.scalar(size, indices.dtype)
+    index, limit = ex.load(indices), sized(size, indices.dtype)
     index = ex.where(index < 0, index + limit, index)
     inside = (index >= 0) & (index < limit)
     return ex.check(inside, ex.where(inside, index, 0).cast(I32))
@@ -37,7 +39,9 @@ def checked_index(indices: View, size: int) -> Expr:
 
 def _counting(p: Program, shape: Sequence[int], step: int = 1, dtype: str = I32) -> Expr:
     """0, step, 2 * step and so on, laid out in `shape`."""
-    return p.numbers((np.arange(math.prod(shape), dtype=dtype) * step).reshape(shape))
+    if is_fixed(*shape, step):
+        return p.numbers((np.arange(math.prod(shape), dtype=dtype) * step).reshape(shape))
+    return p.counting(shape, dtype) * sized(step, dtype)
 
 
 def _positions(p: Program, tuples: View, sizes: Sequence[int], start: Expr) -> View:
@@ -45,7 +49,7 @@ def _positions(p: Program, tuples: View, sizes: Sequence[int], start: Expr) -> V
     shape, position = tuples.shape[:-1], start
     for axis, size in enumerate(sizes):
         coordinate = tuples.slice(len(shape), axis, 1).reshape(shape)
-        position = position * ex.scalar(size, I32) + checked_index(coordinate, size)
+        position = position * sized(size, I32) + checked_index(coordinate, size)
     return p.map(shape, position)
 
 
@@ -59,12 +63,14 @@ def _as_slice(data: View, axis: int, indices: View) -> View | None:
     if not indices.is_constant:
         return None
     size, picked = data.shape[axis], indices.array().ravel()
-    if picked.min() < -size or picked.max() >= size:
+    lowest, highest = int(picked.min()), int(picked.max())
+    if lowest < -size or highest >= size or (lowest < 0 <= highest and not is_fixed(size)):
         return None
-    steps = np.diff(picked % size)
+    steps = np.diff(picked % size if is_fixed(size) else picked)
+    first = int(picked[0])
     step = int(steps[0]) if steps.size else 1
     return (
-        data.slice(axis, int(picked[0]) % size, picked.size, step)
+        data.slice(axis, first + size if first < 0 else first, picked.size, step)
         if step > 0 and (steps == step).all()
         else None
     )
@@ -112,7 +118,7 @@ def take_along(p: Program, data: View, axis: int, indices: View) -> View:
     """numpy's `take_along_axis`; on the other axes the indices may be shorter than the data."""
     x = p.around(data.box((0,) * len(data.shape), replaced(indices.shape, axis, data.shape[axis])), axis)
     (outer, length, inner), picks = x.shape, p.around(indices, axis)
-    position = checked_index(picks, length) * ex.scalar(inner, I32)
+    position = checked_index(picks, length) * sized(inner, I32)
     position = _counting(p, (outer, 1, 1), length * inner) + position + _counting(p, (inner,))
     return _rows_at(p, x, 3, p.map(picks.shape, position)).reshape(indices.shape)
 

@@ -27,11 +27,14 @@ from armnn_py import (
     TileDescriptor,
     TransposeDescriptor,
 )
+from armnn_py.dims import Size, is_fixed
 from armnn_py.layers.shapes import replaced
 from armnn_py.layers.slicing import strided_walks
+from armnn_py.sizes import same
 
 from .. import expr as ex
 from ..encoding import requantize
+from ..numbers import sized
 from ..program import Operand, Program, lowers
 from ..view import I32, View, name_of
 from .images import channels_last, in_layout
@@ -55,7 +58,7 @@ def _reshaped(p: Program, view: View, shape: Sequence[int]) -> View:
             blocks.append([])
         if size > 1:
             blocks[-1].append(axis)
-    inner = next((block for block in blocks if any(view.strides[axis] == 1 for axis in block)), [])
+    inner = next((block for block in blocks if any(same(view.strides[axis], 1) for axis in block)), [])
     order = Order((*(axis for axis in range(len(view.shape)) if axis not in inner), *inner))
     return order.leave(p.dense(order.enter(view))).reshape(shape)
 
@@ -112,6 +115,21 @@ def real_zero(p: Program, info: TensorInfo) -> View:
     return p.filled((), info.offset, info.data_type)
 
 
+def _padding_sources(p: Program, mode: PaddingMode, size: Size, before: Size, after: Size) -> View:
+    """For each position along a padded axis, the one that it repeats."""
+    if is_fixed(size, before, after):
+        positions = np.arange(size, dtype=np.int32)
+        return p.constant(np.pad(positions, (before, after), mode.name.lower()))  # type: ignore[call-overload]
+    shape = (before + size + after,)
+    position = p.counting(shape) - sized(before, I32)
+    if mode is PaddingMode.Edge:
+        return p.map(shape, ex.minimum(ex.maximum(position, 0), sized(size - 1, I32)))
+    period = sized({PaddingMode.Reflect: 2 * size - 2, PaddingMode.Symmetric: 2 * size}.get(mode, size), I32)
+    phase = ex.apply("rem", ex.apply("rem", position, period) + period, period)
+    mirrored = period - phase - int(mode is PaddingMode.Symmetric)
+    return p.map(shape, phase if mode is PaddingMode.Wrap else ex.minimum(phase, mirrored))
+
+
 @lowers(LayerType.Pad)
 def _pad(p: Program, d: PadDescriptor, out: TensorInfo, x: Operand) -> View:
     view = x.view
@@ -120,9 +138,7 @@ def _pad(p: Program, d: PadDescriptor, out: TensorInfo, x: Operand) -> View:
         return order.leave(padded(p, order.enter(view), order.arrange(d.pad_list), filler))
     for axis, pair in enumerate(d.pad_list):
         if any(pair):
-            positions = np.arange(view.shape[axis], dtype=np.int32)
-            sources = np.pad(positions, pair, d.padding_mode.name.lower())  # type: ignore[call-overload]
-            view = take(p, view, axis, p.constant(sources))
+            view = take(p, view, axis, _padding_sources(p, d.padding_mode, view.shape[axis], *pair))
     return view
 
 

@@ -33,12 +33,14 @@ from armnn_py.layers.window import Window
 from .. import expr as ex
 from ..encoding import encode
 from ..expr import Expr, apply
+from ..numbers import sized
 from ..primitives import Producer, Softmax, Standardize
 from ..program import Operand, Program, lowers
 from ..view import F32, I32, I64, View
+from .cells import Cells
 from .images import channels_last, in_layout
 from .ordering import Order, mapped
-from .pooling import pool, window_cells
+from .pooling import pool
 
 
 def _entries(p: Program, tables: Sequence[np.ndarray], value: Expr) -> tuple[Expr, Expr]:
@@ -120,7 +122,7 @@ def _batch_normalization(
 
 def _standardized_floats(p: Program, x: Operand, axes: Sequence[int], eps: float) -> Expr:
     """For axes that do not make rows."""
-    count = ex.scalar(math.prod(x.view.shape[axis] for axis in axes), F32)
+    count = sized(math.prod(x.view.shape[axis] for axis in axes), F32)
     sums = p.reduce("sum", x.view, axes, F32)
     centred = x.real - ex.load(p.map(sums.shape, ex.load(sums) / count))
     variance = ex.load(p.reduce("sum", p.map(x.view.shape, centred * centred), axes, F32)) / count
@@ -131,12 +133,12 @@ def _standardized_codes(p: Program, x: Operand, axes: Sequence[int], eps: float)
     """The mean is a whole code and a fraction, so that the sum of squares is exact and small."""
     count, scale = math.prod(x.view.shape[axis] for axis in axes), ex.scalar(x.info.scale, F32)
     lowest, sums = np.iinfo(x.info.dtype).min, p.reduce("sum", x.view, axes, I64)
-    division = ex.load(sums) - ex.scalar(lowest * count, I64), ex.scalar(count, I64)
+    division = ex.load(sums) - sized(lowest * count, I64), sized(count, I64)
     whole = p.map(sums.shape, apply("quot", *division).cast(I32) + ex.scalar(lowest, I32))
-    fraction = ex.load(p.map(sums.shape, apply("rem", *division).cast(F32) / ex.scalar(count, F32)))
+    fraction = ex.load(p.map(sums.shape, apply("rem", *division).cast(F32) / sized(count, F32)))
     distance = x.stored.cast(I32) - ex.load(whole)
     squares = ex.load(p.reduce("sum", p.map(x.view.shape, distance * distance), axes, I64)).cast(F32)
-    variance = ex.maximum(squares / ex.scalar(count, F32) - fraction * fraction, 0)
+    variance = ex.maximum(squares / sized(count, F32) - fraction * fraction, 0)
     factor = p.map(sums.shape, scale / apply("sqrt", variance * scale * scale + ex.scalar(eps, F32)))
     return (distance.cast(F32) - fraction) * ex.load(factor)
 
@@ -223,9 +225,9 @@ def _local_normalization(p: Program, d: NormalizationDescriptor, out: TensorInfo
     term = _summand(x)
     squares = summed(term * term)
     if d.norm_method_type is NormalizationAlgorithmMethod.LocalContrast:
-        sums, cells = summed(term), window_cells(window, shape[1:3], shape[1:3], padding=False)
-        squares = ex.maximum(p.numbers(cells.astype(sums.dtype)) * squares - sums * sums, 0)
-        spread = _real_squares(squares, x) / p.numbers(cells.astype(F32))
+        sums, cells = summed(term), Cells(p, window, shape[1:3], shape[1:3], padding=False)
+        squares = ex.maximum(cells.times(1, sums.dtype) * squares - sums * sums, 0)
+        spread = _real_squares(squares, x) / cells.times(1, F32)
     else:
         spread = _real_squares(squares, x)
     base = ex.scalar(d.k, F32) + ex.scalar(d.alpha, F32) * spread

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from armnn_py import LayerType, TensorInfo
 from armnn_py.layers.shapes import broadcast
+from armnn_py.sizes import same_sizes, typical
 
 from ..expr import Expr
 from ..program import Operand, Program, lowers
@@ -27,7 +28,7 @@ class Order(NamedTuple):
         """The order that most of the views' elements lie in; row-major wins a tie."""
         votes = Counter({tuple(range(len(views[0].shape))): 0})
         for view in views:
-            votes[_axes_by_stride(view)] += 0 if view.is_constant else view.size
+            votes[_axes_by_stride(view)] += 0 if view.is_constant else typical(view.size)
         return cls(votes.most_common(1)[0][0])
 
     def position(self, axis: int) -> int:
@@ -47,7 +48,7 @@ class Order(NamedTuple):
 def _axes_by_stride(view: View) -> tuple[int, ...]:
     axes = range(len(view.shape))
     long = [axis for axis in axes if view.shape[axis] > 1]
-    ordered = sorted(long, key=lambda axis: -abs(view.strides[axis]))
+    ordered = [axis for axis in view.memory_order() if axis in long]
     if ordered == long or view.strides[ordered[-1]] == 0:
         return tuple(axes)
     return (*(axis for axis in axes if axis not in long), *ordered)
@@ -56,7 +57,7 @@ def _axes_by_stride(view: View) -> tuple[int, ...]:
 def mapped(p: Program, formula: Callable[..., Expr], *operands: Operand, row_major: bool = False) -> View:
     """`formula(*operands)` for each element of the operands, which broadcast."""
     shape = broadcast(*[x.view.shape for x in operands])
-    whole = [x.view for x in operands if x.view.shape == shape]
+    whole = [x.view for x in operands if same_sizes(x.view.shape, shape)]
     if row_major or all(view.is_dense for view in whole) or any(x.info.axis is not None for x in operands):
         return p.map(shape, formula(*operands))
     order = Order.of(*whole)

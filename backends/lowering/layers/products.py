@@ -10,7 +10,9 @@ import numpy as np
 
 from armnn_py import TensorInfo
 from armnn_py.layers.quantized import code_range, product_multipliers
+from armnn_py.layers.shapes import broadcast
 from armnn_py.layers.window import Window
+from armnn_py.sizes import capacity, same_sizes, typical
 
 from .. import expr as ex
 from ..encoding import encode, from_steps
@@ -33,7 +35,7 @@ def _trimmed(w: View, axis: int, window: Window, x: View, sizes: tuple[int, ...]
     if w.size == 0:
         return w, window
     (top, left), kept = trimmed(window, x.shape[1:3], sizes)
-    if kept.size == window.size and max(window.strides) <= max(x.shape[1:3]):
+    if kept.size == window.size and max(window.strides) <= max(map(typical, x.shape[1:3])):
         return w, window
     return w.slice(axis, top, kept.size[0]).slice(axis + 1, left, kept.size[1]), kept
 
@@ -44,7 +46,7 @@ class Products:
     def __init__(self, p: Program, x: TensorInfo, weights: TensorInfo, depth: int) -> None:
         self._p, self._x, self._weights = p, x, weights
         self._quantized = x.data_type.is_quantized
-        self._bound = depth * _largest_step(x) * _largest_step(weights) if self._quantized else 0
+        self._bound = capacity(depth) * _largest_step(x) * _largest_step(weights) if self._quantized else 0
         wide = self._bound >= _INT32_LIMIT or x.dtype == np.int64
         self.accumulator = F32 if x.data_type.is_float else I64 if wide else I32
         self._offsets = np.asarray(weights.offset if self._quantized else 0, np.int32)
@@ -60,14 +62,13 @@ class Products:
         if x.size == 0 or w.size == 0:
             return self._p.constant(np.zeros((), self.accumulator)).broadcast(shape)
         x_offset = self._x.offset if self._quantized else 0
-        return self._p.produce(
-            kind, shape, self.accumulator, x, w, x_offset, np.broadcast_to(self._offsets, shape[-1:]), *fields
-        )
+        offsets = np.broadcast_to(self._offsets, capacity(shape[-1]))
+        return self._p.produce(kind, shape, self.accumulator, x, w, x_offset, offsets, *fields)
 
     def matmul(self, x: View, w: View) -> View:
         """[*batch, M, K] times [*batch, K, N]; the batch axes broadcast."""
         p, (rows, depth), columns = self._p, x.shape[-2:], w.shape[-1]
-        batch = np.broadcast_shapes(x.shape[:-2], w.shape[:-2])
+        batch = broadcast(x.shape[:-2], w.shape[:-2])
         if depth != 1 and x.strides[-1] != 1:
             x = p.dense(x)
         if math.prod(w.shape[:-2]) == 1:  # one matrix of weights: the batch is more rows
@@ -83,7 +84,7 @@ class Products:
         batch, (filters, *kernel, per_group) = x.shape[0], w.shape
         if per_group == 1 and groups > 1:
             return self.depthwise(x, w.reshape((filters, *kernel)).transpose((1, 2, 0)), window, sizes)
-        pointwise = kernel == [1, 1] and window.strides == (1, 1) and sizes == x.shape[1:3]
+        pointwise = kernel == [1, 1] and window.strides == (1, 1) and same_sizes(sizes, x.shape[1:3])
         if pointwise and groups == 1 and not any(before for before, _ in window.pads):
             return self.matmul(x, w.reshape((filters, per_group)).transpose((1, 0)))
         positions = (batch, *sizes)

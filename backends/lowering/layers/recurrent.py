@@ -1,4 +1,4 @@
-"""The LSTMs and the GRU, unrolled: one product for all steps' inputs, then one a step for all gates."""
+"""The LSTMs and the GRU, as loops: one product for all steps' inputs, then one a step for all gates."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from ..program import Operand, Program, lowers
 from ..view import F32, View
 from .elementwise import activate
 from .recurrent_integer import IntegerCell
-from .recurrent_steps import clip, float_sums, joined, split_gates, unroll
+from .recurrent_steps import clip, float_sums, joined, over_time, split_gates
 
 _NORM_EPS = 1e-8
 
@@ -27,7 +27,7 @@ def _floats(p: Program, x: Operand) -> View:
 
 
 class _FloatCell:
-    """`inputs` holds x's part of the gates' sums for all steps; `step` gives h and c."""
+    """`inputs` holds x's part of the gates' sums for all steps; `step` stores h and c."""
 
     def __init__(self, p: Program, d: UnidirectionalSequenceLstmDescriptor, t: LstmInputs[Operand]) -> None:
         self._p, self._d = p, d
@@ -44,8 +44,8 @@ class _FloatCell:
         self.state = [_floats(p, t.h), _floats(p, t.c)]
         self.gates: list[Expr] = []  # the last step's
 
-    def step(self, inputs: View, h: View, c: View) -> Sequence[Expr]:
-        p, d = self._p, self._d
+    def step(self, inputs: View, before: Sequence[View], after: Sequence[View]) -> None:
+        p, d, (h, c) = self._p, self._d, before
         for_gates, for_input, for_output = recurrent.lstm_activations(d)
         sums = p.map(inputs.shape, float_sums(p, h, self._weights) + ex.load(inputs))
         gates = split_gates(sums, len(self._biases))
@@ -62,7 +62,7 @@ class _FloatCell:
         cell = ex.load(c)
         forget, update = gate(-3, -2, cell), gate(-2, None, cell)
         admit = 1 - forget if d.cifg_enabled else gate(0, 0, cell)
-        cell = ex.load(p.map(c.shape, clip(forget * cell + admit * update, d.clipping_thres_cell)))
+        cell = ex.load(p.store(after[1], clip(forget * cell + admit * update, d.clipping_thres_cell)))
         emit = gate(-1, -1, cell)
         self.gates = [admit, forget, update, emit][d.cifg_enabled :]
         hidden = emit * activate(for_output, cell)
@@ -70,7 +70,7 @@ class _FloatCell:
             weights, *bias = self._projection
             hidden = float_sums(p, p.map(c.shape, hidden), weights)
             hidden = clip(hidden + ex.load(bias[0]) if bias else hidden, d.clipping_thres_proj)
-        return hidden, cell
+        p.store(after[0], hidden)
 
 
 @lowers(*recurrent.LSTM_TYPES)
@@ -80,7 +80,7 @@ def _lstm(p: Program, layer: Any, outs: list[TensorInfo], *operands: Operand) ->
     inputs = cell.inputs
     if "sequence" not in roles:
         inputs = inputs.reshape((inputs.shape[0], 1, inputs.shape[1]))
-    sequence, (h, c) = unroll(p, d, cell.step, inputs, cell.state, t.lengths)
+    sequence, (h, c) = over_time(p, d, cell.step, inputs, cell.state, t.lengths)
     results = {"h": h, "c": c, "sequence": sequence}
     if isinstance(cell, _FloatCell) and "gates" in roles:
         results["gates"], units = p.empty(outs[0].shape, F32), c.shape[1]
@@ -107,7 +107,8 @@ def _gru(
         part, addend = (view.slice(0, first * units, count * units) for view in (weights, bias))
         return split_gates(p.map((batch, count * units), float_sums(p, state, part) + ex.load(addend)), count)
 
-    def step(inputs: View, state: View) -> Sequence[Expr]:
+    def step(inputs: View, before: Sequence[View], after: Sequence[View]) -> None:
+        (state,) = before
         from_x, from_h = split_gates(inputs, 3), recurrent_sums(state, 0, 2 + d.linear_before_reset)
         update, reset = (
             activate(for_gates, clip(from_x[i] + from_h[i], d.clipping_thres_gate)) for i in (0, 1)
@@ -117,11 +118,11 @@ def _gru(
         else:
             (remembered,) = recurrent_sums(p.map(state.shape, reset * ex.load(state)), 2, 1)
         candidate = activate(for_candidate, clip(from_x[2] + remembered, d.clipping_thres_gate))
-        return [(1 - update) * candidate + update * ex.load(state)]
+        p.store(after[0], (1 - update) * candidate + update * ex.load(state))
 
     sums = float_sums(p, _floats(p, x), input_weights) + ex.load(input_bias)
     inputs = p.map((*x.view.shape[:2], 3 * units), sums)
-    sequence, (last,) = unroll(p, d, step, inputs, [_floats(p, h)], rest[4:])
+    sequence, (last,) = over_time(p, d, step, inputs, [_floats(p, h)], rest[4:])
     return [
         p.map(out.shape, encode(ex.load(view), out)) for view, out in zip((last, sequence), outs, strict=True)
     ]

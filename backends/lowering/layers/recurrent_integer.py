@@ -57,7 +57,7 @@ class _Weights:
 
 
 class IntegerCell:
-    """`inputs` holds x's part of the gates' sums for all steps; `step` gives stored h and c."""
+    """`inputs` holds x's part of the gates' sums for all steps; `step` stores h and c."""
 
     def __init__(self, p: Program, d: UnidirectionalSequenceLstmDescriptor, t: LstmInputs[Operand]) -> None:
         self._p, self._d, self._t = p, d, t
@@ -78,8 +78,8 @@ class IntegerCell:
             for table in (fixed_point.sigmoid_table(), *map(fixed_point.tanh_table, tanh_bits))
         )
 
-    def step(self, inputs: View, h: View, c: View) -> Sequence[Expr]:
-        p, d, t, numbers = self._p, self._d, self._t, self._numbers
+    def step(self, inputs: View, before: Sequence[View], after: Sequence[View]) -> None:
+        p, d, t, numbers, (h, c) = self._p, self._d, self._t, self._numbers, before
         sums = p.map(inputs.shape, _int16(self._recurrent(h) + ex.load(inputs).cast(I64)))
         gates = split_gates(sums, len(t.biases))
 
@@ -98,16 +98,16 @@ class IntegerCell:
         forget, update = gate(-3, -2, cell), gate(-2, None, cell)
         admit = ONE - forget if d.cifg_enabled else gate(0, 0, cell)
         cell = product(forget, cell, 15) + product(admit, update, 30 - numbers.cell_bits)
-        stored = ex.load(p.map(c.shape, _within(cell, *numbers.cell_limit).saturate(I16)))
-        cell = stored.cast(I32)
+        cell = ex.load(p.store(after[1], _within(cell, *numbers.cell_limit).saturate(I16))).cast(I32)
         hidden = self._hidden(gate(-1, -1, cell) * ex.lookup(self._cell_tanh, cell + TABLE_CENTRE))
         hidden = _int16(hidden) + ex.scalar(numbers.hidden_offset, I32)
         if not t.projection:
-            return hidden.saturate(h.dtype), stored
+            p.store(after[0], hidden.saturate(h.dtype))
+            return
         projected = self._projection(p.map(c.shape, hidden.saturate(I8)), *(b.view for b in t.projection[1:]))
         bounds = (-d.clipping_thres_proj, d.clipping_thres_proj) if d.clipping_thres_proj else None
         codes = _int16(projected) + ex.scalar(t.h.info.offset, I32)
-        return _within(codes, *code_range(t.h.info, bounds)).saturate(h.dtype), stored
+        p.store(after[0], _within(codes, *code_range(t.h.info, bounds)).saturate(h.dtype))
 
     def _normalized(self, sums: View, weights: Operand, bias: Operand) -> Expr:
         """Exact sums, then float32. The bias has the weights' scale over 1024."""

@@ -2,35 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from armnn_py import TensorInfo, UnsupportedError, WorkloadInfo
+from armnn_py import TensorInfo
+from armnn_py.dims import Size
 from armnn_py.layers.quantized import along_axis
-from armnn_py.layers.recurrent import step_order
 
 from .. import expr as ex
 from ..expr import Expr
+from ..numbers import sized
 from ..program import Operand, Program
 from ..view import F32, View
 from .products import Products
 
-# Takes a step's slice of the inputs' sums and the state before it. Gives the new state; h comes first.
-Step = Callable[..., Sequence[Expr]]
+# Takes a step's slice of the inputs' sums, the state before it, and places for the new one. h comes first.
+Step = Callable[[View, Sequence[View], Sequence[View]], None]
 _FLOATS = TensorInfo(())
-_MOST_STEPS = 16384  # each takes a millisecond or so to plan
-
-
-def sequence_refusals(d: Any, info: WorkloadInfo) -> Iterator[str]:
-    if info.inputs[0].rank == 3:
-        yield from _too_long(info.inputs[0].shape[not d.time_major])
-
-
-def _too_long(steps: object) -> Iterator[str]:
-    if isinstance(steps, int) and steps > _MOST_STEPS:
-        yield f"a sequence of {steps} steps is too long to unroll (at most {_MOST_STEPS}); use CpuRef"
 
 
 def joined(p: Program, operands: Sequence[Operand], real: bool) -> View:
@@ -77,29 +67,43 @@ def clip(x: Expr, threshold: float) -> Expr:
     return ex.minimum(ex.maximum(x, ex.scalar(-threshold, F32)), ex.scalar(threshold, F32))
 
 
-def unroll(
+def over_time(
     p: Program, d: Any, step: Step, inputs: View, state: Sequence[View], lengths: Sequence[Operand]
 ) -> tuple[View, Sequence[View]]:
-    """Gives every step's output and the last state. A step reads h from where the one before stored it."""
-    axis, (batch, size) = int(not d.time_major), state[0].shape
-    for reason in _too_long(inputs.shape[axis]):  # a free length is known only now
-        raise UnsupportedError(reason)
-    sequence = p.empty((*inputs.shape[:2], size), state[0].dtype)
+    """Gives every step's output and the last state.
 
-    def at(view: View, time: int) -> View:
-        return view.slice(axis, time, 1).reshape((batch, view.shape[2]))
+    Each part of the state has a history [steps + 1, batch, size], so that a step writes beside what it reads.
+    """
+    if not d.time_major:
+        inputs = inputs.transpose((1, 0, 2))
+    steps, (batch, size) = inputs.shape[0], state[0].shape
+    if steps == 0:
+        return p.empty((0, batch, size) if d.time_major else (batch, 0, size), state[0].dtype), state
 
-    for time in step_order(d, inputs.shape[axis]):
-        new = step(at(inputs, time), *state)
-        if lengths:
+    def at(view: View, time: Size) -> View:
+        return view.slice(0, time, 1).reshape(view.shape[1:])
+
+    if steps == 1 and not lengths:
+        last = [p.empty(start.shape, start.dtype) for start in state]
+        step(at(inputs, 0), state, last)
+        return last[0].reshape((1, batch, size) if d.time_major else (batch, 1, size)), last
+    histories = [p.empty((steps + 1, *start.shape), start.dtype) for start in state]
+    for history, start in zip(histories, state, strict=True):
+        p.store(at(history, steps if d.reverse else 0), start)
+    with p.loop(steps) as turn:
+        time = steps - 1 - turn if d.reverse else turn
+        before, after = (
+            [at(history, time + later) for history in histories] for later in (d.reverse, not d.reverse)
+        )
+        new = [p.empty(view.shape, view.dtype) for view in after] if lengths else after
+        step(at(inputs, time), before, new)
+        for target, value, old in zip(after, new, before, strict=True) if lengths else ():
             length = ex.load(lengths[0].view.reshape((batch, 1)))
-            active = length > ex.scalar(time, length.dtype)
-            state = [
-                p.map(old.shape, ex.where(active, value, ex.load(old)))
-                for value, old in zip(new, state, strict=True)
-            ]
-            p.store(at(sequence, time), ex.where(active, ex.load(state[0]), 0))
-        else:
-            others = [p.map(old.shape, value) for value, old in zip(new[1:], state[1:], strict=True)]
-            state = [p.store(at(sequence, time), new[0]), *others]
-    return sequence, state
+            p.store(target, ex.where(length > sized(time, length.dtype), ex.load(value), ex.load(old)))
+    sequence = histories[0].slice(0, int(not d.reverse), steps)
+    if lengths:
+        length = ex.load(lengths[0].view.reshape((batch, 1)))
+        active = length > p.counting((steps, 1, 1), length.dtype)
+        sequence = p.map(sequence.shape, ex.where(active, ex.load(sequence), 0))
+    last = [at(history, 0 if d.reverse else steps) for history in histories]
+    return sequence if d.time_major else sequence.transpose((1, 0, 2)), last

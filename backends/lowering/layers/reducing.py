@@ -14,12 +14,13 @@ from armnn_py import (
     TensorInfo,
     TopKDescriptor,
 )
-from armnn_py.layers.quantized import FLOAT32_MAX, multiplier, stored_value
+from armnn_py.layers.quantized import FLOAT32_MAX, stored_value
 from armnn_py.layers.reducing import reduced_axes
 from armnn_py.layers.shapes import replaced
 
 from .. import expr as ex
 from ..encoding import encode, from_steps, requantize
+from ..numbers import fits_int32, multiplier_over, sized
 from ..primitives import CumSum, TopK
 from ..program import Operand, Program, lowers
 from ..view import F16, F32, F64, I32, I64, View, name_of
@@ -44,7 +45,10 @@ def _halving_product(p: Program, view: View, axes: Sequence[int]) -> View:
     count = math.prod(view.shape[axis] for axis in axes)
     kept = [axis for axis in range(len(view.shape)) if axis not in axes]
     factors = p.reshape(view.transpose([*axes, *kept]), (count, view.size // count))
-    pads = [(0, (1 << (count - 1).bit_length()) - count), (0, 0)]
+    width = 1
+    while width < count:
+        width *= 2
+    pads = [(0, width - count), (0, 0)]
     factors = padded(p, factors, pads, p.filled((), 1, DataType.Float32))
     while half := factors.shape[0] // 2:
         product = ex.load(factors.slice(0, 0, half)) * ex.load(factors.slice(0, half, half))
@@ -70,18 +74,18 @@ def _reduce(p: Program, d: ReduceDescriptor, out: TensorInfo, x: Operand) -> Vie
             best.shape, requantize(x.viewed(p.map(best.shape, ex.load(best).cast(x.view.dtype))), out)
         )
     if data_type.is_quantized and op == "sum":
-        accumulator = I32 if count << 8 * x.view.item_size < 2**31 else I64
+        accumulator = I32 if fits_int32(count * 256**x.view.item_size) else I64
         sums = p.reduce(op, x.view, axes, accumulator)
-        steps = ex.load(sums) - ex.scalar(count * x.info.offset, accumulator)
-        factor = multiplier(x.info.scale / out.scale / (count if mean else 1))
-        return p.map(sums.shape, from_steps(steps.cast(F32) * ex.scalar(factor, F32), out))
+        steps = ex.load(sums) - sized(count * x.info.offset, accumulator)
+        factor = multiplier_over(x.info.scale / out.scale, count if mean else 1)
+        return p.map(sums.shape, from_steps(steps.cast(F32) * factor, out))
     if data_type.is_quantized:
         totals = _halving_product(p, p.map(x.view.shape, x.real), axes)
     else:
         totals = p.reduce(op, x.view, axes, I64 if mean and accumulator == I32 else accumulator)
     value = ex.load(totals)
     if mean:
-        value = ex.apply("div" if data_type.is_float else "quot", value, ex.scalar(count, value.dtype))
+        value = ex.apply("div" if data_type.is_float else "quot", value, sized(count, value.dtype))
     return p.map(totals.shape, encode(value, out))
 
 
@@ -111,7 +115,7 @@ def _arg_min_max(p: Program, d: ArgMinMaxDescriptor, out: TensorInfo, x: Operand
     view = x.view.flip(d.axis) if d.select_last else x.view
     best = _best(p, view, d.axis, 1, d.function is ArgMinMaxFunction.Max)
     if d.select_last:
-        best = p.map(best.shape, ex.scalar(view.shape[d.axis] - 1, I32) - ex.load(best))
+        best = p.map(best.shape, sized(view.shape[d.axis] - 1, I32) - ex.load(best))
     return _as_indices(p, best, out)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from armnn_py import LayerType, TensorInfo, TransposeConvolution2dDescriptor
+from armnn_py.dims import ceil_divide, maximum
 from armnn_py.layers.shapes import replaced, split_image
 from armnn_py.layers.window import Window, window_of
 
@@ -35,7 +36,7 @@ def _phases(size: int, kernel: int, stride: int, dilation: int, crop: int) -> It
 
     def reach(phase: int) -> tuple[int, int, int]:
         latest_input, first_tap = divmod(phase + crop, stride)
-        return latest_input, len(range(first_tap, kernel, stride)), len(range(phase, size, stride))
+        return latest_input, len(range(first_tap, kernel, stride)), ceil_divide(size - phase, stride)
 
     for (latest_input, taps, positions), run in itertools.groupby(range(min(stride, size)), reach):
         first, *others = run
@@ -77,7 +78,7 @@ def _phase_sums(
         size, skipped = image.shape[axis], min(max(part.start, 0), image.shape[axis])
         image = image.slice(axis, skipped, size - skipped)
         pads.append(
-            (max(-part.start, 0), max(part.start + part.positions + (part.taps - 1) * dilation - size, 0))
+            (max(-part.start, 0), maximum(part.start + part.positions + (part.taps - 1) * dilation - size, 0))
         )
     sums = products.with_repeated_filters(groups, phases).convolution(
         image,

@@ -1,21 +1,24 @@
-"""From a program's primitives to steps of kernel calls. Nothing here imports Numba."""
+"""From a program's primitives to an executable's tables. Nothing here imports Numba."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
+from armnn_py.dims import Size
+
 from ...lowering import primitives
 from ...lowering.fusion import fuse
-from ...lowering.primitives import Convolution, Depthwise, Map, MatMul, Primitive
+from ...lowering.placement import place_temporaries
+from ...lowering.primitives import Convolution, Depthwise, Loop, Map, MatMul, Primitive, rewritten
 from ...lowering.program import Program
-from ...lowering.schedule import make_schedule
-from ..specs import Call
+from ..specs import Task
+from ..tables import Tables
 from ..targets import Target
 from . import others, winograd
-from .builder import Builder, Step, Work
-from .chains import Chain, plan_chain, with_chains
-from .maps import plan_map
+from .builder import Builder, Work
+from .chains import Chain, chain_tasks, with_chains
+from .maps import map_tasks
 from .products import Multiply
 from .weights import Transformed, pack_run_time_weights
 from .windows import pack_run_time_taps, window_work
@@ -42,13 +45,12 @@ def _work(b: Builder, p: Primitive) -> Work:
     return _WORKS[type(p)](b, p)
 
 
-def _tasks(b: Builder, p: Primitive) -> list[list[Call]]:
-    b.begin_step()
+def _tasks(b: Builder, p: Primitive) -> list[Task]:
     if isinstance(p, Map):
-        return plan_map(b, p)
+        return map_tasks(b, p)
     if isinstance(p, MatMul | Convolution):
         return Multiply(b, p).tasks()
-    return plan_chain(b, p, _work) if isinstance(p, Chain) else b.tasks(_work(b, p))
+    return chain_tasks(b, p, _work) if isinstance(p, Chain) else b.tasks(_work(b, p))
 
 
 def _with_packing(b: Builder, steps: list[Primitive]) -> list[Primitive]:
@@ -61,12 +63,28 @@ def _with_packing(b: Builder, steps: list[Primitive]) -> list[Primitive]:
             elif isinstance(p, MatMul | Convolution) and not p.weights.is_constant:
                 b.packed_at_run_time[p] = pack_run_time_weights(b, p)
         b.program.primitives.append(step)
-    return b.program.primitives
+    return b.program.take_primitives()
 
 
-def plan(program: Program, target: Target, threads: int, fast_math: bool) -> tuple[Builder, list[Step]]:
+def _add_steps(b: Builder, steps: list[Primitive]) -> None:
+    for p in steps:
+        if isinstance(p, Loop):
+            with b.loop(p.turns):
+                _add_steps(b, p.body)
+        else:
+            b.add_step(p.layers, _tasks(b, p))
+
+
+def assemble(program: Program, target: Target, threads: int, fast_math: bool) -> tuple[Tables, Size]:
+    """With the bytes of the workspace. Nothing is compiled or loaded."""
     b = Builder(program, target, threads, fast_math)
-    fused = [part for p in fuse(program.take_primitives()) for part in winograd.with_winograd(b, p)]
-    schedule = make_schedule(program, _with_packing(b, with_chains(b, fused)))
-    b.place(schedule)
-    return b, [Step(p.layers, _tasks(b, p)) for p in schedule.primitives]
+
+    def as_steps(fused: list[Primitive]) -> list[Primitive]:
+        return _with_packing(
+            b, with_chains(b, [part for p in fused for part in winograd.with_winograd(b, p)])
+        )
+
+    steps = rewritten(fuse(program.take_primitives()), as_steps)
+    b.place(*place_temporaries(steps))
+    _add_steps(b, steps)
+    return b.finish()

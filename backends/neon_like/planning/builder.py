@@ -1,35 +1,43 @@
-"""Collects what a workload's kernels need: addresses, parameter words and scratch."""
+"""Collects an executable's tables: segments, parameter words, scratch, routines and steps."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from armnn_py.backend.memory import ALIGNMENT, aligned_empty
+from armnn_py.backend.weights import Weight
+from armnn_py.dims import Size, ceil_divide, is_fixed
+from armnn_py.runtime.memory_plan import aligned_size, highest
+from armnn_py.sizes import Traced, never_above, typical
+from armnn_py.sizes.formulas import Table
 
 from ...lowering.expr import Formula
 from ...lowering.program import Program
-from ...lowering.schedule import Schedule
 from ...lowering.view import ITEM_SIZE, Buffer, View
-from ..codegen.code_cache import kernel_address
 from ..specs import (
     CONSTANT,
     CONTIGUOUS,
-    FIRST_HANDLE,
+    FIRST_PORT,
+    MULTIPLY_ADD,
     READ_WINDOW,
     SCRATCH,
+    SCRATCH_BYTES,
+    SCRATCH_START,
     SLOT_SHIFT,
     STRIDED,
     WORD,
     WRITE_WINDOW,
-    Address,
-    Call,
     FormulaSpec,
+    Task,
 )
+from ..tables import OWN_WORDS, Tables
 from ..targets import Target
+from .routines import Assembler, Number, Pointer, maximum, minimum
 
 # In cycles. A smaller task costs more to hand over than it saves; larger ones are cut up for stealing.
 _SMALLEST_TASK = 5_000
@@ -37,86 +45,66 @@ _LARGE_TASK = 100_000
 _MOST_TASKS_A_THREAD = 4
 # Reading a byte that another core has just written costs as much as so many bytes of constant weights.
 HANDOVER_COST = 4
-
-
-class Step(NamedTuple):
-    layers: tuple[Any, ...]
-    tasks: list[list[Call]]
+_WORKSPACE = -1  # the last port
 
 
 class Work(NamedTuple):
-    """`calls(begin, end, read_window, write_window)` does a range of its units."""
+    """`calls(begin, end, read_window, write_window)` adds a range of its units to the routine at hand."""
 
-    units: int
-    cycles: float  # a rough guess
-    calls: Callable[[int, int, int, int], list[Call]]
+    units: Size
+    cycles: float  # a rough guess, at the example size
+    calls: Callable[[Number, Number, Number, Number], None]
     granule: int = 1  # ranges best start at multiples of this
-
-    def ranges(self, count: int) -> Iterator[tuple[int, int]]:
-        granules = -(-self.units // self.granule)
-        count = min(count, granules)
-        edges = [min(granules * i // count * self.granule, self.units) for i in range(count + 1)]
-        return itertools.pairwise(edges)
-
-    def tasks(self, count: int) -> list[list[Call]]:
-        return [self.calls(begin, end, 0, 0) for begin, end in self.ranges(count)]
 
 
 class Builder:
     def __init__(self, program: Program, target: Target, threads: int, fast_math: bool) -> None:
         self.program, self.target, self.threads = program, target, threads
         self.uses_bfloat16 = fast_math and "avx512bf16" in target.features
-        self.words: list[int] = []
-        self.handles: list[Any] = []
-        self.kept: list[Any] = []
-        self.scratch_size = 0
+        self.words: list[Any] = [0, 0]  # sizes and pointers; see SCRATCH_START
+        self.code = Assembler(self.words)
         self.windowed: set[Buffer] = set()  # of these only a part exists at a time, in the scratch
         self.packed_at_run_time: dict[Any, Any] = {}  # by primitive
-        self._addresses: dict[Buffer, int] = {}
-        self._scratch_used = 0
+        self._segments: list[Any] = []
+        self._pointers: dict[Any, Pointer] = {}  # by an array's id, or by a spec with its type
+        self._ports = {_WORKSPACE: FIRST_PORT}
+        self._offsets: dict[Buffer, Size] = {}
+        self._scratch_used: list[Size] = [0]  # by each step
+        self._steps: list[tuple[tuple[Any, ...] | None, list[Task]]] = []
 
-    def place(self, schedule: Schedule) -> None:
-        arena = self.allocate(schedule.arena_size)
-        self._addresses = {buffer: arena + offset for buffer, offset in schedule.offsets.items()}
+    def place(self, offsets: dict[Buffer, Size], size: Size) -> None:
+        self._offsets, self.words[SCRATCH_START] = offsets, size
 
-    def keep(self, array: np.ndarray) -> int:
-        """Gives the array's address, which holds as long as the workload lives."""
-        self.kept.append(array)
-        return array.__array_interface__["data"][0]
+    def keep(self, array: np.ndarray) -> Any:
+        """A pointer to a constant."""
+        return self._segment(id(array), array)
 
-    def allocate(self, size: int) -> int:
-        return self.keep(aligned_empty(size))
-
-    def address(self, view: View, writing: bool = False) -> Address:
-        buffer = view.buffer
+    def address(self, view: View, writing: bool = False) -> Any:
+        """What a header's `Address` takes."""
+        buffer, offset = view.buffer, view.offset * ITEM_SIZE[view.dtype]
         if buffer in self.windowed:
-            base = (WRITE_WINDOW if writing else READ_WINDOW) << SLOT_SHIFT
-        elif buffer in self._addresses:
-            base = self._addresses[buffer]
-        elif buffer.value is not None:
-            base = self._addresses[buffer] = self.keep(buffer.value)
-        else:
-            base = self._addresses[buffer] = FIRST_HANDLE + len(self.handles) << SLOT_SHIFT
-            self.handles.append(buffer.handle)
-        return Address(base + view.offset * ITEM_SIZE[view.dtype])
+            return ((WRITE_WINDOW if writing else READ_WINDOW) << SLOT_SHIFT) + offset
+        if buffer.value is not None:
+            return self.keep(
+                buffer.value.resident() if isinstance(buffer.value, Weight) else buffer.value
+            ).plus(offset)
+        if buffer.port is None:
+            return (FIRST_PORT << SLOT_SHIFT) + self._offsets[buffer] + offset
+        return (self._ports.setdefault(buffer.port, FIRST_PORT + len(self._ports)) << SLOT_SHIFT) + offset
 
-    def begin_step(self) -> None:
-        self._scratch_used = 0
-
-    def scratch(self, size: int) -> int:
+    def scratch(self, size: Size) -> Size:
         """An offset into each thread's scratch, for the current step."""
-        offset = self._scratch_used
-        self._scratch_used += -(-size // ALIGNMENT) * ALIGNMENT
-        self.scratch_size = max(self.scratch_size, self._scratch_used)
+        offset = self._scratch_used[-1]
+        self._scratch_used[-1] += aligned_size(size)
         return offset
 
-    def scratch_address(self, size: int) -> Address:
-        return Address((SCRATCH << SLOT_SHIFT) + self.scratch(size))
+    def scratch_address(self, size: Size) -> Any:
+        return (SCRATCH << SLOT_SHIFT) + self.scratch(size)
 
     def params(
-        self, header: Sequence[int], formula: Formula | None = None, views: Sequence[View] = ()
-    ) -> int:
-        """`views` are the formula's output and loads, with up to four axes."""
+        self, header: Sequence[Any], formula: Formula | None = None, views: Sequence[View] = ()
+    ) -> Any:
+        """Adds words, and points at them. `views`, of up to four axes, are a formula's output and loads."""
         words, start = self.words, len(self.words) * WORD
         words += header
         for position, view in enumerate(views):
@@ -126,17 +114,23 @@ class Builder:
         if formula:
             words += map(self.address, formula.tables)
             words += formula.scalars
-        return start
+        return Pointer(OWN_WORDS, start)
 
-    def work(self, spec: Any, params: Sequence[int], units: int, cycles: float, granule: int = 1) -> Work:
-        """One kernel, that does `units` for each block of parameters in turn."""
-        kernel = kernel_address(spec, self.target)
+    def work(
+        self, spec: Any, params: Sequence[Pointer], units: Size, cycles: float, granule: int = 1
+    ) -> Work:
+        """One kernel, that does `units` for each block of parameters in turn. These are evenly spaced."""
+        assert is_fixed(*spec, *getattr(spec, "tile", ())), "a kernel cannot depend on a free size"
+        kernel, code = self._segment((type(spec), spec), spec), self.code
 
-        def calls(begin: int, end: int, read: int, write: int) -> list[Call]:
-            return [
-                Call(kernel, params[i], max(begin - i * units, 0), min(end - i * units, units), read, write)
-                for i in range(begin // units, -(-end // units))
-            ]
+        def calls(begin: Number, end: Number, read: Number, write: Number) -> None:
+            if len(params) == 1:
+                return code.call(kernel, params[0], begin, end, read, write)
+            first = code.variable(begin)
+            with code.loop(first // units, (code.variable(end) + (units - 1)) // units) as block:
+                here = code.compute(MULTIPLY_ADD, block, params[1].offset - params[0].offset, params[0])
+                before = block * units
+                code.call(kernel, here, maximum(first - before, 0), minimum(end - before, units), read, write)
 
         return Work(units * len(params), cycles, calls, granule)
 
@@ -146,15 +140,101 @@ class Builder:
         each = min(max(int(cycles / self.threads / _LARGE_TASK), 1), most_a_thread)
         return max(min(self.threads * each, int(cycles / _SMALLEST_TASK)), 1)
 
-    def tasks(self, work: Work) -> list[list[Call]]:
-        return work.tasks(self.task_count(work.cycles))
+    def tasks(self, work: Work, count: int | None = None) -> list[Task]:
+        """Even shares of whole granules, with one routine. It works free ones out from their numbers."""
+        granules = ceil_divide(work.units, work.granule)
+        count = max(min(count or self.task_count(work.cycles), typical(granules)), 1)
 
+        def edge(share: Number) -> Number:
+            return minimum(share * granules // count * work.granule, work.units)
 
-def even_bands(begin: int, end: int, most: int, granule: int) -> Iterator[tuple[int, int]]:
-    """Of about one size, which is a multiple of the granule and less than a granule above `most`."""
-    size = -(-(end - begin) // -(-(end - begin) // most))
-    size = -(-size // granule) * granule
-    return ((start, min(start + size, end)) for start in range(begin, end, size))
+        routine, begin, end = self.code.start()
+        edges: Sequence[int] = range(count + 1)
+        if count == 1:
+            work.calls(0, work.units, 0, 0)
+        elif is_fixed(granules, work.units):
+            edges = list(map(edge, edges))
+            work.calls(begin, end, 0, 0)
+        else:
+            work.calls(edge(begin), edge(end), 0, 0)
+        self.code.finish()
+        return [Task(routine, *pair) for pair in itertools.pairwise(edges)]
+
+    def add_step(self, layers: tuple[Any, ...] | None, tasks: list[Task]) -> None:
+        self._steps.append((layers, tasks))
+        self._scratch_used.append(0)
+
+    @contextlib.contextmanager
+    def loop(self, turns: Size) -> Iterator[None]:
+        """Round the steps that are added meanwhile. One more step sets the words that depend on the turn."""
+        code, trace, head, first_word = self.code, self.program.trace, len(self._steps), len(self.words)
+        self.add_step(None, [])
+        yield
+        moving = []
+        for position, word in enumerate(self.words[first_word:], first_word):
+            start, step = trace.by_turn(word.offset if isinstance(word, Pointer) else word)
+            if type(step) is Traced or step:
+                self.words[position] = 0
+                moving.append(
+                    (position, step, word._replace(offset=start) if isinstance(word, Pointer) else start)
+                )
+        turn = code.word(len(self.words))
+        self.words.append(0)
+        self._steps[head][1].append(Task(code.start()[0], 0, 0))
+        turn.assign(-1)
+        code.finish(len(self._steps))
+        self.add_step(None, [Task(code.start()[0], 0, 0)])
+        code.write(MULTIPLY_ADD, turn, turn, 1, 1)
+        with code.when_below(turn, turns):
+            for position, step, start in moving:
+                code.write(MULTIPLY_ADD, code.word(position), turn, step, start)
+            code.finish(head + 1)
+        code.finish()
+
+    def finish(self) -> tuple[Tables, Size]:
+        """With the bytes of the workspace."""
+        threads = min(self.threads, max([len(tasks) for _, tasks in self._steps], default=1))
+        words = self.words
+        words[SCRATCH_BYTES] = highest(self._scratch_used)
+        tables = Tables(
+            target=self.target.name,
+            threads=threads,
+            words=Table.of(self.program.trace, [w.offset if type(w) is Pointer else w for w in words]),
+            segment_of_word=np.array([w.segment if type(w) is Pointer else 0 for w in words], np.int32),
+            segments=tuple(self._segments),
+            code=np.array(self.code.fields, np.int32),
+            registers=self.code.most_registers,
+            tasks=np.array([task for _, tasks in self._steps for task in tasks], np.int64),
+            steps=np.cumsum([0, *(len(tasks) for _, tasks in self._steps)], dtype=np.int64),
+            step_layers=tuple(layers for layers, _ in self._steps),
+            ports=tuple(self._ports),
+        )
+        return tables, words[SCRATCH_START] + threads * words[SCRATCH_BYTES]
+
+    def _segment(self, key: Any, content: Any) -> Pointer:
+        if key not in self._pointers:
+            self._segments.append(content)
+            self._pointers[key] = Pointer(OWN_WORDS + len(self._segments))
+        return self._pointers[key]
+
+    @contextlib.contextmanager
+    def bands(
+        self, begin: Number, end: Number, units: Size, most: Size, granule: int
+    ) -> Iterator[tuple[Number, Number]]:
+        """A loop over a range of the units, in bands of about one size.
+
+        That size is a multiple of the granule, and less than a granule above `most`.
+        """
+        if never_above(units, most):
+            with self.code.when_below(begin, end):
+                yield begin, end
+            return
+        length = end - begin
+        if not is_fixed(length, most):  # a few instructions cost less than as many formulas for each new size
+            length = self.code.variable(length)
+        size = ceil_divide(ceil_divide(length, maximum(ceil_divide(length, most), 1)), granule) * granule
+        with self.code.loop(begin, end, size) as start:
+            yield start, minimum(start + size, end)
 
 
 def formula_spec(formula: Formula, views: Sequence[View], tiled: bool = False) -> FormulaSpec:
@@ -166,7 +246,10 @@ def formula_spec(formula: Formula, views: Sequence[View], tiled: bool = False) -
 
 
 def four_axes(views: Sequence[View]) -> Iterator[list[View]]:
-    """For each position on the axes before the last four. The shapes agree but for their last two axes."""
+    """For each position on the axes before the last four, which fixes the sizes of those.
+
+    The shapes agree but for their last two axes.
+    """
     extra = len(views[0].shape) - 4
     if extra <= 0:
         yield [
@@ -174,8 +257,8 @@ def four_axes(views: Sequence[View]) -> Iterator[list[View]]:
             for v in views
         ]
         return
-    for position in np.ndindex(views[0].shape[:extra]):
-        shifts = [sum(map(int.__mul__, position, view.strides)) for view in views]
+    for position in itertools.product(*map(range, views[0].shape[:extra])):
+        shifts = [sum(map(operator.mul, position, view.strides)) for view in views]
         yield [
             v.strided(v.shape[extra:], v.strides[extra:], shift)
             for v, shift in zip(views, shifts, strict=True)

@@ -6,15 +6,18 @@ the centre has a window, one link before it fills a ring of the image rows that 
 
 from __future__ import annotations
 
-import collections
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...lowering.primitives import Convolution, Depthwise, MatMul, Pool, Primitive, Softmax
+from armnn_py.dims import Size, ceil_divide, is_fixed
+from armnn_py.sizes import same, typical
+
+from ...lowering.primitives import Convolution, Depthwise, MatMul, Pool, Primitive, Softmax, private_buffers
 from ...lowering.view import View
-from ..specs import Call
-from .builder import HANDOVER_COST, Builder, Work, even_bands
+from ..specs import Task
+from .builder import HANDOVER_COST, Builder, Work
+from .routines import Number, Register, clamp, maximum, minimum
 from .weights import Transformed
 from .windows import window_work
 from .winograd import WinogradIn, WinogradOut
@@ -42,14 +45,14 @@ class Chain(Primitive):
 
 
 def _rows(view: View) -> int:
-    return view.size // view.shape[-1]
+    return typical(math.prod(view.shape[:-1]))
 
 
 def _light(p: Primitive) -> bool:
     if not isinstance(p, MatMul | Convolution):
         return False
-    matrices = math.prod(p.weights.shape[:-2]) if isinstance(p, MatMul) else 1
-    return p.weights.size // matrices * 4 <= _MOST_WEIGHT_BYTES
+    shape = p.weights.shape[-2:] if isinstance(p, MatMul) else p.weights.shape
+    return typical(math.prod(shape)) * 4 <= _MOST_WEIGHT_BYTES
 
 
 def _follows(first: Primitive, second: Primitive) -> bool:
@@ -60,33 +63,34 @@ def _follows(first: Primitive, second: Primitive) -> bool:
     ):
         return False
     if isinstance(second, Softmax) or (isinstance(second, MatMul) and _light(second)):
-        return second.x.shape[-1] == first.out.shape[-1] and _rows(second.x) > 1
+        return same(second.x.shape[-1], first.out.shape[-1]) and _rows(second.x) > 1
     return False
 
 
 def _feeds(b: Builder, first: Primitive, second: Primitive) -> bool:
-    if not (isinstance(second, _Windowed) and _light(first) and first.out.shape[-1] == second.x.shape[-1]):
+    if not (
+        isinstance(second, _Windowed) and _light(first) and same(first.out.shape[-1], second.x.shape[-1])
+    ):
         return False
     shared_rows = second.window.spans[0] - second.window.strides[0]  # each further thread computes them again
-    return 10 * shared_rows * (b.threads - 1) <= second.x.shape[0] * second.x.shape[1]
+    return 10 * typical(shared_rows) * (b.threads - 1) <= typical(second.x.shape[0] * second.x.shape[1])
 
 
 def with_chains(b: Builder, primitives: list[Primitive]) -> list[Primitive]:
-    uses = collections.Counter(view.buffer for p in primitives for view in (p.out, *p.reads()))
+    private = private_buffers(primitives)
 
     def passes(i: int) -> bool:
         """True if the next primitive alone reads this one's output, as its x, and enough is gained."""
         if i + 1 >= len(primitives):
             return False
         out, x = primitives[i].out, getattr(primitives[i + 1], "x", None)
-        private = out.buffer.is_temporary and uses[out.buffer] == 2 and out.is_whole
-        return private and x is not None and x.buffer is out.buffer and x.is_whole
+        return out.buffer in private and x is not None and x.buffer is out.buffer and x.is_whole
 
     chained, i = [], 0
     while i < len(primitives):
         first = i
         feeder = primitives[i] if passes(i) and _feeds(b, *primitives[i : i + 2]) else None
-        if feeder and feeder.out.buffer.size <= _FITS_THE_CACHE:
+        if feeder and typical(feeder.out.buffer.size) <= _FITS_THE_CACHE:
             feeder = None
         centre = i = i + bool(feeder)
         while passes(i) and _follows(*primitives[i : i + 2]):
@@ -104,52 +108,54 @@ def with_chains(b: Builder, primitives: list[Primitive]) -> list[Primitive]:
 def _pays(b: Builder, chain: Chain) -> bool:
     centre = chain.centre
     if isinstance(centre, WinogradIn):  # each thread reads all the weights, or they hand the tiles over twice
-        (tiles, _, channels), columns = centre.out.shape, chain.out.shape[-1]
+        (tiles, _, channels), columns = map(typical, centre.out.shape), chain.out.shape[-1]
         extra_weights = channels * columns * (b.threads - 1)
         light = b.threads > 1 and extra_weights <= HANDOVER_COST * tiles * (channels + columns)
         return tiles >= (_FEWEST_ROWS // 8 if light else _FEWEST_ROWS) * b.threads
-    units = math.prod(centre.positions[:2]) if isinstance(centre, _Windowed) else _rows(centre.out)
-    large = chain.feeder is not None or centre.out.buffer.size > _FITS_THE_CACHE
+    units = typical(math.prod(centre.positions[:2])) if isinstance(centre, _Windowed) else _rows(centre.out)
+    large = chain.feeder is not None or typical(centre.out.buffer.size) > _FITS_THE_CACHE
     return units >= 6 * b.threads if b.threads > 1 else large
 
 
-def _band_units(chain: Chain, units: int) -> int:
+def _band_units(chain: Chain, units: Size) -> int:
+    """As many as keep what passes within _BAND_BYTES, if a multiply then has enough rows."""
     centre = chain.centre
-    passed = max(link.out.buffer.size for link in chain.links[:-1]) / units
-    rows = centre.out.shape[0] / units if isinstance(centre, _Windowed) else 1
+    passed = max(typical(link.out.buffer.size) for link in chain.links[:-1]) / typical(units)
+    rows = typical(centre.positions[2]) if isinstance(centre, _Windowed) else 1
     fewest = _FEWEST_ROWS // 2 if isinstance(centre, WinogradIn) else _FEWEST_ROWS
-    return min(max(int(_BAND_BYTES / passed), math.ceil(fewest / rows)), units)
+    band = max(int(_BAND_BYTES / passed), ceil_divide(fewest, rows))
+    return min(band, units) if is_fixed(units) else band
 
 
 class _Ring:
-    """The image rows that the feeder has made and the window still needs."""
+    """The image rows that the feeder has made and the window still needs. They count through all images."""
 
     def __init__(self, b: Builder, feeder: Work, p: _Windowed, band: int) -> None:
-        self._feeder, self._p = feeder, p
-        self._row_bytes, units = p.x.buffer.size // math.prod(p.x.shape[:2]), math.prod(p.positions[:2])
-        starts = range(min(p.positions[1], units - band + 1))
-        self.rows = max(1, *(len(self._reach(start, start + band)) for start in starts))
+        self._code, self._feeder, self._p = b.code, feeder, p
+        (images, height, width, channels), out_height, stride = p.x.shape, p.positions[1], p.window.strides[0]
+        self._row_bytes = width * channels * p.x.item_size
+        # A band that goes on into the next image also spans the rows of this one that no stride has covered.
+        uncovered = maximum(height + p.window.pads[0][0] - out_height * stride, 0)
+        crossings = 0 if images == 1 else ceil_divide(band - 1, out_height)
+        self.rows = minimum((band - 1) * stride + p.window.spans[0] + crossings * uncovered, images * height)
         self.window = b.scratch(self.rows * self._row_bytes)
 
-    def _reach(self, begin: int, end: int) -> range:
-        height, window = self._p.x.shape[1], self._p.window
+    def _row(self, unit: Number, cell: Size) -> Number:
+        """The one under a cell of the window, for a row of the output. Padding counts as the nearest."""
+        (images, height, _, _), window, out_height = self._p.x.shape, self._p.window, self._p.positions[1]
+        image = 0 if images == 1 else unit // out_height
+        y = (unit - image * out_height) * window.strides[0] + (cell - window.pads[0][0])
+        return image * height + clamp(y, height)
 
-        def row(unit: int, cell: int) -> int:
-            image, y = divmod(unit, self._p.positions[1])
-            return image * height + min(max(y * window.strides[0] - window.pads[0][0] + cell, 0), height)
-
-        return range(row(begin, 0), row(end - 1, window.spans[0]))
-
-    def fill(self, begin: int, end: int, made: int) -> tuple[list[Call], int]:
-        """For a band of the output, when the rows before `made` exist. Gives the new `made` too."""
-        needed, width, calls = self._reach(begin, end), self._p.x.shape[2], []
-        row = max(needed.start, made)
-        while row < needed.stop:
-            lap = row - row % self.rows
-            stop = min(needed.stop, lap + self.rows)
-            calls += self._feeder.calls(row * width, stop * width, 0, self.window - lap * self._row_bytes)
-            row = stop
-        return calls, row
+    def fill(self, begin: Number, end: Number, made: Register) -> None:
+        """For a band of the output, when the rows before `made` exist. A call ends where the ring wraps."""
+        width, needed = self._p.x.shape[2], self._row(end - 1, self._p.window.spans[0])
+        made.assign(maximum(made, self._row(begin, 0)))
+        with self._code.while_below(made, needed):
+            lap = made // self.rows * self.rows
+            stop = minimum(lap + self.rows, needed)
+            self._feeder.calls(made * width, stop * width, 0, self.window - lap * self._row_bytes)
+            made.assign(stop)
 
 
 def chain_work(b: Builder, chain: Chain, work_of: Callable[[Builder, Primitive], Work]) -> Work:
@@ -165,34 +171,31 @@ def chain_work(b: Builder, chain: Chain, work_of: Callable[[Builder, Primitive],
         band = _band_units(chain, works[0].units)
     works += [work_of(b, link) for link in chain.followers]
     units = works[0].units
-    granule = max(work.granule for work in works if work.units == units)
+    granule = max(work.granule for work in works if same(work.units, units))
     band = -(-band // granule) * granule if ring is None else band
     unit_bytes = [link.out.buffer.size // units for link in (centre, *chain.followers)][:-1]
-    scratches = [b.scratch(band * size) for size in unit_bytes]
+    scratches = [b.scratch(minimum(band, units) * size) for size in unit_bytes]
 
-    def calls(begin: int, end: int, _read: int, _write: int) -> list[Call]:
-        listed: list[Call] = []
-        made = 0
-        for start, stop in even_bands(begin, end, band, granule if ring is None else 1):
-            windows = [
-                ring.window if ring else 0,
-                *(at - start * n for at, n in zip(scratches, unit_bytes, strict=True)),
-                0,
-            ]
+    def calls(begin: Number, end: Number, _read: Number, _write: Number) -> None:
+        made = b.code.variable(0)
+        with b.bands(begin, end, units, band, granule if ring is None else 1) as (start, stop):
+            # Each window puts the band's first unit at the start of its link's scratch.
+            shifts = [at - start * size for at, size in zip(scratches, unit_bytes, strict=True)]
+            windows = [ring.window if ring else 0, *shifts, 0]
             if ring:
-                filling, made = ring.fill(start, stop, made)
-                listed += filling
+                ring.fill(start, stop, made)
             for i, work in enumerate(works):
                 scale = work.units // units
-                listed += work.calls(start * scale, stop * scale, windows[i], windows[i + 1])
-        return listed
+                work.calls(start * scale, stop * scale, windows[i], windows[i + 1])
 
     return Work(units, cycles + sum(work.cycles for work in works), calls, granule)
 
 
-def plan_chain(b: Builder, chain: Chain, work_of: Callable[[Builder, Primitive], Work]) -> list[list[Call]]:
+def chain_tasks(b: Builder, chain: Chain, work_of: Callable[[Builder, Primitive], Work]) -> list[Task]:
     work = chain_work(b, chain, work_of)
     most = (
-        max(work.units // (24 * b.threads), 1) if chain.feeder or isinstance(chain.centre, WinogradIn) else 4
+        max(typical(work.units) // (24 * b.threads), 1)
+        if chain.feeder or isinstance(chain.centre, WinogradIn)
+        else 4
     )
-    return work.tasks(b.task_count(work.cycles, min(most, 4)))
+    return b.tasks(work, b.task_count(work.cycles, min(most, 4)))

@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from armnn_py.dims import Shape, Size, ceil_divide, is_fixed
+from armnn_py.sizes import same, typical
+
 from ...lowering.expr import Expr, Formula, flatten
 from ...lowering.primitives import Map
 from ...lowering.view import I16, I32, I64, ITEM_SIZE, U8, View, collapse
-from ..specs import Call, Extent, MapSpec, TransposeSpec
+from ..specs import Extent, MapSpec, Task, TransposeSpec
 from ..targets import Tile
 from .builder import Builder, Work, formula_spec, four_axes
 
@@ -35,7 +38,7 @@ def _work(b: Builder, formula: Formula, views: Sequence[View]) -> Work:
     blocks = list(four_axes(views))
     shape = blocks[0][0].shape
     params = [b.params(Extent(*shape[1:]), formula, block) for block in blocks]
-    cycles = views[0].size * (formula_cycles(b, formula) + 4 / shape[-1])
+    cycles = typical(views[0].size) * (formula_cycles(b, formula) + 4 / max(typical(shape[-1]), 1))
     return b.work(MapSpec(formula_spec(formula, blocks[0])), params, math.prod(shape), cycles, 64)
 
 
@@ -45,18 +48,29 @@ def map_work(b: Builder, out: View, value: Expr) -> Work:
     return _work(b, formula, collapse([out, *formula.loads]))
 
 
-def plan_map(b: Builder, p: Map) -> list[list[Call]]:
+def _is_long(size: Size) -> bool:
+    """A free size counts as long, so that all plans take the same kernel."""
+    return not is_fixed(size) or size >= _LONG_SIDE
+
+
+def _fixed_first(axes: list[int], shape: Shape) -> list[int]:
+    """Each position on the axes before the last four needs parameters of its own."""
+    return (
+        sorted(axes, key=lambda a: shape[a] if is_fixed(shape[a]) else math.inf) if len(shape) > 4 else axes
+    )
+
+
+def map_tasks(b: Builder, p: Map) -> list[Task]:
     formula = _flattened(p.value)
     views = collapse([p.out, *formula.loads])
     shape = views[0].shape
     *order, last = range(len(shape))
     if formula.is_copy and views[0].strides[-1] == 1 and 1 in views[1].strides[:-1]:
-        order.append(order.pop(views[1].strides.index(1)))
+        down = order.pop(views[1].strides.index(1))
+        order = [*_fixed_first(order, shape), down]
         return b.tasks(_transpose(b, formula, [view.transpose([*order, last]) for view in views]))
-    if len(shape) > 4:  # each position on the axes before the last four needs parameters of its own
-        order.sort(key=shape.__getitem__)
-    order.append(last)
-    if len(shape) > 1 and shape[last] < 4 and shape[order[-2]] >= _LONG_SIDE:
+    order = [*_fixed_first(order, shape), last]
+    if len(shape) > 1 and is_fixed(shape[last]) and shape[last] < 4 and _is_long(shape[order[-2]]):
         order[-2:] = order[:-3:-1]
     return b.tasks(_work(b, formula, [view.transpose(order) for view in views]))
 
@@ -65,15 +79,22 @@ def _transpose(b: Builder, formula: Formula, views: Sequence[View]) -> Work:
     blocks = list(four_axes(views))
     out, x = blocks[0]
     (outer, planes, rows, columns), side = out.shape, 16 // out.item_size
-    if columns <= 4 and rows >= _LONG_SIDE and out.strides[-2] == columns:
+    if is_fixed(columns) and columns <= 4 and _is_long(rows) and same(out.strides[-2], columns):
         narrow, tile = "columns", Tile(2 * side, columns)
-    elif rows <= 4 and columns >= _LONG_SIDE and x.strides[-1] == rows:
+    elif is_fixed(rows) and rows <= 4 and _is_long(columns) and same(x.strides[-1], rows):
         narrow, tile = "rows", Tile(rows, 2 * side)
     else:
         # Small copies all share one kernel, so that a short sequence compiles nothing new.
-        few_columns = columns < 4 * side and rows >= _LONG_SIDE and out.size > _SMALL_COPY
+        few_columns = (
+            is_fixed(columns) and columns < 4 * side and _is_long(rows) and typical(out.size) > _SMALL_COPY
+        )
         squares = 2 if out.item_size < 4 or few_columns else 4
         narrow, tile = "", Tile(side, side * (1 if out.item_size == 1 else squares))
     params = [b.params(Extent(planes, rows, columns), formula, block) for block in blocks]
     spec = TransposeSpec(formula_spec(formula, blocks[0]), tile, narrow)
-    return b.work(spec, params, outer * planes * -(-rows // tile.rows), views[0].size * out.item_size / 8)
+    return b.work(
+        spec,
+        params,
+        outer * planes * ceil_divide(rows, tile.rows),
+        typical(views[0].size) * out.item_size / 8,
+    )

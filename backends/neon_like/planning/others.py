@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
+
+from armnn_py.sizes import common_factor, typical
 
 from ...lowering import expr as ex
 from ...lowering.primitives import (
@@ -37,20 +37,21 @@ def reduce_work(b: Builder, p: Reduce) -> Work:
     views = [p.out, *formula.loads]
     spec = specs.ReduceSpec(formula_spec(formula, views), p.op, p.x.dtype, p.accumulator, columns == 1)
     params = b.params(specs.ReduceHeader(b.address(p.x), length, columns), formula, views)
-    cycles = p.x.size / b.target.lanes + p.out.size * (20 if columns == 1 else 0)
+    cycles = typical(p.x.size) / b.target.lanes + typical(p.out.size) * (20 if columns == 1 else 0)
     return b.work(spec, [params], p.out.size, cycles, 1 if columns == 1 else 64)
 
 
 def normalize_work(b: Builder, p: Softmax | Standardize) -> Work:
     formula, (rows, columns) = ex.flatten(p.epilogue), p.x.shape
-    views, buffer_rows = [p.out, *formula.loads], max(2048 // columns, 1)
+    views, buffer_rows = [p.out, *formula.loads], max(2048 // typical(columns), 1)
     if isinstance(p, Softmax):
         op, parameter = "log_softmax" if p.log else "softmax", p.beta
         buffer = b.scratch_address(8 * (buffer_rows * columns + 2 * b.target.lanes))
     else:
         op, parameter, buffer = "standardize", p.eps, _NOWHERE
     header = specs.NormalizeHeader(b.address(p.x), columns, _bits(parameter), buffer, buffer_rows)
-    cycles = p.x.size * (formula_cycles(b, formula) + (10 if buffer else 3) / b.target.lanes) + 30 * rows
+    passes = 10 if isinstance(p, Softmax) else 3
+    cycles = typical(p.x.size) * (formula_cycles(b, formula) + passes / b.target.lanes) + 30 * typical(rows)
     spec = specs.NormalizeSpec(formula_spec(formula, views), op, p.x.dtype)
     return b.work(spec, [b.params(header, formula, views)], rows, cycles)
 
@@ -79,19 +80,22 @@ def bilinear_work(b: Builder, p: Bilinear) -> Work:
         buffer=b.scratch_address(8 * out_width * channels),
     )
     spec = specs.BilinearSpec(formula_spec(formula, views), p.x.dtype)
-    cycles = p.out.size * (formula_cycles(b, formula) + 2 / b.target.lanes)
+    cycles = typical(p.out.size) * (formula_cycles(b, formula) + 2 / b.target.lanes)
     return b.work(spec, [b.params(header, formula, views)], images * out_height, cycles)
 
 
 def gather_work(b: Builder, p: Gather) -> Work:
     outer, length, inner = p.x.shape
     row_bytes = inner * p.x.item_size
-    size = math.gcd(row_bytes, 4) if p.x.item_size < 8 else 8
+    size = common_factor(row_bytes, 4) if p.x.item_size < 8 else 8
     addresses = b.address(p.x), b.address(p.indices), b.address(p.out)
     header = specs.IndexHeader(*addresses, length, p.indices.size, row_bytes // size)
     spec = specs.GatherSpec({1: U8, 2: I16, 4: I32, 8: I64}[size], p.indices.dtype)
     return b.work(
-        spec, [b.params(header)], outer * p.indices.size, outer * p.indices.size * (6 + row_bytes / 16)
+        spec,
+        [b.params(header)],
+        outer * p.indices.size,
+        typical(outer * p.indices.size) * (6 + typical(row_bytes) / 16),
     )
 
 
@@ -101,19 +105,19 @@ def scatter_work(b: Builder, p: Scatter) -> Work:
     views = [p.out, *formula.loads]
     header = specs.IndexHeader(b.address(p.updates), b.address(p.indices), _NOWHERE, 0, p.indices.size, inner)
     spec = specs.ScatterSpec(formula_spec(formula, views))
-    return b.work(spec, [b.params(header, formula, views)], inner, p.updates.size / 4, 64)
+    return b.work(spec, [b.params(header, formula, views)], inner, typical(p.updates.size) / 4, 64)
 
 
 def cumulative_sum_work(b: Builder, p: CumSum) -> Work:
     outer, length, inner = p.x.shape
     header = specs.AxisHeader(b.address(p.x), b.address(p.out), length, inner, 0, _NOWHERE)
-    return b.work(specs.CumSumSpec(p.x.dtype), [b.params(header)], outer, p.x.size)
+    return b.work(specs.CumSumSpec(p.x.dtype), [b.params(header)], outer, typical(p.x.size))
 
 
 def top_k_work(b: Builder, p: TopK) -> Work:
     (outer, length, inner), k = p.x.shape, p.out.shape[1]
     header = specs.AxisHeader(b.address(p.x), b.address(p.out), length, inner, k, b.scratch_address(16 * k))
-    cycles = 3 * p.x.size + 20 * p.out.size * k.bit_length()
+    cycles = 3 * typical(p.x.size) + 20 * typical(p.out.size) * typical(k).bit_length()
     return b.work(specs.TopKSpec(p.x.dtype, p.largest), [b.params(header)], outer * inner, cycles)
 
 
@@ -121,4 +125,4 @@ def suppress_work(b: Builder, p: Suppress) -> Work:
     (sets, candidates), most = p.order.shape, p.out.shape[1]
     addresses = b.address(p.boxes), b.address(p.order), b.address(p.out)
     header = specs.SuppressHeader(*addresses, candidates, most, _bits(p.threshold))
-    return b.work(specs.SuppressSpec(), [b.params(header)], sets, 40 * sets * most * most)
+    return b.work(specs.SuppressSpec(), [b.params(header)], sets, typical(40 * sets * most * most))

@@ -12,6 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from armnn_py.backend.memory import aligned_empty
+from armnn_py.dims import Size, ceil_divide, is_fixed, minimum
+from armnn_py.sizes import capacity, loose
 
 from ...lowering import expr as ex
 from ...lowering.primitives import Product
@@ -21,7 +23,7 @@ from ...lowering.view import I32, ITEM_SIZE, View, name_of
 
 class Panels(NamedTuple):
     first_column: int
-    panels: int
+    panels: Size
     width: int
 
     def starts(self, columns: int) -> list[int]:
@@ -56,16 +58,25 @@ def pack_constant(matrix: np.ndarray, panels: Panels, dtype: str, group: int) ->
     return packed
 
 
+def unpack_constant(packed: np.ndarray, panels: Panels, dtype: str, matrix: np.ndarray) -> None:
+    """Writes the panels' columns back into the matrix that `pack_constant` took."""
+    depth, columns = matrix.shape[-2:]
+    for panel, start in enumerate(panels.starts(columns)):
+        groups = np.ascontiguousarray(packed[..., panel, :, :, :columns].swapaxes(-1, -2))
+        matrix[..., start : start + panels.width] = groups.view(dtype)[..., :depth].swapaxes(-1, -2)
+
+
 def pack_at_run_time(
     program: Program, matrix: View, offsets: np.ndarray, width: int, dtype: str, group: int
 ) -> View:
     """`offsets` is [*batch, 1, 1, columns], or broadcasts to it. A group is 1, or a pair of int16."""
     *batch, taps, depth, columns = matrix.shape
-    rank, count = len(matrix.shape), -(-columns // width)
-    packed = program.empty((*batch, count, taps, -(-depth // group), width), dtype if group == 1 else I32)
-    zeros = program.constant(np.ascontiguousarray(offsets)).broadcast(matrix.shape)
-    lanes = min(width, columns)
-    for first, panels, start in ((0, count - 1, 0), (count - 1, 1, columns - lanes)):
+    rank, count = len(matrix.shape), ceil_divide(columns, width)
+    groups = depth if group == 1 else loose(ceil_divide(depth, group))
+    packed = program.empty((*batch, loose(count), taps, groups, width), dtype if group == 1 else I32)
+    zeros = program.constant(np.ascontiguousarray(offsets if is_fixed(columns) else offsets[..., :1]))
+    zeros, lanes = zeros.broadcast(matrix.shape), minimum(width, columns)
+    for first, panels, start in ((0, loose(count - 1), 0), (count - 1, 1, columns - lanes)):
         out = packed.slice(rank - 3, first, panels).slice(rank, 0, lanes)
         order = [*range(rank - 3), rank - 1, rank - 3, rank - 2, rank]
         source, zero = (
@@ -82,26 +93,29 @@ def pack_at_run_time(
         if group == 1:
             program.store(out, steps(0, depth).cast(dtype))
             continue
-        pairs = depth // 2
+        pairs, odd = loose(depth // 2), loose(depth % 2)
         low, high = (steps(k, pairs).cast(I32) for k in (0, 1))
         program.store(out.slice(rank - 1, 0, pairs), low & 0xFFFF | high << 16)
-        program.store(out.slice(rank - 1, pairs, depth % 2), steps(depth - 1, depth % 2).cast(I32) & 0xFFFF)
+        program.store(out.slice(rank - 1, pairs, odd), steps(depth - 1, odd).cast(I32) & 0xFFFF)
     return packed
 
 
 def without_bias(p: Product) -> tuple[ex.Expr, np.ndarray]:
     """The epilogue less the constant that it first adds to each column, and that constant."""
     columns = p.out.shape[-1]
+    if not is_fixed(columns):
+        return p.epilogue, np.zeros(capacity(columns), p.accumulator)
     users = [node for node in ex.nodes(p.epilogue) if any(arg.op == "result" for arg in node.args)]
     if len(users) == 1 and users[0].op == "add":
         result, addend = sorted(users[0].args, key=lambda arg: arg.op != "result")
         bias = None
-        if addend.op == "scalar":
+        if addend.op == "scalar" and is_fixed(addend.payload):
             bias = (
                 np.array([addend.payload], f"i{ITEM_SIZE[addend.dtype]}").view(addend.dtype).repeat(columns)
             )
-        elif addend.op == "load" and addend.payload.is_constant and not any(addend.payload.strides[:-1]):
-            bias = addend.payload.strided((columns,), addend.payload.strides[-1:]).array()
+        elif addend.op == "load" and not any(addend.payload.strides[:-1]):
+            row = addend.payload.strided((columns,), addend.payload.strides[-1:])
+            bias = row.array() if row.is_constant else None
         if bias is not None:
             return ex.transform(p.epilogue, lambda node: result if node is users[0] else node), bias
     return p.epilogue, np.zeros(columns, p.accumulator)

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
 
 from armnn_py import DataType, TensorInfo
+from armnn_py.dims import Size, ceil_divide
+from armnn_py.sizes import is_multiple, never_above, same, typical
 
 from ...lowering import expr as ex
 from ...lowering.encoding import encode
 from ...lowering.primitives import Convolution, MatMul, Product
 from ...lowering.view import ITEM_SIZE, Buffer, View
-from ..specs import Call
 from ..targets import BFLOAT_PAIRS, Arithmetic
-from .builder import Builder, even_bands
+from .builder import Builder
 from .maps import map_work
+from .routines import Number, clamp, maximum, minimum
 
 _SLACK = 64  # bytes that an incomplete last group or vector may read beyond a band; they count for nothing
 _MATRIX_BAND = 16 << 10
@@ -31,23 +34,30 @@ class Needs(NamedTuple):
     least_rows: int  # of a band
 
 
-class Band(NamedTuple):
-    calls: list[Call]  # that fill it
-    begin: int
-    end: int
-    window: int
+class Skips(NamedTuple):
+    """See MultiplyHeader."""
+
+    line_rows: Size = 0
+    line_skip: Size = 0
+    image_rows: Size = 0
+    image_skip: Size = 0
+
+
+Band = tuple[Number, Number, Number]  # its first row, its end, and the window through which x is read
 
 
 class Source(NamedTuple):
-    x: View  # [*batch, rows, depth]; the rows' stride means nothing if there are `row_offsets`
-    row_offsets: np.ndarray | None
-    tap_offsets: np.ndarray
-    bands: Callable[[int, int, int], Iterator[Band]]  # of rows `begin` to `end`, given the window of x
+    """`bands(begin, end, window)` is a loop over those rows, whose every turn finds its band staged."""
+
+    x: View  # [*batch, rows, depth]
+    skips: Skips
+    tap_offsets: list[Size]  # bytes
+    bands: Callable[[Number, Number, Number], AbstractContextManager[Band]]
     staged: bool
 
 
-def _in_place(begin: int, end: int, window: int) -> Iterator[Band]:
-    yield Band([], begin, end, window)
+def _in_place(begin: Number, end: Number, window: Number) -> AbstractContextManager[Band]:
+    return nullcontext((begin, end, window))
 
 
 def staged_zero(p: Product, arithmetic: Arithmetic) -> int:
@@ -72,7 +82,7 @@ def _converted(p: Product, arithmetic: Arithmetic, x: View) -> ex.Expr:
 
 def _usable(p: Product, needs: Needs, depth: int) -> bool:
     same_zero = staged_zero(p, needs.arithmetic) == p.x_offset
-    return p.x.dtype == needs.arithmetic.x and same_zero and depth % needs.read_together == 0
+    return p.x.dtype == needs.arithmetic.x and same_zero and is_multiple(depth, needs.read_together)
 
 
 def _staging(b: Builder, shape: tuple[int, ...], dtype: str) -> View:
@@ -83,20 +93,22 @@ def _staging(b: Builder, shape: tuple[int, ...], dtype: str) -> View:
 
 def matrix_source(b: Builder, p: MatMul, needs: Needs) -> Source:
     arithmetic, _, granule, least_rows = needs
-    depth, first_tap = p.x.shape[-1], np.zeros(1, np.int64)
+    depth, rows = p.x.shape[-1], math.prod(p.x.shape[:-1])
     if _usable(p, needs, depth):
-        return Source(p.x, None, first_tap, _in_place, False)
+        return Source(p.x, Skips(), [0], _in_place, False)
     staged = _staging(b, p.x.shape, arithmetic.x)
     convert, row_bytes = map_work(b, staged, _converted(p, arithmetic, p.x)), depth * staged.item_size
-    most = min(max(_MATRIX_BAND // row_bytes, least_rows), staged.size // depth)
-    scratch = b.scratch((most + granule) * row_bytes + _SLACK)
+    most = max(_MATRIX_BAND // typical(row_bytes), least_rows)
+    scratch = b.scratch(minimum(most + granule, rows) * row_bytes + _SLACK)
 
-    def bands(begin: int, end: int, window: int) -> Iterator[Band]:
-        for start, stop in even_bands(begin, end, most, granule):
-            shift = scratch - start * row_bytes
-            yield Band(convert.calls(start * depth, stop * depth, window, shift), start, stop, shift)
+    @contextmanager
+    def bands(begin: Number, end: Number, window: Number) -> Iterator[Band]:
+        with b.bands(begin, end, rows, most, granule) as (start, stop):
+            shift = scratch - start * row_bytes  # puts the band's first row at the start of the scratch
+            convert.calls(start * depth, stop * depth, window, shift)
+            yield start, stop, shift
 
-    return Source(staged, None, first_tap, bands, True)
+    return Source(staged, Skips(), [0], bands, True)
 
 
 def image_taps(p: Convolution) -> tuple[int, int]:
@@ -107,65 +119,90 @@ def image_taps(p: Convolution) -> tuple[int, int]:
 
 
 def image_source(b: Builder, p: Convolution, needs: Needs) -> Source:
-    """The groups are the batch. A band serves all of them."""
-    arithmetic, _, granule, least_rows = needs
+    """A row is an output pixel's window. The groups are the batch, and a band serves all of them."""
     (images, out_height, out_width), window, (taps, depth) = p.positions, p.window, image_taps(p)
-    (top, _), (left, _) = window.pads
+    # How far the windows reach along each axis, from the start of the padding.
     reach = [
         (n - 1) * s + span for n, s, span in zip(p.positions[1:], window.strides, window.spans, strict=True)
     ]
-    channels, size = p.x.shape[-1], ITEM_SIZE[arithmetic.x]
-    padded = top or left or reach[0] > p.x.shape[1] or reach[1] > p.x.shape[2]
+    margins = [before for before, _ in window.pads] + [
+        r - n for r, n in zip(reach, p.x.shape[1:3], strict=True)
+    ]
+    # Without pads, a guard that they stay inside holds at most sizes. With them, staging is right at all.
+    unpadded = all(never_above(pad, 0) for pair in window.pads for pad in pair)
+    padded = not all(margin <= 0 if unpadded else never_above(margin, 0) for margin in margins)
+    channels, size = p.x.shape[-1], ITEM_SIZE[needs.arithmetic.x]
     in_place = not padded and _usable(p, needs, depth)
-    image = p.x if in_place else _staging(b, (images, *reach, channels), arithmetic.x)
-    _, height, width, _ = image.shape
-
-    def grid(counts: tuple[int, ...], steps: tuple[int, ...]) -> np.ndarray:
-        offsets = np.zeros(1, np.int64)
-        for count, step in zip(counts, steps, strict=True):
-            offsets = np.add.outer(offsets, np.arange(count) * (step * channels * size)).ravel()
-        return offsets
-
-    row_offsets = grid(p.positions, (height * width, window.strides[0] * width, window.strides[1]))
-    tap_offsets = grid(
-        (window.size[0], taps // window.size[0]), (window.dilations[0] * width, window.dilations[1])
+    image = p.x if in_place else _staging(b, (images, *reach, channels), needs.arithmetic.x)
+    (_, height, width, _), rows = image.shape, math.prod(p.positions)
+    # Elements from one window to the next: across, down, and to the next image.
+    across, down, onward = (
+        n * channels for n in (window.strides[1], window.strides[0] * width, height * width)
     )
-    x = image.strided((p.groups, len(row_offsets), depth), (channels // p.groups, 0, 1))
-    if in_place:
-        return Source(x, row_offsets, tap_offsets, _in_place, False)
+    skips = Skips(out_width, down - out_width * across, out_height * out_width, onward - out_height * down)
+    skips = skips._replace(image_skip=0) if images == 1 else skips
+    tap_offsets = [
+        (y * window.dilations[0] * width + x * window.dilations[1]) * channels * size
+        for y in range(window.size[0])
+        for x in range(taps // window.size[0])
+    ]
+    x = image.strided((p.groups, rows, depth), (channels // p.groups, across, 1))
+    in_bytes = skips._replace(line_skip=skips.line_skip * size, image_skip=skips.image_skip * size)
+    if same(skips.line_skip, 0) and same(skips.image_skip, 0):
+        in_bytes = Skips()
+    bands = _in_place if in_place else _image_bands(b, p, needs, image, padded, across, skips)
+    return Source(x, in_bytes, tap_offsets, bands, not in_place)
 
-    kept = (images, min(p.x.shape[1], height - top), min(p.x.shape[2], width - left), channels)
+
+def _image_bands(
+    b: Builder, p: Convolution, needs: Needs, image: View, padded: bool, across: Size, skips: Skips
+) -> Callable[[Number, Number, Number], AbstractContextManager[Band]]:
+    """`image` is x with its padding, of which a band stages one stretch. Positions count its elements."""
+    arithmetic, _, granule, least_rows = needs
+    (images, height, width, channels), window, size = image.shape, p.window, image.item_size
+    (top, _), (left, _) = window.pads
+    rows, line = math.prod(p.positions), width * channels
+    # The part of x that any window sees.
+    kept = (images, minimum(p.x.shape[1], height - top), minimum(p.x.shape[2], width - left), channels)
     fill = map_work(b, image, ex.scalar(staged_zero(p, arithmetic), arithmetic.x)) if padded else None
     copy = None
-    if min(kept) > 0:
+    if all(count > 0 for count in kept):
         copy = map_work(
             b, image.box((0, top, left, 0), kept), _converted(p, arithmetic, p.x.box((0,) * 4, kept))
         )
 
-    def copied_before(element: int) -> int:
-        n, y, column = (
-            element // (height * width * channels),
-            element // (width * channels) % height - top,
-            element % (width * channels),
-        )
-        across = min(max(column - left * channels, 0), kept[2] * channels) if 0 <= y < kept[1] else 0
-        return (n * kept[1] + min(max(y, 0), kept[1])) * kept[2] * channels + across
+    def start_of(row: Number) -> Number:
+        skipped = 0 if images == 1 else row // skips.image_rows * skips.image_skip
+        return row * across + row // skips.line_rows * skips.line_skip + skipped
 
-    pixel_bytes = channels * size * math.prod(window.strides)
-    most = max(_IMAGE_BAND // pixel_bytes, 3 * min(window.spans[0] - 1, out_height) * out_width, least_rows)
-    most = min(most, len(row_offsets))
-    extent = ((window.spans[0] - 1) * width + window.spans[1]) * channels
-    longest = min(most + granule, len(row_offsets))
-    widest = int((row_offsets[longest - 1 :] - row_offsets[: len(row_offsets) - longest + 1]).max())
-    scratch = b.scratch(widest + extent * size + _SLACK)
+    def copied_before(position: Number) -> Number:
+        """How many of `copy`'s elements lie before a position: whole images, whole lines, and part of one."""
+        lines, kept_line = position // line, kept[2] * channels
+        whole = 0 if images == 1 else lines // height
+        partial = clamp(position - lines * line - left * channels, kept_line)
+        inside = (lines - whole * height - top) * kept_line + partial
+        return whole * (kept[1] * kept_line) + clamp(inside, kept[1] * kept_line)
 
-    def bands(begin: int, end: int, source_window: int) -> Iterator[Band]:
-        for start, stop in even_bands(begin, end, most, granule):
-            low, high = int(row_offsets[start]) // size, int(row_offsets[stop - 1]) // size + extent
+    # Neighbouring bands both stage the lines that their windows share. Three times as many keep that small.
+    shared = 3 * min(typical(window.spans[0]) - 1, typical(p.positions[1])) * p.positions[2]
+    pixel_bytes = typical(channels * size * math.prod(window.strides))
+    most = maximum(max(_IMAGE_BAND // pixel_bytes, least_rows), shared)
+    extent = (window.spans[0] - 1) * line + window.spans[1] * channels  # of one window
+    # From a band's first window to its last: a step for each row, and a skip after each line and image.
+    steps = most + granule - 1
+    ends = (skips.line_rows, skips.line_skip), (skips.image_rows, skips.image_skip)
+    widest = steps * across + sum(ceil_divide(steps, period) * maximum(skip, 0) for period, skip in ends)
+    scratch = b.scratch(minimum(widest + extent, image.size) * size + _SLACK)
+
+    @contextmanager
+    def bands(begin: Number, end: Number, source_window: Number) -> Iterator[Band]:
+        with b.bands(begin, end, rows, most, granule) as (start, stop):
+            low, high = start_of(start), start_of(stop - 1) + extent
             shift = scratch - low * size
-            calls = fill.calls(low, high, 0, shift) if fill else []
-            if copy and (first := copied_before(low)) < (last := copied_before(high)):
-                calls += copy.calls(first, last, source_window, shift)
-            yield Band(calls, start, stop, shift)
+            if fill:
+                fill.calls(low, high, 0, shift)
+            if copy:
+                copy.calls(copied_before(low), copied_before(high), source_window, shift)
+            yield start, stop, shift
 
-    return Source(x, row_offsets, tap_offsets, bands, True)
+    return bands

@@ -8,18 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from armnn_py.backend.weights import Weight
+from armnn_py.dims import ceil_divide
 from armnn_py.layers.quantized import to_bfloat16
 
 from ...lowering.primitives import Convolution, MatMul
-from ...lowering.view import F32, I8, I16, I64, View
+from ...lowering.view import F32, I8, I16, I64, Buffer, View
 from ..targets import BFLOAT_PAIRS, FLOAT, INT32, INT64, MIXED_DOT, PAIRS, Arithmetic, Target, Tile
 from .builder import Builder
-from .packing import Panels, pack_at_run_time, pack_constant
+from .packing import Panels, pack_at_run_time, pack_constant, unpack_constant
 from .sources import image_taps, staged_zero
 
 Multiplied = MatMul | Convolution
 
 _CROSSING_PAYS_FROM = 32  # depth and columns
+_MOST_PACKED_TWICE = 256 << 10  # bytes. More come from beyond the second-level cache, whatever their panels.
 
 
 @dataclass(eq=False, repr=False)
@@ -79,10 +82,10 @@ def _plain_arithmetic(p: Multiplied, target: Target) -> Arithmetic:
     return target.shorts if short_x and p.weights.item_size == 1 else INT32
 
 
-def _tiles(target: Target, arithmetic: Arithmetic, rows: int) -> tuple[Tile, ...]:
+def _tiles(target: Target, arithmetic: Arithmetic, one_row: bool) -> tuple[Tile, ...]:
     if arithmetic == INT64:
         return (Tile(2, 4),)
-    if rows == 1:
+    if one_row:
         return (*(Tile(1, vectors * target.lanes) for vectors in (8, 4, 2, 1)), Tile(1, 4))
     if arithmetic == MIXED_DOT and not target.dot:
         return target.seven_bit_tiles
@@ -120,7 +123,7 @@ def _cover(tiles: tuple[Tile, ...], lanes: int, columns: int, steps: int) -> lis
 def pack_run_time_weights(b: Builder, p: Multiplied) -> Packed:
     """Emits the maps that pack them. The tile depends on no size that may be free."""
     arithmetic, (taps, depth, columns) = _plain_arithmetic(p, b.target), matrix_shape(p)
-    tile = next(tile for tile in _tiles(b.target, arithmetic, p.out.shape[-2]) if tile.columns <= 32)
+    tile = next(tile for tile in _tiles(b.target, arithmetic, p.out.shape[-2] == 1) if tile.columns <= 32)
     if isinstance(p, Convolution):
         matrix = b.program.reshape(p.weights, (p.groups, columns, taps, depth)).transpose((0, 2, 3, 1))
     else:
@@ -128,7 +131,7 @@ def pack_run_time_weights(b: Builder, p: Multiplied) -> Packed:
     p.weights = pack_at_run_time(
         b.program, matrix, _offsets(p), tile.columns, arithmetic.weights, arithmetic.group
     )
-    panels = Panels(0, -(-columns // tile.columns), tile.columns)
+    panels = Panels(0, ceil_divide(columns, tile.columns), tile.columns)
     return Packed(arithmetic, arithmetic.weights, [Part(tile, panels, p.weights)])
 
 
@@ -143,11 +146,10 @@ def _crossed_products(steps: np.ndarray) -> np.ndarray:
     return low + high
 
 
-def _for_bytes(b: Builder, p: Multiplied, steps: np.ndarray) -> Packed:
+def _for_bytes(b: Builder, p: Multiplied, steps: np.ndarray, one_row: bool) -> Packed:
     """The fastest exact way for constant 8-bit weights, still without its parts."""
     target, (_, depth, columns), offsets = b.target, matrix_shape(p), p.weight_offsets
     one_matrix = isinstance(p, Convolution) or not any(p.weights.strides[:-2])
-    one_row = p.out.shape[-2] == 1
     crossing_pays = not one_row and depth % 4 == 0 and min(depth, columns) >= _CROSSING_PAYS_FROM
     least, most = int(steps.min()), int(steps.max())
     fit_a_byte, fit_seven_bits = least >= -128 and most < 128, least >= -64 and most <= 64
@@ -165,9 +167,39 @@ def _for_bytes(b: Builder, p: Multiplied, steps: np.ndarray) -> Packed:
     return Packed(target.shorts, I16, [])
 
 
+def _let_go_of_source(p: Multiplied, way: Packed) -> None:
+    """If the panels hold all of a large constant exactly, they become its only copy."""
+    w, source = p.weights, p.weights.buffer.value
+    whole = isinstance(source, Weight) and w.transpose(w.memory_order()).is_whole and w.offset == 0
+    if not whole or isinstance(p, Transformed) or way.arithmetic == BFLOAT_PAIRS:
+        return
+    shape, offsets = _values(p).shape, _offsets(p) - (way.offset if way.row_terms == "sums" else 0)
+    parts = [(part.packed.array(), part.panels) for part in way.parts]
+    is_matrix, stored, layout = (
+        isinstance(p, MatMul),
+        way.stored,
+        w[1:],
+    )  # nothing that leads back to the source
+
+    def unpack() -> np.ndarray:
+        matrix = np.empty(shape, np.promote_types(stored, layout[0]))
+        for packed, panels in parts:
+            unpack_constant(packed, panels, stored, matrix)
+        values = matrix + offsets if offsets.any() else matrix
+        flat = np.empty(matrix.size, layout[0])
+        target = View(Buffer(flat.nbytes, value=flat), *layout).array()
+        target[...] = (values if is_matrix else values.transpose(0, 3, 1, 2)).reshape(target.shape)
+        return flat
+
+    source.let_go(unpack)
+
+
 def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:
-    """Once a model, and once more if it also runs on a single row."""
-    target, (taps, depth, columns), rows = b.target, matrix_shape(p), p.out.shape[-2]
+    """Once a model. A single row gets wider panels, unless large weights may meet many rows too."""
+    target, (taps, depth, columns), single = b.target, map(int, matrix_shape(p)), p.out.shape[-2] == 1
+    one_row = single and not (
+        b.program.trace.ranges and p.weights.size * p.weights.item_size > _MOST_PACKED_TWICE
+    )
 
     def pack() -> Packed:
         arithmetic = _plain_arithmetic(p, target)
@@ -175,19 +207,26 @@ def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:
             way, values = Packed(BFLOAT_PAIRS, BFLOAT_PAIRS.weights, []), to_bfloat16(_values(p).astype(F32))
         elif arithmetic == target.shorts:
             steps = _steps(p)
-            way = _for_bytes(b, p, steps)
+            way = _for_bytes(b, p, steps, one_row)
             values = steps + np.int16(way.offset) if way.row_terms == "sums" else steps
         else:
             way = Packed(arithmetic, arithmetic.weights, [])
             values = _values(p) - _offsets(p) if p.weight_offsets.any() else _values(p)
         group = way.arithmetic.group
-        tiles = target.crossed_tiles if way.row_terms == "crossed" else _tiles(target, way.arithmetic, rows)
+        tiles = (
+            target.crossed_tiles if way.row_terms == "crossed" else _tiles(target, way.arithmetic, one_row)
+        )
         for tile, panels in _cover(tiles, target.lanes, columns, taps * -(-depth // group)):
             way.parts.append(
                 Part(tile, panels, b.program.constant(pack_constant(values, panels, way.stored, group)))
             )
+        _let_go_of_source(p, way)
         return way
 
     offsets = p.weight_offsets.tobytes() if p.weight_offsets.any() else b""
-    key = ("panels", taps, depth, p.out.shape[-1], rows == 1, p.x.dtype, p.x_offset, p.accumulator, offsets)
-    return b.program.cached([p.weights], key, pack)
+    layout = type(p).__name__, getattr(p, "groups", 1), taps, depth, columns, one_row
+    numbers = p.x.dtype, p.x_offset, p.accumulator, offsets, b.uses_bfloat16
+    way = b.program.cached([p.weights], ("panels", target.name, layout, numbers), pack)
+    return (
+        way._replace(parts=[x._replace(tile=Tile(1, x.tile.columns)) for x in way.parts]) if single else way
+    )

@@ -6,6 +6,9 @@ import math
 
 import numpy as np
 
+from armnn_py.dims import Size
+from armnn_py.sizes import capacity, typical
+
 from ...lowering import expr as ex
 from ...lowering.primitives import Depthwise, Pool
 from ...lowering.program import Program
@@ -26,8 +29,8 @@ def _tile(p: Depthwise | Pool, target: Target) -> Tile:
     channels = p.x.shape[-1]
     fitting = [tile for tile in target.window_tiles if tile.columns <= channels]
     if not fitting:
-        return Tile(4, 1 << min(channels.bit_length() - 1, 2))
-    return min(fitting, key=lambda t: -(-channels // t.columns) * (t.columns + target.lanes / 4))
+        return Tile(4, 1 << min(int(channels).bit_length() - 1, 2))
+    return min(fitting, key=lambda t: -(-typical(channels) // t.columns) * (t.columns + target.lanes / 4))
 
 
 def _matrix(program: Program, p: Depthwise) -> View:
@@ -54,7 +57,7 @@ def _in_float(epilogue: ex.Expr) -> ex.Expr:
 
 def _weighted(b: Builder, p: Depthwise, tile: Tile) -> tuple[ex.Expr, str, View, int]:
     """The epilogue, the type of the sums, the packed weights and the sums' start."""
-    channels, accumulator, packed = p.x.shape[-1], p.accumulator, p.weights
+    channels, accumulator, packed = int(p.x.shape[-1]), p.accumulator, p.weights
     panels, (epilogue, initial) = Panels(0, -(-channels // tile.columns), tile.columns), without_bias(p)
     if p.weights.is_constant:
         shorts = (
@@ -78,10 +81,10 @@ def _weighted(b: Builder, p: Depthwise, tile: Tile) -> tuple[ex.Expr, str, View,
     return epilogue, accumulator, packed, b.keep(panels.spread(initial.astype(accumulator)))
 
 
-def window_work(b: Builder, p: Depthwise | Pool, ring_rows: int | None = None) -> Work:
+def window_work(b: Builder, p: Depthwise | Pool, ring_rows: Size | None = None) -> Work:
     """Its units are rows of the output images."""
     (images, height, width, channels), window, tile = p.x.shape, p.window, _tile(p, b.target)
-    cells, stride, dilation = window.size[1], window.strides[1], window.dilations[1]
+    cells, stride, dilation = int(window.size[1]), window.strides[1], window.dilations[1]
     if isinstance(p, Depthwise):
         op, padding, offset = "weighted", p.x_offset, p.x_offset
         epilogue, accumulator, packed, initial = _weighted(b, p, tile)
@@ -104,7 +107,7 @@ def window_work(b: Builder, p: Depthwise | Pool, ring_rows: int | None = None) -
         x=b.address(p.x),
         height=height,
         row_bytes=width * pixel,
-        ring_rows=ring_rows or images * height,
+        ring_rows=images * height if ring_rows is None else ring_rows,
         out_height=p.positions[1],
         out_width=p.positions[2],
         channels=channels,
@@ -118,11 +121,13 @@ def window_work(b: Builder, p: Depthwise | Pool, ring_rows: int | None = None) -
         line_gap=dilation * pixel,
         lines_across=cells // taps,
         pixel_gap=dilation if shares_cells else 1,
-        padding=b.keep(np.full(channels, padding, p.x.dtype)),
+        padding=b.keep(np.full(capacity(channels), padding, p.x.dtype)),
         x_offset=offset,
         weights=weights,
         initial=initial,
         pointers=b.scratch_address((window.size[0] + 8 + lines * table_cells(spec)) * WORD),
     )
-    cycles = p.out.size * (math.prod(window.size) * 0.7 / b.target.lanes + formula_cycles(b, formula))
+    cycles = typical(p.out.size) * (
+        typical(math.prod(window.size)) * 0.7 / b.target.lanes + formula_cycles(b, formula)
+    )
     return b.work(spec, [b.params(header, formula, views)], images * p.positions[1], cycles)

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from armnn_py.dims import Size, ceil_divide, minimum
 from armnn_py.layers.window import Window
+from armnn_py.sizes import typical
 
 from ...lowering import expr as ex
 from ...lowering.primitives import Convolution, Primitive, Producer
@@ -38,14 +40,18 @@ class WinogradOut(Producer):
     side: int
 
 
-def _starts(p: Convolution, axis: int, side: int) -> list[int]:
-    """Of the tiles along an axis. With dilation d, a tile's pixels are d apart."""
+def _tiles_along(p: Convolution, axis: int, side: int) -> Size:
+    """With dilation d, a tile's pixels are d apart, and d tiles together cover `side * d` positions."""
     size, gap = p.positions[1 + axis], p.window.dilations[axis]
-    return [start for start in range(size) if start // gap % side == 0]
+    return (
+        ceil_divide(size, side)
+        if gap == 1
+        else size // (side * gap) * gap + minimum(size % (side * gap), gap)
+    )
 
 
-def _tile_count(p: Convolution, side: int) -> int:
-    return p.positions[0] * len(_starts(p, 0, side)) * len(_starts(p, 1, side))
+def _tile_count(p: Convolution, side: int) -> Size:
+    return p.positions[0] * _tiles_along(p, 0, side) * _tiles_along(p, 1, side)
 
 
 def _best_side(b: Builder, p: Convolution) -> int:
@@ -54,6 +60,7 @@ def _best_side(b: Builder, p: Convolution) -> int:
 
     def cycles(side: int) -> float:
         rows, cells = (_tile_count(p, side), (side + 2) ** 2) if side else (p.out.shape[0], 9)
+        rows = typical(rows)
         multiplying = (rows + 3) * cells * (channels + 4) * max(columns, lanes) / (2 * lanes)
         transforming = rows * cells * (channels + columns) * 3 / min(lanes, channels, columns) if side else 0
         return (
@@ -106,7 +113,6 @@ def with_winograd(b: Builder, p: Primitive) -> list[Primitive]:
 
 
 def _header(b: Builder, p: Convolution, side: int, transformed: Address) -> WinogradHeader:
-    corners = np.meshgrid(range(p.positions[0]), _starts(p, 0, side), _starts(p, 1, side), indexing="ij")
     return WinogradHeader(
         x=b.address(p.x),
         height=p.x.shape[1],
@@ -119,7 +125,8 @@ def _header(b: Builder, p: Convolution, side: int, transformed: Address) -> Wino
         left=p.window.pads[1][0],
         gap_y=p.window.dilations[0],
         gap_x=p.window.dilations[1],
-        corners=b.keep(np.stack(corners, -1, dtype=np.int64)),
+        tiles_down=_tiles_along(p, 0, side),
+        tiles_across=_tiles_along(p, 1, side),
         transformed=transformed,
         padding=b.keep(np.zeros(p.x.shape[-1], np.float32)),
         weights=b.address(p.weights),
@@ -130,18 +137,18 @@ def _header(b: Builder, p: Convolution, side: int, transformed: Address) -> Wino
 
 
 def _lanes(b: Builder, channels: int) -> int:
-    return min(b.target.lanes, 1 << channels.bit_length() - 1)
+    return min(b.target.lanes, 1 << int(channels).bit_length() - 1)
 
 
 def winograd_in_work(b: Builder, p: WinogradIn) -> Work:
     header = _header(b, p.convolution, p.side, b.address(p.out, writing=True))
     spec = WinogradInSpec(p.side, _lanes(b, p.x.shape[-1]))
-    return b.work(spec, [b.params(header)], p.out.shape[0], 3 * p.out.size / spec.lanes)
+    return b.work(spec, [b.params(header)], p.out.shape[0], 3 * typical(p.out.size) / spec.lanes)
 
 
 def winograd_out_work(b: Builder, p: WinogradOut) -> Work:
     header, formula = _header(b, p.convolution, p.side, b.address(p.x)), ex.flatten(p.epilogue)
     views = [p.out, *formula.loads]
     spec = WinogradOutSpec(formula_spec(formula, views), p.side, _lanes(b, p.out.shape[-1]))
-    cycles = 2 * p.x.size / spec.lanes + p.out.size * formula_cycles(b, formula)
+    cycles = 2 * typical(p.x.size) / spec.lanes + typical(p.out.size) * formula_cycles(b, formula)
     return b.work(spec, [b.params(header, formula, views)], p.x.shape[0], cycles)

@@ -18,7 +18,7 @@ from ..simd.blocks import block, blocks
 from ..simd.flow import Variable, loop, when
 from ..simd.formulas import Formula, Operands
 from ..simd.instructions import multiply_add, settled
-from ..simd.values import Value, constant, fold_lanes, load, load_at, maximum, minimum
+from ..simd.values import Value, constant, fold_lanes, load, load_at, maximum, minimum, where
 from .common import Kernel, common_blocks
 from .tiles import LongSums, Sums, store_tile
 
@@ -38,11 +38,21 @@ class _Tile:
     def row_addresses(self, p: Any, x: Value, first: Value, end: Value) -> list[Value]:
         """Rows beyond the end repeat the last."""
         rows = [minimum(first + i, end - 1) for i in range(self.spec.tile.rows)]
-        offsets = [Variable(row * p.x_row) for row in rows]
-        with when(p.row_offsets.ne(0)):
-            for offset, row in zip(offsets, rows, strict=True):
-                offset.value = load_at(p.row_offsets, row, I64)
-        return [x + offset.value for offset in offsets]
+        starts = [Variable(x) for _ in rows]
+        with when(p.line_rows.ne(0)):
+            line, image = ((first.cast(I32) / n.cast(I32)).cast(I64) for n in (p.line_rows, p.image_rows))
+            start = x + line * p.line_skip + image * p.image_skip
+            line_end, image_end = (line + 1) * p.line_rows, (image + 1) * p.image_rows
+            for variable in starts:
+                variable.value = start
+            with when(rows[-1] >= line_end):
+                for variable, row in zip(starts[1:], rows[1:], strict=True):
+                    new_line, new_image = row >= line_end, row >= image_end
+                    start += where(new_line, p.line_skip, 0) + where(new_image, p.image_skip, 0)
+                    line_end += where(new_line, p.line_rows, 0)
+                    image_end += where(new_image, p.image_rows, 0)
+                    variable.value = start
+        return [start.value + row * p.x_row for start, row in zip(starts, rows, strict=True)]
 
     def _factors(self, row: Value, k: Value, count: int = 1) -> Value:
         """Consecutive groups of x, one in each lane."""

@@ -7,10 +7,17 @@ taking acquires; so do counting a task as done and waiting for the count.
 
 from __future__ import annotations
 
-from ....lowering.view import I64
+from ....lowering.view import I32, I64
 from ...specs import (
-    FIRST_HANDLE,
+    BEGIN_REGISTER,
+    DIVIDE,
+    END_REGISTER,
+    FIRST_PORT,
+    INSTRUCTION,
+    JUMP,
     LINE,
+    MINIMUM,
+    MULTIPLY_ADD,
     POOL_DONE,
     POOL_DRAIN,
     POOL_JOB,
@@ -18,22 +25,26 @@ from ...specs import (
     POOL_THREADS,
     POOL_YIELD,
     READ_WINDOW,
+    RETURN,
     SCRATCH,
+    SCRATCH_BYTES,
+    SCRATCH_START,
     STATUS,
     WORD,
     WRITE_WINDOW,
-    Call,
     DrainSpec,
     Job,
     ServeSpec,
+    Task,
+    TasksSpec,
     WalkSpec,
 )
 from ..simd import instructions
-from ..simd.blocks import blocks
-from ..simd.flow import loop, when
+from ..simd.blocks import block, blocks
+from ..simd.flow import Variable, when
 from ..simd.formulas import read_header
 from ..simd.instructions import add_release, call_native, exchange, load_acquire, store_release
-from ..simd.values import Value, load, load_at, store_at
+from ..simd.values import Value, load, load_at, maximum, store_at, where
 from .common import Kernel, common_blocks
 
 _NEXT = 1 << 32
@@ -41,14 +52,57 @@ _IDLE_SPINS = 1 << 13  # some hundred microseconds: a caller's next run finds th
 _SPINS_BETWEEN_YIELDS = 1 << 10
 
 
-def _run_tasks(job: Job, thread: Value, first: Value, end: Value) -> None:
-    bases = thread * job.bases_bytes + job.bases
-    scratch = load_at(bases, SCRATCH, I64)
-    with loop(*(load_at(job.tasks, task, I64) for task in (first, end))) as index:  # type: ignore[arg-type]
-        call = read_header(Call, index * (len(Call._fields) * WORD) + job.calls)
-        store_at(bases, READ_WINDOW, scratch + call.read_window)
-        store_at(bases, WRITE_WINDOW, scratch + call.write_window)
-        call_native(call.kernel, call.params, bases, call.begin, call.end)
+def _run_tasks(address: Value, thread: Value, first: Value, end: Value) -> Value:
+    return call_native(read_header(Job, address).run_tasks, address, thread, first, end)
+
+
+def _field(at: Value, index: Value) -> Value:
+    return load_at(at, index, I32).cast(I64)
+
+
+def _place(words: Value, bases: Value, at: Value, index: Value) -> Value:
+    """Of an instruction's operand."""
+    operand = _field(at, index)
+    return where((operand & 1).eq(0), words, bases - 1) + operand
+
+
+def _computed(opcode: Value, a: Value, b: Value, c: Value) -> Value:
+    result = Variable(where(opcode.eq(MULTIPLY_ADD), a * b + c, where(opcode.eq(MINIMUM) ^ (a < b), b, a)))
+    with when(opcode.eq(DIVIDE)):
+        result.value = a / maximum(b, 1)
+    return result.value
+
+
+def tasks(spec: TasksSpec) -> Kernel:
+    (header, _, word), (task_at, _, _) = common_blocks(Job), common_blocks(Task)
+    field, place, computed, put, call = blocks(_field, _place, _computed, store_at, call_native)
+    operand = block(lambda *where_from: load(_place(*where_from)))
+    task_bytes = len(Task._fields) * WORD
+
+    def kernel(address: int, thread: int, first: int, end: int) -> int:
+        job = header(address)
+        words, bases, result = job.words, job.bases + thread * job.bases_bytes, 0
+        for number in range(first, end):
+            task = task_at(job.tasks + number * task_bytes)
+            put(bases + BEGIN_REGISTER, 0, task.begin)
+            put(bases + END_REGISTER, 0, task.end)
+            at = job.code + task.routine
+            while field(at, 0) != RETURN:
+                opcode = field(at, 0)
+                a, b = operand(words, bases, at, 2), operand(words, bases, at, 3)
+                if opcode < JUMP:
+                    put(place(words, bases, at, 1), 0, computed(opcode, a, b, operand(words, bases, at, 4)))
+                elif opcode == JUMP:
+                    at += 0 if a < b else field(at, 1)
+                elif a < b:
+                    put(bases, READ_WINDOW, word(bases, SCRATCH) + operand(words, bases, at, 5))
+                    put(bases, WRITE_WINDOW, word(bases, SCRATCH) + operand(words, bases, at, 6))
+                    call(operand(words, bases, at, 1), operand(words, bases, at, 4), bases, a, b)
+                at += INSTRUCTION
+            result = field(at, 1)
+        return result
+
+    return kernel
 
 
 def _spin(pool: Value, spins: Value) -> None:
@@ -69,25 +123,23 @@ def walk(spec: WalkSpec) -> Kernel:
 
     def kernel(address: int, pool: int, threads: int, times: int) -> int:
         job = header(address)
-        for slot in range(job.handle_count):
-            for thread in range(threads):
-                put(
-                    job.bases + thread * job.bases_bytes,
-                    FIRST_HANDLE + slot,
-                    word(word(job.handles, slot), 0),
-                )
+        for thread in range(threads):
+            bases = job.bases + thread * job.bases_bytes
+            for slot in range(job.port_count):
+                put(bases, FIRST_PORT + slot, word(word(job.ports, slot), 0))
+            scratch = word(job.words, SCRATCH_START) + thread * word(job.words, SCRATCH_BYTES)
+            put(bases, SCRATCH, word(bases, FIRST_PORT) + scratch)
         status = word(job.bases, STATUS)
         put(status, 0, 0)
         if threads > 1:
             release(pool + POOL_JOB, address)
             release(pool + POOL_THREADS, threads)
-        if times:
-            put(times, 0, clock())
-        for step in range(job.step_count):
+        step, before = 0, clock() if times else 0
+        while step < job.step_count:
             first, end = word(job.steps, step), word(job.steps, step + 1)
-            count = end - first
+            count, jump = end - first, 0
             if threads == 1 or count == 1:
-                run_tasks(job, 0, first, end)
+                jump = run_tasks(address, 0, first, end)
             else:
                 release(pool + POOL_DONE, 0)
                 for thread in range(threads):
@@ -101,9 +153,12 @@ def walk(spec: WalkSpec) -> Kernel:
                     spin(pool, spins)
                     spins += 1
             if times:
-                put(times, step + 1, clock())
+                now = clock()
+                put(times, step, word(times, step) + now - before)
+                before = now
             if word(status, 0):
                 break
+            step = jump - 1 if jump else step + 1
         if threads > 1:
             release(pool + POOL_THREADS, 0)
         return word(status, 0)
@@ -112,7 +167,6 @@ def walk(spec: WalkSpec) -> Kernel:
 
 
 def drain(spec: DrainSpec) -> Kernel:
-    header, _, _ = common_blocks(Job)
     run_tasks, acquire, swap, add = blocks(_run_tasks, load_acquire, exchange, add_release)
 
     def kernel(pool: int, thread: int, _begin: int, _end: int) -> int:
@@ -124,7 +178,7 @@ def drain(spec: DrainSpec) -> Kernel:
             if first < end:
                 task, rest = (first, seen + _NEXT) if owner == thread else (end - 1, seen - 1)
                 if swap(queue, seen, rest):
-                    run_tasks(header(acquire(pool + POOL_JOB)), thread, task, task + 1)
+                    run_tasks(acquire(pool + POOL_JOB), thread, task, task + 1)
                     done += 1
                 continue
             # An uncounted task holds its step open. Without one, a worker might steal from a later job

@@ -63,9 +63,17 @@ def _gathered(m: Line) -> Line:
     ]
 
 
-def _corner(p: Any, tile: Value) -> list[Value]:
-    """The image, row and column of a tile's first result."""
-    return [load_at(p.corners, 3 * tile + i, I64) for i in range(3)]
+def _corner(p: Any, tile: Value, side: int) -> list[Value]:
+    """The image, row and column of a tile's first result. With dilation d, d tiles interleave."""
+
+    def divided(a: Value, b: Value) -> tuple[Value, Value]:
+        quotient = (a.cast(I32) / b.cast(I32)).cast(I64)
+        return quotient, a - quotient * b
+
+    line, across = divided(tile, p.tiles_across)
+    image, down = divided(line, p.tiles_down)
+    starts = [(divided(index, gap), gap) for index, gap in ((down, p.gap_y), (across, p.gap_x))]
+    return [image, *(group * side * gap + phase for (group, phase), gap in starts)]
 
 
 def _pixel(p: Any, image: Value, y: Value, x: Value) -> Value:
@@ -93,7 +101,7 @@ def winograd_in(spec: WinogradInSpec) -> Kernel:
 
     @block
     def run(p: Any, _: Value, tile: Value) -> None:
-        (image, top, left), pixels = _corner(p, tile), stack_memory(8 * n * n)
+        (image, top, left), pixels = _corner(p, tile, spec.side), stack_memory(8 * n * n)
         with loop(0, n) as i:
             for j in range(n):
                 store_at(pixels, i * n + j, _pixel(p, image, top + i * p.gap_y, left + j * p.gap_x))
@@ -154,7 +162,7 @@ def winograd_out(spec: WinogradOutSpec) -> Kernel:
 
     @block
     def run(p: Any, operands: Operands, tile: Value) -> None:
-        image, top, left = _corner(p, tile)
+        image, top, left = _corner(p, tile, spec.side)
         rows = minimum((p.out_height - top + p.gap_y - 1).cast(I32) / p.gap_y.cast(I32), side).cast(I64)
         columns = minimum((p.out_width - left + p.gap_x - 1).cast(I32) / p.gap_x.cast(I32), side).cast(I64)
         sums, pitch = p.transformed + tile * p.columns * (4 * n * n), p.columns * 4

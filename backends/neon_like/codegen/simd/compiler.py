@@ -32,6 +32,7 @@ _KERNEL_MODULES = {
     "TopKSpec": "ranking.top_k",
     "SuppressSpec": "ranking.suppress",
     "WalkSpec": "walker.walk",
+    "TasksSpec": "walker.tasks",
     "DrainSpec": "walker.drain",
     "ServeSpec": "walker.serve",
 }

@@ -184,6 +184,6 @@ def exchange(address: Value, expected: Value, new: Value) -> Value:
     return emit(f"extractvalue {{i64, i1}} {pair}, 1", BOOL)
 
 
-def call_native(function: Value, *arguments: Operand) -> None:
+def call_native(function: Value, *arguments: Operand) -> Value:
     listed = ", ".join(map(str, alike(*arguments)))
-    trace.instruction(f"call i64 {pointer(function)}({listed})")
+    return emit(f"call i64 {pointer(function)}({listed})", I64)

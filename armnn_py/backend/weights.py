@@ -1,0 +1,85 @@
+"""A model's constants, and what backends derive from them. Neither is kept longer than it is needed."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..forking import OwnsLocks
+
+T = TypeVar("T")
+LARGE_BYTES = 1 << 15  # smaller constants are not worth letting go
+
+
+def _apart(array: np.ndarray) -> np.ndarray:
+    """A small part of a file's bytes is copied, or it would keep them all."""
+    base: Any = array
+    while isinstance(base, np.ndarray) and base.base is not None:
+        base = base.base
+    whole = len(base) if isinstance(base, bytes) else getattr(base, "nbytes", 0)
+    return array.copy() if whole > 2 * array.nbytes else array
+
+
+class Weight:
+    """A large constant. Once a backend has it in a packed form that loses nothing, that is the only copy."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.shape, self.dtype, self.nbytes = array.shape, array.dtype, array.nbytes
+        self._source: np.ndarray | Callable[[], np.ndarray] = np.require(array, requirements=["C", "A"])
+        self._read_in_runs = False
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        source = self._source
+        return source if isinstance(source, np.ndarray) else source().reshape(self.shape)
+
+    def resident(self) -> np.ndarray:
+        """For kernels that read it as it is. It then stays."""
+        if not self._read_in_runs:
+            self._read_in_runs, self._source = True, _apart(np.asarray(self))
+        return np.asarray(self)
+
+    def let_go(self, unpack: Callable[[], np.ndarray]) -> None:
+        """`unpack` gives its elements back in row-major order, for a pickle or another packing."""
+        if not self._read_in_runs and isinstance(self._source, np.ndarray):
+            self._source = unpack
+
+
+def as_weight(array: np.ndarray) -> Any:
+    return Weight(array) if array.nbytes >= LARGE_BYTES else _apart(array)
+
+
+@dataclass(eq=False)
+class _Entry:
+    value: Any
+    sources: Sequence[object]  # kept, so that their ids stay theirs
+
+
+class _Entries(OwnsLocks):
+    def __init__(self) -> None:
+        super().__init__()
+        self.alive: weakref.WeakValueDictionary[Hashable, _Entry] = weakref.WeakValueDictionary()
+
+    def _make_locks(self) -> None:
+        self._lock = threading.RLock()
+
+
+class WeightCache:
+    """What backends derive from a model's constants. An entry lives as long as a cache that asked for it."""
+
+    def __init__(self, shared_with: WeightCache | None = None) -> None:
+        self._entries: _Entries = shared_with._entries if shared_with else _Entries()
+        self._used: set[_Entry] = set()
+
+    def get(self, sources: Sequence[object], key: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, computed once for these very objects and this key."""
+        full_key = (*map(id, sources), key)
+        with self._entries._lock:
+            if (entry := self._entries.alive.get(full_key)) is None:
+                entry = self._entries.alive[full_key] = _Entry(make(), sources)
+            self._used.add(entry)
+            return entry.value

@@ -1,0 +1,210 @@
+"""A frame: tensors and workloads for one set of input shapes, inside a context's arenas."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..backend.executable import Instance, workspace_info
+from ..backend.factory import WorkloadFactory
+from ..backend.memory import HostTensorHandle, Memory, TensorHandle
+from ..backend.plumbing import copier
+from ..backend.workload import Workload, WorkloadInfo
+from ..dims import Binding
+from ..graph import ENDS, Layer, Tensor
+from ..layers import LayerType
+from ..optimizer.assignment import memory_of
+from ..profiling import active_profiler
+from .plan import Block, Layout
+
+# From this size on, pointing a workload at the caller's array is cheaper than copying it.
+_DIRECT_BYTES = 1 << 15
+
+
+class Frame:
+    def __init__(
+        self,
+        layout: Layout,
+        factories: Mapping[str, WorkloadFactory],
+        arenas: Mapping[str, tuple[Memory, Any]],
+        instances: Mapping[Layer, Instance],
+    ) -> None:
+        self.layout, self.factories, graph = layout, factories, layout.plan.graph
+        self._handles: dict[Block, TensorHandle] = {}
+        for block in layout.plan.spans:
+            offset, shape = layout.place(block)
+            if isinstance(block, Tensor):
+                owner, info = block.producer, block.info.with_shape(shape) if layout.sizes else block.info
+            else:
+                owner, info = block, workspace_info(*shape)
+            memory, arena = arenas[memory_of(factories[owner.backend].backend)]
+            self._handles[block] = memory.handle(info, arena, offset)
+        self._ports: dict[Instance, list[TensorHandle]] = {}
+        self._workloads = [
+            self._workload(layer, instances.get(layer))
+            for layer in graph.layers
+            if layer.layer_type not in ENDS
+        ]
+        self._launches = [workload.launch for workload in self._workloads]
+        self.inputs = [self._handles[tensor] for tensor in graph.inputs.values()]
+        sinks = list(graph.outputs.values())
+        self.outputs = [self._handle(layer.inputs[0], layer) for layer in sinks]
+        self._read = _reader(self.outputs, [factories[layer.backend].memory for layer in sinks])
+        # A tensor that is an input, a constant or an earlier output as well is copied.
+        first_slot = {layer.inputs[0]: slot for slot, layer in reversed(list(enumerate(sinks)))}
+        self.computed = [
+            slot for tensor, slot in first_slot.items() if tensor.producer.layer_type not in ENDS
+        ]
+        self._direct_inputs = _direct(self.inputs, range(len(self.inputs)))
+        self._direct_outputs = _direct(self.outputs, self.computed)
+        self._expected = [(handle.info.shape, handle.info.dtype) for handle in self.inputs]
+        # The one input's and the one output's own arrays, where these are small and on the host.
+        self._only_input = _only_array(self.inputs)
+        self._only_output = _only_array(self.outputs)
+
+    def _handle(self, tensor: Tensor, reader: Layer) -> TensorHandle:
+        if tensor.value is None:
+            return self._handles[tensor]
+        return self.factories[reader.backend].memory.constant(tensor.info, tensor.value)
+
+    def _workload(self, layer: Layer, instance: Instance | None) -> Workload:
+        factory = self.factories[layer.backend]
+        inputs = [self._handle(tensor, layer) for tensor in layer.inputs]
+        outputs = [self._handles[tensor] for tensor in layer.outputs]
+        names, backend = self.layout.plan.origin_names[layer], factory.backend
+        if instance:
+            self._ports[instance] = [*inputs, *outputs, self._handles[layer]]
+            return Workload(instance, backend.event_name(layer.layer_type, layer.descriptor), names, backend)
+        if layer.layer_type is LayerType.MemCopy:  # between memories, so no backend's own
+            return Workload(copier(inputs[0], outputs[0]), "CopyMemGeneric_Execute", names, backend)
+        descriptor = layer.descriptor
+        if descriptor and self.layout.sizes:
+            descriptor = descriptor._bind(self._binding)
+        constants = [tensor.value for tensor in layer.inputs]
+        info = WorkloadInfo([x.info for x in inputs], [y.info for y in outputs], constants, layer.name)
+        return factory._build(layer.layer_type, descriptor, inputs, outputs, info, names)
+
+    @functools.cached_property
+    def _binding(self) -> Binding:
+        return self.layout.binding()
+
+    def activate(self) -> None:
+        """A plan's instances serve all its frames in a context, one at a time."""
+        for instance, ports in self._ports.items():
+            instance.bind(self.layout.sizes, ports)
+
+    def run_if_exact(self, values: Sequence[Any]) -> list[np.ndarray] | None:
+        """`run`, if the values are plain arrays of this frame's shapes and types; otherwise None.
+
+        The smallest models run in microseconds, so their case makes no Python call but the launches.
+        """
+        own, result = self._only_input, self._only_output
+        if own is None or result is None or len(values) != 1 or active_profiler.get() is not None:
+            if len(values) != len(self._expected):
+                return None
+            for value, expected in zip(values, self._expected):  # noqa: B905 - a keyword call is slow
+                if type(value) is not np.ndarray or (value.shape, value.dtype) != expected:
+                    return None
+            return self.run(values, {})
+        value = values[0]
+        if type(value) is not np.ndarray or (value.shape, value.dtype) != self._expected[0]:
+            return None
+        own[...] = value
+        for launch in self._launches:
+            launch()
+        return [result.copy()]
+
+    def run(self, arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]) -> list[np.ndarray]:
+        """Takes checked arrays, in the order of the network's inputs. Outputs without a buffer are new."""
+        if self._direct_inputs or self._direct_outputs:
+            results = self._run_in_place(arrays, buffers)
+        else:
+            for handle, array in zip(self.inputs, arrays):  # noqa: B905 - a keyword call is slow
+                handle._write(array)
+            self.launch()
+            results = self._read()
+        for slot, buffer in buffers.items():
+            if results[slot] is not buffer:
+                buffer[...] = results[slot]
+                results[slot] = buffer
+        return results
+
+    def launch(self) -> None:
+        if active_profiler.get() is None:
+            for launch in self._launches:
+                launch()
+        else:
+            for workload in self._workloads:
+                workload.execute()
+
+    def _run_in_place(
+        self, arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]
+    ) -> list[np.ndarray]:
+        try:
+            for slot, array in enumerate(arrays):
+                if slot in self._direct_inputs and _is_plain(array):
+                    self._direct_inputs[slot].point_at(array)
+                else:
+                    self.inputs[slot]._write(array)
+            for slot, direct in self._direct_outputs.items():
+                buffer = buffers.get(slot)
+                if (
+                    buffer is None
+                    or not _is_plain(buffer)
+                    or any(np.may_share_memory(buffer, a) for a in arrays)
+                ):
+                    buffer = np.empty_like(direct.own)
+                direct.point_at(buffer)
+            self.launch()
+            if not self._direct_outputs:
+                return self._read()
+            return [
+                self._direct_outputs[slot].handle.array if slot in self._direct_outputs else handle.read()
+                for slot, handle in enumerate(self.outputs)
+            ]
+        finally:
+            for direct in (*self._direct_inputs.values(), *self._direct_outputs.values()):
+                direct.restore()
+
+
+class _Direct:
+    """A host tensor that can stand on an array of the caller's for one run."""
+
+    def __init__(self, handle: HostTensorHandle) -> None:
+        self.handle = handle
+        self.point_at = handle._bind
+        self.own = handle.array
+        self._own_address = handle._address.value
+
+    def restore(self) -> None:
+        self.handle.array = self.own
+        self.handle._address.value = self._own_address
+
+
+def _is_plain(array: np.ndarray) -> bool:
+    flags = array.flags
+    return type(array) is np.ndarray and flags.c_contiguous and flags.aligned and array.dtype.isnative
+
+
+def _only_array(handles: Sequence[TensorHandle]) -> np.ndarray | None:
+    match handles:
+        case [HostTensorHandle() as handle] if handle.info.num_bytes < _DIRECT_BYTES:
+            return handle.array
+    return None
+
+
+def _direct(handles: Sequence[TensorHandle], slots: Sequence[int]) -> dict[int, _Direct]:
+    return {
+        slot: _Direct(handle)
+        for slot in slots
+        if isinstance(handle := handles[slot], HostTensorHandle) and handle.info.num_bytes >= _DIRECT_BYTES
+    }
+
+
+def _reader(handles: list[TensorHandle], memories: list[Memory]) -> Callable[[], list[np.ndarray]]:
+    if all(memory is memories[0] for memory in memories):
+        return lambda: memories[0].read(handles)
+    return lambda: [handle.read() for handle in handles]

@@ -1,0 +1,126 @@
+"""Traced sizes as plain data, and the arithmetic that gives their values for a run."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .functions import RUN_FUNCTIONS
+from .tracing import SYMBOL, Terms, Trace, Traced, resolved
+
+_INLINE = {
+    SYMBOL: "sizes[{}]",
+    "floor_divide": "{} // {}",
+    "minimum": "{0} if {0} < {1} else {1}",
+    "maximum": "{1} if {0} < {1} else {0}",
+    "loose": "{}",
+}
+Argument = Terms | int | float
+
+
+def _plain(size: Any) -> Argument:
+    return size.terms if type(size) is Traced else size
+
+
+@dataclass(frozen=True)
+class Formulas:
+    """`evaluate(sizes)` takes a value for each symbol. It gives the results, or None if a guard fails."""
+
+    atoms: tuple[tuple[int, str, tuple[Argument, ...]], ...]  # number, function, arguments
+    results: tuple[Argument, ...]
+    ranges: tuple[tuple[int, int], ...] = ()
+    guards: tuple[tuple[str, Terms], ...] = ()
+
+    @classmethod
+    def of(cls, trace: Trace, results: Iterable[Any], guarded: bool = False) -> Formulas:
+        plain = tuple([_plain(resolved(size)) for size in results])
+        guards = tuple([(kind, size.terms) for kind, size in trace.guards]) if guarded else ()
+        needed = _atoms_in([*plain, *(terms for _, terms in guards)])
+        atoms = []
+        for number in reversed(range(len(trace.atoms))):
+            if number in needed:
+                atom = trace.atoms[number]
+                atoms.append((number, atom.function, tuple(map(_plain, atom.arguments))))
+                needed |= _atoms_in(atoms[-1][2])
+        return cls(tuple(reversed(atoms)), plain, tuple(trace.ranges) if guarded else (), guards)
+
+    @functools.cached_property
+    def evaluate(self) -> Callable[[Sequence[int]], Sequence[int] | None]:
+        """Straight-line Python. Its text holds numbers and the names of RUN_FUNCTIONS, and nothing else."""
+        if not self.atoms and not self.ranges:
+            return lambda sizes: self.results  # type: ignore[return-value]
+        lines = [f"if not {a} <= sizes[{i}] <= {b}: return" for i, (a, b) in enumerate(self.ranges)]
+        names: dict[Terms, str] = {}
+
+        def name(argument: Argument) -> str:
+            if not isinstance(argument, tuple):
+                return f"({argument!r})"
+            if argument not in names:
+                terms = ["*".join([str(f)] * (f != 1 or not m) + [f"a{n}" for n in m]) for m, f in argument]
+                names[argument] = terms[0] if len(terms) == 1 and terms[0].isalnum() else f"p{len(names)}"
+                if names[argument].startswith("p"):
+                    lines.append(f"{names[argument]} = {' + '.join(terms)}")
+            return names[argument]
+
+        for number, function, arguments in self.atoms:
+            operands = list(map(name, arguments))
+            call = f"{function}({', '.join(operands)})"
+            lines.append(
+                f"a{number} = {_INLINE[function].format(*operands) if function in _INLINE else call}"
+            )
+        for kind, terms in self.guards:
+            lines.append(f"if not {name(terms)} {kind} 0: return")
+        lines.append(f"return [{', '.join(map(name, self.results))}]")
+        # Sizes that fail a guard may not get as far as that.
+        body = "".join(f"        {line}\n" for line in lines)
+        scope: dict[str, Any] = {**RUN_FUNCTIONS, "inf": math.inf, "nan": math.nan}
+        exec(f"def evaluate(sizes):\n    try:\n{body}    except (ArithmeticError, ValueError): return", scope)
+        return scope.pop("evaluate")
+
+
+def _atoms_in(arguments: Iterable[Argument]) -> set[int]:
+    return {n for terms in arguments if isinstance(terms, tuple) for monomial, _ in terms for n in monomial}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Many int64 sizes. Those that change are `factor * formula + addend`, and share a few formulas."""
+
+    fixed: np.ndarray  # with the addends of those that change
+    positions: np.ndarray
+    picks: np.ndarray  # of the formulas
+    factors: np.ndarray
+    formulas: Formulas
+
+    @classmethod
+    def of(cls, trace: Trace, sizes: Sequence[Any]) -> Table:
+        fixed, patches = list(sizes), []
+        shared: dict[Traced, int] = {}
+
+        @functools.cache
+        def split(size: Traced) -> tuple[int, int, int]:
+            terms = [term for term in size.terms if term[0]]
+            factor = math.gcd(*(f for _, f in terms))
+            formula = trace.polynomial(tuple([(monomial, f // factor) for monomial, f in terms]))
+            return shared.setdefault(formula, len(shared)), factor, dict(size.terms).get((), 0)
+
+        for position in [i for i, size in enumerate(sizes) if type(size) is Traced] if trace.atoms else ():
+            fixed[position] = size = resolved(sizes[position])
+            if type(size) is Traced:
+                pick, factor, fixed[position] = split(size)
+                patches.append((position, pick, factor))
+        positions, picks, factors = np.array(patches, np.int64).reshape(-1, 3).T.copy()
+        return cls(np.array(fixed, np.int64), positions, picks, factors, Formulas.of(trace, shared))
+
+    def changes(self, sizes: Sequence[int]) -> np.ndarray:
+        """What to add to `fixed` at `positions`."""
+        return np.array(self.formulas.evaluate(sizes), np.int64).take(self.picks) * self.factors
+
+    @property
+    def nbytes(self) -> int:
+        return self.fixed.nbytes + 3 * self.positions.nbytes

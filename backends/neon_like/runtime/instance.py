@@ -1,0 +1,108 @@
+"""An executable's tables with their addresses filled in, and the native call that walks them."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from armnn_py import InvalidArgumentError
+from armnn_py.backend.memory import Memory, aligned_empty
+from armnn_py.backend.workload import Timing
+from armnn_py.dims import Size
+from armnn_py.layers.indexing import INDEX_OUT_OF_RANGE
+
+from ..codegen.code_cache import kernel_address
+from ..specs import FIRST_PORT, LINE, STATUS, WORD, Job, TasksSpec, WalkSpec
+from ..tables import Tables
+from ..targets import TARGETS
+from .workers import native, shared_pool
+
+_NONE, _ONE = ctypes.c_int64(0), ctypes.c_int64(1)
+
+
+def _address(array: np.ndarray) -> int:
+    return array.__array_interface__["data"][0]
+
+
+class CpuExecutable(NamedTuple):
+    tables: Tables
+    workspace_bytes: Size
+
+    def held_bytes(self) -> dict[int, int]:
+        t = self.tables
+        arrays = t.words, t.segment_of_word, t.code, t.tasks, *t.segments
+        return {id(array): getattr(array, "nbytes", 0) for array in arrays}
+
+    def instantiate(self, memory: Memory) -> CpuInstance:
+        return CpuInstance(self.tables)
+
+
+class CpuInstance:
+    def __init__(self, tables: Tables) -> None:
+        self._tables, target, threads = tables, TARGETS[tables.target], tables.threads
+        self._words = words = tables.words.fixed.copy()
+        starts = [
+            _address(x) if isinstance(x, np.ndarray) else kernel_address(x, target) for x in tables.segments
+        ]
+        words += np.array([0, _address(words), *starts], np.int64).take(tables.segment_of_word)
+        self._addends = words.take(tables.words.positions)
+        self._cells = np.zeros(len(tables.ports), np.int64)
+        # A line for the status, then for each thread its registers and its slots.
+        row = -(-(tables.registers + FIRST_PORT + len(tables.ports)) * WORD // LINE) * LINE
+        self._state = aligned_empty(LINE + threads * row).view(np.int64)
+        self._state[:] = 0
+        bases = self._state[LINE // WORD :].reshape(threads, -1)[:, tables.registers :]
+        bases[:, STATUS] = _address(self._state)
+        job = Job(
+            step_count=len(tables.step_layers),
+            steps=_address(tables.steps),
+            tasks=_address(tables.tasks),
+            code=_address(tables.code),
+            words=_address(words),
+            run_tasks=kernel_address(TasksSpec(), target),
+            port_count=len(tables.ports),
+            ports=_address(self._cells),
+            bases=_address(bases),
+            bases_bytes=row,
+        )
+        self._job_words = np.array(job, np.int64)
+        self._job = ctypes.c_int64(_address(self._job_words))
+        self._walk = native(WalkSpec(), target)
+        self._pool = shared_pool(target) if threads > 1 else None
+        self._workers, self._threads = threads - 1, ctypes.c_int64(threads)
+
+    def bind(self, sizes: Sequence[int], ports: Sequence[Any]) -> None:
+        words = self._tables.words
+        if len(words.positions):
+            self._words[words.positions] = self._addends + words.changes(sizes)
+        self._cells[:] = [ctypes.addressof(ports[port]._address) for port in self._tables.ports]
+
+    def __call__(self, times: ctypes.c_int64 = _NONE) -> None:
+        pool = self._pool
+        if pool is not None and pool.lock.acquire(False):
+            try:
+                crew = pool.crew
+                crew.wake(self._workers)
+                status = self._walk(self._job, crew.address, self._threads, times)
+            finally:
+                pool.lock.release()
+        else:
+            status = self._walk(self._job, _NONE, _ONE, times)
+        if status:
+            raise InvalidArgumentError(INDEX_OUT_OF_RANGE)
+
+    def timed(self) -> list[Timing]:
+        """A step inside a loop gets the sum of its turns."""
+        ticks = np.zeros(len(self._tables.step_layers), np.int64)
+        times, start = ctypes.c_int64(ticks.ctypes.data), time.perf_counter()
+        self(times)
+        seconds = (ticks * ((time.perf_counter() - start) / max(ticks.sum(), 1))).tolist()
+        steps = zip(
+            self._tables.step_layers, itertools.accumulate(seconds, initial=0.0), seconds, strict=False
+        )
+        return [Timing(layers, begin, duration) for layers, begin, duration in steps if layers is not None]
