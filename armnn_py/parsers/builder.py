@@ -34,10 +34,6 @@ class Node(NamedTuple):
     wanted: Sequence[bool] = ()  # for each output, whether it has a name
 
 
-def held_dtype(dtype: np.dtype) -> np.dtype:
-    return F32 if dtype == np.float64 else dtype
-
-
 class Builder:
     def __init__(self, network: Network) -> None:
         self._measured: dict[Tensor, Size] = {}
@@ -73,8 +69,7 @@ class Builder:
 
     def stored(self, array: np.ndarray, element: ElementType | None = None, name: str = "") -> Value:
         """A constant that takes the array over."""
-        with np.errstate(over="ignore"):
-            array = np.asarray(array, held_dtype(array.dtype), order="C")
+        array = np.asarray(array, order="C")
         info = TensorInfo(array.shape, element or DataType.from_dtype(array.dtype))
         return Value(
             self, graph_of(self.network).add_frozen(array, info, name or f"{self.node.name}/constant")

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .builder import Builder
 
 Operand: TypeAlias = Any  # a Value, or a number, array or free size that takes the other operand's type
-F32, F16, I32, I64, BOOL = map(np.dtype, ("f4", "f2", "i4", "i8", "?"))
+F64, F32, F16, I32, I64, BOOL = map(np.dtype, ("f8", "f4", "f2", "i4", "i8", "?"))
 _MOST_ENTRIES = 32  # of a list that has one or two for each axis
 
 
@@ -128,6 +128,10 @@ class Value:
     def widened(self) -> Value:
         """Narrow integers as int32: ONNX's arithmetic wraps, where that of quantized layers saturates."""
         return self.cast(I32) if self.tensor.info.data_type.is_quantized else self
+
+    def floating(self) -> Value:
+        """As a float that holds every value: float64 for itself and for wide integers, else float32."""
+        return self.cast(F64 if self.dtype in (F64, I32, I64) else F32)
 
     # Arithmetic
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import BinaryIO
 
 import numpy as np
-from onnx import ModelProto, TensorProto, ValueInfoProto, defs
+from onnx import ModelProto, ValueInfoProto, defs
 
 from ... import dims
 from ...errors import InvalidArgumentError, NeedsSizes, ParseError, UnsupportedError
@@ -53,8 +53,6 @@ def declared_dtype(entry: ValueInfoProto) -> np.dtype:
     if not entry.type.HasField("tensor_type"):
         kind = entry.type.WhichOneof("value")
         raise UnsupportedError(f"{entry.name!r} is of {kind or 'no type'}; only tensors are supported")
-    if entry.type.tensor_type.elem_type == TensorProto.DOUBLE:
-        raise UnsupportedError(f"{entry.name!r} is of type DOUBLE, which is not supported")
     return dtype_of(entry.type.tensor_type.elem_type)
 
 

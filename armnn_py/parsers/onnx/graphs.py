@@ -13,10 +13,11 @@ from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError
 
 from ...errors import ArmnnError, InvalidArgumentError, ParseError, UnsupportedError
+from ...graph import is_static
 from ...layers import LayerType, ScatterNdDescriptor
 from ...resources import limits, over_limit
 from ..builder import Builder, NeedsInputs, Node
-from ..values import Value
+from ..values import F32, F64, Value
 from .files import Locate, onnx_type_of, read_sparse, read_tensor
 from .table import OPERATORS
 
@@ -193,6 +194,7 @@ class Walker:
         attributes = _resolved(node, scope)
         if schema:
             _check(schema, opset, inputs, attributes)
+            inputs = _without_stray_doubles(schema, inputs)
         if function is None and _key(node) in OPERATORS:
             keywords = {key: self._attribute(*pair, name) for key, pair in attributes.items()}
             results = OPERATORS[_key(node)](self._builder, inputs, keywords)
@@ -247,6 +249,21 @@ def _resolved(node: NodeProto, scope: Scope) -> dict[str, tuple[AttributeProto, 
 @functools.lru_cache(1024)
 def _attribute_types(schema: defs.OpSchema) -> dict[str, int]:
     return {name: attribute.type.value for name, attribute in schema.attributes.items()}  # type: ignore[attr-defined]  # onnx's stub lacks it
+
+
+def _without_stray_doubles(schema: defs.OpSchema, inputs: list[Any]) -> list[Any]:
+    """Some exporters leave a constant as float64 where it must have the type of a float32 input."""
+    types = [x.dtype if isinstance(x, Value) else None for x in inputs]
+    if not {F32, F64} <= set(types):
+        return inputs
+    roles = [schema.inputs[min(slot, len(schema.inputs) - 1)] for slot in range(len(inputs))]
+    singles = {role.type_str for role, dtype in zip(roles, types, strict=True) if dtype == F32}
+
+    def is_stray(x: Any, role: Any) -> bool:
+        constant = isinstance(x, Value) and x.dtype == F64 and is_static(x.tensor)
+        return constant and role.is_homogeneous and role.type_str in singles
+
+    return [x.cast(F32) if is_stray(x, role) else x for x, role in zip(inputs, roles, strict=True)]
 
 
 def _check(schema: defs.OpSchema, opset: int, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> None:

@@ -12,6 +12,7 @@ from .reader import Sparsity, TensorRecord, expect
 
 _DATA_TYPES = {
     "FLOAT32": DataType.Float32,
+    "FLOAT64": DataType.Float64,
     "FLOAT16": DataType.Float16,
     "BFLOAT16": DataType.BFloat16,
     "INT32": DataType.Signed32,

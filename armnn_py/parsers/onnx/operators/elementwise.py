@@ -11,13 +11,14 @@ import numpy as np
 from ....errors import UnsupportedError
 from ....layers import ActivationFunction as Function
 from ....layers import BinaryOperation, LayerType, ReduceOperation, SoftmaxDescriptor, UnaryOperation
-from ...builder import held_dtype
-from ...values import BOOL, F16, F32, I64, Value
+from ...values import BOOL, F16, F32, F64, I64, Value
 from ..files import dtype_of
 from ..table import choice, operator, operators
 
 _REMAINDERS = {0: BinaryOperation.FloorMod, 1: BinaryOperation.Mod}
 _GELUS = {"none": Function.Gelu, "tanh": Function.GeluTanh}
+# Attributes are float32, also for float64 tensors.
+_LEAK, _FIFTH, _SELU_ALPHA, _SELU_GAMMA = np.array([0.01, 0.2, 1.6732632424, 1.0507009874], F32).tolist()
 
 operators({
     "Add": lambda a, b: a + b,
@@ -58,7 +59,7 @@ operators({
     "Tanh": lambda x: tanh(x),
     "Softplus": lambda x: x.activation(Function.SoftReLu),
     "HardSwish": lambda x: x.activation(Function.HardSwish),
-    "LeakyRelu": lambda x, *, alpha=0.01: x.activation(Function.LeakyReLu, alpha),
+    "LeakyRelu": lambda x, *, alpha=_LEAK: x.activation(Function.LeakyReLu, alpha),
     "Elu": lambda x, *, alpha=1.0: x.activation(Function.Elu, alpha),
     "Gelu": lambda x, *, approximate="none": x.activation(choice("approximate", approximate, _GELUS)),
     "ThresholdedRelu": lambda x, *, alpha=1.0: (x > alpha).where(x, 0),
@@ -66,11 +67,10 @@ operators({
     "com.microsoft.BiasGelu": lambda x, bias: (x + bias).activation(Function.Gelu),
     "com.microsoft.FastGelu": lambda x, bias=None: (x + bias if bias else x).activation(Function.GeluTanh),
 })  # fmt: skip
-_SELU_ALPHA, _SELU_GAMMA = 1.6732632423543772, 1.0507009873554805
 
 operators({
     "Mean": lambda *inputs: functools.reduce(Value.__add__, inputs) / len(inputs),
-    "HardSigmoid": lambda x, *, alpha=0.2, beta=0.5: x.activation(Function.Linear, alpha, beta).clip(0, 1),
+    "HardSigmoid": lambda x, *, alpha=_FIFTH, beta=0.5: x.activation(Function.Linear, alpha, beta).clip(0, 1),
     "Selu": lambda x, *, alpha=_SELU_ALPHA, gamma=_SELU_GAMMA: x.activation(Function.Elu, alpha) * gamma,
     "Celu": lambda x, *, alpha=1.0: (x > 0).where(x, alpha * _expm1(x / alpha)),
     "Softsign": lambda x: x / (1 + abs(x)),
@@ -102,7 +102,7 @@ def _cosh(x: Value) -> Value:
 
 def _far_or(x: Value, near: Value) -> Value:
     """Far out, asinh and acosh are log(2x), and their own formulas overflow."""
-    return (x > 1e6).where(x.log() + math.log(2), near)
+    return (x > 1e8).where(x.log() + math.log(2), near)
 
 
 def _log1p(x: Value) -> Value:
@@ -112,16 +112,16 @@ def _log1p(x: Value) -> Value:
 
 def _expm1(x: Value) -> Value:
     half = tanh(x * 0.5)
-    return (abs(x) < 1e-8).where(x, (abs(x) < 0.5).where(2 * half / (1 - half), x.exp() - 1))
+    return (abs(x) < 1e-16).where(x, (abs(x) < 0.5).where(2 * half / (1 - half), x.exp() - 1))
 
 
 def _atan(x: Value) -> Value:
-    """Folds the argument into [0, tan(pi / 8)], where eight terms of the series reach float32's precision."""
+    """Folds the argument into [0, tan(pi / 8)], where each term of the series gives nearly 3 bits."""
     size = abs(x)
     t = (size > 1).where(1 / size, size)
     t = t / (1 + (1 + t * t).sqrt())
     square, series = t * t, x.like(0)
-    for power in range(15, 0, -2):
+    for power in range(39 if x.dtype == F64 else 15, 0, -2):
         series = 2 / power - square * series
     return x.sign() * (size > 1).where(math.pi / 2 - t * series, t * series)
 
@@ -143,11 +143,16 @@ def _subtract(a: Value, b: Value) -> Value:
 
 @operator("Pow")
 def _power(x: Value, exponent: Value) -> Value:
-    if x.dtype.kind == "f" or exponent.dtype.kind != "f":
-        common = x.dtype if x.dtype.kind != "f" or x.dtype == exponent.dtype else F32
-        return (x.cast(common) ** exponent.cast(common)).cast(x.dtype)
-    whole = exponent.eq(exponent.round())  # float32 would lose the last digits of these
-    return whole.where(x ** exponent.cast(x.dtype), (x.cast(F32) ** exponent.cast(F32)).cast(x.dtype))
+    if x.dtype == exponent.dtype or "f" not in (x.dtype.kind, exponent.dtype.kind):
+        return x ** exponent.cast(x.dtype)
+    base, known = x.floating(), exponent.known()
+    with np.errstate(over="ignore"):
+        exact = known is not None and np.array_equal(known.astype(F32), known)
+    common = base.dtype if exact else max(base.dtype, exponent.floating().dtype)
+    power = (base.cast(common) ** exponent.cast(common)).cast(x.dtype)
+    if x.dtype.kind == "f":
+        return power
+    return exponent.eq(exponent.round()).where(x ** exponent.cast(x.dtype), power)  # exact beyond 2 ** 53 too
 
 
 @operator("PRelu")
@@ -196,7 +201,7 @@ def _bit_shift(x: Value, amount: Value, *, direction: str) -> Value:
 def _cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     if x.dtype == dtype_of(to) == F16:
         x.builder.narrowed.add(x.tensor)
-    return cast(x, held_dtype(dtype_of(to)))
+    return cast(x, dtype_of(to))
 
 
 @operator("CastLike")

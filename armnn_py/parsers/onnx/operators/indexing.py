@@ -7,7 +7,7 @@ from ....errors import require
 from ....layers import LayerType, ScatterNdFunction
 from ....layers.shapes import checked_axis
 from ...builder import Builder
-from ...values import F32, I64, Value, stack
+from ...values import I64, Value, stack
 from ..table import choice, operator, operators
 
 operators({
@@ -34,8 +34,8 @@ def gather_elements(x: Value, indices: Value, axis: int) -> Value:
 @operator("ScatterND")
 def scatter(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
     if reduction == "mean":
-        dtype, wide = x.dtype, F32 if x.dtype.kind == "f" else I64
-        x, updates = x.cast(wide), updates.cast(wide)
+        dtype = x.dtype
+        x, updates = (v.floating() if dtype.kind == "f" else v.cast(I64) for v in (x, updates))
         counts = scatter(
             x.like(1).broadcast(x.shape), indices, x.like(1).broadcast(updates.shape), reduction="add"
         )

@@ -15,7 +15,7 @@ from ....layers import LayerType
 from ....layers.shapes import broadcast, checked_axis, require_rank
 from ....tensor_info import DataLayout, DataType
 from ...axes import axes_in, spread, walked, with_ones, without
-from ...builder import Builder, held_dtype
+from ...builder import Builder
 from ...run_time import inferred, stepped
 from ...values import BOOL, F32, I32, I64, Value, concat
 from ..files import dtype_of
@@ -69,10 +69,11 @@ def _range(g: Builder, start: Value, limit: Value, delta: Value, *, stash_type: 
     require(step != 0, "delta is 0")
     if start.dtype.kind == "f":
         if start.known() is None or limit.known() is None:
-            (length,) = ((limit.cast(F32) - start.cast(F32)) / step).ceil().maximum(0).cast(I64).sizes()
+            (length,) = ((limit.floating() - start.floating()) / step).ceil().maximum(0).cast(I64).sizes()
         else:
             length = max(math.ceil((limit.item() - start.item()) / step), 0)
-        return (start.cast(F32).reshape(()) + g.range(length, F32) * step).cast(start.dtype)
+        origin = start.floating().reshape(())
+        return (origin + g.range(length, origin.dtype) * step).cast(start.dtype)
     first = known_value(start.tensor)
     if first is None or known_value(limit.tensor) is None:
         span = (limit - start).cast(I64) * (1 if step > 0 else -1)
@@ -234,4 +235,4 @@ def _triangle(g: Builder, x: Value, k: Value | None = None, *, upper: int = 1) -
 
 @operator("EyeLike")
 def _eye_like(g: Builder, x: Value, *, dtype: int = 0, k: int = 0) -> Value:
-    return _diagonals(g, *x.shape).eq(k).cast(held_dtype(dtype_of(dtype)) if dtype else x.dtype)
+    return _diagonals(g, *x.shape).eq(k).cast(dtype_of(dtype) if dtype else x.dtype)

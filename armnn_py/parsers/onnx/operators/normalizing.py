@@ -49,7 +49,7 @@ operators(
 
 
 def _moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    x = x.cast(F32)
+    x = x.floating()
     mean = x.mean(axes)
     return mean, ((deviation := x - mean) * deviation).mean(axes)
 
@@ -105,7 +105,7 @@ def _layer_normalization(
     if not any(g.node.wanted[1:]):
         return [y]
     mean, variance = _moments(x, range(checked_axis(axis, x.rank), x.rank))
-    return [y, mean, 1 / (variance + epsilon).sqrt()]
+    return [y, mean.cast(F32), (1 / (variance + epsilon).sqrt()).cast(F32)]
 
 
 @operator("com.microsoft.SkipLayerNormalization")
@@ -128,9 +128,9 @@ def _skip_layer_normalization(
 def _rms_normalization(
     x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
-    wide = x.cast(F32)
+    wide = x.floating()
     root = ((wide * wide).mean(range(checked_axis(axis, x.rank), x.rank)) + epsilon).sqrt()
-    return (wide / root * scale.cast(F32)).cast(scale.dtype)
+    return (wide / root * scale.cast(wide.dtype)).cast(scale.dtype)
 
 
 @operator("GroupNormalization", in_float32=True)

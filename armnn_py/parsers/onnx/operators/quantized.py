@@ -12,7 +12,7 @@ from ....errors import require
 from ....layers import LayerType
 from ....layers.shapes import checked_axis
 from ....tensor_info import DataType, ElementType
-from ...builder import Builder, held_dtype
+from ...builder import Builder
 from ...values import F32, I32, Value, concat
 from ..files import dtype_of
 from ..requantizing import quantized
@@ -59,7 +59,7 @@ def _quantize(
 ) -> Value:
     dtype = zero.dtype if zero else dtype_of(output_dtype) if output_dtype else U8
     require(dtype.kind in "iu" and dtype.itemsize <= 2, f"{dtype} is not a quantized type")
-    division = held_dtype(dtype_of(precision)) if precision else F32
+    division = dtype_of(precision) if precision else F32
     if scale.size == 1 and division == F32 and (element := _element(dtype, x, scale, zero, axis)) is not None:
         return quantized(x if x.dtype.kind == "f" else x.cast(F32), element)
     steps = (x.cast(division) / _spread(g, scale, x, axis, block_size).cast(division)).cast(F32).round()
@@ -81,7 +81,7 @@ def _dequantize(
 ) -> Value:
     require(x.dtype.kind in "iu" and x.dtype.itemsize <= 4, f"{x.dtype} is not a quantized type")
     require(zero is None or zero.dtype == x.dtype, "the zero point's type differs from the input's")
-    dtype = held_dtype(dtype_of(output_dtype)) if output_dtype else scale.dtype
+    dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
     fits = not block_size and (scale.size == 1 or x.tensor.value is not None)
     if fits and (element := _element(x.dtype, x, scale, zero, axis)) is not None:
         return x.stored_as(element).then(LayerType.Dequantize, output=DataType.from_dtype(dtype))

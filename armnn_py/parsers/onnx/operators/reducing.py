@@ -11,7 +11,7 @@ from ....layers.shapes import replaced
 from ....tensor_info import DataType
 from ...axes import around, axes_in, axis_in, reducing
 from ...builder import Builder
-from ...values import BOOL, F32, Value
+from ...values import BOOL, Value
 from ..table import operator, operators
 from .moving import given_axes
 
@@ -23,7 +23,7 @@ def _extreme(of_numbers: ReduceOperation, of_booleans: ReduceOperation) -> Reduc
 
 
 def _in_floats(reducer: Reducer) -> Reducer:
-    return lambda x, axes, keep: reducer(x.cast(F32), axes, keep).cast(x.dtype)
+    return lambda x, axes, keep: reducer(x.floating(), axes, keep).cast(x.dtype)
 
 
 def _log_sum_exp(x: Value, axes: Sequence[int], keep: bool) -> Value:

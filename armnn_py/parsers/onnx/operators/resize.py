@@ -140,7 +140,9 @@ def _interpolated(x: Value, axis: int, stretch: _Stretch, how: _Sampling, positi
 
     An even area therefore keeps its value exactly, and the order of the sum is the same on every backend.
     """
-    x, before, reach = x.cast(F32), position.floor(), REACH[how.mode]
+    x = x.floating()
+    position = position.cast(x.dtype)
+    before, reach = position.floor(), REACH[how.mode]
     taps = {offset: before + offset for offset in range(1 - reach, reach + 1)}
     weights = {offset: tap_weights(tap - position, reach, how.cubic_coeff_a) for offset, tap in taps.items()}
     if reach == 1:
@@ -169,7 +171,8 @@ def _filtered(x: Value, axis: int, stretch: _Stretch, how: _Sampling, position: 
     weights = (weights / total.cast(F32) * _WEIGHT_UNIT).reshape((*taps.shape, *[1] * (x.rank - 1 - axis)))
     pixels = x.take(pixel_index(taps, stretch.size), axis)
     if x.dtype.kind == "f":
-        return weights.eq(0).where(0, pixels.cast(F32) * weights).sum([axis + 1], keep=False)
+        pixels = pixels.floating()
+        return weights.eq(0).where(0, pixels * weights.cast(pixels.dtype)).sum([axis + 1], keep=False)
     # As differences from one pixel, since the rounded weights need not add up to one unit.
     wide = I32 if x.dtype.itemsize == 1 else I64
     base = x.take(pixel_index(position.floor(), stretch.size), axis).cast(wide)

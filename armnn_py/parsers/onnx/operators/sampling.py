@@ -9,7 +9,7 @@ import math
 from .... import dims
 from ....dims import Size
 from ....errors import require
-from ...values import F32, I32, Value
+from ...values import I32, Value
 from ..table import choice, operator
 
 REACH = {"nearest": 0, "linear": 1, "bilinear": 1, "cubic": 2, "bicubic": 2}  # in pixels, to either side
@@ -59,8 +59,8 @@ def _grid_sample(
     require(fits and 1 <= len(sizes) <= 3, f"the grid {grid.shape} does not fit the input {x.shape}")
     reach = choice("mode", mode, REACH)
     choice("padding_mode", padding_mode, dict.fromkeys(("zeros", "border", "reflection")))
-    pixels = x.cast(F32).move_axis(1, -1).reshape((batch, math.prod(sizes), channels))
-    points = grid.cast(F32).reshape((batch, math.prod(grid.shape[1:-1]), len(sizes)))
+    pixels = x.floating().move_axis(1, -1).reshape((batch, math.prod(sizes), channels))
+    points = grid.cast(pixels.dtype).reshape((batch, math.prod(grid.shape[1:-1]), len(sizes)))
     axes = [
         _grid_taps(points.at(len(sizes) - 1 - axis, 2), size, reach, padding_mode, bool(align_corners))
         for axis, size in enumerate(sizes)

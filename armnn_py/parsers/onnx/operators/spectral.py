@@ -12,29 +12,29 @@ from ....errors import UnsupportedError, require
 from ....layers.shapes import checked_axis
 from ...axes import axis_in, picked, spread
 from ...builder import Builder
-from ...values import F32, Value, stack
+from ...values import Value, stack
 from ..table import operator
 
 _MAX_LENGTH = 4096
 
 
-def _cosine(quarters: Value, length: Size) -> Value:
+def _cosine(quarters: Value, length: Size, dtype: np.dtype) -> Value:
     """Of `quarters / (4 * length)` turns. Folding in integers keeps the zeros and the symmetries exact."""
     whole = quarters % (4 * length)
     nearest = whole.minimum(-whole + 4 * length)
-    return ((-nearest + length).cast(F32) / length * (math.pi / 2)).sin()
+    return ((-nearest + length).cast(dtype) / length * (math.pi / 2)).sin()
 
 
-def _waves(g: Builder, rows: Size, columns: Size, length: Size) -> tuple[Value, Value]:
+def _waves(g: Builder, rows: Size, columns: Size, length: Size, dtype: np.dtype) -> tuple[Value, Value]:
     """The cosines and sines of `row * column / length` turns."""
     if not dims.is_fixed(rows, columns, length):
         quarters = g.range(rows, delta=4).unsqueeze(1) * g.range(columns)
-        return _cosine(quarters, length), _cosine(quarters - length, length)
+        return _cosine(quarters, length, dtype), _cosine(quarters - length, length, dtype)
     if length > _MAX_LENGTH:
         raise UnsupportedError(f"a length of {length} is more than the {_MAX_LENGTH} that are supported")
     circle = np.exp(2j * np.pi * np.arange(length) / length).round(15)
     turns = np.outer(np.arange(rows), np.arange(columns)) % length
-    return g.stored(np.float32(circle.real)[turns]), g.stored(np.float32(circle.imag)[turns])  # type: ignore[index]
+    return g.stored(circle.real.astype(dtype)[turns]), g.stored(circle.imag.astype(dtype)[turns])
 
 
 def _transformed(g: Builder, x: Value, length: Size, inverse: bool, onesided: bool) -> Value:
@@ -45,15 +45,15 @@ def _transformed(g: Builder, x: Value, length: Size, inverse: bool, onesided: bo
     given, bins = (half, length) if to_real else (length, half if onesided else length)
     missing = dims.maximum(parts - x.shape[-1], 0)
     x = x.pad([*[(0, 0)] * (x.rank - 2), (0, given - x.shape[-2]), (0, missing)])
-    cos, sin = _waves(g, given, bins, length)
+    cos, sin = _waves(g, given, bins, length, x.dtype)
     sin = sin if inverse else -sin
     from_real, from_imaginary = [cos, sin][: 2 - to_real], [-sin, cos][: 2 - to_real]
     matrix = stack([stack(factors, -1) for factors in (from_real, from_imaginary)[:parts]], 1)
     if to_real:  # each bin but the ends stands for its mirror image too
-        matrix = matrix * ((g.range(given, delta=2) % length).ne(0).cast(F32) + 1).along(0, 4)
+        matrix = matrix * ((g.range(given, delta=2) % length).ne(0).cast(x.dtype) + 1).along(0, 4)
     matrix = (matrix / length if inverse else matrix).reshape((given * parts, bins * len(from_real)))
     rows = x.reshape((*x.shape[:-2], given * parts))
-    return (rows @ matrix.cast(x.dtype)).reshape((*x.shape[:-2], bins, len(from_real)))
+    return (rows @ matrix).reshape((*x.shape[:-2], bins, len(from_real)))
 
 
 @operator("DFT", in_float32=True)

@@ -15,7 +15,7 @@ from ....layers import ArgMinMaxFunction, LayerType, PaddingMethod, PoolingAlgor
 from ....layers.window import Window, same_padding, window_fields
 from ....tensor_info import DataLayout
 from ...builder import Builder
-from ...values import F32, Value, stack
+from ...values import Value, stack
 from ..table import choice, operator, operators, sized
 from .indexing import scatter
 from .reducing import best_index
@@ -243,9 +243,9 @@ def _max_pool(
     )
     window = _covering(window, x.shape[2:], y.shape[2:])
     cells = _taps(_skipping(cells, skipped).pad(window.pads, -1), window, y.shape[2:])
-    seen = _taps(x.cast(F32).pad([(0, 0), (0, 0), *window.pads]), window, y.shape[2:])
+    seen = _taps(x.floating().pad([(0, 0), (0, 0), *window.pads]), window, y.shape[2:])
     first = best_index(
-        (cells >= 0) & (seen.eq(y.cast(F32).unsqueeze(-1)) | seen.ne(seen)), ArgMinMaxFunction.Max, -1
+        (cells >= 0) & (seen.eq(y.floating().unsqueeze(-1)) | seen.ne(seen)), ArgMinMaxFunction.Max, -1
     )
     chosen = first.unsqueeze(-1).eq(g.range(seen.shape[-1])).where(cells, 0).sum([-1], keep=False)
     planes = g.range(x.shape[0] * x.shape[1]).reshape((*x.shape[:2], *[1] * len(sizes)))
