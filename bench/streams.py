@@ -61,7 +61,7 @@ def generated(name, nodes, inputs, weights, outputs=("y",)):
         }
         graph = helper.make_graph(
             [
-                helper.make_node(kind, reads.split(), writes.split(), **fields)
+                helper.make_node(kind, reads.split() if isinstance(reads, str) else reads, [writes], **fields)
                 for kind, reads, writes, fields in nodes
             ],
             name,
