@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from armnn_py.sizes import typical
 
 from . import expr as ex
 from .expr import Expr
 from .primitives import Map, Primitive, Producer, rewritten
-from .view import Buffer, View
+from .view import F16, Buffer, View
 
 # Beyond these a kernel runs out of registers, and takes long to compile.
 _MAX_NODES = 96
@@ -23,10 +24,15 @@ def fuse(primitives: list[Primitive]) -> list[Primitive]:
 
 def _fused(primitives: list[Primitive]) -> list[Primitive]:
     fusion = _Fusion(primitives)
+    fusion.sweep(Map, _only_widens)  # once its reader is an epilogue, nothing can be inlined into it
     # A producer first takes its own bias and requantization, before they merge with what it cannot take.
     for kind in (Producer, Map, Producer):
         fusion.sweep(kind)
     return [primitive for primitive in fusion.slots if primitive is not None]
+
+
+def _only_widens(p: Map) -> bool:
+    return p.value.op == "cast" and p.value.args[0].op == "load" and p.value.args[0].dtype == F16
 
 
 class _Fusion:
@@ -42,12 +48,12 @@ class _Fusion:
             for view in primitive.reads():
                 self.readers[view.buffer].add(slot)
 
-    def sweep(self, kind: type[Primitive]) -> None:
+    def sweep(self, kind: type[Primitive], wanted: Callable[[Any], bool] = bool) -> None:
         # Maps go last to first, so that two readers of one value have merged by the time it is reached.
         order = range(len(self.slots))
         for slot in reversed(order) if kind is Map else order:
             source = self.slots[slot]
-            if not isinstance(source, kind):
+            if not (isinstance(source, kind) and wanted(source)):
                 continue
             buffer = source.out.buffer
             if not (buffer.is_temporary and self.writers[buffer] == 1 and len(self.readers[buffer]) == 1):
