@@ -177,6 +177,14 @@ def test_a_temporary_cache_that_other_linux_users_can_reach_is_not_used(tmp_path
     assert (list(folder.iterdir()), cache.read_cached("code", "key")) == ([], None)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="PR_SET_MDWE is Linux's")
+def test_where_linux_denies_executable_memory_the_reference_runs():
+    code = "import ctypes; assert ctypes.CDLL(None).prctl(65, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0"
+    assert placed("CpuAcc", "CpuRef", before=code).startswith(
+        "CpuRef {'CpuAcc': ('CpuAcc needs executable memory, which is denied"
+    )
+
+
 _V1 = "4:memory:/other\n2:cpu,cpuacct:/docker/1f\n0::/\n"
 
 
@@ -214,6 +222,18 @@ def test_the_environment_sets_the_default_thread_count(monkeypatch):
         monkeypatch.setenv("ARMNN_PY_THREADS", wrong)
         with pytest.raises(ann.InvalidArgumentError, match="ARMNN_PY_THREADS must be between 1 and 256"):
             ann.load(graph)([1])
+
+
+def test_threads_that_are_asked_for_go_beyond_the_default():
+    code = """
+        import os, threading, small_models, armnn_py as ann
+        os.sched_getaffinity = lambda _: range(4)
+        for threads in (None, 2):
+            model = ann.load(small_models.products(256, 256)[0], ["CpuAcc"], threads=threads)
+            model(small_models.whole_numbers(0, 256, 256))
+            print(threading.active_count())
+    """
+    assert printed_by(code, ARMNN_PY_THREADS=1).split() == ["1", "2"]
 
 
 def test_the_requirements():

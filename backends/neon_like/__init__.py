@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from armnn_py import BackendOptions
+from armnn_py.backend.cpus import usable_cpus
 from armnn_py.backend.executable import CompileRequest
 
 from ..lowering import LoweringBackend
 from ..lowering.program import Program
+from .codegen.loading import require_executable_memory
 from .planning import assemble
 from .runtime.instance import CpuExecutable
 from .targets import chosen_target
@@ -19,8 +21,9 @@ class NeonBackend(LoweringBackend):
     def __init__(self, options: BackendOptions) -> None:
         super().__init__(options)
         self.target = chosen_target()
+        require_executable_memory()
 
     def compile(self, program: Program, request: CompileRequest) -> CpuExecutable:
         # Threads beyond the CPUs would only take turns.
-        threads = min(self.options.thread_count, BackendOptions().thread_count)
+        threads = min(self.options.thread_count, usable_cpus())
         return CpuExecutable(*assemble(program, self.target, threads, self.options.fast_math))
