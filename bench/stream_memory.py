@@ -26,7 +26,9 @@ def sliced_constant():
         ("Slice", "table zero length zero", "weights", {}),
         ("MatMul", "x weights", "y", {}),
     ]
-    return generated("sliced", nodes, {"x": (8, "length")}, {"table": (2048, 512), "zero": np.zeros(1, np.int64)})
+    return generated(
+        "sliced", nodes, {"x": (8, "length")}, {"table": (2048, 512), "zero": np.zeros(1, np.int64)}
+    )
 
 
 def u_net():
@@ -41,7 +43,9 @@ def u_net():
         convolve(x, f"half{level}", channels, filters)
         convolve(f"half{level}", f"down{level}", filters, filters)
         if level < 2:
-            nodes.append(("MaxPool", f"down{level}", f"pool{level}", {"kernel_shape": [2, 2], "strides": [2, 2]}))
+            nodes.append(
+                ("MaxPool", f"down{level}", f"pool{level}", {"kernel_shape": [2, 2], "strides": [2, 2]})
+            )
     for level, x, filters in [(1, "down2", 32), (0, "up1", 16)]:
         nodes.append(("Resize", [x, "", "twice"], f"wide{level}", {}))
         nodes.append(("Concat", f"wide{level} down{level}", f"both{level}", {"axis": 1}))
@@ -52,7 +56,9 @@ def u_net():
 
 def wide_products():
     nodes = [("MatMul", f"h{n} w{n}", f"h{n + 1}", {}) for n in range(24)]
-    return generated("products", nodes, {"h0": ("rows", 4096)}, {f"w{n}": (4096, 4096) for n in range(24)}, ["h24"])
+    return generated(
+        "products", nodes, {"h0": ("rows", 4096)}, {f"w{n}": (4096, 4096) for n in range(24)}, ["h24"]
+    )
 
 
 def images_near(height, width, count):
@@ -99,7 +105,10 @@ ROWS = {
     ),
     "U-Net, 20 sizes near 720p": (u_net, peak(lambda: images_near(720, 1280, 20))),
     "U-Net, 16 sizes near 240x320 from 8 threads, when idle again": (u_net, idle_after_threads),
-    "1,536 MiB of weights, 32 rows and then 1": (wide_products, peak(lambda: ({"h0": noise(n, 4096)} for n in (32, 1)))),
+    "1,536 MiB of weights, 32 rows and then 1": (
+        wide_products,
+        peak(lambda: ({"h0": noise(n, 4096)} for n in (32, 1))),
+    ),
     "Quantized queries, 500th to 2,000th size": (STREAMS["quantized queries"].path, growth),
 }
 

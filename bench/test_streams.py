@@ -33,7 +33,9 @@ def check(name, actual, expected):
     """Dynamic quantization rounds each layer's input anew, which magnifies the engines' last digits."""
     for a, b in zip(actual, expected, strict=True):
         assert a.shape == b.shape
-        assert np.abs(a - b).max(initial=0) <= (0.2 if "quantized" in name else 1e-3) * np.abs(b).max(initial=1)
+        assert np.abs(a - b).max(initial=0) <= (0.2 if "quantized" in name else 1e-3) * np.abs(b).max(
+            initial=1
+        )
 
 
 @pytest.fixture(scope="module")
@@ -43,10 +45,14 @@ def rows():
     print_header("Stream", "Threads", "New size", "ONNX Runtime", "Ratio", "Median: new", "Again", "Planned")
     for name, threads, ours_mean, peer_mean, new, again, planned in rows:
         times = map(milliseconds, (ours_mean, peer_mean))
-        print_row(name, threads, *times, f"{peer_mean / ours_mean:.2f}", *map(milliseconds, (new, again)), planned)
+        print_row(
+            name, threads, *times, f"{peer_mean / ours_mean:.2f}", *map(milliseconds, (new, again)), planned
+        )
     for threads in THREADS:
         ratios = [row[3] / row[2] for row in rows if row[1] == threads]
-        print_row("geometric mean", threads, "", "", f"**{statistics.geometric_mean(ratios):.2f}**", "", "", "")
+        print_row(
+            "geometric mean", threads, "", "", f"**{statistics.geometric_mean(ratios):.2f}**", "", "", ""
+        )
 
 
 @pytest.mark.parametrize("name", STREAMS)
@@ -70,13 +76,17 @@ def test_stream(benchmark, rows, name, threads):
         return (upcoming.pop(0),), {}
 
     with mock.patch.object(plan, "Plan", wraps=plan.Plan) as planning:
-        benchmark.pedantic(lambda x: times[model].append(seconds(model, x)), setup=next_request, rounds=len(sizes))
+        benchmark.pedantic(
+            lambda x: times[model].append(seconds(model, x)), setup=next_request, rounds=len(sizes)
+        )
     means = [statistics.mean(times[engine]) for engine in (model, peer)]
     benchmark.extra_info |= {"ONNX Runtime's mean": means[1], "ratio": means[1] / means[0]}
 
     # A second model has not seen these sizes. It runs each twice, so that both runs find the caches alike.
     fresh = ours(stream.path(), threads, BACKEND).run
-    pairs = [[seconds(fresh, inputs) for _ in range(2)] for inputs in map(stream.request, stream.sizes)][WARM_UP:]
+    pairs = [[seconds(fresh, inputs) for _ in range(2)] for inputs in map(stream.request, stream.sizes)][
+        WARM_UP:
+    ]
     again = statistics.median(second for _, second in pairs)
     new = again + statistics.median(first - second for first, second in pairs)
     rows.append((name, threads, *means, new, again, f"{planning.call_count} of {len(sizes)}"))

@@ -208,11 +208,12 @@ class Run:
             areas = [(box[2:] - box[:2]).prod() for box in (a, b)]
             return min(areas) > 0 and common / (sum(areas) - common) > np.float32(step.threshold)
 
-        for row, order in zip(result, self.dense(step.order), strict=True):
-            kept = []
-            for position, box in enumerate(order[np.logical_and.accumulate(order >= 0)]):
-                if len(kept) < len(row) and not any(overlaps(boxes[box], boxes[order[k]]) for k in kept):
-                    kept.append(position)
+        for number, (row, scores) in enumerate(zip(result, self.dense(step.scores), strict=True)):
+            own, kept = boxes[number * len(boxes) // len(result)], []
+            for box in np.argsort(-scores, kind="stable"):
+                passes = len(kept) < len(row) and scores[box] > np.float32(step.least)
+                if passes and not any(overlaps(own[box], own[other]) for other in kept):
+                    kept.append(box)
             row[: len(kept)] = kept
         return result
 

@@ -42,7 +42,7 @@ _CALLS: dict[type, Callable[[Any, Traits], Call]] = {
     prim.Standardize: reductions.normalize_call,
     prim.CumSum: reductions.cumsum_call,
     prim.TopK: reductions.top_k_call,
-    prim.Suppress: reductions.suppress_call,
+    reductions.SuppressInOrder: reductions.suppress_call,
 }
 
 
@@ -93,6 +93,8 @@ class Compiler:
             return windows.with_plain_weights(p, self._program)
         if isinstance(p, prim.Reduce):
             return reductions.in_stages(p, self._program, self._device.traits)
+        if isinstance(p, prim.Suppress):
+            return reductions.after_ranking(p, self._program)
         return [p]
 
     def _launch(self, p: prim.Primitive) -> Launch:

@@ -9,7 +9,7 @@ from armnn_py.sizes import typical
 from ..lowering import expr as ex
 from ..lowering.primitives import CumSum, Primitive, Reduce, Softmax, Standardize, Suppress, TopK
 from ..lowering.program import Program
-from ..lowering.view import F32
+from ..lowering.view import F32, I32, View
 from .call import Call, formula_views, power_of_two, tiles
 from .source import Traits
 
@@ -108,12 +108,30 @@ def top_k_call(p: TopK, traits: Traits) -> Call:
     return call
 
 
-def suppress_call(p: Suppress, traits: Traits) -> Call:
-    sets, candidates = p.order.shape
-    call = Call(traits, "suppress")
-    call.numbers(CANDIDATES=candidates, MOST=p.out.shape[1], BOX_COUNT=p.boxes.shape[0])
-    call.numbers(THRESHOLD=float(p.threshold))
-    call.tensor("BOXES", p.boxes)
+@dataclass(eq=False)
+class SuppressInOrder(Primitive):
+    """`Suppress`, given each row's positions from the best score to the worst."""
+
+    suppress: Suppress
+    order: View
+
+    def reads(self) -> list[View]:
+        return [*self.suppress.reads(), self.order]
+
+
+def after_ranking(p: Suppress, program: Program) -> list[Primitive]:
+    order = program.empty((*p.scores.shape, 1), I32)
+    ranking = TopK(order, p.scores.reshape(order.shape), True, layers=p.layers)
+    return [ranking, SuppressInOrder(p.out, p, order, layers=p.layers)]
+
+
+def suppress_call(p: SuppressInOrder, traits: Traits) -> Call:
+    boxes, scores, call = p.suppress.boxes, p.suppress.scores, Call(traits, "suppress")
+    sets, count = scores.shape
+    call.numbers(COUNT=count, MOST=p.out.shape[1], SETS_AN_IMAGE=sets // boxes.shape[0])
+    call.numbers(LEAST=float(p.suppress.least), THRESHOLD=float(p.suppress.threshold))
+    call.tensor("BOXES", boxes)
+    call.tensor("SCORES", scores)
     call.tensor("ORDER", p.order)
     call.tensor("OUT", p.out)
     return call.for_items(sets)

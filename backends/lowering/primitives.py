@@ -244,14 +244,15 @@ class TopK(Primitive):
 
 @dataclass(eq=False, repr=False)
 class Suppress(Primitive):
-    """Greedy non-maximum suppression, for each row of `order` [sets, candidates] on its own.
+    """Greedy non-maximum suppression, for each row of float32 `scores` [sets, count] on its own.
 
-    `order` holds int32 rows of `boxes` [count, 4] (float32 ymin, xmin, ymax, xmax), best first, and ends at
-    its first -1. A box is kept unless its intersection over union with a kept one exceeds `threshold`; a
-    box without area overlaps nothing. Int32 `out` [sets, most] gets the kept boxes' positions in `order`,
-    then -1. All are dense.
+    `boxes` [images, count, 4] are float32 ymin, xmin, ymax, xmax; each image has the same number of sets.
+    Boxes whose score is above `least` are taken best first, equal ones in their order. One is kept unless
+    its intersection over union with a kept one exceeds `threshold`; a box without area overlaps nothing.
+    Int32 `out` [sets, most] gets the kept boxes' positions in their row, then -1. All are dense.
     """
 
     boxes: View
-    order: View
+    scores: View
+    least: float
     threshold: float

@@ -300,11 +300,15 @@ class SuppressSpec(NamedTuple):
 
 class SuppressHeader(NamedTuple):
     boxes: Address
-    order: Address
+    scores: Address
     out: Address
-    candidates: int
+    length: int
+    sets_an_image: int
     most: int
-    threshold: int  # its bits
+    least: int  # this and the next are the bits of floats
+    threshold: int
+    heap: Address  # a word for each box
+    kept: Address  # five rows of floats, each `most` and a vector long: the kept boxes' corners and areas
 
 
 class WalkSpec(NamedTuple):

@@ -12,14 +12,16 @@ INLINE float overlap(global const float *a, global const float *b) {
 KERNEL run(KERNEL_PARAMETERS) {
     const uint set = get_global_id(0);
     if (set >= ITEMS) return;
-    global const int *order = ORDER + set * CANDIDATES;
+    global const float *boxes = BOXES + set / SETS_AN_IMAGE * COUNT * 4;
     global int *kept = OUT + set * MOST;
     int count = 0;
-    for (int i = 0; i < CANDIDATES && count < MOST && (uint)order[i] < BOX_COUNT; i++) {
-        bool keep = true;
-        for (int j = 0; j < count && keep; j++)
-            keep = !(overlap(BOXES + 4 * order[kept[j]], BOXES + 4 * order[i]) > THRESHOLD);
-        if (keep) kept[count++] = i;
+    for (int i = 0; i < COUNT && count < MOST; i++) {
+        const int box = ORDER[set * COUNT + i];
+        const float score = SCORES[set * COUNT + box];
+        if (score <= LEAST) break;
+        bool keep = score > LEAST;  // NaN comes first, and does not pass
+        for (int j = 0; j < count && keep; j++) keep = !(overlap(boxes + 4 * kept[j], boxes + 4 * box) > THRESHOLD);
+        if (keep) kept[count++] = box;
     }
     while (count < MOST) kept[count++] = -1;
 }

@@ -36,17 +36,12 @@ def _ranked(p: Program, shape: tuple[int, int], scores: Expr, passed: Expr) -> V
     return p.map(shape, ex.where(passed, scores, -math.inf))
 
 
-def _suppress(p: Program, corners: View, scores: View, first_box: Expr, overlap: float, most: int) -> View:
-    """For each row of ranked scores, the kept boxes and then -1. Its boxes start at `first_box`."""
+def _suppress(p: Program, corners: View, scores: View, least: float, overlap: float, most: int) -> View:
+    """For each row of scores, the kept boxes and then -1."""
     sets, count = scores.shape
-    row = _positions(p, sets, 1) * sized(count, I32)
-    best = ex.load(_best(p, scores, count))
-    candidate = ex.lookup(p.dense(scores), row + best) > -math.inf
-    order = p.map(scores.shape, ex.where(candidate, best + first_box, -1))
-    most = settled(minimum(most, count))
-    kept = ex.load(p.emit(Suppress(p.empty((sets, most), I32), corners, order, overlap)))
-    box = ex.lookup(order, row + ex.maximum(kept, 0)) - first_box
-    return p.map((sets, most), ex.where(kept < 0, -1, box))
+    boxes = corners.reshape((corners.shape[0] // count, count, 4))
+    kept = p.empty((sets, settled(minimum(most, count))), I32)
+    return p.emit(Suppress(kept, boxes, p.dense(scores), least, overlap))
 
 
 def _corners(p: Program, count: int, lower: Expr, upper: Expr) -> View:
@@ -127,7 +122,7 @@ def _detect(
 
     def select(by: Expr, shape: tuple[int, int], most: int) -> View:
         ranked = _ranked(p, shape, by, by >= ex.scalar(d.nms_score_threshold, F32))
-        return _suppress(p, corners, ranked, ex.literal(0, I32), d.nms_iou_threshold, most)
+        return _suppress(p, corners, ranked, -math.inf, d.nms_iou_threshold, most)
 
     found = (_by_each_class if d.use_regular_nms else _by_best_class)(p, d, all_scores.viewed(scores), select)
     rows, each = found.classes.shape
@@ -165,14 +160,12 @@ def _non_max_suppression(
         a, b = a - b * 0.5, a + b * 0.5
     corners = _corners(p, batch * count, ex.minimum(a, b), ex.maximum(a, b))
     sets = batch * classes
-    by = scores.viewed(p.reshape(scores.view, (sets, count))).real
-    ranked = _ranked(p, (sets, count), by, by > ex.scalar(d.score_threshold, F32))
+    by = p.map((sets, count), scores.viewed(p.reshape(scores.view, (sets, count))).real)
     image, label = (
         ex.load(p.map((sets, 1), ex.apply(op, _positions(p, sets, 1), sized(classes, I32))))
         for op in ("quot", "rem")
     )
-    first_box = image * sized(count, I32)
-    kept = _suppress(p, corners, ranked, first_box, d.iou_threshold, d.max_output_boxes_per_class)
+    kept = _suppress(p, corners, by, d.score_threshold, d.iou_threshold, d.max_output_boxes_per_class)
 
     # Kept rows move to the front in their order; the others all land on one spare row at the end.
     dtype = name_of(outs[0].dtype)

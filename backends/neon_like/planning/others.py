@@ -122,7 +122,17 @@ def top_k_work(b: Builder, p: TopK) -> Work:
 
 
 def suppress_work(b: Builder, p: Suppress) -> Work:
-    (sets, candidates), most = p.order.shape, p.out.shape[1]
-    addresses = b.address(p.boxes), b.address(p.order), b.address(p.out)
-    header = specs.SuppressHeader(*addresses, candidates, most, _bits(p.threshold))
-    return b.work(specs.SuppressSpec(), [b.params(header)], sets, typical(40 * sets * most * most))
+    (sets, count), most = p.scores.shape, p.out.shape[1]
+    header = specs.SuppressHeader(
+        boxes=b.address(p.boxes),
+        scores=b.address(p.scores),
+        out=b.address(p.out),
+        length=count,
+        sets_an_image=sets // p.boxes.shape[0],
+        most=most,
+        least=_bits(p.least),
+        threshold=_bits(p.threshold),
+        heap=b.scratch_address(8 * count),
+        kept=b.scratch_address(5 * 4 * (most + b.target.lanes)),
+    )
+    return b.work(specs.SuppressSpec(), [b.params(header)], sets, typical(sets * (count + 20 * most)))

@@ -6,10 +6,25 @@ from typing import Any
 
 from ....lowering.view import F32, I32, I64
 from ...specs import AxisHeader, SuppressHeader, SuppressSpec, TopKSpec
+from ..simd import trace
 from ..simd.blocks import block
+from ..simd.flow import Variable, loop, when
 from ..simd.formulas import from_bits
-from ..simd.values import Value, load_at, maximum, minimum, store_at, where
+from ..simd.values import (
+    Value,
+    any_lane,
+    constant,
+    lane_numbers,
+    load,
+    load_at,
+    maximum,
+    minimum,
+    store_at,
+    where,
+)
 from .common import Kernel, common_blocks
+
+_LAST = (1 << 32) - 1
 
 
 def top_k(spec: TopKSpec) -> Kernel:
@@ -65,37 +80,79 @@ def top_k(spec: TopKSpec) -> Kernel:
 
 
 def suppress(spec: SuppressSpec) -> Kernel:
-    header, _, _ = common_blocks(SuppressHeader)
-    get = block(lambda table, index: load_at(table, index, I32).cast(I64))
-    put = block(lambda table, index, value: store_at(table, index, value.cast(I32)))
+    """Only the boxes that pass the score go into a heap, and only as many leave it as are looked at."""
+    header, _, word = common_blocks(SuppressHeader)
+    put, lanes = block(store_at), trace.target().lanes
+    put_position = block(lambda table, index, value: store_at(table, index, value.cast(I32)))
 
     @block
-    def overlap(p: Any, first: Value, second: Value) -> Value:
-        a, b = (load_at(p.boxes, 4 * box, F32, 4).split(1) for box in (first, second))
-        area_a, area_b = ((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b))
-        height, width = (maximum(minimum(a[i + 2], b[i + 2]) - maximum(a[i], b[i]), 0) for i in (0, 1))
-        common = height * width
-        return (
-            (area_a > 0) & (area_b > 0) & (common / (area_a + area_b - common) > from_bits(p.threshold, F32))
-        )
+    def gather_candidates(p: Any, scores: Value) -> Value:
+        """Each as a key that is greater for a better one: its score's rank, then its position inverted."""
+        found, least = Variable(constant(0, I64)), from_bits(p.least, F32)
+
+        def take(first: Value, end: Value) -> None:
+            with loop(first, end) as position, when((score := load_at(scores, position, F32)) > least):
+                size = abs(score).bitcast(I32).cast(I64)
+                store_at(p.heap, found.value, where(score < 0, -size, size) << 32 | _LAST - position)
+                found.value += 1
+
+        whole = p.length & -2 * lanes
+        with (
+            loop(0, whole, 2 * lanes) as first,
+            when(any_lane(load_at(scores, first, F32, 2 * lanes) > least)),
+        ):
+            take(first, first + 2 * lanes)
+        take(whole, p.length)
+        return found.value
+
+    @block
+    def stands_alone(p: Any, box: Value, kept: Value) -> Value:
+        """Whether it overlaps no kept box. It is written after them, and kept if their count grows."""
+        own = load(box, dtype=F32, lanes=4).split(1)
+        own.append((own[2] - own[0]) * (own[3] - own[1]))
+        rows = [p.kept + row * 4 * (p.most + lanes) for row in range(5)]
+        alone = Variable(constant(1, I64))
+        with loop(0, where(own[4] > 0, kept, 0), lanes) as start:
+            other = [load_at(row, start, F32, lanes) for row in rows]
+            height, width = (
+                maximum(minimum(own[i + 2], other[i + 2]) - maximum(own[i], other[i]), 0) for i in (0, 1)
+            )
+            common = height * width
+            overlaps = common / (own[4] + other[4] - common) > from_bits(p.threshold, F32)
+            counted = (lane_numbers(lanes, I32) < (kept - start).cast(I32)) & (other[4] > 0)
+            with when(any_lane(overlaps & counted)):
+                alone.value = constant(0, I64)
+        for row, number in zip(rows, own, strict=True):
+            store_at(row, kept, number)
+        return alone.value
 
     def kernel(params: int, bases: int, begin: int, end: int) -> int:
         p = header(params, bases)
         for unit in range(begin, end):
-            order, out = p.order + 4 * unit * p.candidates, p.out + 4 * unit * p.most
-            kept = 0
-            for position in range(p.candidates):
-                box = get(order, position)
-                if box < 0 or kept == p.most:
-                    break
-                other = 0
-                while other < kept and not overlap(p, box, get(order, get(out, other))):
-                    other += 1
-                if other == kept:
-                    put(out, kept, position)
-                    kept += 1
+            boxes, out = p.boxes + 16 * p.length * (unit // p.sets_an_image), p.out + 4 * unit * p.most
+            size = gather_candidates(p, p.scores + 4 * unit * p.length)
+            unsorted, kept = size // 2, 0
+            while size > 0 and kept < p.most:
+                if unsorted > 0:  # makes the heap from its leaves up
+                    unsorted -= 1
+                    node, key = unsorted, word(p.heap, unsorted)
+                else:
+                    position = _LAST - (word(p.heap, 0) & _LAST)
+                    put_position(out, kept, position)
+                    kept += stands_alone(p, boxes + 16 * position, kept)
+                    size -= 1
+                    node, key = 0, word(p.heap, size)
+                while 2 * node + 1 < size:
+                    child = 2 * node + 1
+                    if child + 1 < size:
+                        child += word(p.heap, child + 1) > word(p.heap, child)
+                    if key > word(p.heap, child):
+                        break
+                    put(p.heap, node, word(p.heap, child))
+                    node = child
+                put(p.heap, node, key)
             for unused in range(kept, p.most):
-                put(out, unused, -1)
+                put_position(out, unused, -1)
         return 0
 
     return kernel
