@@ -1,5 +1,6 @@
 """Fixtures for all tests. With ARMNN_PY_NO_SKIPS set, as in CI, a missing driver or model fails."""
 
+import json
 import os
 from pathlib import Path
 
@@ -42,3 +43,18 @@ def models():
     if not folder.is_dir():
         missing(f"the real models are not in {folder}; set ARMNN_PY_MODELS")
     return folder
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command line in an empty folder. Gives its JSON or its text, or its errors if it failed."""
+    from armnn_py.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, *more, code=0):
+        assert main([*line.split(), *map(str, more)]) == code
+        out, err = capsys.readouterr()
+        return json.loads(out) if "--json" in line else err if code > 1 else out
+
+    return run

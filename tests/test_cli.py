@@ -13,23 +13,9 @@ from PIL import Image
 import armnn_py as ann
 from armnn_py import DataType, LayerType, TensorInfo
 from armnn_py.backend import registry
-from armnn_py.cli import main
 
 AWKWARD = 'a "na\\me" {x|y} <b>\n\x1b[31m'
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    """Runs a command line in an empty folder. Gives its JSON or its text, or its errors if it failed."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, *more, code=0):
-        assert main([*line.split(), *map(str, more)]) == code
-        out, err = capsys.readouterr()
-        return json.loads(out) if "--json" in line else err if code > 1 else out
-
-    return run
 
 
 def save_echo(*infos, path="echo"):
@@ -264,6 +250,15 @@ def command(*words, **environment):
 
 def test_devices_says_how_to_get_a_driver(tmp_path):
     assert "pocl-opencl-icd" in command("devices", OCL_ICD_VENDORS=str(tmp_path)).stdout
+
+
+def test_a_label_that_the_terminal_cannot_show(cli):
+    save_echo(TensorInfo((1, 2)))
+    Path("labels").write_text("\u732b\ndog", "utf-8")
+    assert (
+        "\\u732b"
+        in command("run", "echo", "-c", "CpuRef", "--labels", "labels", PYTHONIOENCODING="ascii").stdout
+    )
 
 
 def test_compile_fills_the_cache(cli, tmp_path):

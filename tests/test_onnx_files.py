@@ -98,20 +98,55 @@ def test_a_hugging_face_cache_loads(tmp_path):
     _assert_multiplies(ann.load(snapshot / "model.onnx", ["CpuRef"]))
 
 
-def test_the_hub_is_asked_for_external_data(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("place", "allowed"), [("blobs/ab", True), ("other/ab", False), ("../blobs/ab", False)]
+)
+def test_a_hugging_face_cache_whose_repositories_share_blobs(tmp_path, place, allowed):
+    cache = tmp_path / "hub"
+    snapshot = _with_external(cache / "models--owner--repo/snapshots/abc", "model.onnx_data").parent
+    for folder in (cache / place, cache / "models--owner--repo/blobs"):
+        folder.mkdir(parents=True)
+    (cache / place / "ab12").write_bytes(WEIGHTS.tobytes())
+    (cache / "models--owner--repo/blobs/0123").symlink_to(f"../../{place}/ab12")
+    (snapshot / "model.onnx_data").symlink_to("../../blobs/0123")
+    if allowed:
+        _assert_multiplies(ann.load(snapshot / "model.onnx", ["CpuRef"]))
+    else:
+        with pytest.raises(ann.ParseError, match="outside the model's folder"):
+            ann.load(snapshot / "model.onnx", ["CpuRef"])
+
+
+@pytest.mark.parametrize(
+    ("address", "kind", "wanted"),
+    [
+        ("owner/repo", "model", None),
+        ("owner/repo@v2", "model", "v2"),
+        ("models/owner/repo", "model", None),
+        ("datasets/owner/repo", "dataset", None),
+        ("spaces/owner/repo@refs%2Fpr%2F1", "space", "refs/pr/1"),
+        ("owner/repo@refs/pr/1", "model", "refs/pr/1"),
+    ],
+)
+def test_the_hub_is_asked_for_external_data(tmp_path, monkeypatch, address, kind, wanted):
     _with_external(tmp_path / "onnx", "weights")
     (tmp_path / "onnx/weights").write_bytes(WEIGHTS.tobytes())
     asked = []
 
-    def download(repo, file, revision):
-        asked.append((repo, file, revision))
+    def download(repo, file, repo_type, revision):
+        asked.append((repo, file, repo_type, revision))
         return tmp_path / file
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    _assert_multiplies(ann.load("hf://owner/repo@v2/onnx/model.onnx", ["CpuRef"]))
-    assert asked == [("owner/repo", "onnx/model.onnx", "v2"), ("owner/repo", "onnx/weights", "v2")]
+    _assert_multiplies(ann.load(f"hf://{address}/onnx/model.onnx", ["CpuRef"]))
+    assert asked == [("owner/repo", file, kind, wanted) for file in ("onnx/model.onnx", "onnx/weights")]
+
+
+@pytest.mark.parametrize(
+    "address", ["hf://", "hf://owner", "hf://owner/repo", "hf://buckets/owner/name/file"]
+)
+def test_a_hub_address_must_name_a_repositorys_file(address):
     with pytest.raises(ann.InvalidArgumentError, match="hf://owner/repo/file"):
-        ann.load("hf://owner/repo")
+        ann.load(address)
 
 
 @pytest.mark.parametrize("dims", [(40, 51), (2**40, 2**20), (-40, -50)])

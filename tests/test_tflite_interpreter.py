@@ -137,6 +137,29 @@ def test_reset_all_variables(engine):
     assert np.array_equal(invoke(interpreter, g.feeds)[0], first)
 
 
+def test_an_output_may_be_resized_with_its_input(engine):
+    interpreter = allocated(engine, doubling())
+    interpreter.resize_tensor_input(0, [3, 2])
+    interpreter.resize_tensor_input(3, [5, 2])
+    assert interpreter.get_output_details()[0]["shape"].tolist() == [5, 2]
+    interpreter.allocate_tensors()
+    assert interpreter.get_output_details()[0]["shape"].tolist() == [3, 2]
+    assert invoke(interpreter, [np.ones((3, 2), f32)])[0].tolist() == [[2, 2]] * 3
+
+
+@pytest.mark.parametrize("build", [lambda: small_network().finish(), two_signatures])
+def test_operators_and_full_signatures(build):
+    ours, theirs = (module.InterpreterWithCustomOps([], model_content=build()) for module in (tflite, litert))
+    np.testing.assert_equal(ours._get_ops_details(), theirs._get_ops_details())
+    assert ours._get_full_signature_list() == theirs._get_full_signature_list()
+
+
+def test_a_custom_operator_is_refused_by_name():
+    interpreter = tflite.InterpreterWithCustomOps(["RegisterSharpen"], model_content=_unknown_operator())
+    with pytest.raises(RuntimeError, match="Sharpen"):
+        interpreter.allocate_tensors()
+
+
 def _invoke_after_resize(interpreter):
     interpreter.resize_tensor_input(0, [2, 2])
     interpreter.invoke()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -45,6 +46,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if words[0].startswith("-") and words[0] not in ("-h", "--help", "--version", "--json", "--quiet"):
         words.insert(0, "run")  # an ExecuteNetwork command line
     args = _parser().parse_args(words)
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # a label may have letters that the terminal's encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with progress_shown(not args.quiet):
             report: Report = args.execute(args)

@@ -3,30 +3,37 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import math
 import os
 import re
 import zipfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ..backend.memory import aligned_empty
-from ..errors import InvalidArgumentError, require
+from ..errors import ArmnnError, InvalidArgumentError, require
 from ..network import Network
 from ..runtime.arguments import TensorSpec, specs_of
+from .number_text import read_numbers
 from .options import input_names, read_network, split_commas, with_shapes
-from .photos import arranged, open_photo, photo_pixels
+from .photos import Photo, arranged, images_in, open_photo, photo_pixels, picture_layout
 from .terminal import log
+from .text_files import read_text
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 _NPY, _NPZ = b"\x93NUMPY", b"PK"
+_STRIDES = (8, 16, 32, 64, 128)  # by which networks shrink a picture, and then need its sides to divide
 
 
 class Given(NamedTuple):
     array: np.ndarray
     origin: str  # where it came from and how it was scaled, in words
-    is_photo: bool = False
+    photo: Photo | None = None
 
 
 class Job(NamedTuple):
@@ -38,6 +45,10 @@ class Job(NamedTuple):
     @property
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: given.array for name, given in self.given.items()}
+
+    @property
+    def photo(self) -> Photo | None:
+        return next((given.photo for given in self.given.values() if given.photo), None)
 
 
 def add_input_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,15 +70,27 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--crop", action="store_true", help="crop a photo's centre instead of stretching it")
 
 
+def input_words(args: argparse.Namespace) -> list[str]:
+    return [*(args.input or ()), *split_commas(args.input_tensor_data)]
+
+
+def named_word(word: str, network: Network) -> tuple[str | None, str]:
+    """The input that NAME=DATA names, if it does, and the data."""
+    name = next((name for name in network.inputs if word.startswith(name + "=")), None)
+    return name, word if name is None else word[len(name) + 1 :]
+
+
 def read_job(args: argparse.Namespace) -> Job:
-    network = read_network(args)
+    return job_for(read_network(args), args)
+
+
+def job_for(network: Network, args: argparse.Namespace) -> Job:
     specs = {spec.name: spec for spec in specs_of(network.inputs)}
     given: dict[str, Given] = {}
     unnamed = []
-    for word in [*(args.input or ()), *split_commas(args.input_tensor_data)]:
-        name = next((name for name in specs if word.startswith(name + "=")), None)
+    for name, word in (named_word(word, network) for word in input_words(args)):
         if name is not None:
-            given[name] = _read(word[len(name) + 1 :], specs[name], args)
+            given[name] = _read(word, specs[name], args)
         elif _starts_with(word, _NPZ):
             given |= _read_archive(word, specs, args)
         else:
@@ -81,7 +104,46 @@ def read_job(args: argparse.Namespace) -> Job:
     given = {
         name: given.get(name) or Given(random_input(spec, rng), "random") for name, spec in specs.items()
     }
-    return Job(with_shapes(network, {name: entry.array.shape for name, entry in given.items()}), given)
+    shapes = {name: entry.array.shape for name, entry in given.items()}
+    if all(shapes[name] == spec.shape for name, spec in specs.items()):
+        return Job(network, given)
+    try:
+        return Job(with_shapes(network, shapes), given)
+    except InvalidArgumentError as error:
+        free = [name for name, spec in specs.items() if None in spec.shape]
+        if not free or not all(_agrees(shapes[name], spec) for name, spec in specs.items()):
+            raise
+        sizes = " with ".join(_size_in_words(name, given[name]) for name in free)
+        advice = _size_that_fits(network, specs, given)
+        raise InvalidArgumentError(f"the model does not take {sizes}{advice}. The cause: {error}") from None
+
+
+def _agrees(shape: tuple[int, ...], spec: TensorSpec) -> bool:
+    return len(shape) == len(spec.shape) and all(
+        b in (None, a) for a, b in zip(shape, spec.shape, strict=True)
+    )
+
+
+def _size_in_words(name: str, given: Given) -> str:
+    picture = " (a picture of {}x{})".format(*given.photo.seen) if given.photo else ""
+    return f"input {name!r} of shape {list(given.array.shape)}{picture}"
+
+
+def _size_that_fits(network: Network, specs: dict[str, TensorSpec], given: dict[str, Given]) -> str:
+    """Advice, if rounding the pictures' free sides helps."""
+    photos = {name: picture_layout(specs[name]) or "" for name, entry in given.items() if entry.photo}
+    for stride in _STRIDES if photos else ():
+        shapes = {name: entry.array.shape for name, entry in given.items()}
+        for name, layout in photos.items():
+            shapes[name] = tuple(
+                max(round(size / stride), 1) * stride if axis in "HW" and not fixed else size
+                for axis, size, fixed in zip(layout, shapes[name], specs[name].shape, strict=True)
+            )
+        with contextlib.suppress(ArmnnError):
+            with_shapes(network, shapes)
+            flags = (f"--input-shape {name}={','.join(map(str, shapes[name]))}" for name in photos)
+            return f"; {' '.join(flags)} resizes it to a size that fits"
+    return ""
 
 
 def random_input(spec: TensorSpec, rng: np.random.Generator) -> np.ndarray:
@@ -119,38 +181,74 @@ def _numpy_file(path: str) -> dict[str, np.ndarray]:
 
 def _read_archive(path: str, specs: dict[str, TensorSpec], args: argparse.Namespace) -> dict[str, Given]:
     arrays = _numpy_file(path)
+    require("[Content_Types].xml" not in arrays, f"{path} is a spreadsheet or a document: save it as CSV")
     unnamed = len(arrays) == 1 or all(re.fullmatch(r"arr_\d+", name) for name in arrays)
     if unnamed and len(arrays) == len(specs):
         arrays = dict(zip(specs, arrays.values(), strict=True))
     require(arrays.keys() & specs.keys(), f"{path} holds {list(arrays)}, but the inputs are {list(specs)}")
-    return {name: Given(_fitted(arrays[name], specs[name], args), path) for name in specs if name in arrays}
+    return {name: _from_array(arrays[name], path, specs[name], args) for name in specs if name in arrays}
 
 
 def _read(word: str, spec: TensorSpec, args: argparse.Namespace) -> Given:
     if not os.path.exists(word):
-        problem = f"{word!r:.200} is neither a file nor a list of numbers"
-        return Given(_fitted(_numbers(word, problem), spec, args), "a list of numbers")
+        is_name = re.search(r"[/\\]|\.[^\W\d]\w+$", word) or not re.search(r"(?i)\d|nan|inf|true|false", word)
+        require(not is_name, f"{word!r:.200} is neither a file nor a list of numbers")
+        return Given(_fitted(read_numbers(word, spec, f"{word!r:.60}"), spec, args), "a list of numbers")
+    require(not os.path.isdir(word), f"{word} is a folder, which only `run` takes")
     if _starts_with(word, _NPZ):
         return _read_archive(word, {spec.name: spec}, args)[spec.name]
     if _starts_with(word, _NPY):
-        return Given(_fitted(_numpy_file(word)[""], spec, args), word)
-    if os.path.isfile(word) and (photo := open_photo(Path(word))):
-        pixels, layout, resized = photo_pixels(photo, spec, args)
-        values, scaled = _scaled(pixels, spec, args)
-        return Given(arranged(values, layout, spec), f"{word}, {resized}, {scaled}", is_photo=True)
-    problem = f"{word} is not a picture, a numpy file or a list of numbers"
-    return Given(_fitted(_numbers(Path(word).read_text("utf-8-sig", "replace"), problem), spec, args), word)
+        return _from_array(_numpy_file(word)[""], word, spec, args)
+    if os.path.isfile(word) and (image := open_photo(Path(word))):
+        return _from_images([image], word, spec, args)
+    text = read_text(word)
+    require("\0" not in text, f"{word} is not a picture, a numpy file or a list of numbers")
+    return _from_array(read_numbers(text, spec, word), word, spec, args)
+
+
+def _from_array(array: np.ndarray, origin: str, spec: TensorSpec, args: argparse.Namespace) -> Given:
+    """For an input that takes pictures, uint8 is pixels. Other types are so only with --mean or --std."""
+    takes_pictures = len(spec.shape) > 2 and picture_layout(spec) and not args.quantize_input
+    if (
+        takes_pictures
+        and (spec.dtype.kind == "f" or spec.dtype in (np.int8, np.uint8))
+        and _are_pixels(array)
+    ):
+        said = args.mean is not None or args.std is not None
+        as_stored = spec.dtype == np.uint8 and _agrees(
+            (1,) * (len(spec.shape) - array.ndim) + array.shape, spec
+        )
+        if said or (array.dtype == np.uint8 and not as_stored):
+            pixels = (_shaped(array, spec) if array.ndim == 1 else array).astype(np.uint8)
+            if pixels.ndim == 3 and len(spec.shape) == 4 and 1 in (spec.shape[1], spec.shape[3]):
+                pixels = pixels if pixels.shape[2] in (1, 3, 4) else pixels[..., np.newaxis]  # grey ones
+            if images := images_in(pixels):
+                return _from_images(images, origin, spec, args)
+        elif spec.dtype.kind == "f" and array.max() > 127:
+            log.warning(
+                "%s looks like pixels from 0 to 255 and is not scaled; --mean and --std do that", origin
+            )
+    return Given(_fitted(array, spec, args), origin)
+
+
+def _are_pixels(array: np.ndarray) -> bool:
+    valid = array.size and array.dtype.kind in "iuf" and array.min() >= 0 and array.max() <= 255
+    return bool(valid) and np.array_equal(array, array.astype(np.uint8))
+
+
+def _from_images(images: list[Image.Image], origin: str, spec: TensorSpec, args: argparse.Namespace) -> Given:
+    if (layout := picture_layout(spec)) is None:
+        raise InvalidArgumentError(f"input {spec.name!r} of shape {spec.shape} does not take a picture")
+    frames, photos, resized = zip(*(photo_pixels(image, spec, layout, args) for image in images), strict=True)
+    values, scaled = _scaled(np.stack(frames), spec, args)
+    return Given(arranged(values, layout, spec), f"{origin}, {resized[0]}, {scaled}", photos[0])
 
 
 def _numbers(text: str, problem: str) -> np.ndarray:
-    words = re.sub(r"[,;\[\]]", " ", text).split()
-    require(words, problem)
-    for dtype in (np.int64, np.float64):
-        try:
-            return np.array(words, dtype)
-        except (OverflowError, ValueError):
-            continue
-    raise InvalidArgumentError(problem)
+    try:
+        return np.array(re.sub(r"[,;\[\]]", " ", text).split(), np.float64)
+    except ValueError:
+        raise InvalidArgumentError(problem) from None
 
 
 def _scaled(pixels: np.ndarray, spec: TensorSpec, args: argparse.Namespace) -> tuple[np.ndarray, str]:
@@ -181,7 +279,7 @@ def _stored(real: np.ndarray, spec: TensorSpec) -> np.ndarray:
 
 
 def _fitted(array: np.ndarray, spec: TensorSpec, args: argparse.Namespace) -> np.ndarray:
-    """Converts the type where no value changes, and restores axes that a flat or squeezed array lacks."""
+    """Converts the type where no value changes."""
     require(array.dtype.kind in "biuf", f"input {spec.name!r} takes numbers, not {array.dtype}")
     with np.errstate(all="ignore"):
         quantize = args.quantize_input and spec.quantization is not None
@@ -191,14 +289,19 @@ def _fitted(array: np.ndarray, spec: TensorSpec, args: argparse.Namespace) -> np
         raise InvalidArgumentError(
             f"input {spec.name!r} has dtype {spec.dtype}, which these values do not fit{hint}"
         )
+    return _shaped(stored, spec)
+
+
+def _shaped(array: np.ndarray, spec: TensorSpec) -> np.ndarray:
+    """Restores the axes that a flat or squeezed array lacks."""
     missing = len(spec.shape) - array.ndim
     if array.ndim == 1 and missing:
         free = [axis for axis, size in enumerate(spec.shape) if size is None][-1:]
         shape = [-1 if axis in free else 1 if size is None else size for axis, size in enumerate(spec.shape)]
         try:
-            return stored.reshape(shape)
+            return array.reshape(shape)
         except ValueError:
             raise InvalidArgumentError(
                 f"{array.size} numbers do not fill input {spec.name!r} of shape {spec.shape}"
             ) from None
-    return stored[(np.newaxis,) * missing] if missing > 0 else stored
+    return array[(np.newaxis,) * missing] if missing > 0 else array

@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import require
+from ..errors import InvalidArgumentError, ParseError, require
 from ..graph import graph_of
 from ..graph.copying import with_input_shapes
 from ..model import Model, load
@@ -109,7 +109,12 @@ def read_network(args: argparse.Namespace) -> Network:
         names = [name for name in names if name not in shapes]
         require(len(unnamed) <= len(names), f"{len(unnamed)} shapes are given for the inputs {names}")
         shapes |= dict(zip(names, unnamed, strict=False))
-    return parse(path, input_shapes=shapes, signature=args.signature)
+    try:
+        return parse(path, input_shapes=shapes, signature=args.signature)
+    except (InvalidArgumentError, ParseError) as error:
+        if not shapes:
+            raise
+        raise type(error)(f"with the input shapes {shapes}: {error}") from None
 
 
 def with_shapes(network: Network, shapes: dict[str, Any]) -> Network:

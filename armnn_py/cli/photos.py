@@ -1,12 +1,10 @@
-"""Photos to input tensors, and label files to class names."""
+"""Photos, from picture files and from arrays of pixels, to input tensors."""
 
 from __future__ import annotations
 
 import argparse
-import codecs
-import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,7 +14,16 @@ from ..runtime.arguments import TensorSpec
 if TYPE_CHECKING:
     from PIL import Image
 
-_NUMBERED = re.compile(r"\s*(\d+)(?:\s*[:,.;)]\s*|\s+)(\S.*)")
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_OVERSHOOT = 0.25  # of the range, which sharpening and resampling leave in a float picture
+_DARKEST = 32  # a float picture with nothing brighter is unlikely to be on a scale of 255
+
+
+class Photo(NamedTuple):
+    """The part of a picture that the model sees, at its own resolution, and the size that it is given in."""
+
+    image: Image.Image
+    seen: tuple[int, int]  # width, height
 
 
 def open_photo(path: Path) -> Image.Image | None:
@@ -27,63 +34,104 @@ def open_photo(path: Path) -> Image.Image | None:
         with Image.open(path) as stored:
             photo = ImageOps.exif_transpose(stored)
     except UnidentifiedImageError:
-        return None
+        return _deep_colour_tiff(path)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InvalidArgumentError(f"the picture {path} cannot be read: {error}") from None
-    if photo.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-        photo = Image.fromarray((np.asarray(photo).clip(0, 0xFFFF) >> 8).astype(np.uint8))
+    if photo.mode.startswith(("I", "F")):  # deep grey, which `convert` would clip
+        photo = Image.fromarray(_eight_bits(np.asarray(photo), path))
     return (photo.convert("RGBA") if photo.mode == "P" else photo).convert("RGB")
 
 
-def _layout(spec: TensorSpec) -> str:
+def _deep_colour_tiff(path: Path) -> Image.Image | None:
+    """Pillow has no mode for colours as floats."""
+    with path.open("rb") as file:
+        if file.read(4) not in _TIFF:
+            return None
+    import tifffile
+
+    try:
+        values = tifffile.imread(path, key=0)
+    except Exception as error:  # a damaged file raises whatever its decoder does
+        raise InvalidArgumentError(f"the picture {path} cannot be read: {error}") from None
+    images = images_in(_eight_bits(values, path))
+    require(len(images) == 1, f"the picture {path} has the shape {values.shape}, which is not grey or RGB")
+    return images[0]
+
+
+def _eight_bits(values: np.ndarray, path: Path) -> np.ndarray:
+    """Floats and 32-bit integers have no fixed range, so their values must tell it."""
+    low, high = (values.min(), values.max()) if values.size else (0, 0)
+    if values.dtype.kind != "f":
+        require(
+            low >= 0 and high <= 0xFFFF, f"the picture {path} has values from {low} to {high}, beyond 16 bits"
+        )
+        return (values if values.dtype.itemsize != 2 and high <= 0xFF else values >> 8).astype(np.uint8)
+    for white, least in ((1, 0), (255, _DARKEST)):
+        if low >= -_OVERSHOOT * white and least <= high <= (1 + _OVERSHOOT) * white:
+            return np.rint(values.astype(np.float32) * (255 / white)).clip(0, 255).astype(np.uint8)
+    raise InvalidArgumentError(
+        f"the picture {path} has floats from {low:g} to {high:g}, so it is unclear which is white: "
+        "scale it to 0..1, or give the model's values as a .npy"
+    )
+
+
+def images_in(pixels: np.ndarray) -> list[Image.Image]:
+    """The pictures in uint8 of shape HW, HWC, CHW, NHWC or NCHW. Any other shape has none."""
+    from PIL import Image
+
+    frames = (
+        pixels[np.newaxis, ..., np.newaxis]
+        if pixels.ndim == 2
+        else pixels[(np.newaxis,) * (pixels.ndim == 3)]
+    )
+    if frames.ndim != 4 or not frames.size:
+        return []
+    if frames.shape[3] not in (1, 3) and frames.shape[1] in (1, 3):
+        frames = frames.transpose(0, 2, 3, 1)
+    if frames.shape[3] not in (1, 3, 4):
+        return []
+    return [Image.fromarray(f[..., 0] if f.shape[2] == 1 else f[..., :3]).convert("RGB") for f in frames]
+
+
+def picture_layout(spec: TensorSpec) -> str | None:
+    """The order of an input's axes, if it can take a picture."""
     layouts = {2: ["HW"], 3: ["HWC", "CHW"], 4: ["NHWC", "NCHW"]}.get(len(spec.shape), [])
     for channels in ((1, 3), (None,)):
         for layout in layouts:
             if "C" not in layout or spec.shape[layout.index("C")] in channels:
                 return layout
-    raise InvalidArgumentError(f"input {spec.name!r} of shape {spec.shape} does not take a picture")
+    return None
 
 
 def photo_pixels(
-    photo: Image.Image, spec: TensorSpec, args: argparse.Namespace
-) -> tuple[np.ndarray, str, str]:
-    """Gives [height, width, channels] pixels, the input's order of axes, and what was done in words."""
+    image: Image.Image, spec: TensorSpec, layout: str, args: argparse.Namespace
+) -> tuple[np.ndarray, Photo, str]:
+    """Gives [height, width, channels] pixels, what they show, and what was done in words."""
     from PIL import Image, ImageOps
 
-    layout = _layout(spec)
     sizes = dict(zip(layout, spec.shape, strict=True))
     grey = sizes.get("C", 1) == 1
-    size = sizes["W"] or photo.width, sizes["H"] or photo.height
-    photo = photo.convert("L") if grey else photo
-    bilinear = Image.Resampling.BILINEAR
-    photo = ImageOps.fit(photo, size, bilinear) if args.crop else photo.resize(size, bilinear)
-    pixels = np.atleast_3d(np.asarray(photo))
+    width, height = size = sizes["W"] or image.width, sizes["H"] or image.height
+    source, bilinear = image.convert("L") if grey else image, Image.Resampling.BILINEAR
+    resized = ImageOps.fit(source, size, bilinear) if args.crop else source.resize(size, bilinear)
+    if args.crop:
+        scale = min(image.width / width, image.height / height)
+        image = ImageOps.fit(image, (max(round(width * scale), 1), max(round(height * scale), 1)), bilinear)
+    pixels = np.atleast_3d(np.asarray(resized))
     colors = "grey" if grey else "BGR" if args.bgr else "RGB"
-    words = f"{'cropped' if args.crop else 'resized'} to {size[0]}x{size[1]} {colors}"
-    return pixels[..., ::-1] if args.bgr else pixels, layout, words
+    words = f"{'cropped' if args.crop else 'resized'} to {width}x{height} {colors}"
+    return pixels[..., ::-1] if args.bgr else pixels, Photo(image, size), words
 
 
-def arranged(values: np.ndarray, layout: str, spec: TensorSpec) -> np.ndarray:
-    """[height, width, channels] values in the input's layout, repeated over a fixed batch."""
-    values = values[..., 0] if layout == "HW" else values if layout[-1] == "C" else values.transpose(2, 0, 1)
-    return np.stack([values] * (spec.shape[0] or 1)) if layout[0] == "N" else values
-
-
-def read_labels(path: str, classes: int | None = None) -> dict[int, str]:
-    """One label a line, with or without its number."""
-    content = Path(path).read_bytes()
-    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    lines = re.split(r"\r\n|\r|\n", content.decode(encoding, "replace").rstrip())
-    require(any(lines), f"{path} holds no labels")
-    matches = [_NUMBERED.fullmatch(line) for line in lines if line.strip()]
-    labels = {int(match[1]): match[2].strip() for match in matches if match}
-    if len(labels) == len(matches):
-        from_one = len(labels) == classes and set(labels) == set(range(1, len(labels) + 1))
-        return {number - from_one: label for number, label in labels.items()}
-    # ImageNet models and their label files come with and without a class 0 for the background.
-    has_background = "background" in lines[0].lower()
-    if classes == len(lines) + 1 == 1001 and not has_background:
-        lines.insert(0, "background")
-    elif classes == len(lines) - 1 and has_background:
-        del lines[0]
-    return {number: line.strip() for number, line in enumerate(lines)}
+def arranged(frames: np.ndarray, layout: str, spec: TensorSpec) -> np.ndarray:
+    """NHWC values in the input's layout. One picture is repeated over a fixed batch."""
+    frames = (
+        frames[..., 0] if layout == "HW" else frames if layout[-1] == "C" else frames.transpose(0, 3, 1, 2)
+    )
+    if layout[0] != "N":
+        require(
+            len(frames) == 1,
+            f"input {spec.name!r} of shape {spec.shape} takes one picture, not {len(frames)}",
+        )
+        return frames[0]
+    return np.repeat(frames, (spec.shape[0] or 1) if len(frames) == 1 else 1, axis=0)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
-from ..errors import InvalidArgumentError, ParseError
+from ..errors import InvalidArgumentError, ParseError, require
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 Locate: TypeAlias = Callable[[str], Path]  # from a relative path that a model names to that file
@@ -68,9 +68,13 @@ def open_source(source: Source) -> tuple[BinaryIO, Locate | None]:
 def _beside(model: Path) -> Locate:
     def locate(location: str) -> Path:
         folder, path = (Path(os.path.realpath(p)) for p in (model.parent, model.parent / location))
-        # A Hugging Face cache keeps <repo>/snapshots/<commit>/<file> as a link into <repo>/blobs.
-        blobs = [parent.parent / "blobs" for parent in folder.parents if parent.name == "snapshots"]
-        if not (path.is_relative_to(folder) or path.parent in blobs):
+        # A Hugging Face cache keeps <cache>/<repo>/snapshots/<commit>/<file> as a link into <repo>/blobs,
+        # whose entry may be another, into a folder of <cache>/blobs.
+        repos = [parent.parent for parent in folder.parents if parent.name == "snapshots"]
+        in_cache = any(
+            path.parent == repo / "blobs" or repo.parent / "blobs" in path.parents[:2] for repo in repos
+        )
+        if not (path.is_relative_to(folder) or in_cache):
             raise ParseError(f"the external data {location!r} is a link to outside the model's folder")
         return path
 
@@ -78,20 +82,21 @@ def _beside(model: Path) -> Locate:
 
 
 def _from_hub(address: str) -> tuple[Path, Locate]:
-    match = re.fullmatch(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)", address)
-    if match is None:
-        raise InvalidArgumentError(
-            f"{address!r} must be hf://owner/repo/file or hf://owner/repo@revision/file"
-        )
-    repo, revision, name = match.groups()
     try:
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import hf_hub_download, parse_hf_uri
     except ImportError:
-        raise ParseError("hf:// needs huggingface_hub: pip install 'armnn-py[hub]'") from None
+        raise ParseError("hf:// needs huggingface_hub 1.14 or newer: pip install 'armnn-py[hub]'") from None
+    problem = f"{address!r} must be hf://owner/repo/file or hf://owner/repo@revision/file"
+    try:
+        uri = parse_hf_uri(address)
+    except ValueError as error:
+        raise InvalidArgumentError(f"{problem}: {error}") from None
+    require(uri.path_in_repo and uri.type != "bucket", problem)
+    repo, name = uri.id, uri.path_in_repo
 
     def download(file: str) -> Path:
         try:
-            return Path(hf_hub_download(repo, file, revision=revision))
+            return Path(hf_hub_download(repo, file, repo_type=uri.type, revision=uri.revision))
         except Exception as error:  # the hub's errors and those of its HTTP client have no common base
             raise ParseError(f"{file!r} cannot be fetched from {repo}: {error}") from error
 

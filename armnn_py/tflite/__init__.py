@@ -1,5 +1,19 @@
 """LiteRT's `Interpreter` interface: a program written for it changes only its import."""
 
-from .interpreter import Delegate, Interpreter, OpResolverType, SignatureRunner, load_delegate
+from .interpreter import (
+    Delegate,
+    Interpreter,
+    InterpreterWithCustomOps,
+    OpResolverType,
+    SignatureRunner,
+    load_delegate,
+)
 
-__all__ = ["Delegate", "Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
+__all__ = [
+    "Delegate",
+    "Interpreter",
+    "InterpreterWithCustomOps",
+    "OpResolverType",
+    "SignatureRunner",
+    "load_delegate",
+]

@@ -1,4 +1,4 @@
-"""A tensor described in LiteRT's dictionary."""
+"""Tensors and operators described in LiteRT's dictionaries."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..parsers.tflite.reader import Sparsity, TensorRecord
+from ..parsers.tflite.reader import Sparsity, Subgraph, TensorRecord
 
 _OTHER_DTYPES = {"BFLOAT16": "uint16", "INT4": "int8", "STRING": "S", "RESOURCE": "O", "VARIANT": "O"}
 
@@ -33,6 +33,22 @@ def tensor_details(index: int, record: TensorRecord, shape: tuple[int, ...]) -> 
             "block_size": 0,
         },
         "sparsity_parameters": _sparsity_details(record.sparsity) if record.sparsity else {},
+    }
+
+
+def operator_details(index: int, subgraph: Subgraph) -> dict[str, Any]:
+    operator = subgraph.operators[index]
+
+    def types(tensors: list[int]) -> list[type]:
+        return [dtype_of(subgraph.tensors[tensor]).type for tensor in tensors if tensor != -1]
+
+    return {
+        "index": index,
+        "op_name": operator.name,
+        "inputs": np.array(operator.inputs, np.int32),
+        "outputs": np.array(operator.outputs, np.int32),
+        "operand_types": types(operator.inputs),
+        "result_types": types(operator.outputs),
     }
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..optimizer import DEFAULT_BACKENDS
 from ..parsers.tflite.reader import Signature, read
+from .details import operator_details
 from .errors import BadFileError, as_litert, check
 from .session import Session, Shared
 
@@ -92,6 +93,11 @@ class Interpreter:
         session = self._session(subgraph_index)
         return list(map(session.details, range(len(session.subgraph.tensors))))
 
+    def _get_ops_details(self) -> list[dict[str, Any]]:
+        """Private in LiteRT too, but widely used, as is `_get_full_signature_list`."""
+        subgraph = self._main.subgraph
+        return [operator_details(index, subgraph) for index in range(len(subgraph.operators))]
+
     def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
         """Takes effect at the next `allocate_tensors`. With `strict`, only free dimensions may change."""
         self._main.resize(input_index, tensor_size, strict)
@@ -126,6 +132,12 @@ class Interpreter:
             for key, signature in self._file.signatures.items()
         }
 
+    def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
+        return {
+            key: {"inputs": dict(sorted(each.inputs.items())), "outputs": dict(sorted(each.outputs.items()))}
+            for key, each in self._file.signatures.items()
+        }
+
     def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
         """The key may be left out if the model has one signature."""
         keys = list(self._file.signatures)
@@ -133,6 +145,14 @@ class Interpreter:
         check(key in keys, f"signature_key must be one of {keys}, not {key!r}")
         signature = self._file.signatures[str(key)]
         return SignatureRunner(self._sessions[signature.subgraph], signature)
+
+
+class InterpreterWithCustomOps(Interpreter):
+    """The registerers, which are native code for LiteRT, are not called. A custom operator that the parser
+    does not know is refused by name when tensors are allocated."""
+
+    def __init__(self, custom_op_registerers: Sequence[Any] | None = None, **arguments: Any) -> None:
+        super().__init__(**arguments)
 
 
 class SignatureRunner:

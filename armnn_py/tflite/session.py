@@ -39,6 +39,7 @@ class Session:
         self.subgraph = subgraph = shared.file.subgraphs[index]
         self._inputs = {self._key(i): i for i in subgraph.inputs}
         self._shapes = {i: subgraph.tensors[i].shape for i in subgraph.inputs}
+        self._announced: dict[int, tuple[int, ...]] = {}  # for other tensors, since the last allocation
         self._buffers: dict[int, np.ndarray] = {}
         self._scope: Scope | None = None  # the subgraph converted for the current shapes
         self._model: Model | None = None
@@ -61,13 +62,15 @@ class Session:
     def details(self, index: int) -> dict[str, Any]:
         record = self.subgraph.tensors[index]
         converted = self._scope.values.get(index) if self._scope else None
-        return tensor_details(
-            index, record, self._shapes.get(index, converted.shape if converted else record.shape)
-        )
+        shape = self._announced.get(index, converted.shape if converted else record.shape)
+        return tensor_details(index, record, self._shapes.get(index, shape))
 
     def resize(self, index: Any, size: Any, strict: bool) -> None:
         index, sizes = self._checked(index), np.asarray(size)
-        check(index in self._shapes, f"tensor {index} is not an input")
+        check(
+            index in self._shapes or not self.subgraph.tensors[index].data.size,
+            f"tensor {index} is a constant",
+        )
         valid = sizes.ndim == 1 and (not sizes.size or (sizes.dtype.kind in "iuf" and sizes.min() >= 0))
         check(valid and np.isfinite(sizes).all(), f"a shape is a list of sizes, not {size!r}")
         shape, record = tuple(map(int, sizes)), self.subgraph.tensors[index]
@@ -76,7 +79,10 @@ class Session:
             len(shape) != len(marks) or any(m not in (-1, n) for m, n in zip(marks, shape, strict=True))
         ):
             raise BadCallError(f"a strict resize changes only the -1 sizes of {marks}, not to {shape}")
-        if shape != self._shapes[index]:
+        if index not in self._shapes:  # as in LiteRT, it holds until allocation works the shape out anew
+            if shape != tuple(self.details(index)["shape"]):
+                self._announced[index], self._allocated = shape, False
+        elif shape != self._shapes[index]:
             self._shapes[index], self._allocated = shape, False
 
     def allocate(self) -> None:
@@ -88,7 +94,7 @@ class Session:
                 shapes[name] = checked_shape(self.subgraph.tensors[index]._replace(shape=self._shapes[index]))
             scope = self._convert(shapes)
             self._load(shapes, scope.network)
-        self._scope, self._allocated = scope, True
+        self._scope, self._allocated, self._announced = scope, True, {}
         outputs = {self._key(index): index for index in self._readable(scope)}
         for index in (*self._inputs.values(), *outputs.values()):
             info = scope.tensor(index).info

@@ -1,0 +1,79 @@
+"""`run` on several photos: which they are, and the files that each one's results go to."""
+
+from __future__ import annotations
+
+import argparse
+import glob
+import os
+from pathlib import Path
+
+from ..errors import require
+from ..network import Network
+from .inputs import input_words, named_word
+from .output_files import distinct_stems, is_folder
+
+
+def batch_of(args: argparse.Namespace, network: Network) -> list[tuple[str, argparse.Namespace]]:
+    """Each file, and the arguments of a run on it alone. Empty if the arguments describe one run."""
+    words = [named_word(word, network) for word in input_words(args)]
+    several = [at for at, (_, data) in enumerate(words) if _is_pattern(data) or os.path.isdir(data)]
+    if len(network.inputs) == 1 and len(words) > 1:
+        are_files = all(os.path.exists(data) or Path(data).suffix[1:2].isalpha() for _, data in words)
+        require(are_files, f"too many inputs are given: the model takes {list(network.inputs)}")
+        several = list(range(len(words)))
+    else:
+        require(len(several) <= 1, "only one input can be a folder of photos")
+    files = [file for at in several for file in _files(words[at][1])]
+    stems = distinct_stems([Path(file).stem for file in files])
+    batch = []
+    for file, stem in zip(files, stems, strict=True):
+        own = [word for at, word in enumerate(words) if at not in several]
+        own.insert(several[0], (words[several[0]][0], file))
+        changes = {
+            "input": [f"{name}={data}" if name else data for name, data in own],
+            "input_tensor_data": None,
+            "output": _path(args.output, stem, ".npz", "--output"),
+            "draw": _path(args.draw, stem, ".png", "--draw"),
+        }
+        batch.append((file, argparse.Namespace(**vars(args) | changes)))
+    require(not (batch and args.write_outputs_to_file), "with several photos, --output names the files")
+    written = {os.path.realpath(path) for _, each in batch for path in (each.output, each.draw) if path}
+    for file in files:
+        require(os.path.realpath(file) not in written, f"a result would replace the input {file}")
+    for folder in {os.path.dirname(path) for path in written}:
+        os.makedirs(folder, exist_ok=True)
+    return batch
+
+
+def _is_pattern(word: str) -> bool:
+    """Windows's shells leave it to the program to expand one."""
+    return "*" in word and not os.path.exists(word)
+
+
+def _files(word: str) -> list[str]:
+    if _is_pattern(word):
+        found = glob.glob(word)
+    elif os.path.isdir(word):
+        from PIL import Image
+
+        readable = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+        readable |= {
+            ".npy",
+            ".heic",
+        }  # the last gets an error of its own, where passing it over would say nothing
+        paths = [path for path in Path(word).iterdir() if path.is_file() and not path.name.startswith(".")]
+        found = [str(path) for path in paths if path.suffix.lower() in readable]
+    else:
+        return [word]
+    require(found, f"there are no pictures in {word}")
+    return sorted(found)
+
+
+def _path(given: str | None, stem: str, suffix: str, flag: str) -> str | None:
+    if not given:
+        return None
+    if "{}" in given:
+        return given.replace("{}", stem)
+    example = Path(given).with_name("{}" + Path(given).suffix) if not is_folder(given) else ""
+    require(is_folder(given), f"with several photos, {flag} takes a folder, or a name such as {example}")
+    return str(Path(given, stem + suffix))
