@@ -162,6 +162,12 @@ class TensorInfo:
                 f"{len(self.scale)} scales do not fit axis {per_axis} of shape {sizes}",
             )
 
+    def _sized(self, shape: tuple[int, ...]) -> TensorInfo:
+        """`with_shape` for a shape that a plan has checked. Each run of a new size makes many."""
+        info = object.__new__(TensorInfo)
+        vars(info).update(shape=shape, element=self.element)
+        return info
+
     def with_shape(self, shape: Iterable[Size]) -> TensorInfo:
         return TensorInfo(shape, self.element)
 

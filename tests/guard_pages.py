@@ -17,7 +17,7 @@ from armnn_backends.neon_like.runtime.instance import CpuInstance
 
 import armnn_py as ann
 from armnn_py.backend.executable import workspace_info
-from armnn_py.backend.memory import HostMemory
+from armnn_py.backend.memory import HostArena, HostMemory
 from armnn_py.sizes.formulas import Formulas
 
 ENDS = ("start", "end")
@@ -67,7 +67,8 @@ def guarding(end):
         return tables, workspace
 
     def guarded_handle(memory, info, arena, offset):
-        return handle(memory, info, guarded_bytes(info.num_bytes, end), 0)
+        block = guarded_bytes(info.num_bytes, end)
+        return handle(memory, info, HostArena(block, block.ctypes.data), 0)
 
     def bind_apart(instance, sizes, ports):
         infos = map(workspace_info, reversed(temporaries[instance._tables].evaluate(sizes)))

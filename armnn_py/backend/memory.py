@@ -7,7 +7,7 @@ import contextlib
 import ctypes
 import mmap
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,10 +65,9 @@ class TensorHandle(abc.ABC):
 class HostTensorHandle(TensorHandle):
     """A tensor in host memory. Between runs `array` may be replaced, so kernels look it up each time."""
 
-    def __init__(self, info: TensorInfo, array: np.ndarray) -> None:
-        super().__init__(info)
-        self.array = array
-        self._address = ctypes.c_int64(array.ctypes.data)  # native code reads this cell
+    def __init__(self, info: TensorInfo, array: np.ndarray, _address: int = 0) -> None:
+        self.info, self.array = info, array
+        self._address = ctypes.c_int64(_address or array.ctypes.data)  # native code reads this cell
 
     def _bind(self, array: np.ndarray) -> None:
         self.array = array
@@ -102,13 +101,20 @@ class Memory(abc.ABC):
         return [handle.read() for handle in handles]
 
 
-class HostMemory(Memory):
-    def allocate(self, size: int) -> np.ndarray:
-        return aligned_empty(size)
+class HostArena(NamedTuple):
+    block: np.ndarray
+    address: int  # numpy takes longer to tell it than to make an array
 
-    def handle(self, info: TensorInfo, arena: np.ndarray, offset: int) -> HostTensorHandle:
+
+class HostMemory(Memory):
+    def allocate(self, size: int) -> HostArena:
+        block = aligned_empty(size)
+        return HostArena(block, block.ctypes.data)
+
+    def handle(self, info: TensorInfo, arena: HostArena, offset: int) -> HostTensorHandle:
+        offset = 0 if 0 in info.shape else offset
         return HostTensorHandle(
-            info, np.ndarray(info.shape, info.dtype, arena, offset if info.num_bytes else 0)
+            info, np.ndarray(info.shape, info.dtype, arena.block, offset), arena.address + offset
         )
 
     def constant(self, info: TensorInfo, value: np.ndarray) -> HostTensorHandle:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.executable import Instance, workspace_info
+from ..backend.executable import Instance
 from ..backend.factory import WorkloadFactory
 from ..backend.memory import HostTensorHandle, Memory, TensorHandle
 from ..backend.plumbing import copier
@@ -16,7 +16,6 @@ from ..backend.workload import Workload, WorkloadInfo
 from ..dims import Binding
 from ..graph import ENDS, Layer, Tensor
 from ..layers import LayerType
-from ..optimizer.assignment import memory_of
 from ..profiling import active_profiler
 from .plan import Block, Layout
 
@@ -34,14 +33,10 @@ class Frame:
     ) -> None:
         self.layout, self.factories, graph = layout, factories, layout.plan.graph
         self._handles: dict[Block, TensorHandle] = {}
-        for block in layout.plan.spans:
-            offset, shape = layout.place(block)
-            if isinstance(block, Tensor):
-                owner, info = block.producer, block.info.with_shape(shape) if layout.sizes else block.info
-            else:
-                owner, info = block, workspace_info(*shape)
-            memory, arena = arenas[memory_of(factories[owner.backend].backend)]
-            self._handles[block] = memory.handle(info, arena, offset)
+        values = layout.values
+        for block, info, key, start, end in layout.plan.blocks:
+            memory, arena = arenas[key]
+            self._handles[block] = memory.handle(info._sized(values[start + 1 : end]), arena, values[start])
         self._ports: dict[Instance, list[TensorHandle]] = {}
         self._workloads = [
             self._workload(layer, instances.get(layer))
@@ -191,7 +186,7 @@ def _is_plain(array: np.ndarray) -> bool:
 
 def _only_array(handles: Sequence[TensorHandle]) -> np.ndarray | None:
     match handles:
-        case [HostTensorHandle() as handle] if handle.info.num_bytes < _DIRECT_BYTES:
+        case [HostTensorHandle() as handle] if handle.array.nbytes < _DIRECT_BYTES:
             return handle.array
     return None
 
@@ -200,7 +195,7 @@ def _direct(handles: Sequence[TensorHandle], slots: Sequence[int]) -> dict[int, 
     return {
         slot: _Direct(handle)
         for slot in slots
-        if isinstance(handle := handles[slot], HostTensorHandle) and handle.info.num_bytes >= _DIRECT_BYTES
+        if isinstance(handle := handles[slot], HostTensorHandle) and handle.array.nbytes >= _DIRECT_BYTES
     }
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from .. import dims
 from ..backend.base import Backend
-from ..backend.executable import CompileRequest, Executable
+from ..backend.executable import CompileRequest, Executable, workspace_info
 from ..backend.weights import WeightCache
 from ..errors import InvalidArgumentError
 from ..forking import OwnsLocks
@@ -21,6 +21,7 @@ from ..optimizer.assignment import memory_of, workload_info
 from ..resources import limits, preparing
 from ..sizes import Trace
 from ..sizes.formulas import Formulas
+from ..tensor_info import TensorInfo
 from .memory_plan import Lifetime, plan_memory
 
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]  # of the inputs, in order
@@ -28,17 +29,20 @@ Block: TypeAlias = Tensor | Layer  # a layer stands for its workspace
 _BYTES_A_LAYER = 4096  # of Python objects, roughly
 
 
+class Placed(NamedTuple):
+    block: Block
+    info: TensorInfo  # gives the type
+    memory: str
+    start: int  # a layout's values from here to `end` are its offset and then its shape
+    end: int
+
+
 class Layout(NamedTuple):
     """A plan's numbers for one set of input shapes."""
 
     plan: Plan
     sizes: list[int]  # of the symbols
-    values: Sequence[int]  # of the plan's formulas
-
-    def place(self, block: Block) -> tuple[int, Sequence[int]]:
-        """Its offset and its shape."""
-        start, end = self.plan.spans[block]
-        return self.values[start], self.values[start + 1 : end]
+    values: tuple[int, ...]  # of the plan's formulas
 
     @property
     def arena_sizes(self) -> dict[str, int]:
@@ -83,14 +87,16 @@ class Plan:
         }
         self.memories = list(arenas)
         results = [size for _, size in arenas.values()]
-        self.spans: dict[Block, tuple[int, int]] = {}  # of its offset and shape, among the results
-        for offsets, _ in arenas.values():
+        self.blocks: list[Placed] = []
+        for key, (offsets, _) in arenas.items():
             for block, offset in offsets.items():
-                self.spans[block] = len(results), len(results) + 1 + len(block_shapes[block])
+                start, info = len(results), block.info if isinstance(block, Tensor) else workspace_info(0)
                 results += [offset, *block_shapes[block]]
+                self.blocks.append(Placed(block, info, key, start, len(results)))
         self._formulas = Formulas.of(trace, results, guarded=True)
         self.origin_names = {layer: tuple(origin.name for origin in layer.origins) for layer in graph.layers}
-        self._inputs = [self.spans[tensor] for tensor in graph.inputs.values()]
+        shape_of = {placed.block: slice(placed.start + 1, placed.end) for placed in self.blocks}
+        self._inputs = [shape_of[tensor] for tensor in graph.inputs.values()]
 
     def layout(self, shapes: Shapes) -> Layout | None:
         """None if the plan does not serve these shapes."""
@@ -99,13 +105,13 @@ class Plan:
         except IndexError:
             return None
         values = self._formulas.evaluate(sizes)
-        if values is None or shapes != tuple([tuple(values[start + 1 : end]) for start, end in self._inputs]):
+        if values is None or shapes != tuple([values[span] for span in self._inputs]):
             return None
         return Layout(self, sizes, values)
 
     def held_bytes(self) -> dict[int, int]:
         """Of each object that it keeps alive, by id."""
-        held = {id(self): _BYTES_A_LAYER * (len(self.spans) + 16)}
+        held = {id(self): _BYTES_A_LAYER * (len(self.blocks) + 16)}
         for executable in self.executables.values():
             held |= executable.held_bytes()
         return held

@@ -50,7 +50,7 @@ class Formulas:
         return cls(tuple(reversed(atoms)), plain, tuple(trace.ranges) if guarded else (), guards)
 
     @functools.cached_property
-    def evaluate(self) -> Callable[[Sequence[int]], Sequence[int] | None]:
+    def evaluate(self) -> Callable[[Sequence[int]], tuple[int, ...] | None]:
         """Straight-line Python. Its text holds numbers and the names of RUN_FUNCTIONS, and nothing else."""
         if not self.atoms and not self.ranges:
             return lambda sizes: self.results  # type: ignore[return-value]
@@ -75,7 +75,7 @@ class Formulas:
             )
         for kind, terms in self.guards:
             lines.append(f"if not {name(terms)} {kind} 0: return")
-        lines.append(f"return [{', '.join(map(name, self.results))}]")
+        lines.append(f"return ({''.join(name(result) + ', ' for result in self.results)})")
         # Sizes that fail a guard may not get as far as that.
         body = "".join(f"        {line}\n" for line in lines)
         scope: dict[str, Any] = {**RUN_FUNCTIONS, "inf": math.inf, "nan": math.nan}
