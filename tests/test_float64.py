@@ -7,7 +7,9 @@ import re
 import interpreter
 import numpy as np
 import pytest
+import tflite_files
 from conformance import F32, Data, check
+from conftest import BACKENDS
 from onnx import TensorProto
 from onnx_files import assert_like_peer, load, model_of, node, peer
 from test_sweep import EVERY_CASE
@@ -75,7 +77,20 @@ OPERATORS = {
 CONSTANTS = {"low": np.array(1 / 3), "high": np.array(2 / 3), "one": 1, "pads": [1] * 4}
 
 
-@pytest.mark.parametrize("line", OPERATORS)
+# Compiling takes the time, so the fast backends run one operator for each of their float64 paths.
+COMPILED = "Pow|Tan |Erf|Sinh|Softplus|Clip|ReduceLogSumExp|ArgMax|CumSum|Pad"
+
+
+@pytest.mark.parametrize(
+    ("backend", "line"),
+    [
+        (backend, line)
+        for backend in BACKENDS
+        for line in OPERATORS
+        if backend == "CpuRef" or re.match(COMPILED, line)
+    ],
+    indirect=["backend"],
+)
 def test_operator_has_every_digit(backend, line):
     op, operands = line.split(" ", 1)
     rng = np.random.default_rng(list(line.encode()))
@@ -116,6 +131,15 @@ def test_size_formula_has_the_roundings_of_its_type(backend, to):
     feeds = [{"x": np.arange(size, dtype=np.float32)} for size in (10, 20, 33)]
     model = assert_like_peer(model_of(nodes, feeds[0], constants, free=[0]), backend, *feeds)
     assert model(feeds[0]["x"]).size == (6 if to == "DOUBLE" else 7)
+
+
+def test_tflite_doubles(backend):
+    g, x = tflite_files.Graph(), np.array([16777217.25, -3e9, 1e-60])
+    moved = g.op("GATHER", [g.input(x), [2, 0, 1]], options="Gather")
+    rest = g.op("SUB", [moved, np.array([0, 16777217.0, 1])], options="Sub")
+    content = g.finish(rest, g.op("CAST", [moved], g.tensor(np.int64)))
+    differences, whole = ann.load(content, [backend])(x)
+    assert (differences.tolist(), whole.tolist()) == ([1e-60, 0.25, -3e9 - 1], [0, 16777217, -(3 * 10**9)])
 
 
 def product():

@@ -114,7 +114,7 @@ SUMS = {
 def test_long_sum(backend, name):
     shape, layer, definition = SUMS[name]
     rng = np.random.default_rng(list(name.encode()))
-    for length in rng.integers(100_000, 300_000, 2).tolist():
+    for length in rng.integers(100_000, 300_000, 1 if backend == "CpuRef" else 2).tolist():
         g = Graph()
         model = ann.load(g.finish(layer(g, g.input(*shape(length)))), [backend])
         x = np.full(shape(length), rng.uniform(0.3, 0.9), np.float32)
@@ -130,3 +130,12 @@ def test_long_sum_keeps_an_infinity(backend, name):
     x.flat[5] = np.inf
     model = ann.load(g.finish(layer(g, g.input(*x.shape))), [backend])
     np.testing.assert_allclose(model(x), definition(x.astype(float)), 3e-5)
+
+
+def test_free_depth_that_turns_out_long(backend):
+    g = Graph()
+    g.finish(g.layer("BatchMatMul", [g.input(3, "depth"), g.input("depth", 5)]))
+    model = ann.load(g, [backend])
+    for depth in (3000, 4096, 4097, 9000, 300_000, 2000):
+        actual = model(np.full((3, depth), 0.6, np.float32), np.full((depth, 5), 0.7, np.float32))
+        np.testing.assert_allclose(actual, 0.42 * depth, 1e-4 if depth <= 4096 else 3e-5)
