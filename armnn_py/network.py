@@ -115,7 +115,7 @@ class Network(Subnetwork):
 
         return read_saved, (to_bytes(self._graph), True)  # pickle itself would recurse along the layers
 
-    def _bind(self, binding: Binding) -> Network:
+    def _bind(self, binding: Binding | None) -> Network:
         return network_of(copied(self._graph, binding))
 
 

@@ -25,6 +25,7 @@ class Limits:
     layers: int = 200_000
     nesting: int = 32
     inlined_operators: int = 50_000
+    loop_steps: int = 1_000_000
     folded_bytes: int = 256 << 20
     cache_bytes: int = 1 << 30
     idle_bytes: int = 32 << 20

@@ -28,7 +28,8 @@ WITHOUT_KERNELS = {
     "Input, Output, Constant": "Any type, on every backend.",
     "PreCompiled": "Made by `optimize`: a run of layers that CpuAcc or GpuAcc executes as one workload.",
     "StandIn": "Holds the place of an operator for a backend of your own; the built-in ones refuse it.",
-    "Merge, Switch": "Refused: control flow decided at run time is not supported. Use Select.",
+    "If, Loop": "Any type, on every backend: see [control flow](control-flow.md).",
+    "Merge, Switch": "Refused: use If, which owns its branches, or Select.",
 }
 INTRODUCTION = """# Operators
 

@@ -84,12 +84,11 @@ def _choosing_by_batch():
     return model_of(nodes, X, {"two": [2]}, free=(0,))
 
 
-def test_if_on_a_condition_known_at_load():
+def test_if_on_a_condition_that_follows_from_a_size():
     x, model = floats(3, 3, 4), _choosing_by_batch()
     np.testing.assert_array_equal(load(model, input_shapes={"x": (2, 3, 4)})(x[:2]), -x[:2])
     np.testing.assert_array_equal(load(model, input_shapes={"x": (3, 3, 4)})(x), x + 1)
-    with pytest.raises(ann.UnsupportedError, match="pass input_shapes"):
-        load(model)
+    assert_like_peer(model, "CpuRef", {"x": x}, {"x": x[:2]})
 
 
 def test_a_loop_of_known_length_is_unrolled():

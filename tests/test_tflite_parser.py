@@ -324,14 +324,10 @@ def test_a_subgraph_that_calls_itself_is_refused():
         ann.parse(g.finish())
 
 
-def test_shapes_and_loops_that_depend_on_data_are_refused():
+def test_shapes_that_depend_on_data_are_refused():
     g = Graph()
     g.op("RESHAPE", [g.input(f32([1, 2])), g.input(i32([2, 1]))])
     with pytest.raises(ann.UnsupportedError, match=r"RESHAPE.*input 1 must be a constant"):
-        ann.parse(g.finish())
-    g = Graph()
-    counted_loop(g, g.input(g.random((5,))), g.input(np.array(2, i32)))
-    with pytest.raises(ann.UnsupportedError, match="number of turns"):
         ann.parse(g.finish())
 
 

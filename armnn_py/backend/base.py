@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from ..errors import ArmnnError, require
 from ..layers import ElementwiseUnaryDescriptor, LayerType, UnaryOperation
+from ..layers.control import CONTROL
 from ..layers.definition import canonical, definition_of
 from ..tensor_info import TensorInfo
 from .cpus import MAX_THREADS, default_threads
@@ -141,6 +142,8 @@ class Backend:
     def _refusals(self, layer_type: LayerType, descriptor: Any, info: WorkloadInfo) -> tuple[str, ...]:
         """The reasons against a layer whose shapes are valid."""
         reasons = self._type_refusals(layer_type, descriptor, info)
+        if layer_type in CONTROL:  # the runtime walks these, and their networks' layers are asked about alone
+            return tuple(reasons)
         layer_type, descriptor = self._spelling(layer_type, descriptor)
         if layer_type not in self.kernels:
             return (*reasons, f"{self.id} has no {layer_type.name} kernel")

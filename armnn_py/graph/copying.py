@@ -10,6 +10,7 @@ import numpy as np
 from ..dims import Binding
 from ..input_shapes import fixed_dimensions
 from ..layers import LayerType
+from ..layers.control import CONTROL
 from ..layers.definition import definition_of
 from ..tensor_info import TensorInfo
 from .nodes import Layer, Tensor
@@ -34,6 +35,8 @@ class Copier:
             infos = [info.with_shape(map(self._binding, info.shape)) for info in infos]
         elif self._binding and layer.layer_type not in (LayerType.Constant, LayerType.Output):
             descriptor, infos = self._bound(layer, inputs, infos)
+        if layer.layer_type in CONTROL:  # the optimizer changes networks in place
+            descriptor = descriptor._copied()
         copy = graph.append(layer.layer_type, descriptor, layer.name, inputs, infos)
         copy.origins, copy.backend = layer.origins, layer.backend
         if layer.layer_type is LayerType.Constant:
@@ -121,6 +124,8 @@ def portable(optimized: Graph) -> Graph:
                 copy.backend = ""
                 if layer.layer_type is LayerType.Constant:
                     copy.outputs[0].value = np.asarray(layer.outputs[0].value)
+                for network in copy.descriptor._networks().values() if layer.layer_type in CONTROL else ():
+                    network._graph = portable(graph_of(network))
 
     take(optimized.layers)
     return copier.finish_like(optimized)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..dims import MEASURED, Dim, Shape, symbol
-from ..errors import ArmnnError, InvalidArgumentError, require
+from ..errors import ArmnnError, InvalidArgumentError, UnsupportedError, require
 from ..layers import LayerType
+from ..layers.control import CONTROL, has_free_rank
 from ..layers.definition import Definition, Descriptor, definition_of
 from ..layers.plumbing import Subnetwork
 from ..resources import limits, over_limit
@@ -21,7 +24,7 @@ from .nodes import Layer, Origin, Tensor, gives_size
 # What a caller says of an output: nothing, its type, or its type and a shape to check.
 Declared: TypeAlias = DataType | ElementType | TensorInfo | None
 _SHAPE_READERS = (LayerType.Shape, LayerType.Rank)
-_NEVER_STATIC = (LayerType.Input, LayerType.StandIn, LayerType.Debug, LayerType.PreCompiled)
+_NEVER_STATIC = (LayerType.Input, LayerType.StandIn, LayerType.Debug, LayerType.PreCompiled, *CONTROL)
 
 
 class Graph:
@@ -35,6 +38,7 @@ class Graph:
         self.description = Description()
         self.stored_bytes = 0  # of the constants given
         self.folded_bytes = 0  # of the values computed from them
+        self._labels: set[str] = set()  # of its If and Loop layers
 
     @property
     def given(self) -> dict[str, Tensor]:
@@ -78,7 +82,11 @@ class Graph:
         name = name or f"{layer_type.name}_{len(self.layers)}"
         try:
             tensors = self.own(inputs if isinstance(inputs, Iterable) else [inputs])
+            if any(map(has_free_rank, tensors)):
+                raise UnsupportedError("it reads a tensor whose rank differs between the branches of an If")
             descriptor = definition.checked_descriptor(descriptor)
+            if layer_type in CONTROL:
+                descriptor = self._adopted(descriptor)
             infos = definition.infer(descriptor, [t.info for t in tensors], lambda i: known_value(tensors[i]))
             if outputs is not None:
                 require(len(outputs) == len(infos), f"gives {len(infos)} output(s), not {len(outputs)}")
@@ -86,6 +94,13 @@ class Graph:
         except ArmnnError as error:
             raise type(error)(f"{layer_type.name} layer {name!r}: {error}") from None
         return self.append(layer_type, descriptor, name, tensors, infos)
+
+    def _adopted(self, descriptor: Any) -> Any:
+        """With a label of its own, and copies of its networks, which their maker may go on changing."""
+        if descriptor.label and descriptor.label not in self._labels:
+            return descriptor
+        label = next(x for n in itertools.count(len(self._labels)) if (x := str(n)) not in self._labels)
+        return dataclasses.replace(descriptor._copied(), label=label)
 
     def measure(self, count: Tensor) -> Dim:
         """A free dimension that each run takes from a tensor of one integer. Later layers may use it."""
@@ -126,7 +141,16 @@ class Graph:
         )
         layer.outputs = tuple(Tensor(info, layer, None, static) for info in infos)
         self.layers.append(layer)
+        if layer_type in CONTROL:
+            self._labels.add(descriptor.label)
         return layer
+
+    def with_inner_graphs(self) -> Iterator[Graph]:
+        """Itself, and then the branches and bodies of its layers, and theirs."""
+        yield self
+        for layer in self.layers:
+            for network in layer.descriptor._networks().values() if layer.layer_type in CONTROL else ():
+                yield from graph_of(network).with_inner_graphs()
 
     def keep(self, wanted: Callable[[Layer], bool]) -> None:
         self.layers = [layer for layer in self.layers if wanted(layer)]

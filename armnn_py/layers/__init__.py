@@ -1,5 +1,6 @@
 """Layer types. Each family's module holds its descriptors, validation and shape rules."""
 
+from .control import IfDescriptor, LoopDescriptor
 from .converting import FakeQuantizationDescriptor, QuantizeDescriptor, Rounding
 from .detection import DetectionPostProcessDescriptor, NonMaxSuppressionDescriptor
 from .elementwise import (
@@ -113,12 +114,14 @@ __all__ = [
     "GatherElementsDescriptor",
     "GatherNdDescriptor",
     "GruDescriptor",
+    "IfDescriptor",
     "InstanceNormalizationDescriptor",
     "L2NormalizationDescriptor",
     "LayerNormalizationDescriptor",
     "LayerType",
     "LogicalBinaryDescriptor",
     "LogicalBinaryOperation",
+    "LoopDescriptor",
     "LstmDescriptor",
     "MeanDescriptor",
     "NonMaxSuppressionDescriptor",

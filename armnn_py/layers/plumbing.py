@@ -23,8 +23,8 @@ class Subnetwork(abc.ABC):
     _graph: Any
 
     @abc.abstractmethod
-    def _bind(self, binding: Binding) -> Subnetwork:
-        """A copy with values for the free dimensions."""
+    def _bind(self, binding: Binding | None) -> Subnetwork:
+        """A copy, with values for the free dimensions if there is a binding."""
 
 
 @descriptor_class()
@@ -103,6 +103,8 @@ def _pre_compiled(d: PreCompiledDescriptor, *inputs: TensorInfo) -> Infos:
     require(isinstance(d.network, Subnetwork), f"it needs a Network, not {d.network!r}")
     plain = len(d.network.outputs) == len(d.network._graph.outputs)
     require(plain, "its network cannot have state, or sizes that follow from a run's data")
+    deciding = any(layer.layer_type in (LayerType.If, LayerType.Loop) for layer in d.network._graph.layers)
+    require(not deciding, "its network cannot have an If or a Loop")
     wanted = d.network.inputs
     require(len(inputs) == len(wanted), f"its network takes {len(wanted)} inputs, found {len(inputs)}")
     for info, (name, tensor) in zip(inputs, wanted.items(), strict=True):
@@ -111,7 +113,7 @@ def _pre_compiled(d: PreCompiledDescriptor, *inputs: TensorInfo) -> Infos:
     return [tensor.info for tensor in d.network.outputs.values()]
 
 
-_CONTROL_FLOW = _refused("control flow decided at run time is not supported: use Select")
+_CONTROL_FLOW = _refused("control flow by Merge and Switch is not supported: use If or Select")
 
 
 @define(LayerType.Merge, inputs=2, types=_CONTROL_FLOW)

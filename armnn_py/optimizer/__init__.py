@@ -18,6 +18,7 @@ from .assignment import Placement, assign_backends, insert_copies
 from .passes import PASSES, run_passes
 from .reduce_precision import reduce_precision
 from .rewriting import remove_dead_layers
+from .share_constants import share_constants
 from .subgraphs import substitute_subgraphs
 
 DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
@@ -66,19 +67,28 @@ def optimize_in_place(graph: Graph, backends: Sequence[str], options: OptimizerO
     """Uses the network up, so that each weight is freed as soon as its folded form exists."""
     require(graph.outputs, "the network has no outputs")
     chosen, unavailable = _open_backends(backends, options.backend_options)
+    graphs = list(graph.with_inner_graphs())
+    for each in graphs:
+        _simplify(each, chosen, options)
+    if len(graphs) > 1:
+        share_constants(graphs)
+    placement = [entry for each in graphs for entry in assign_backends(each, chosen)]
+    if unavailable:
+        placement = [_with_unavailable(entry, list(backends), unavailable) for entry in placement]
+    for each in graphs:
+        insert_copies(each, chosen)
+    if options._runs("subgraphs"):
+        substitute_subgraphs(graphs, chosen)
+    return OptimizedNetwork(graph, chosen, placement)
+
+
+def _simplify(graph: Graph, backends: Mapping[str, Backend], options: OptimizerOptions) -> None:
     remove_dead_layers(graph)
     if options.debug or options.debug_to_file:  # first, so that no layer's result is fused away
         add_debug(graph, os.fspath(options.debug_to_file) if options.debug_to_file else None)
-    run_passes(graph, chosen.values(), options._runs)
+    run_passes(graph, backends.values(), options._runs)
     if options.reduce_fp32_to_fp16:
-        reduce_precision(graph, chosen.values())
-    placement = assign_backends(graph, chosen)
-    if unavailable:
-        placement = [_with_unavailable(entry, list(backends), unavailable) for entry in placement]
-    insert_copies(graph, chosen)
-    if options._runs("subgraphs"):
-        substitute_subgraphs(graph, chosen)
-    return OptimizedNetwork(graph, chosen, placement)
+        reduce_precision(graph, backends.values())
 
 
 def _open_backends(ids: Sequence[str], options: BackendOptions) -> tuple[dict[str, Backend], dict[str, str]]:

@@ -10,6 +10,7 @@ from ..backend.workload import WorkloadInfo
 from ..errors import UnsupportedError
 from ..graph import ENDS, Graph, Layer, Tensor
 from ..layers import LayerType
+from ..layers.control import CONTROL
 
 _MOST_LISTED = 20
 
@@ -86,5 +87,6 @@ def insert_copies(graph: Graph, backends: Mapping[str, Backend]) -> None:
         return copies[tensor, memory]
 
     for layer in layers:
-        layer.inputs = tuple(reachable(tensor, layer.backend) for tensor in layer.inputs)
+        if layer.layer_type not in CONTROL:  # which take their inputs from any memory
+            layer.inputs = tuple(reachable(tensor, layer.backend) for tensor in layer.inputs)
         graph.layers.append(layer)

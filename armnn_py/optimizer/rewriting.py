@@ -11,11 +11,12 @@ import numpy as np
 from ..graph import Declared, Graph, Layer, Origin, Tensor
 from ..graph.nodes import drop_values
 from ..layers import LayerType, ReshapeDescriptor
+from ..layers.control import CONTROL
 from ..layers.definition import DEFINITIONS, Descriptor, canonical
 from ..tensor_info import ElementType, TensorInfo
 
-# Layers that stay although nothing reads them.
-ROOTS = (LayerType.Input, LayerType.Output, LayerType.Debug, LayerType.Map, LayerType.Unmap)
+# Layers that stay although nothing reads them. Later layers may use the sizes that an If or Loop measures.
+ROOTS = (LayerType.Input, LayerType.Output, LayerType.Debug, LayerType.Map, LayerType.Unmap, *CONTROL)
 CONVOLUTIONS = (
     LayerType.Convolution2d, LayerType.TransposeConvolution2d, LayerType.DepthwiseConvolution2d,
     LayerType.Convolution3d,

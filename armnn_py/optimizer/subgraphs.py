@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..backend.base import Backend
@@ -12,12 +12,19 @@ from ..backend.weights import as_weight
 from ..errors import require
 from ..graph import ENDS, Graph, Layer, Tensor, gives_size
 from ..graph.copying import Copier
+from ..graph.free_sizes import decides
 from ..graph.nodes import drop_values
 from ..layers import LayerType, PreCompiledDescriptor
 from ..network import network_of
 
 
-def substitute_subgraphs(graph: Graph, backends: Mapping[str, Backend]) -> None:
+def substitute_subgraphs(graphs: Iterable[Graph], backends: Mapping[str, Backend]) -> None:
+    weights: dict[int, tuple[Any, Any]] = {}  # by the id of the array, which each keeps until the end
+    for graph in graphs:
+        _substitute(graph, backends, weights)
+
+
+def _substitute(graph: Graph, backends: Mapping[str, Backend], weights: dict[int, tuple[Any, Any]]) -> None:
     # A run of consecutive layers is convex: no path leaves it and comes back.
     sources = [layer for layer in graph.layers if layer.layer_type in (LayerType.Input, LayerType.Constant)]
     computing = [layer for layer in graph.layers if layer.layer_type not in ENDS or gives_size(layer)]
@@ -25,13 +32,12 @@ def substitute_subgraphs(graph: Graph, backends: Mapping[str, Backend]) -> None:
     uses = Counter(tensor for layer in graph.layers for tensor in layer.inputs)
     position = {layer: index for index, layer in enumerate(computing)}
     groups: dict[Layer, Sequence[Layer]] = {}
-    for (backend_id, ends_stage), run in itertools.groupby(computing, lambda x: (x.backend, gives_size(x))):
+    for (backend_id, ends_stage), run in itertools.groupby(computing, lambda x: (x.backend, decides(x))):
         for group in () if ends_stage else backends[backend_id].optimize_subgraph(list(run)):
             start = position[group[0]]
             consecutive = list(group) == computing[start : start + len(group)]
             require(consecutive, f"{backend_id} chose layers that do not follow each other")
             groups.update(dict.fromkeys(group, group))
-    weights: dict[int, tuple[Any, Any]] = {}  # by the id of the array, which each keeps until the end
     graph.layers = sources
     for layer in computing:
         if layer not in groups:

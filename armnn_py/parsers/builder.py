@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +41,8 @@ class Builder:
         self.network = network
         self.node = Node()
         self.quantized: dict[tuple[Tensor, ElementType], Value] = {}
+        self.assumed: dict[Hashable, bool] = {}  # the conditions of the branches that are being translated
+        self.loop_steps: list[Value] = []  # the step's number in each loop that is being translated
         self._layer_counts: dict[str, int] = {}
 
     def add_layer(
@@ -99,6 +101,12 @@ class Builder:
         if count.tensor not in self._measured:
             self._measured[count.tensor] = graph_of(self.network).measure(count.tensor)
         return self._measured[count.tensor]
+
+    def forget(self, layers: set[Layer]) -> None:
+        """These have been taken out of the network."""
+        names = graph_of(self.network).outputs
+        self._measured = {x: size for x, size in self._measured.items() if dims.symbol_name(size) in names}
+        self.quantized = {key: x for key, x in self.quantized.items() if x.tensor.producer not in layers}
 
     def sizes(self, value: Value, signed: bool) -> list[Size]:
         """The value's integers. Those that follow from a run's data become free dimensions."""

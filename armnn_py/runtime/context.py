@@ -88,8 +88,10 @@ class Context:
 class Contexts:
     """A model's contexts: as many as there are runs at once, and few when there are none."""
 
-    def __init__(self, graph: Graph, backends: Mapping[str, Backend]) -> None:
-        self._backends, self._weights = backends, WeightCache()
+    def __init__(
+        self, graph: Graph, backends: Mapping[str, Backend], weights: WeightCache | None = None
+    ) -> None:
+        self._backends, self._weights = backends, weights or WeightCache()
         self._plans = Plans(graph, backends, self._weights)
         self._alive: weakref.WeakSet[Context] = weakref.WeakSet()
         self.idle: list[Context] = []  # append and pop are atomic, so runs need no lock

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..errors import InvalidArgumentError
-from ..graph import gives_size
 from ..optimizer import OptimizedNetwork
 from ..resources import out_of_memory
 from .arguments import Run, as_input, output_buffers, outputs_by_slot, specs_of
 from .context import Context, Contexts
 from .device_run import DeviceRuns
-from .stages import Stages
+from .stages import Stages, needs_stages
 from .state import State
 
 
@@ -24,8 +23,7 @@ class LoadedNetwork:
         self.inputs, self.outputs = specs_of(graph.given), specs_of(graph.results)
         self._input_names, self._output_names = list(graph.given), list(graph.results)
         self._device_backends = [backend for backend in backends.values() if not backend.host_memory]
-        staged = any(map(gives_size, graph.outputs.values()))
-        self._contexts = None if staged else Contexts(graph, backends)
+        self._contexts = None if needs_stages(graph) else Contexts(graph, backends)
         self._run: Run = self._contexts.run if self._contexts else Stages(graph, backends).run
         self.state = State(graph, self._run)
         if graph.initial_state:

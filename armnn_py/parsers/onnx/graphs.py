@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +17,10 @@ from ...graph import is_static
 from ...layers import LayerType, ScatterNdDescriptor
 from ...resources import limits, over_limit
 from ..builder import Builder, NeedsInputs, Node
+from ..subnetworks import UNROLLED_SHARE, cut, position
 from ..values import F32, F64, Value
 from .files import Locate, onnx_type_of, read_sparse, read_tensor
+from .operators.control import DoesNotFit, Fork, forked
 from .table import OPERATORS
 
 OLDEST_OPSET = 7
@@ -33,13 +35,17 @@ class Scope(NamedTuple):
     attributes: Mapping[str, Any] = {}  # of the function call
     prefix: str = ""
     depth: int = 0
+    start: int | None = None  # the position of its first layer; None in the main graph
 
     def __getitem__(self, name: Any) -> Any:
         for values in self.values.maps:
             if name in values:
-                if isinstance(values[name], functools.partial):
-                    values[name] = values[name]()
-                return values[name]
+                if not isinstance(values[name], functools.partial):
+                    return values[name]
+                value = values[name]()
+                if value.tensor.value is not None:  # a sparse one is layers, which may belong to a branch
+                    values[name] = value
+                return value
         raise ParseError(f"nothing gives the tensor {name!r}")
 
 
@@ -47,6 +53,7 @@ class Subgraph(NamedTuple):
     """A graph attribute. `run` adds its layers for the given inputs."""
 
     run: Callable[[Sequence[Any]], list[Any]]
+    may_inline: Callable[[int], bool]  # so many more times
 
 
 def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
@@ -132,6 +139,7 @@ class Walker:
             sparse.values.name: functools.partial(self._sparse, sparse) for sparse in graph.sparse_initializer
         }
         scope = outer._replace(values=outer.values.new_child(values | dict(given)), depth=outer.depth + 1)
+        scope = scope._replace(start=position(self._builder) if outer.depth else None)
         return self._nodes(graph.node, [output.name for output in graph.output], scope)
 
     def unknown_operators(self) -> list[str]:
@@ -165,22 +173,38 @@ class Walker:
         zeros = values.like(0).broadcast(sparse.dims)
         return zeros.then(LayerType.ScatterNd, ScatterNdDescriptor(), coordinates, values)
 
-    def _nodes(self, nodes: Sequence[NodeProto], results: Iterable[str], scope: Scope) -> list[Any]:
+    def _nodes(self, nodes: Sequence[NodeProto], results: Sequence[str], scope: Scope) -> list[Any]:
         self._inlined += len(nodes) + 1
         if scope.depth - 1 > limits.nesting:
             raise over_limit("nesting", "functions and subgraphs nest too deeply")
         if self._inlined > limits.inlined_operators:
             raise over_limit("inlined_operators", "functions and loops expand to too many nodes")
-        for node in _in_order(nodes):
-            outer, name = self._builder.node, scope.prefix + _label(node)
+        g, outer, nodes = self._builder, self._builder.node, list(_in_order(nodes))
+        for index, node in enumerate(nodes):
+            name, start = scope.prefix + _label(node), position(g)
             try:
                 self._node(node, name, scope)
+            except Fork as fork:
+                cut(g, start)
+                g.node = Node(name)
+                return forked(
+                    g, fork, functools.partial(self._rest, nodes[index:], results, scope), scope.start
+                )
             except ArmnnError as error:
                 raise _located(error, node) from None
             except _MALFORMED as error:
-                raise _located(ParseError(f"its inputs and attributes do not fit ({error})"), node) from error
-            self._builder.node = outer
+                raise _located(DoesNotFit(f"its inputs and attributes do not fit ({error})"), node) from error
+            finally:
+                g.node = outer
         return [scope[name] for name in results]
+
+    def _rest(self, nodes: Sequence[NodeProto], results: Sequence[str], scope: Scope) -> list[Any]:
+        return self._nodes(
+            nodes, results, scope._replace(values=scope.values.new_child(), depth=scope.depth + 1)
+        )
+
+    def _may_inline(self, graph: GraphProto, times: int) -> bool:
+        return self._inlined + times * (len(graph.node) + 1) <= UNROLLED_SHARE * limits.inlined_operators
 
     def _node(self, node: NodeProto, name: str, scope: Scope) -> None:
         domain, wanted = _domain(node.domain), [bool(output) for output in node.output]
@@ -204,7 +228,9 @@ class Walker:
             given = {a.name: (a, scope) for a in (*defaults, *body.attribute_proto) if a.type} | attributes
             values = dict.fromkeys(body.input) | dict(zip(body.input, inputs, strict=False))
             opsets = {**scope.opsets, **opsets_of(body)}
-            inner = Scope(ChainMap(values), opsets, given, f"{name}/", scope.depth + 1)
+            inner = Scope(
+                ChainMap(values), opsets, given, f"{name}/", scope.depth + 1, position(self._builder)
+            )
             used = [output for output, keep in zip(body.output, wanted, strict=False) if keep]
             computed = dict(zip(used, self._nodes(body.node, used, inner), strict=True))
             results = [computed.get(output) for output in body.output]
@@ -221,7 +247,8 @@ class Walker:
             names = [entry.name for entry in attribute.g.input]
             inner = scope._replace(prefix=f"{node_name}/")
             return Subgraph(
-                lambda given: self.graph(attribute.g, dict(zip(names, given, strict=True)), inner)
+                lambda given: self.graph(attribute.g, dict(zip(names, given, strict=True)), inner),
+                functools.partial(self._may_inline, attribute.g),
             )
         value = helper.get_attribute_value(attribute)
         if attribute.type == AttributeProto.STRINGS:
@@ -230,7 +257,7 @@ class Walker:
 
 
 def _located(error: ArmnnError, node: NodeProto) -> ArmnnError:
-    kind = ParseError if isinstance(error, InvalidArgumentError) else type(error)
+    kind = DoesNotFit if isinstance(error, InvalidArgumentError) else type(error)
     located = kind(f"{_key(node)} node {_label(node)!r}: {error}")
     if isinstance(error, NeedsInputs):
         vars(located).update(vars(error))

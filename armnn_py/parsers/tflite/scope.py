@@ -40,7 +40,7 @@ class Conversion:
 
 
 class Scope:
-    """One call of a subgraph. Called subgraphs are inlined, so all scopes add to the same network."""
+    """One call of a subgraph. All scopes add to the same network, even those that are later cut out."""
 
     def __init__(self, conversion: Conversion, index: int, depth: int = 0) -> None:
         expect(0 <= index < len(conversion.file.subgraphs), f"there is no subgraph {index}")

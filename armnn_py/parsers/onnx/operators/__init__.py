@@ -13,6 +13,7 @@ from . import (  # noqa: F401
     resize,
     sampling,
     selecting,
+    sequences,
     spectral,
     windows,
 )

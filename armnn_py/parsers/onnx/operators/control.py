@@ -1,57 +1,208 @@
-"""Control flow that is decided at load, and the sequences and optionals that go with it.
-
-A sequence is a tuple of values, and an empty optional is None.
-"""
+"""If, Loop and Scan. What is known at load is inlined or unrolled; the rest become layers."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .... import dims
-from ....errors import UnsupportedError, require
+from ....errors import ParseError, UnsupportedError, require
+from ....graph import Tensor
+from ....graph.folding import known_value
+from ....layers.control import has_free_rank
 from ....layers.shapes import checked_axis
 from ...builder import Builder
-from ...values import BOOL, I64, Value, concat, stack
-from ..table import operator, operators, sized
+from ...subnetworks import (
+    ENDLESS,
+    MOST_UNROLLED_STEPS,
+    add_if,
+    add_loop,
+    branch_region,
+    can_tell,
+    cut,
+    position,
+    recorded,
+)
+from ...values import BOOL, I64, Value, stack
+from ..table import operator, sized
+from .sequences import Rows, stacked
 
 if TYPE_CHECKING:
     from ..graphs import Subgraph
 
-_MAX_STEPS = 4096
+
+class DoesNotFit(ParseError):
+    """A node's inputs have shapes or values that it cannot take."""
+
+
+class Fork(Exception):
+    """The branches of an If differ in rank or in kind, so what follows must be translated for each."""
+
+    def __init__(self, key: Hashable) -> None:
+        self.key = key
+
+
+def condition_key(condition: Value) -> Hashable:
+    """Its truth or its formula, or else the tensor itself."""
+    require(dims.may_equal(condition.size, 1), f"a condition of shape {condition.shape} must be one value")
+    known = known_value(condition.tensor)
+    return condition.tensor if known is None else known.item()
 
 
 @operator("If")
-def _if(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Any]:
-    return (then_branch if condition.item() else else_branch).run([])
+def _if(g: Builder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Any]:
+    key = condition_key(condition)
+    truth = key if isinstance(key, int | float) else g.assumed.get(key)
+    if truth is not None:
+        return (then_branch if truth else else_branch).run([])
+    results = _branched(g, key, lambda truth: (then_branch if truth else else_branch).run([]), DoesNotFit)
+    if results is None or _ranks_differ(results):
+        raise Fork(key)
+    return results
 
 
-def _steps(count: int) -> range:
-    if count > _MAX_STEPS:
-        raise UnsupportedError(f"{count} steps are more than the {_MAX_STEPS} that can be unrolled")
-    return range(count)
+def forked(g: Builder, fork: Fork, rest: Callable[[], list[Any]], scope_start: int | None) -> list[Any]:
+    """Translates the rest of a graph, from the node that has raised `fork`, under each of its assumptions.
+
+    If the results still differ, the graph around this one forks. It begins at `scope_start`, if there is one.
+    """
+    if not can_tell(g, [fork.key]):
+        raise UnsupportedError("a rank cannot depend on a size that a loop changes")
+    results = _branched(g, fork.key, lambda truth: rest(), (DoesNotFit, UnsupportedError))
+    differ = results is None or _ranks_differ(results)
+    if differ and scope_start is not None and can_tell(g, [fork.key], scope_start):
+        raise fork
+    if results is None:
+        raise UnsupportedError("the branches of an If give different kinds of value")
+    return results
 
 
-def _stacked(rows: Sequence[Sequence[Value]], axes: Sequence[int]) -> list[Value]:
-    if axes and not rows:
-        raise UnsupportedError("a loop without steps is not supported")
-    return [stack(column, axis) for column, axis in zip(zip(*rows, strict=True), axes, strict=False)]
+def _ranks_differ(results: Sequence[Any]) -> bool:
+    tensors = (x for value in results for x in (value if isinstance(value, tuple) else [value]))
+    return any(isinstance(x, Value) and has_free_rank(x.tensor) for x in tensors)
+
+
+def _branched(g: Builder, key: Any, run: Callable[[bool], list[Any]], tolerated: Any) -> list[Any] | None:
+    """An If layer's results; None if the branches give different kinds of value."""
+    kinds = []
+
+    def translate(truth: bool) -> list[Value]:
+        g.assumed[key] = truth
+        try:
+            results = run(truth)
+        finally:
+            del g.assumed[key]
+        kinds.append(list(map(_kind, results)))
+        return _tensors(results)
+
+    branches = [branch_region(g, partial(translate, truth), tolerated) for truth in (True, False)]
+    if kinds and kinds[0] != kinds[-1]:
+        require(len(kinds[0]) == len(kinds[-1]), "the branches give different numbers of outputs")
+        return None
+    condition = Value(g, key) if isinstance(key, Tensor) else g.constant(key, I64).ne(0)
+    return _regrouped(add_if(g, condition, branches), kinds[0])
+
+
+def _kind(value: Any) -> Any:
+    """A sequence's length, or else the value's class."""
+    return len(value) if isinstance(value, tuple) else type(value)
+
+
+def _tensors(values: Sequence[Any]) -> list[Value]:
+    groups = (x if isinstance(x, tuple) else [x.stacked if isinstance(x, Rows) else x] for x in values)
+    return [x.plain() for group in groups for x in group if x is not None]
+
+
+def _regrouped(tensors: Sequence[Value], kinds: Sequence[Any]) -> list[Any]:
+    """Undoes `_tensors`. Those that are left over follow as they are."""
+    rest, values = iter(tensors), list[Any]()
+    for kind in kinds:
+        if isinstance(kind, int):
+            values.append(tuple(itertools.islice(rest, kind)))
+        else:
+            values.append(Rows(next(rest)) if kind is Rows else next(rest) if kind is Value else None)
+    return [*values, *rest]
+
+
+def _unrolled(
+    g: Builder, body: Subgraph, most: int, condition: Value, state: list[Any], run: Callable[..., list[Any]]
+) -> list[Any] | None:
+    """None, with nothing added, if a run decides the number of steps or they are too many."""
+    start, rows = position(g), list[list[Value]]()
+    while (going := len(rows) < most and condition_key(condition)) is True:
+        if len(rows) >= MOST_UNROLLED_STEPS or not body.may_inline(1):
+            break
+        condition, *results = run(g.constant(len(rows), I64), *state)
+        state = results[: len(state)]
+        rows.append(results[len(state) :])
+    if isinstance(going, int) and not going and (rows or len(g.node.wanted) <= len(state)):
+        return state + [stack(column, 0) for column in zip(*rows, strict=True)]
+    cut(g, start)
+    return None
+
+
+def _looped(
+    g: Builder, body: Subgraph, most: Value, condition: Value, state: list[Any], run: Callable[..., list[Any]]
+) -> list[Any]:
+    """`run(step, *state)` gives the condition, the state and the rows."""
+    require(most.dtype.kind == "i", f"the number of steps must be an integer, not {most.dtype}")
+    if most.known() is not None:
+        steps = most.item()
+        # With a large count the condition may end the loop, which only trying tells.
+        tried = steps >= 2**31 - 1 or (steps <= MOST_UNROLLED_STEPS and body.may_inline(steps))
+        if tried and (results := _unrolled(g, body, steps, condition, state, run)) is not None:
+            return results
+    state = _with_rows(g, state, run)
+    kinds = list(map(_kind, state))
+
+    def step(number: Value, *carried: Value) -> list[Value]:
+        going, *results = run(number, *_regrouped(carried, kinds))
+        if list(map(_kind, results[: len(kinds)])) != kinds:
+            raise UnsupportedError("what a loop carries must stay a tensor, a sequence or absent")
+        return [going.cast(BOOL), *_tensors(results)]
+
+    return _regrouped(add_loop(g, most, condition, _tensors(state), step), kinds)
+
+
+def _with_rows(g: Builder, state: list[Any], run: Callable[..., list[Any]]) -> list[Any]:
+    """Sequences whose length a step changes become `Rows`. An empty one takes its shape from that step."""
+    if not any(isinstance(value, tuple) for value in state):
+        return state
+    after: list[Any] = []
+
+    def first_step(number: Value) -> list[Value]:
+        after.extend(run(number, *state)[1:])
+        after[:] = [
+            Rows(stacked(y)) if _kind(x) != _kind(y) else x for x, y in zip(state, after, strict=False)
+        ]
+        return []
+
+    recorded(g, [g.constant(0, I64).tensor.info], first_step)
+    return [
+        _as_rows(g, x, y.stacked) if isinstance(x, tuple) and isinstance(y, Rows) else x
+        for x, y in zip(state, after, strict=True)
+    ]
+
+
+def _as_rows(g: Builder, sequence: tuple[Value, ...], like: Value) -> Rows:
+    if sequence:
+        return Rows(stacked(sequence))
+    if not can_tell(g, like.shape[1:]):
+        raise UnsupportedError("a sequence that a loop lengthens needs tensors of one shape")
+    return Rows(g.constant(0, like.dtype).broadcast((0, *like.shape[1:])))
 
 
 @operator("Loop")
-def _loop(
-    g: Builder, most: Value | None, condition: Value | None, *initial: Any, body: Subgraph
-) -> list[Any]:
-    going, state, rows = condition or g.constant(True, BOOL), list(initial), []
-    for step in itertools.count():
-        if (most and step >= most.item()) or (condition and not going.item()):
-            break
-        _steps(step)
-        going, *results = body.run([g.constant(step, I64), going, *state])
-        state = results[: len(state)]
-        rows.append(results[len(state) :])
-    return state + _stacked(rows, [0] * (len(g.node.wanted) - len(state)))
+def _loop(g: Builder, most: Value | None, condition: Value | None, *state: Any, body: Subgraph) -> list[Any]:
+    true = g.constant(True, BOOL)
+
+    def run(step: Value, *carried: Any) -> list[Any]:
+        going, *results = body.run([step, true.reshape(condition.shape) if condition else true, *carried])
+        return [true if most and not condition else going, *results]
+
+    return _looped(g, body, most or g.constant(ENDLESS, I64), condition or true, list(state), run)
 
 
 @operator("Scan")
@@ -67,52 +218,22 @@ def _scan(
         [sized(name, orders.get(name), count, 0) for name in (f"scan_{side}_axes", f"scan_{side}_directions")]
         for side, count in counts.items()
     )
-    length, rows = scanned[0].shape[in_axes[0]], []
-    for step in _steps(length):
+    lengths = [x.shape[checked_axis(axis, x.rank)] for x, axis in zip(scanned, in_axes, strict=True)]
+    length, true = next(filter(dims.is_fixed, lengths), lengths[0]), g.constant(True, BOOL)
+    require(all(dims.may_equal(length, other) for other in lengths), f"the inputs' lengths are {lengths}")
+
+    def row(x: Value, step: Value, axis: int, backward: int) -> Value:
+        if step.known() is not None:
+            return x.at(length - 1 - step.item() if backward else step.item(), axis)
+        return x.take(step.like(length - 1) - step if backward else step, checked_axis(axis, x.rank))
+
+    def run(step: Value, *carried: Value) -> list[Any]:
         walks = zip(scanned, in_axes, in_backward, strict=True)
-        results = body.run(
-            [*state, *(x.at(length - 1 - step if back else step, axis) for x, axis, back in walks)]
-        )
-        state = results[: len(state)]
-        rows.append(results[len(state) :])
-    outputs = zip(_stacked(rows, out_axes), out_axes, out_backward, strict=True)
-    return state + [y.sliced({axis: (None, None, -1)}) if back else y for y, axis, back in outputs]
+        return [true, *body.run([*carried, *(row(x, step, axis, back) for x, axis, back in walks)])]
 
-
-@operator("SplitToSequence")
-def _split_to_sequence(
-    x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1
-) -> tuple[Value, ...]:
-    total = x.shape[checked_axis(axis, x.rank)]
-    if split and split.rank:
-        return tuple(x.split(axis, split.sizes()))
-    each = split.item() if split else 1
-    require(each > 0, f"the pieces' size is {each}")
-    pieces = x.split(axis, [min(each, total - i * each) for i in _steps(dims.ceil_divide(total, each))])
-    return tuple(piece if split or keepdims else piece.squeeze(axis) for piece in pieces)
-
-
-@operator("SequenceInsert")
-def _insert(sequence: tuple[Value, ...], x: Value, position: Value | None = None) -> tuple[Value, ...]:
-    index = position.item() if position else len(sequence)
-    require(abs(index) <= len(sequence), f"position {index} is outside the sequence")
-    return (*sequence[:index], x, *sequence[index:])
-
-
-@operator("SequenceErase")
-def _erase(sequence: tuple[Value, ...], position: Value | None = None) -> tuple[Value, ...]:
-    kept = list(sequence)
-    del kept[position.item() if position else -1]
-    return tuple(kept)
-
-
-operators({
-    "SequenceEmpty": lambda *, dtype=1: (),
-    "SequenceConstruct": lambda *inputs: inputs,
-    "SequenceAt": lambda sequence, position: sequence[position.item()],
-    "SequenceLength": lambda g, sequence: g.constant(len(sequence), I64),
-    "ConcatFromSequence": lambda values, *, axis, new_axis=0: (stack if new_axis else concat)(values, axis),
-    "Optional": lambda x=None, *, type=None: x,
-    "OptionalGetElement": lambda x: x,
-    "OptionalHasElement": lambda g, x=None: g.constant(x is not None, BOOL),
-})  # fmt: skip
+    results = _looped(g, body, g.constant(length, I64), true, state, run)
+    rows = (y.reshape((length, *y.shape[1:])) for y in results[len(state) :])
+    outputs = zip(rows, out_axes, out_backward, strict=False)
+    return results[: len(state)] + [
+        (y.sliced({0: (None, None, -1)}) if back else y).move_axis(0, axis) for y, axis, back in outputs
+    ]
