@@ -1,5 +1,6 @@
 """Fixtures for all tests. With ARMNN_PY_NO_SKIPS set, as in CI, a missing driver or model fails."""
 
+import dataclasses
 import json
 import os
 from pathlib import Path
@@ -34,6 +35,23 @@ def backend(request):
 @pytest.fixture
 def gpu():
     return require_backend("GpuAcc")
+
+
+@pytest.fixture
+def device(gpu):
+    return ann.get_backend(gpu)._device
+
+
+@pytest.fixture
+def pretend(device, monkeypatch):
+    """Changes the device's traits. It starts as a GPU with groups of 64 and 16 KiB of local memory."""
+
+    def change(**traits):
+        monkeypatch.setattr(device, "traits", dataclasses.replace(device.traits, **traits))
+
+    change(gpu=True, fast_local=True, units=2, max_group=min(64, device.traits.max_group), local_bytes=16384)
+    change(mma=False, dot="")
+    return change
 
 
 @pytest.fixture(scope="session")

@@ -16,13 +16,17 @@ STEPS = []
 
 
 def step(weight=1, ranks=range(1, 7), integers=True, quantized=True):
-    return lambda function: STEPS.extend([(function, ranks, integers, quantized)] * weight)
+    def register(function):
+        STEPS.extend([(function, ranks, integers, quantized)] * weight)
+        return function
+
+    return register
 
 
 class FreeGraph(random_graphs.Graph):
     """A step of the fixed graphs that needs a size's value is left out."""
 
-    def __init__(self, seed, layers=8):
+    def __init__(self, seed, layers=8, shape=None):
         self.rng, self.kind = (
             np.random.default_rng(seed),
             random_graphs.KINDS[seed % len(random_graphs.KINDS)],
@@ -36,7 +40,7 @@ class FreeGraph(random_graphs.Graph):
             (1, channels, "a", "b"),
             ("b", 5, "a", 8),
         ] * 2
-        self.x = self.network.add_input("x", ann.TensorInfo(self.pick(shapes), self.element()))
+        self.x = self.network.add_input("x", ann.TensorInfo(shape or self.pick(shapes), self.element()))
         self.tensors, highest = [self.x], dims.Binding({"a": EDGES[-1], "b": EDGES[-1]})
         while len(self.tensors) <= layers:
             x = self.tensors[-1] if self.chance(0.75) else self.pick(self.tensors)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -229,6 +230,24 @@ def test_bench_has_the_peer(cli, models, model, peer):
     rows = cli("bench --json --runs 4 -c CpuAcc CpuRef", models / model)["results"]
     assert [(row["name"], row["runs"]) for row in rows] == [("CpuRef", 4), ("CpuAcc", 4), (peer, 4)]
     assert max(row["difference"] for row in rows) < 1e-4
+
+
+def test_bench_runs_a_range_of_sizes(cli):
+    from onnx import TensorProto, helper, save
+
+    a, b, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, (2, "length")) for name in "aby")
+    graph = helper.make_graph([helper.make_node("Sub", ["a", "b"], ["y"])], "g", [a, b], [y])
+    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), "m.onnx")
+    with mock.patch.object(ann.Model, "run", autospec=True, side_effect=ann.Model.run) as run:
+        report = cli("bench m.onnx --json --runs 1 -c CpuAcc -s a=2,4..9 --requests 6")
+    assert {call.args[1]["b"].shape for call in run.call_args_list} == {(2, n) for n in range(4, 10)}
+    assert [(row["name"], row["difference"]) for row in report["results"]] == [
+        ("CpuAcc", 0),
+        ("ONNX Runtime", 0),
+    ]
+    assert "axis 0 of 'a' is fixed at 2" in cli("bench m.onnx -s a=1..2,4", code=2)
+    assert "only `bench`" in cli("run m.onnx -s a=2,4..9", code=2)
+    assert "9..4" in cli("bench m.onnx -s a=2,9..4", code=2)
 
 
 def test_demo(cli, gpu):

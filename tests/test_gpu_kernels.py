@@ -34,23 +34,6 @@ SAME = ((1, 1), (1, 1))
 CASES = collect("cases")
 
 
-@pytest.fixture
-def device(gpu):
-    return ann.get_backend(gpu)._device
-
-
-@pytest.fixture
-def pretend(device, monkeypatch):
-    """Changes the device's traits. It starts as a GPU with groups of 64 and 16 KiB of local memory."""
-
-    def change(**traits):
-        monkeypatch.setattr(device, "traits", dataclasses.replace(device.traits, **traits))
-
-    change(gpu=True, fast_local=True, units=2, max_group=min(64, device.traits.max_group), local_bytes=16384)
-    change(mma=False, dot="")
-    return change
-
-
 def products(rng):
     """Sizes straddle the tiles, and depths both fill and split 16-byte chunks."""
     return {

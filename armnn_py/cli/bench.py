@@ -6,17 +6,22 @@ import argparse
 import functools
 import importlib.util
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from ..backend.base import BackendOptions
 from ..backend.registry import available_backends, get_backend
 from ..errors import UnsupportedError
+from ..network import Network
 from . import options
-from .inputs import Job, add_input_arguments, read_job
+from .inputs import add_input_arguments, job_for
+from .streams import read_stream
 from .terminal import Report
 from .timing import Runner, race, race_table
+
+Arrays = dict[str, np.ndarray]
 
 
 def add_timing_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,14 +37,32 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_input_arguments(parser)
     add_timing_arguments(parser)
     parser.add_argument("--no-peers", action="store_true", help="leave out LiteRT and ONNX Runtime")
+    parser.add_argument(
+        "--requests", type=options.positive, default=32, metavar="N",
+        help="sizes to draw, for a shape with a range such as -s 1,4..64 (default: 32)",
+    )  # fmt: skip
 
 
-def our_engines(job: Job, args: argparse.Namespace) -> dict[str, Callable[[], Runner]]:
+def _in_turn(run: Callable[[Arrays], Any], requests: Sequence[Arrays]) -> Runner:
+    """Runs them all, and gives the last one's results."""
+    *earlier, last = requests
+
+    def runner() -> Sequence[np.ndarray]:
+        for arrays in earlier:
+            run(arrays)
+        return run(last)
+
+    return runner
+
+
+def our_engines(
+    network: Network, requests: Sequence[Arrays], args: argparse.Namespace
+) -> dict[str, Callable[[], Runner]]:
     """CpuRef comes first, so that the others are compared with it."""
 
     def load(backend: str) -> Runner:
-        model, arrays = options.load_model(job.network, [backend], args), job.arrays
-        return lambda: list(model.run(arrays).values())
+        model = options.load_model(network, [backend], args)
+        return _in_turn(lambda arrays: list(model.run(arrays).values()), requests)
 
     backends = options.backends_of(args, ()) or available_backends()
     for backend in backends:
@@ -48,9 +71,14 @@ def our_engines(job: Job, args: argparse.Namespace) -> dict[str, Callable[[], Ru
 
 
 def execute(args: argparse.Namespace) -> Report:
-    job = read_job(args)
+    shapes = options.given_shapes(args)
+    if options.has_range(shapes):
+        network, requests = read_stream(args, shapes)
+    else:
+        job = job_for(options.parse_with_shapes(args, shapes), args)
+        network, requests = job.network, [job.arrays]
     threads = BackendOptions(threads=args.threads or None).thread_count
-    engines = our_engines(job, args)
+    engines = our_engines(network, requests, args)
     tolerated: dict[str, type[Exception]] = dict.fromkeys(engines, UnsupportedError)
     ours = len(engines)
     if not (args.no_peers or args.signature) and os.path.isfile(args.model):
@@ -60,27 +88,33 @@ def execute(args: argparse.Namespace) -> Report:
         if mark != bytes(4) and importlib.util.find_spec(
             package
         ):  # zeros: a saved network, which has no peer
-            engines[name] = functools.partial(load, args.model, job.arrays, threads)
+            engines[name] = lambda: _in_turn(load(args.model, threads), requests)
             tolerated[name] = Exception  # their errors have no common type
-    rows = race(engines, args.seconds, args.iterations, tolerated)
+    rows = race(engines, args.seconds, args.iterations, tolerated, len(requests))
     if all("error" in row for row in rows[:ours]):
         raise UnsupportedError(rows[0]["error"])
-    lines = [f"{args.model}, {threads} thread(s), numpy array in to numpy array out", *race_table(rows)]
-    return Report({"model": args.model, "threads": threads, "results": rows}, lines)
+    title = f"{args.model}, {threads} thread(s), numpy array in to numpy array out"
+    title += f"; a run is {len(requests)} requests, and times are for one" * (len(requests) > 1)
+    data = {"model": args.model, "threads": threads, "requests": len(requests), "results": rows}
+    return Report(data, [title, *race_table(rows)])
 
 
-def _litert(path: str, arrays: dict[str, np.ndarray], threads: int) -> Runner:
+def _litert(path: str, threads: int) -> Callable[[Arrays], Any]:
     from ai_edge_litert.interpreter import Interpreter
 
     interpreter = Interpreter(path, num_threads=threads)
-    inputs = [(d["index"], x) for d, x in zip(interpreter.get_input_details(), arrays.values(), strict=True)]
+    inputs = [details["index"] for details in interpreter.get_input_details()]
     outputs = [details["index"] for details in interpreter.get_output_details()]
-    for index, array in inputs:
-        interpreter.resize_tensor_input(index, array.shape)
-    interpreter.allocate_tensors()
+    allocated = None
 
-    def run() -> list[np.ndarray]:
-        for index, array in inputs:
+    def run(arrays: Arrays) -> list[np.ndarray]:
+        nonlocal allocated
+        if (shapes := [array.shape for array in arrays.values()]) != allocated:
+            for index, shape in zip(inputs, shapes, strict=True):
+                interpreter.resize_tensor_input(index, shape)
+            interpreter.allocate_tensors()
+            allocated = shapes
+        for index, array in zip(inputs, arrays.values()):  # noqa: B905 - a keyword call is slow
             interpreter.set_tensor(index, array)
         interpreter.invoke()
         return [interpreter.get_tensor(index) for index in outputs]
@@ -88,14 +122,14 @@ def _litert(path: str, arrays: dict[str, np.ndarray], threads: int) -> Runner:
     return run
 
 
-def _onnx_runtime(path: str, arrays: dict[str, np.ndarray], threads: int) -> Runner:
+def _onnx_runtime(path: str, threads: int) -> Callable[[Arrays], Any]:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = threads, 3
     session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
-    return lambda: session.run(None, arrays)
+    return functools.partial(session.run, None)
 
 
 _LITERT = "LiteRT", "ai_edge_litert", _litert

@@ -35,7 +35,7 @@ def execute(args: argparse.Namespace) -> Report:
     unavailable = {} if args.backends else {key: why for key, why in backend_problems().items() if why}
     if args.backends:
         args.backends.append("CpuRef")
-    rows = race(our_engines(job, args), args.seconds, args.iterations, {})
+    rows = race(our_engines(job.network, [job.arrays], args), args.seconds, args.iterations, {})
     tolerance, threads = (
         options.default_tolerance(args),
         BackendOptions(threads=args.threads or None).thread_count,

@@ -89,15 +89,20 @@ def input_names(args: argparse.Namespace, network: Network) -> list[str]:
     return list(dict.fromkeys([*named, *network.inputs]))
 
 
-def _shape(text: str) -> tuple[int, ...]:
-    sizes = text.strip("[]()").replace("x", " ").replace(",", " ").split()
-    require(all(map(str.isdecimal, sizes)), f"a shape is written as 1,224,224,3, not {text!r}")
-    return tuple(map(int, sizes))
+def _shape(text: str) -> tuple[int | range, ...]:
+    shape: list[int | range] = []
+    for word in text.strip("[]()").replace("x", " ").replace(",", " ").split():
+        low, dots, high = word.partition("..")
+        valid = low.isdecimal() and (not dots or (high.isdecimal() and int(low) <= int(high)))
+        require(valid, f"a shape is written as 1,224,224,3 or 1,4..64, not {text!r}")
+        shape.append(range(int(low), int(high) + 1) if dots else int(low))
+    return tuple(shape)
 
 
-def read_network(args: argparse.Namespace) -> Network:
+def given_shapes(args: argparse.Namespace) -> dict[str, tuple[Any, ...]]:
+    """By input. A size is a number or a range."""
     path, shapes = model_path(args), {}
-    unnamed: list[tuple[int, ...]] = []
+    unnamed: list[tuple[int | range, ...]] = []
     for text in args.input_shape or ():
         name, _, sizes = text.rpartition("=")
         if name:
@@ -109,8 +114,22 @@ def read_network(args: argparse.Namespace) -> Network:
         names = [name for name in names if name not in shapes]
         require(len(unnamed) <= len(names), f"{len(unnamed)} shapes are given for the inputs {names}")
         shapes |= dict(zip(names, unnamed, strict=False))
+    return shapes
+
+
+def has_range(shapes: dict[str, tuple[Any, ...]]) -> bool:
+    return any(isinstance(size, range) for shape in shapes.values() for size in shape)
+
+
+def read_network(args: argparse.Namespace) -> Network:
+    shapes = given_shapes(args)
+    require(not has_range(shapes), "only `bench` takes a range of sizes")
+    return parse_with_shapes(args, shapes)
+
+
+def parse_with_shapes(args: argparse.Namespace, shapes: dict[str, tuple[Any, ...]]) -> Network:
     try:
-        return parse(path, input_shapes=shapes, signature=args.signature)
+        return parse(args.model, input_shapes=shapes, signature=args.signature)
     except (InvalidArgumentError, ParseError) as error:
         if not shapes:
             raise

@@ -21,10 +21,12 @@ def race(
     seconds: float,
     iterations: int | None,
     tolerated: Mapping[str, type[Exception]],
+    requests: int = 1,
 ) -> list[dict[str, Any]]:
     """Loads each engine and times it in alternating rounds. Results are compared with the first engine's.
 
-    An engine that raises its `tolerated` error gets a row with the message.
+    An engine that raises its `tolerated` error gets a row with the message. Times are for one of a run's
+    `requests`.
     """
     rows: dict[str, dict[str, Any]] = {name: {"name": name} for name in engines}
     runners, reference = {}, None
@@ -49,8 +51,8 @@ def race(
             times[name] += _time(runner, seconds / _ROUNDS, count)
     for name, spent in times.items():
         rows[name] |= {
-            "median_ms": statistics.median(spent) * 1e3,
-            "min_ms": min(spent) * 1e3,
+            "median_ms": statistics.median(spent) * 1e3 / requests,
+            "min_ms": min(spent) * 1e3 / requests,
             "runs": len(spent),
         }
     return list(rows.values())

@@ -25,11 +25,11 @@ def typical(size: Any) -> Any:
 
 
 def same(a: Any, b: Any) -> bool:
-    """`a == b` where False is always safe, and so needs no guard. A formula meets a number only by chance."""
+    """`a == b` where False is always safe, and so needs no guard: formulas that meet by chance differ."""
     if type(a) is not Traced and type(b) is not Traced:
         return a == b
     a, b = resolved(a), resolved(b)
-    return a is b or (typical(a) == typical(b) and (type(a) is Traced) == (type(b) is Traced) and a == b)
+    return a is b if Traced in (type(a), type(b)) else a == b
 
 
 def same_sizes(a: Sequence[Any], b: Sequence[Any]) -> bool:

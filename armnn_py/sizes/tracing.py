@@ -126,9 +126,12 @@ class Traced:
         return not self.trace.is_zero(self.trace.apply("equal", self, other))
 
     def _is_loose_against(self, other: object) -> bool:
+        if type(other) is not int or other not in (0, 1):
+            return False
         atoms = self.trace.atoms
-        trivial = type(other) is int and other in (0, 1) and len(self.terms) == 1
-        return trivial and any(atoms[number].function == "loose" for number in self.terms[0][0])
+        return all(
+            any(atoms[number].function == "loose" for number in monomial) for monomial, _ in self.terms
+        )
 
     __hash__ = object.__hash__
     __lt__, __le__ = _comparison(False, True), _comparison(False, False)

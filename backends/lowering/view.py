@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from armnn_py.dims import Shape, Size, is_fixed
-from armnn_py.sizes import divides, same, same_sizes, typical
+from armnn_py.sizes import divides, same_sizes, typical
 
 # Data types go by numpy's names, which are quick to compare and to print into cache keys.
 F16, F32, F64 = "float16", "float32", "float64"
@@ -73,7 +73,8 @@ class View(NamedTuple):
     @property
     def is_whole(self) -> bool:
         """Dense, and all of its buffer."""
-        return self.is_dense and same(self.size * self.item_size, self.buffer.size)
+        size = self.size * self.item_size
+        return self.is_dense and typical(size) == typical(self.buffer.size) and size == self.buffer.size
 
     @property
     def is_constant(self) -> bool:

@@ -15,7 +15,6 @@ from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
 from ...errors import ParseError, UnsupportedError
 from ..sources import Locate
 
-# DOUBLE is read, but a network holds it as float32.
 _DTYPES = {
     TensorProto.FLOAT: "f4", TensorProto.FLOAT16: "f2", TensorProto.DOUBLE: "f8", TensorProto.BOOL: "?",
     TensorProto.INT8: "i1", TensorProto.UINT8: "u1", TensorProto.INT16: "i2", TensorProto.INT32: "i4",
