@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
-from .errors import InvalidArgumentError, UnsupportedError
+from .errors import InvalidArgumentError, NeedsSizes
 from .sizes.functions import FUNCTIONS
 from .sizes.tracing import Traced
 
@@ -94,7 +94,7 @@ class Dim:
         return other - other // self * self
 
     def _needs_value(self, *_: object) -> NoReturn:
-        raise UnsupportedError(f"the free dimension {self} must be fixed here: pass input_shapes")
+        raise NeedsSizes(f"the free dimension {self} must be fixed here")
 
     __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __index__ = __int__ = __float__ = _needs_value
     __abs__ = __rpow__ = __truediv__ = __rtruediv__ = __rshift__ = __lshift__ = _needs_value
@@ -128,9 +128,7 @@ def terms_of(size: Size) -> dict[Monomial, int]:
     try:
         return size._terms if isinstance(size, Dim) else {_ONE: operator.index(size)}
     except TypeError:
-        raise UnsupportedError(
-            "a free dimension that meets a fraction must be fixed: pass input_shapes"
-        ) from None
+        raise NeedsSizes("a free dimension that meets a fraction must be fixed") from None
 
 
 def from_terms(terms: Mapping[Monomial, int]) -> Size:

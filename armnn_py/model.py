@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn, Self, cast
 
@@ -12,15 +13,16 @@ import numpy as np
 
 from .backend.base import BackendOptions
 from .errors import InvalidArgumentError, require
-from .graph import Origin, graph_of
+from .graph import RANDOM_STATE, Graph, Origin, graph_of
 from .graph.copying import copied, portable, with_input_shapes
 from .network import Network, network_of
 from .optimizer import DEFAULT_BACKENDS, OptimizedNetwork, OptimizerOptions, optimize_in_place
 from .optimizer.assignment import Placement
 from .optimizer.passes import PASSES
-from .parsers import InputShapes, Source, parse
+from .parsers import InputShapes, Reading, Source, read
 from .runtime.arguments import TensorSpec
 from .runtime.loaded import LoadedNetwork
+from .variants import Variants
 
 
 class _Closed:
@@ -39,6 +41,7 @@ class Model:
         self.inputs: tuple[TensorSpec, ...] = self._loaded.inputs
         self.outputs: tuple[TensorSpec, ...] = self._loaded.outputs
         self.placement: tuple[Placement, ...] = network.placement
+        self._variants: Variants[Model] | None = None
         graph = network._graph
         self._description = graph.description
         self.metadata: dict[str, str] = dict(graph.description.metadata)
@@ -51,13 +54,24 @@ class Model:
         self, inputs: Mapping[str, np.typing.ArrayLike], out: Mapping[str, np.ndarray] | None = None
     ) -> dict[str, np.ndarray]:
         """Gives an array for each output, in the order of `outputs`: the one in `out`, or else a new one."""
-        return self._loaded.run_named(inputs, out)
+        try:
+            return self._loaded.run_named(inputs, out)
+        except InvalidArgumentError:
+            if not (variant := self._variants and self._variants.for_feed(inputs)):
+                raise
+        return variant.run(inputs, out)
 
     def __call__(
         self, *inputs: np.typing.ArrayLike, out: np.ndarray | Sequence[np.ndarray] | None = None
     ) -> Any:
         """Takes the inputs in order. Gives the one output, or a tuple of them."""
-        outputs = self._loaded.run(inputs, out)
+        try:
+            outputs = self._loaded.run(inputs, out)
+        except InvalidArgumentError:
+            feed = dict(zip((spec.name for spec in self.inputs), inputs, strict=False))
+            if not (variant := self._variants and self._variants.for_feed(feed)):
+                raise
+            return variant(*inputs, out=out)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def reset_state(self) -> None:
@@ -66,7 +80,7 @@ class Model:
 
     def close(self) -> None:
         """Frees the weights and working memory now. Runs under way finish; later ones raise."""
-        self._loaded = cast(LoadedNetwork, _Closed())
+        self._loaded, self._variants = cast(LoadedNetwork, _Closed()), None
         gc.collect()  # layers and their tensors refer to each other
 
     def __enter__(self) -> Self:
@@ -79,7 +93,7 @@ class Model:
         """Made from the graph that the model runs, so that it keeps no other copy of its weights."""
         loaded = self._loaded
         graph, options = portable(loaded.graph), next(iter(loaded.backends.values())).options
-        origins = [layer.origins for layer in graph.layers]
+        origins = [layer.origins for each in graph.with_inner_graphs() for layer in each.layers]
         return _restored, (network_of(graph), origins, list(loaded.backends), options, loaded.state.values)
 
     def __repr__(self) -> str:
@@ -99,7 +113,8 @@ def _restored(
 ) -> Model:
     """Layers are assigned and compiled anew, for the machine that this is."""
     graph = copied(graph_of(network))
-    for layer, layer_origins in zip(graph.layers, origins, strict=True):
+    layers = [layer for each in graph.with_inner_graphs() for layer in each.layers]
+    for layer, layer_origins in zip(layers, origins, strict=True):
         layer.origins = layer_origins
     model = Model(
         optimize_in_place(graph, backends, OptimizerOptions(disabled_passes=PASSES, backend_options=options))
@@ -146,6 +161,7 @@ def load(
     device: Any = None,
     tune: bool = False,
     tuning_file: str | os.PathLike[str] | None = None,
+    seed: int | None = None,
 ) -> Model:
     """Reads, optimizes and compiles a model given as a path, as bytes or as a `Network`.
 
@@ -153,14 +169,29 @@ def load(
     TFLite file's signatures. `device`, `tune` and `tuning_file` are GpuAcc's; see `BackendOptions`.
     `fast_math` lets CpuAcc multiply in bfloat16 where the CPU can.
     With `precision="float16"` float32 tensors are stored as halves; inputs and outputs keep their types.
+    With a `seed`, random operators give the same values, run for run, after each load.
     """
     require(precision in ("float32", "float16"), f"precision is 'float32' or 'float16', not {precision!r}")
     backend_options = BackendOptions(
         threads=threads, fast_math=fast_math, device=device, tune=tune, tuning_file=tuning_file
     )
     options = OptimizerOptions(reduce_fp32_to_fp16=precision == "float16", backend_options=backend_options)
+    require(seed is None or isinstance(seed, int | np.integer), f"seed must be an integer, not {seed!r}")
+
+    def compiled(graph: Graph) -> Model:
+        if RANDOM_STATE in graph.initial_state:
+            key = secrets.randbits(63) if seed is None else int(seed) % 2**63
+            graph.initial_state[RANDOM_STATE] = np.array([key, 0], np.int64)
+        return Model(optimize_in_place(graph, backends, options))
+
+    def from_file(file: Source, reading: Reading) -> Model:
+        return compiled(graph_of(read(file, input_shapes, signature, reading)))
+
     if isinstance(source, Network):
-        graph = with_input_shapes(graph_of(source), input_shapes)
-    else:
-        graph = graph_of(parse(source, input_shapes=input_shapes, signature=signature))
-    return Model(optimize_in_place(graph, backends, options))
+        return compiled(with_input_shapes(graph_of(source), input_shapes))
+    model = from_file(source, Reading())
+    defaults = frozenset(model._description.defaults)
+    names = {spec.name: model.dimension_names[spec.name] for spec in model.inputs}
+    if model._description.axis_names and Variants.are_possible(defaults, names):
+        model._variants = Variants(source, defaults, names, from_file)
+    return model

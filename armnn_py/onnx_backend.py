@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import onnx
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from .errors import UnsupportedError, require
+from .errors import NeedsSizes, require
 from .model import Model, load
 from .optimizer import DEFAULT_BACKENDS
 from .parsers.builder import NeedsInputs
@@ -38,11 +39,8 @@ class ArmnnBackendRep(BackendRep):
         self._specialized = functools.lru_cache(_MAX_MODELS)(self._load_for)
         self._deciding: frozenset[str] = frozenset()
         self._general: Model | None = None
-        try:
+        with contextlib.suppress(NeedsInputs, NeedsSizes):
             self._general = load(translate(model, {}), backends, **options)
-        except UnsupportedError as error:
-            if not isinstance(error, NeedsInputs) and "input_shapes" not in str(error):
-                raise
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a list in the graph's order or a dict; gives a tuple that the outputs' names also index."""

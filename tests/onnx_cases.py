@@ -5,7 +5,7 @@ import os
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx_files import floats, integers, model_of, node
+from onnx_files import constant, floats, integers, model_of, node
 
 i8, u8, i32, f16 = np.int8, np.uint8, np.int32, np.float16
 IMAGE, LINE, VOLUME, CUBE = floats(2, 4, 7, 6), floats(2, 4, 9), floats(1, 4, 5, 4, 6), floats(3, 4, 5)
@@ -56,6 +56,10 @@ for op in ("Asin", "Acos", "Atanh"):
 case("Acosh", np.float32([1, 1.001, 2, 1e3, 1e20]))
 for op, dtype in itertools.product(("Add", "Sub", "Mul", "Div", "Max", "Less"), (u8, i8, i32)):
     case(op, integers(4, 9, low=-128, high=256, dtype=dtype), integers(9, low=1, high=120, dtype=dtype))
+for op, dtype in itertools.product(("BitwiseAnd", "BitwiseOr", "BitwiseXor"), (u8, i8, i32)):
+    case(op, integers(4, 9, low=-128, high=256, dtype=dtype), integers(9, low=-128, high=256, dtype=dtype))
+for direction in ("LEFT", "RIGHT"):
+    case("BitShift", integers(4, 9, high=256, dtype=u8), integers(9, high=8, dtype=u8), direction=direction)
 case("Pow", CUBE, 3.0)
 case("Pow", CUBE, np.int64(2))
 case("Pow", integers(3, 4, high=40), np.float32(5))
@@ -102,6 +106,10 @@ case("ScatterElements", CUBE, integers(2, 3, 5, high=4), floats(2, 3, 5), axis=1
 case("ScatterND", CUBE, [[2, 1], [0, -1]], floats(2, 5))
 case("OneHot", integers(3, 4, low=-7, high=7), 5, [0.5, 2.0], axis=1)
 case("NonZero", (CUBE > 1).astype(np.float32))
+for ascending in (0, 1):
+    case("Unique", integers(5, 7, high=9), outputs=4, sorted=ascending, free=(0, 1))
+    case("Unique", integers(3, 30, high=2), outputs=4, sorted=ascending, axis=1, free=(0, 1))
+case("Unique", np.tile(integers(3, 20, high=2), (3, 1)), outputs=4, axis=0)
 case("Compress", CUBE, np.array([True, False, True, True]), fed=2, axis=1)
 
 case("Gemm", floats(5, 3), floats(4, 5), floats(4), transA=1, transB=1, alpha=0.5, beta=2.0, free=(1,))
@@ -193,6 +201,29 @@ for mode, padding, align in itertools.product(
         align_corners=align,
     )
 case("GridSample", VOLUME, floats(1, 2, 3, 2, 3), opset=20, fed=2)
+REGIONS = np.concatenate([floats(5, 2, low=-4, high=8), floats(5, 2, low=7, high=17)], 1)
+for mode, ratio, origin in itertools.product(("avg", "max"), (0, 2), ("half_pixel", "output_half_pixel")):
+    how = {"mode": mode, "sampling_ratio": ratio, "coordinate_transformation_mode": origin}
+    bins = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
+    case("RoiAlign", IMAGE, REGIONS, [0, 1, 1, 0, 1], fed=3, free=SPATIAL, **how, **bins)
+case("RoiAlign", IMAGE, REGIONS / 9, [0, 1, 1, 0, 1], opset=10, output_height=3)
+case("DeformConv", IMAGE, floats(6, 4, 3, 2), floats(2, 12, 5, 5), fed=3)
+MASK, GEOMETRY = floats(2, 8, 4, 4), {"pads": [1, 0, 1, 0], "strides": [2, 1], "dilations": [1, 2]}
+case(
+    "DeformConv",
+    IMAGE,
+    floats(6, 2, 2, 2),
+    floats(2, 16, 4, 4),
+    floats(6),
+    MASK,
+    group=2,
+    offset_group=2,
+    **GEOMETRY,
+)
+FUSED = floats(3, 4, 3, 3), floats(3), floats(2, 3, 5, 4)
+case("com.microsoft.FusedConv", IMAGE, *FUSED[:2], activation="Relu")
+case("com.microsoft.FusedConv", IMAGE, *FUSED, activation="HardSigmoid", activation_params=[0.3, 0.4])
+case("com.microsoft.FusedConv", IMAGE, *FUSED, activation="Clip", activation_params=[-0.5, 1.0])
 
 for op, gates, states in (("RNN", 1, 1), ("GRU", 3, 1), ("LSTM", 4, 2)):
     for direction, count in (("forward", 1), ("reverse", 1), ("bidirectional", 2)):
@@ -203,6 +234,24 @@ for op, gates, states in (("RNN", 1, 1), ("GRU", 3, 1), ("LSTM", 4, 2)):
         case(op, CUBE, *weights, *rest, clip=0.7, **settings)
 case("LSTM", CUBE, *weights, *rest, floats(2, 18), **settings)
 case("LSTM", CUBE, *weights, *rest, input_forget=1, **settings)
+case(
+    "LSTM",
+    CUBE,
+    *weights,
+    *rest,
+    floats(2, 18),
+    input_forget=1,
+    activations=["Relu", "Tanh", "Tanh"] * 2,
+    **settings,
+)
+for name, alpha, beta in (
+    ("HardSigmoid", [0.3], [0.4]), ("Softsign", [], []), ("ThresholdedRelu", [0.2], []), ("Elu", [0.7], []),
+    ("LeakyRelu", [0.2], []), ("ScaledTanh", [0.7], [1.2]), ("Affine", [0.5], [0.1]), ("Softplus", [], []),
+):  # fmt: skip
+    given = {
+        key: values for key, values in (("activation_alpha", alpha), ("activation_beta", beta)) if values
+    }
+    case("GRU", CUBE, floats(1, 6, 5), floats(1, 6, 2), hidden_size=2, activations=["Sigmoid", name], **given)
 case("GRU", CUBE, floats(1, 6, 5), floats(1, 6, 2), floats(1, 12), hidden_size=2, linear_before_reset=1)
 case("RNN", CUBE, floats(1, 2, 5), floats(1, 2, 2), hidden_size=2, activations=["Relu"])
 case("STFT", floats(2, 40, 1), 4, floats(8), opset=17, free=(0, 1))
@@ -258,7 +307,7 @@ def model_and_feeds(c, free, axes=None):
     """`free` frees the case's own axes of its first input; `axes` frees those of every input."""
     names = [f"x{slot}" if value is not None else "-" for slot, value in enumerate(c.inputs)]
     given = {name: value for name, value in zip(names, c.inputs, strict=True) if value is not None}
-    feeds = {name: np.asarray(given.pop(name)) for name in names[: c.fed]}
+    feeds = {name: constant(given.pop(name)) for name in names[: c.fed] if name in given}
     outputs = " ".join(f"y{slot}" for slot in range(c.outputs))
     attributes = {name.rstrip("_"): value for name, value in c.attributes.items()}
     nodes = [node(c.op, " ".join(names), outputs, **attributes)]

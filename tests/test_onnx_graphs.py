@@ -29,7 +29,7 @@ def test_softmax_by_opset(backend, opset, expected):
 
 
 def test_unknown_operators_are_listed_together():
-    branch = graph_of([node("Multinomial", "x", "z", name="inner")], {}, outputs="z")
+    branch = graph_of([node("MelWeightMatrix", "x", "z", name="inner")], {}, outputs="z")
     nodes = [
         node("Det", "x", "a", name="first"),
         node("acme.Twist", "a", "b", name="second"),
@@ -40,7 +40,7 @@ def test_unknown_operators_are_listed_together():
         load(model_of(nodes, X, {"flag": True}, opset=17))
     lines = [line.strip() for line in str(error.value).splitlines()[1:]]
     assert lines[:2] == ["Det (opset 17): node 'first', 'third'", "acme.Twist (opset 1): node 'second'"]
-    assert lines[2].startswith("Multinomial (opset 17): node 'inner'")
+    assert lines[2].startswith("MelWeightMatrix (opset 17): node 'inner'")
 
 
 def _function(name, nodes, **options):

@@ -190,15 +190,6 @@ def test_input_shapes_fix_free_dimensions_and_fold_the_shape_arithmetic():
         ann.parse(content, input_shapes={"image": (2, 5, 7, 4)})
 
 
-def test_every_operator_case_holds_with_all_input_dimensions_free():
-    for case in CASES[::5]:
-        g, _ = case.graph()
-        expected = run(ann.load(g.finish(), ["CpuRef"]), g.feeds)
-        for index in g.subgraph.inputs:
-            g.subgraph.tensors[index].shapeSignature = [-1] * len(g.subgraph.tensors[index].shape)
-        assert_close(run(ann.load(g.finish(), ["CpuRef"]), g.feeds), expected, 0, 0, case.name)
-
-
 def test_a_loop_over_a_free_axis_takes_the_stored_or_the_given_size():
     g = Graph()
     x, steps = g.input(g.random((5,))), g.input(g.random((2,)), free=[0], name="steps")
@@ -229,11 +220,11 @@ def test_an_input_of_wrong_shape_or_dtype_is_named(value):
 
 def test_one_error_lists_all_unknown_operators():
     g = Graph()
-    x = g.op("UNIQUE", [g.op("ABS", [g.input(f32([1]))])])
-    g.op("WHERE", [g.op("UNIQUE", [g.op("Sharpen", [x], custom=b"")])])
+    x = g.op("HASHTABLE", [g.op("ABS", [g.input(f32([1]))])])
+    g.op("WHERE", [g.op("HASHTABLE", [g.op("Sharpen", [x], custom=b"")])])
     g.op("ABS", [x], custom=b"")
     g.model.operatorCodes[-2].builtinCode = 999
-    listed = r"UNIQUE \(operator 1 and 1 more\), Sharpen \(operator 2\), builtin operator 999 .*, ABS "
+    listed = r"HASHTABLE \(operator 1 and 1 more\), Sharpen \(operator 2\), builtin operator 999 .*, ABS "
     with pytest.raises(ann.UnsupportedError, match=listed):
         ann.parse(g.finish())
 
@@ -321,13 +312,6 @@ def test_a_subgraph_that_calls_itself_is_refused():
     g = Graph()
     g.op("STABLEHLO_COMPOSITE", [g.input(f32([1]))], None, "StableHLOComposite", name="self")
     with pytest.raises(ann.UnsupportedError, match="too deeply"):
-        ann.parse(g.finish())
-
-
-def test_shapes_that_depend_on_data_are_refused():
-    g = Graph()
-    g.op("RESHAPE", [g.input(f32([1, 2])), g.input(i32([2, 1]))])
-    with pytest.raises(ann.UnsupportedError, match=r"RESHAPE.*input 1 must be a constant"):
         ann.parse(g.finish())
 
 

@@ -1,6 +1,17 @@
 """A network's inside, for parsers, passes and the runtime. Users see it through `Network` alone."""
 
-from .nodes import ENDS, Layer, Origin, Tensor, gives_size, is_static
+from .nodes import ENDS, RANDOM_STATE, Layer, Origin, Tensor, gives_size, is_static
 from .structure import Declared, Graph, graph_of
 
-__all__ = ["ENDS", "Declared", "Graph", "Layer", "Origin", "Tensor", "gives_size", "graph_of", "is_static"]
+__all__ = [
+    "ENDS",
+    "RANDOM_STATE",
+    "Declared",
+    "Graph",
+    "Layer",
+    "Origin",
+    "Tensor",
+    "gives_size",
+    "graph_of",
+    "is_static",
+]

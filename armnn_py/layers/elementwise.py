@@ -14,7 +14,7 @@ from .deferred import descriptor_class
 from .definition import Descriptor, Infos, define, define_spelling
 from .layer_type import LayerType
 from .shapes import broadcast
-from .type_rules import BOOLEAN, FLOAT, NUMBER, REAL, converts, one_of, same_type
+from .type_rules import BOOLEAN, FLOAT, INTEGER, NUMBER, REAL, converts, one_of, same_type
 
 
 class ActivationFunction(enum.Enum):
@@ -32,6 +32,9 @@ class ActivationFunction(enum.Enum):
     HardSwish = 11
     Gelu = 12  # the erf form
     GeluTanh = 13  # the tanh approximation
+    HardSigmoid = 14  # a * x + b, held between 0 and 1
+    SoftSign = 15  # x / (1 + abs(x))
+    ThresholdedReLu = 16  # x above a, else 0
 
 
 class UnaryOperation(enum.Enum):
@@ -63,6 +66,12 @@ class BinaryOperation(enum.Enum):
     FloorDiv = 8
     Mod = 9  # the sign of the dividend, as C's fmod
     FloorMod = 10  # the sign of the divisor, as Python's %
+    # For Signed32 and Signed64. A shift that is negative, or the type's width or more, moves every bit out.
+    BitwiseAnd = 11
+    BitwiseOr = 12
+    BitwiseXor = 13
+    ShiftLeft = 14
+    ShiftRight = 15  # keeps the sign
 
 
 class ComparisonOperation(enum.Enum):
@@ -134,6 +143,11 @@ def _unary_types(d: ElementwiseUnaryDescriptor, inputs: Infos, outputs: Infos) -
         yield f"input and output element counts differ {counts}"
 
 
+def _binary_types(d: ElementwiseBinaryDescriptor, inputs: Infos, outputs: Infos) -> Iterator[str]:
+    on_bits = d.operation.name.startswith(("Bitwise", "Shift"))
+    yield from same_type(INTEGER if on_bits else NUMBER)(d, inputs, outputs)
+
+
 def _select_types(d: None, inputs: Infos, outputs: Infos) -> Iterator[str]:
     yield from one_of("condition", inputs[0], BOOLEAN)
     yield from same_type(NUMBER + BOOLEAN)(d, inputs[1:], outputs)
@@ -145,7 +159,7 @@ def _unary(d: Any, x: TensorInfo) -> TensorInfo:
     return x
 
 
-@define(LayerType.ElementwiseBinary, ElementwiseBinaryDescriptor, inputs=2, types=same_type(NUMBER))
+@define(LayerType.ElementwiseBinary, ElementwiseBinaryDescriptor, inputs=2, types=_binary_types)
 @define(LayerType.LogicalBinary, LogicalBinaryDescriptor, inputs=2, types=same_type(BOOLEAN))
 @define(LayerType.Prelu, inputs=2, types=same_type(REAL), per_axis_inputs=(1,))
 def _binary(d: Any, a: TensorInfo, b: TensorInfo) -> TensorInfo:

@@ -97,6 +97,8 @@ class UnidirectionalSequenceLstmDescriptor(LstmDescriptor, _IntegerScales, _Sequ
     `activations` may name three functions, for the gates, the cell's input and the cell's output.
     """
 
+    input_forget: bool = False  # CIFG as in ONNX: the first parameters are the input gate's, not the forget's
+
 
 @descriptor_class(kw_only=True)
 class QLstmDescriptor(_GateSwitches, _IntegerScales):
@@ -219,7 +221,12 @@ def _integer_lstm_types(d: UnidirectionalSequenceLstmDescriptor, t: LstmInputs[T
     bits = cell_fraction_bits(t.c)
     if not (9 <= bits <= 15 and abs(t.c.scale * 2**bits - 1) < 1e-3 and t.c.offset == 0):
         yield f"the cell state needs offset 0 and a scale of 2**-15, 2**-14 ... 2**-9, found {t.c.element}"
-    if lstm_activations(d) != (SIGMOID, TANH, TANH) or d.clipping_thres_gate or d.lengths_enabled:
+    if (
+        lstm_activations(d) != (SIGMOID, TANH, TANH)
+        or d.clipping_thres_gate
+        or d.lengths_enabled
+        or d.input_forget
+    ):
         yield "an 8-bit LSTM takes only sigmoid and tanh, without gate clipping or lengths"
     scales = gate_scales(d) + [d.hidden_state_scale] * d.projection_enabled
     if not all(1e-30 < scale < 1e30 for scale in scales) or not -128 <= d.hidden_state_zero_point <= 127:

@@ -12,6 +12,9 @@ from ..tensor_info import DataLayout, DataType
 from .patterns import operation_of, with_constant
 from .rewriting import WEIGHTED, Editor, rewrites
 
+_MOST_CANCELLED = 2**12
+_LEAST_WEIGHT = 1e-30  # if all are smaller, underflow has taken digits that count
+
 # The factor and the shift that an operation with a constant amounts to.
 AFFINE = {
     BinaryOperation.Add: lambda c: (1.0, c),
@@ -59,18 +62,23 @@ def is_foldable(editor: Editor, x: Tensor) -> bool:
 def scale_and_shift(
     editor: Editor, layer: Layer, factor: np.ndarray | float, shift: np.ndarray | float
 ) -> Tensor | None:
-    """The layer giving `result * factor + shift`; None if that overflows, or copies shared weights."""
+    """The layer giving `result * factor + shift`, unless that loses digits or copies shared weights."""
     x, weights, *bias = layer.inputs
     d, element, matrix = layer.descriptor, weights.info.element, np.asarray(weights.value)
     axis, scales = output_channel_axis(d), bool(np.any(factor != 1))
-    new_bias = (
-        np.ravel(np.asarray(bias[0].value)) if bias else np.zeros(matrix.shape[axis])
-    ) * factor + shift
-    if not np.isfinite(new_bias.astype(np.float32)).all() or (scales and editor.uses[weights] != 1):
+    old_bias = (np.ravel(np.asarray(bias[0].value)) if bias else np.zeros(matrix.shape[axis])) * factor
+    new_bias = old_bias + shift
+    # Adding and taking away a large number rounds the result, which some models do on purpose.
+    cancels = (np.abs(old_bias) > _MOST_CANCELLED * (np.abs(new_bias) + 1)).any()
+    if (
+        cancels
+        or not np.isfinite(new_bias.astype(np.float32)).all()
+        or (scales and editor.uses[weights] != 1)
+    ):
         return None
     if scales:
         matrix = matrix * np.asarray(factor, np.float32).reshape(-1, *[1] * (matrix.ndim - 1 - axis))
-        if not np.isfinite(matrix).all():
+        if not _LEAST_WEIGHT < np.abs(matrix).max(initial=0) < np.inf:
             return None
         weights = editor.constant(matrix, element)
     inputs = x, weights, editor.constant(new_bias, element)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ..errors import InvalidArgumentError
 from ..graph import graph_of
@@ -19,11 +19,24 @@ InputShapes: TypeAlias = Mapping[str, Sequence[int | None]]
 _ARMNN = re.compile(rb"[\x04-\x40]\0\0\0(ARMN|(?![A-Za-z0-9]{4}))")
 
 
-@preparing()
+class Reading(NamedTuple):
+    """Other ways to read an ONNX model's inputs."""
+
+    fed: frozenset[str] = frozenset()  # inputs whose initializers are left out
+    untied: bool = False  # dimensions of one name may differ
+
+
 def parse(
     source: Source, *, input_shapes: InputShapes | None = None, signature: str | None = None
 ) -> Network:
     """Reads a model from a path, bytes or `hf://owner/repo/file`. The format is read from the content."""
+    return read(source, input_shapes, signature, Reading())
+
+
+@preparing()
+def read(
+    source: Source, input_shapes: InputShapes | None, signature: str | None, reading: Reading
+) -> Network:
     stream, locate = open_source(source)
     with stream:
         head = stream.read(HEAD_BYTES)
@@ -43,7 +56,7 @@ def parse(
             raise InvalidArgumentError("only TFLite models have signatures")
         from .onnx import parse_onnx
 
-        return parse_onnx(stream, input_shapes or {}, locate)
+        return parse_onnx(stream, input_shapes or {}, locate, *reading)
 
 
 def _as_asked(network: Network, input_shapes: InputShapes | None, signature: str | None) -> Network:

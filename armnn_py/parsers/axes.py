@@ -21,8 +21,8 @@ def axes_in(listed: Value, rank: int) -> list[Size]:
 
 
 def axis_in(value: Value, rank: int) -> Size:
-    require(value.size == 1, f"an axis must be one number, not of shape {value.shape}")
-    return axes_in(value, rank)[0]
+    require(dims.may_equal(value.size, 1), f"an axis must be one number, not of shape {value.shape}")
+    return axes_in(value if value.size == 1 else value.reshape(()), rank)[0]
 
 
 def _either(condition: Size, a: Size, b: Size) -> Size:

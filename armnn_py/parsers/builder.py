@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -43,6 +44,9 @@ class Builder:
         self.quantized: dict[tuple[Tensor, ElementType], Value] = {}
         self.assumed: dict[Hashable, bool] = {}  # the conditions of the branches that are being translated
         self.loop_steps: list[Value] = []  # the step's number in each loop that is being translated
+        self.made_by: dict[Tensor, tuple[str, Sequence[Any]]] = {}  # a node's operator and inputs
+        self.true_positions: dict[Tensor, Value] = {}  # by mask: exporters search one mask for each use
+        self.random_streams = itertools.count()
         self._layer_counts: dict[str, int] = {}
 
     def add_layer(
@@ -107,6 +111,9 @@ class Builder:
         names = graph_of(self.network).outputs
         self._measured = {x: size for x, size in self._measured.items() if dims.symbol_name(size) in names}
         self.quantized = {key: x for key, x in self.quantized.items() if x.tensor.producer not in layers}
+        self.true_positions = {
+            k: x for k, x in self.true_positions.items() if x.tensor.producer not in layers
+        }
 
     def sizes(self, value: Value, signed: bool) -> list[Size]:
         """The value's integers. Those that follow from a run's data become free dimensions."""

@@ -42,6 +42,13 @@ def fraction(value: Value) -> Size:
 
 def true_positions(mask: Value) -> Value:
     """Where the flattened mask is true."""
+    found = mask.builder.true_positions
+    if mask.tensor not in found:
+        found[mask.tensor] = _true_positions(mask)
+    return found[mask.tensor]
+
+
+def _true_positions(mask: Value) -> Value:
     g, mask = mask.builder, mask.cast(BOOL).reshape((mask.size,))
     if (known := mask.known()) is not None:
         return g.constant(known.nonzero()[0], I64)

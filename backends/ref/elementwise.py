@@ -47,6 +47,9 @@ _ACTIVATIONS: dict[ActivationFunction, Callable[[Any, Any, Any], np.ndarray]] = 
     ActivationFunction.Sqrt: lambda x, a, b: np.sqrt(x),
     ActivationFunction.Square: lambda x, a, b: x * x,
     ActivationFunction.HardSwish: lambda x, a, b: x * np.clip(x + 3, 0, 6) / 6,
+    ActivationFunction.HardSigmoid: lambda x, a, b: np.clip(a * x + b, 0, 1),
+    ActivationFunction.SoftSign: lambda x, a, b: x / (1 + np.abs(x)),
+    ActivationFunction.ThresholdedReLu: lambda x, a, b: np.where(x > a, x, 0),
 }
 _TRANSCENDENTAL_ACTIVATIONS: dict[ActivationFunction, Callable[[Any, Any, Any], np.ndarray]] = {
     ActivationFunction.Sigmoid: lambda x, a, b: sigmoid(x),
@@ -152,6 +155,11 @@ _INTEGER_BINARY: dict[BinaryOperation, Callable[[np.ndarray, np.ndarray], np.nda
     BinaryOperation.Div: _truncated_quotient,
     BinaryOperation.FloorDiv: np.floor_divide,
     BinaryOperation.Power: _integer_power,
+    BinaryOperation.BitwiseAnd: np.bitwise_and,
+    BinaryOperation.BitwiseOr: np.bitwise_or,
+    BinaryOperation.BitwiseXor: np.bitwise_xor,
+    BinaryOperation.ShiftLeft: np.left_shift,
+    BinaryOperation.ShiftRight: np.right_shift,
 }
 _PROPAGATING: dict[BinaryOperation, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     BinaryOperation.Maximum: np.maximum,

@@ -62,6 +62,8 @@ def _float_step(d: Descriptor, operands: LstmInputs[Operand]) -> Step:
 
         forget, update = gate(-3, -2, c), gate(-2, None, c)
         admit = 1 - forget if d.cifg_enabled else gate(0, 0, c)
+        if d.cifg_enabled and d.input_forget:
+            admit, forget = forget, admit
         c = _clip(forget * c + admit * update, d.clipping_thres_cell)
         emit = gate(-1, -1, c)
         new_h = emit * activate(for_output, c)

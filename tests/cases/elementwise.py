@@ -50,6 +50,9 @@ ACTIVATIONS = {
     Function.Square: lambda x: x * x,
     Function.Elu: lambda x: x if x > 0 else A * math.expm1(x),
     Function.HardSwish: lambda x: x * min(max(x + 3, 0), 6) / 6,
+    Function.HardSigmoid: lambda x: min(max(A * x + B, 0), 1),
+    Function.SoftSign: lambda x: x / (1 + abs(x)),
+    Function.ThresholdedReLu: lambda x: x if x > A else 0,
     Function.Gelu: lambda x: x / 2 * (1 + math.erf(x / math.sqrt(2))),
     Function.GeluTanh: lambda x: x / 2 * (1 + math.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
 }
@@ -87,6 +90,11 @@ INTEGER_BINARY = BINARY | {
     Binary.Mod: lambda a, b: a - b * int(Fraction(a, b)) if b else 0,
     Binary.FloorMod: lambda a, b: a % b if b else 0,
     Binary.Power: lambda a, b: pow(a, b, 2**64) if b >= 0 else a ** (b % 2) if abs(a) == 1 else 0,
+    Binary.BitwiseAnd: operator.and_,
+    Binary.BitwiseOr: operator.or_,
+    Binary.BitwiseXor: operator.xor,
+    Binary.ShiftLeft: lambda a, b: a << (b if 0 <= b < 64 else 64),
+    Binary.ShiftRight: lambda a, b: a >> (b if 0 <= b < 64 else 64),
 }
 COMPARISONS = {
     Comparison.Equal: operator.eq,
@@ -326,11 +334,13 @@ def cases():
     yield from (unary(rng, Unary.Neg, F32, shape) for shape in SHAPES)
     yield from (unary(rng, Unary.Exp, U8, shape) for shape in SHAPES)
     yield from itertools.islice(integer_unary(I32), 5)
-    yield from (binary(rng, operation, F32) for operation in Binary)
+    yield from (binary(rng, operation, F32) for operation in BINARY)
     yield from (binary(rng, Binary.Sub, F32, shapes) for shapes in BROADCASTS)
     yield from (binary(rng, op, e) for op, e in ((Binary.Add, S8), (Binary.Mul, U8), (Binary.Div, S8)))
     yield from (integer_binary(op, I32) for op in (Binary.Mul, Binary.Div, Binary.FloorDiv, Binary.Power))
-    yield from (integer_binary(op, I64) for op in (Binary.Add, Binary.Div, Binary.FloorMod))
+    yield from (
+        integer_binary(op, I64) for op in (Binary.Add, Binary.Div, Binary.FloorMod, Binary.ShiftRight)
+    )
     yield from (comparison(rng, operation, F32) for operation in Comparison)
     yield from (comparison(rng, Comparison.GreaterOrEqual, element) for element in (U8, I32))
     yield from (select(rng, F32), prelu(rng, F32), add_mul_add(rng, F32, 2))
@@ -342,7 +352,7 @@ def sweep():
     rng = np.random.default_rng(3)
     yield from (activation(rng, *pair) for pair in itertools.product(Function, REAL))
     yield from (unary(rng, *pair) for pair in itertools.product(UNARY, EXACT))
-    yield from (binary(rng, *pair) for pair in itertools.product(Binary, EXACT))
+    yield from (binary(rng, *pair) for pair in itertools.product(BINARY, EXACT))
     yield from (binary(rng, operation, F32, layer_type=spelling) for spelling, operation in SPELLINGS.items())
     yield from (binary(rng, Binary.Add, S8, shapes) for shapes in BROADCASTS)
     for element in (I32, I64):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
-from typing import BinaryIO
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, BinaryIO
 
 import numpy as np
-from onnx import ModelProto, ValueInfoProto, defs
+from onnx import ModelProto, TensorProto, ValueInfoProto, defs
 
 from ... import dims
 from ...errors import InvalidArgumentError, NeedsSizes, ParseError, UnsupportedError
@@ -21,9 +21,9 @@ from ..builder import Builder
 from ..values import Value
 from . import operators  # noqa: F401 - fills OPERATORS
 from .description import describe
-from .files import Locate, dtype_of, read_model
+from .files import Locate, dtype_of, read_model, read_tensor
 from .graphs import Scope, Walker, has_body, opsets_of
-from .table import OPERATORS
+from .table import OPERATORS, Unsigned16
 
 # Exporters write these for any size that they do not know, so two of them need not be equal.
 _PLACEHOLDERS = ("", "?", "-1", "None", "none", "unk", "dynamic")
@@ -32,14 +32,37 @@ _PLACEHOLDERS = ("", "?", "-1", "None", "none", "unk", "dynamic")
 def supported_operators() -> list[str]:
     """Those translated directly, and those expanded from the function body in their schema."""
     expanded = {schema.name for schema in defs.get_all_schemas() if not schema.domain and has_body(schema)}
-    return sorted({*OPERATORS, *expanded} - {"Bernoulli", "SequenceMap"})  # their bodies are not supported
+    return sorted({*OPERATORS, *expanded} - {"SequenceMap"})  # its body is not supported
 
 
 def parse_onnx(
-    stream: BinaryIO, input_shapes: Mapping[str, Sequence[int | None]], locate: Locate | None
+    stream: BinaryIO,
+    input_shapes: Mapping[str, Sequence[int | None]],
+    locate: Locate | None,
+    fed: Collection[str],
+    untied: bool,
 ) -> Network:
+    """The initializers of the inputs in `fed` are left out. With `untied`, dimensions lose their names."""
     model, raw = read_model(stream)
+    for index in reversed(range(len(model.graph.initializer)) if fed else ()):
+        if model.graph.initializer[index].name in fed:
+            del model.graph.initializer[index]
+    if untied or _names_conflict(model, input_shapes):
+        for dim in (dim for entry in model.graph.input for dim in entry.type.tensor_type.shape.dim):
+            dim.ClearField("dim_param")
     return translate(model, input_shapes, locate, raw)
+
+
+def _names_conflict(model: ModelProto, given: Mapping[str, Sequence[int | None]]) -> bool:
+    """Whether the given shapes have different sizes for dimensions of one name."""
+    sizes = {
+        (dim.dim_param, size)
+        for entry in (model.graph.input if isinstance(given, Mapping) else ())
+        if isinstance(shape := given.get(entry.name), tuple | list)
+        for dim, size in zip(entry.type.tensor_type.shape.dim, shape, strict=False)
+        if dim.dim_param and isinstance(size, int | np.integer)
+    }
+    return len(sizes) > len(dict(sizes))
 
 
 def fed_inputs(model: ModelProto) -> list[ValueInfoProto]:
@@ -71,6 +94,11 @@ def translate(
         _check_opsets(opsets)
         inputs = _add_inputs(builder, [x for x in fed_inputs(model) if x.name not in constants], input_shapes)
         inputs |= {name: builder.stored(np.array(value), name=name) for name, value in constants.items()}
+        inputs |= {
+            tensor.name: _unsigned(builder, tensor, locate, raw.get(tensor.name))
+            for tensor in model.graph.initializer
+            if tensor.data_type == TensorProto.UINT16
+        }
         results = walker.graph(model.graph, inputs, Scope(ChainMap(), opsets), raw)
         for name, entry, result in zip(_output_names(model), model.graph.output, results, strict=True):
             _add_output(builder.network, name, entry, result)
@@ -85,6 +113,14 @@ def translate(
     remove_dead_layers(graph_of(builder.network))
     graph_of(builder.network).description = describe(model)
     return builder.network
+
+
+def _unsigned(builder: Builder, tensor: TensorProto, locate: Locate | None, raw: np.ndarray | None) -> Any:
+    signed = TensorProto()
+    signed.CopyFrom(tensor)
+    signed.data_type = TensorProto.INT16
+    lowered = np.asarray(read_tensor(signed, locate, raw) ^ np.int16(-32768))
+    return Unsigned16(builder.stored(lowered, name=str(tensor.name)))
 
 
 def _check_opsets(opsets: Mapping[str, int]) -> None:
@@ -139,6 +175,8 @@ def _output_names(model: ModelProto) -> list[str]:
 
 
 def _add_output(network: Network, name: str, entry: ValueInfoProto, result: object) -> None:
+    if isinstance(result, Unsigned16):
+        raise UnsupportedError(f"output {entry.name!r} is of type UINT16, which is not supported")
     if not isinstance(result, Value):
         raise UnsupportedError(f"output {entry.name!r} is not a tensor")
     if entry.type.tensor_type.elem_type and (dtype := declared_dtype(entry)) != result.dtype:

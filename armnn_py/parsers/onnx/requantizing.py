@@ -15,7 +15,7 @@ from ...layers import LayerType, QuantizeDescriptor, ReduceOperation, Rounding
 from ...layers.elementwise import clamp_of
 from ...layers.quantized import along_axis
 from ...layers.weighted import WeightedDescriptor, output_channel_axis
-from ...tensor_info import DataType, ElementType
+from ...tensor_info import DataType, ElementType, TensorInfo
 from ..builder import Builder
 from ..values import F32, Value
 
@@ -29,6 +29,9 @@ _ON_CODES = (
     LayerType.Pooling2d, LayerType.Pooling3d, LayerType.Prelu, LayerType.Resize, LayerType.Softmax,
 )  # fmt: skip
 _MOST_MOVES = 8
+_BIAS_ERROR = (
+    1 / 32
+)  # the most that rounding a bias to the accumulator's steps may move a result, in its steps
 
 
 def quantized(x: Value, element: ElementType) -> Value:
@@ -117,24 +120,26 @@ def _weighted(
     x, weights = _codes(g, layer.inputs[0]), _codes(g, layer.inputs[1], output_channel_axis(d))
     if x is None or weights is None or not all(t.tensor.info.data_type.is_quantized for t in (x, weights)):
         return None
-    inputs = [x, weights]
+    inputs, tolerance = [x, weights], TensorInfo((), element).scale * _BIAS_ERROR
     for tensor in layer.inputs[2:]:
-        bias = _bias(g, tensor, x.tensor.info.scale * np.array(weights.tensor.info.scale))
+        bias = _bias(g, tensor, x.tensor.info.scale * np.array(weights.tensor.info.scale), tolerance)
         if bias is None:
             return None
         inputs.append(bias)
     return _again(layer, inputs, dataclasses.replace(d, clamp=clamp), element)
 
 
-def _bias(g: Builder, tensor: Tensor, step: np.ndarray) -> Value | None:
-    """The bias in steps of the accumulator."""
+def _bias(g: Builder, tensor: Tensor, step: np.ndarray, tolerance: float) -> Value | None:
+    """The bias in steps of the accumulator, if they are fine enough."""
     codes = _codes(g, tensor, tensor.info.rank - 1)
     if codes is not None and codes.dtype == np.int32:
         info = codes.tensor.info
         if not np.any(info.offset) and np.allclose(info.scale, step, rtol=1e-6, atol=0):
             return codes.plain()
     real = Value(g, tensor).known()
-    steps = None if real is None else np.rint(real.ravel() / step)
-    if steps is None or not (np.abs(steps) < 2**31).all():
+    if real is None:
+        return None
+    steps = np.rint(real.ravel() / step)
+    if not ((np.abs(steps) < 2**31) & (np.abs(steps * step - real.ravel()) <= tolerance)).all():
         return None
     return g.stored(steps.astype(np.int32), ElementType(DataType.Signed32))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ...errors import ParseError, UnsupportedError
@@ -14,23 +15,36 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 T = TypeVar("T")
 
 
+@dataclass
+class Unsigned16:
+    """A UINT16 tensor, which no DataType holds, as int16 values that are lower by 32768."""
+
+    signed: Value
+
+
 class Operator:
     """If the function's first parameter is named `g`, it is given the builder."""
 
-    def __init__(self, function: Callable[..., Any], in_float32: bool) -> None:
-        self._function, self._in_float32 = function, in_float32
+    def __init__(self, name: str, function: Callable[..., Any], in_float32: bool) -> None:
+        self._name, self._function, self._in_float32 = name, function, in_float32
 
     def __call__(self, builder: Builder, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:
         code = self._function.__code__
         keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
         if not code.co_flags & inspect.CO_VARKEYWORDS and (unknown := attributes.keys() - set(keywords)):
             raise UnsupportedError(f"the attributes {sorted(map(str, unknown))} are not supported")
+        if not self._name.endswith("uantizeLinear") and any(isinstance(x, Unsigned16) for x in inputs):
+            raise UnsupportedError("tensors of type UINT16 may only be quantized and dequantized")
+        given = inputs
         halves = self._in_float32 and inputs[0].dtype == F16
         inputs = [_recast(x, F16, F32) for x in inputs] if halves else inputs
         arguments = [builder, *inputs] if code.co_varnames[:1] == ("g",) else inputs
         result = self._function(*arguments, **attributes)
         results = list(result) if isinstance(result, list) else [result]
-        return [_recast(x, F32, F16) for x in results] if halves else results
+        results = [_recast(x, F32, F16) for x in results] if halves else results
+        if results and isinstance(results[0], Value):
+            builder.made_by.setdefault(results[0].tensor, (self._name, given))
+        return results
 
 
 def _recast(x: Value | None, source: Any, target: Any) -> Value | None:
@@ -45,7 +59,7 @@ def operator(*names: str, in_float32: bool = False) -> Callable[[Function], Func
     """`in_float32` is for formulas of several steps, which float16 would round after each."""
 
     def register(function: Function) -> Function:
-        OPERATORS.update(dict.fromkeys(names, Operator(function, in_float32)))
+        OPERATORS.update({name: Operator(name, function, in_float32) for name in names})
         return function
 
     return register

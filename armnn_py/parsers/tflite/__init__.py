@@ -5,11 +5,22 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ...dims import Shape, is_fixed, symbol
-from ...errors import InvalidArgumentError, ParseError, UnsupportedError, require
+from ...errors import InvalidArgumentError, NeedsSizes, ParseError, UnsupportedError, require
 from ...input_shapes import fixed_dimensions
 from ...network import Network
 from ...tensor_info import TensorInfo
-from . import control, detection, elementwise, indexing, moving, recurrent, reducing, spectral, weighted  # noqa: F401
+from . import (  # noqa: F401
+    control,
+    detection,
+    elementwise,
+    indexing,
+    moving,
+    recurrent,
+    reducing,
+    spectral,
+    unpooling,
+    weighted,
+)
 from .node import BUILTIN, CUSTOM
 from .reader import ModelFile, Signature, Subgraph, TensorRecord, expect, read
 from .scope import Conversion, Scope
@@ -44,6 +55,9 @@ def parse_tflite(
             sizes = zip(shape, records[name].shape, strict=True)
             shapes[name] = tuple(size if is_fixed(size) else stored for size, stored in sizes)
         return convert(file, ends, shapes).network
+    except NeedsSizes as error:
+        fixed = all(is_fixed(*shape) for shape in shapes.values())
+        raise NeedsSizes(str(error) if fixed else f"{error}: pass input_shapes") from None
     except InvalidArgumentError as error:
         raise (error if input_shapes else ParseError(str(error))) from None
 

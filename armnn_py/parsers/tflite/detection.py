@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
+from ... import dims
 from ...errors import UnsupportedError
 from ...graph import Tensor
 from ...layers import (
@@ -16,11 +15,15 @@ from ...layers import (
     PadDescriptor,
 )
 from ...tensor_info import DataType
+from ..run_time import fraction
+from ..values import I32
 from .elementwise import binary
 from .indexing import positions, take
 from .node import CUSTOM, Node, converts
 from .reader import expect
 from .schema import flexible_numbers
+
+_JUST_BELOW_ONE = 1 - 2.0**-24  # a float32 times this is the next lower one
 
 # The descriptor's field for each option, and the value that a missing one has.
 _DETECTION_OPTIONS = {
@@ -53,16 +56,20 @@ def _detection_post_process(node: Node) -> Sequence[Tensor]:
 @converts("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def _non_max_suppression(node: Node) -> Sequence[Tensor]:
     """Gives the chosen boxes' indices, for V5 their scores, and their count. Zeros fill the rest."""
-    with_scores, most = node.operator.endswith("5"), node.integer(2)
+    with_scores, most = node.operator.endswith("5"), node.sizes(2, 1)[0]
     if with_scores and node.number(5):
         raise UnsupportedError("soft suppression is not supported")
     boxes, scores = node.reshaped(node.input(), (1, -1, 4)), node.reshaped(node.input(1), (1, 1, -1))
+    least = node.number(4) if node.is_known(4) else -math.inf
+    if not node.is_known(4):
+        scores = (node.value(1) > node.value(4)).where(node.value(1), -math.inf).reshape(scores.shape).tensor
     # TFLite suppresses a box whose overlap equals the threshold, so at 0 the best box suppresses all others.
-    overlap = np.float32(node.number(3))
+    overlap = node.value(3)
+    limit = dims.apply("where", node.builder.measured(overlap.eq(0).cast(I32)), dims.minimum(most, 1), most)
     descriptor = NonMaxSuppressionDescriptor(
-        max_output_boxes_per_class=most if overlap else min(most, 1),
-        iou_threshold=float(np.nextafter(overlap, np.float32(0))),
-        score_threshold=node.number(4),
+        max_output_boxes_per_class=limit,
+        iou_threshold=fraction(overlap * _JUST_BELOW_ONE),
+        score_threshold=least,
     )
     rows, count = node.network.add_layer(
         LayerType.NonMaxSuppression, [boxes, scores], descriptor,

@@ -23,6 +23,7 @@ from ...layers import (
     UnaryOperation,
 )
 from ...tensor_info import DataType, ElementType
+from ..angles import atan2
 from .node import Node, converts
 from .reader import expect
 from .schema import names_of
@@ -149,6 +150,20 @@ def _binary(node: Node) -> Tensor:
     if node.operator in ("ADD", "DIV", "MUL", "SUB"):
         return activated(node, result, node.options(node.operator.title()).FusedActivationFunction)
     return result
+
+
+@converts("ATAN2")
+def _atan2(node: Node) -> Tensor:
+    expect(node.input().info.dtype.kind == "f", f"the inputs must be floats, found {node.input().info}")
+    return atan2(node.value(0), node.value(1), signed_zeros=True).tensor
+
+
+@converts("BITWISE_XOR", "RIGHT_SHIFT")
+def _on_bits(node: Node) -> Tensor:
+    a, b = node.value(0), node.value(1)
+    if node.operator == "BITWISE_XOR":
+        return a.binary(BinaryOperation.BitwiseXor, b).tensor
+    return a.binary(BinaryOperation.ShiftRight, b.clip(0, 8 * a.dtype.itemsize - 1)).tensor
 
 
 @converts("ADD_N")

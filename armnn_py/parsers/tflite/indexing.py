@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ...dims import Size
@@ -14,11 +16,14 @@ from ...layers import (
     LayerType,
     OneHotDescriptor,
     RangeDescriptor,
+    ReduceOperation,
     ScatterNdDescriptor,
     ScatterNdFunction,
 )
 from ...layers.shapes import checked_axis, replaced, require_rank
 from ...tensor_info import DataType, ElementType
+from ..run_time import true_coordinates
+from ..unique import unique_rows
 from .elementwise import binary
 from .node import Node, converts
 from .reader import expect
@@ -122,6 +127,30 @@ def _unsorted_segments(node: Node) -> Tensor:
     inputs = [start, node.reshaped(ids, (*ids.shape, 1)), x]
     result = node.add(LayerType.ScatterNd, inputs, ScatterNdDescriptor(function))
     return take(node, result, node.add(LayerType.Range, [], RangeDescriptor(count, 1), DataType.Signed32))
+
+
+@converts("SEGMENT_SUM")
+def _sorted_segments(node: Node) -> Tensor:
+    x, ids = node.value(0), node.value(1)
+    require_rank("the segment ids", ids.tensor.info, 1)
+    count = node.builder.measured(ids.reduce(ReduceOperation.Max, [0]).maximum(-1) + 1)
+    zeros = x.like(0).broadcast((count, *x.shape[1:]))
+    return zeros.then(
+        LayerType.ScatterNd, ScatterNdDescriptor(ScatterNdFunction.Add), ids.unsqueeze(1), x
+    ).tensor
+
+
+@converts("WHERE")
+def _where(node: Node) -> Tensor:
+    return true_coordinates(node.value().plain(), 1).cast(node.output_type().data_type.dtype).tensor
+
+
+@converts("UNIQUE")
+def _unique(node: Node) -> Sequence[Tensor]:
+    x = node.value()
+    require_rank("the input", x.tensor.info, 1)
+    firsts, inverse, _ = unique_rows(x.unsqueeze(1), ascending=False)
+    return x.take(firsts).tensor, inverse.cast(node.output_type(1).data_type.dtype).tensor
 
 
 @converts("ONE_HOT")

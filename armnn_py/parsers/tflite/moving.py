@@ -10,7 +10,7 @@ import numpy as np
 
 from ... import dims
 from ...dims import Shape, Size
-from ...graph import Tensor
+from ...graph import Tensor, is_static
 from ...graph.folding import known_value
 from ...layers import (
     BatchToSpaceNdDescriptor,
@@ -32,7 +32,10 @@ from ...layers import (
 )
 from ...layers.shapes import checked_axis, replaced
 from ...layers.slicing import strided_walks
-from ...tensor_info import DataLayout, DataType
+from ...tensor_info import DataLayout
+from ..axes import around, axes_in, axis_in, picked, spread, transposed, with_ones
+from ..run_time import inferred, stepped
+from ..values import Value
 from .elementwise import activated, binary
 from .indexing import positions, take
 from .node import Node, converts
@@ -50,7 +53,8 @@ def _broadcast(node: Node, x: Tensor, shape: Sequence[Size]) -> Tensor:
 @converts("RESHAPE")
 def _reshape(node: Node) -> Tensor:
     if node.has(1) and len(node.stored(1).shape) == 1 and node.stored(1).type in ("INT32", "INT64"):
-        return _reshape_to(node, node.sizes(1))
+        sizes = node.sizes(1, signed=True)
+        return _reshape_to(node, sizes if is_static(node.input(1)) else inferred(sizes, node.value().size))
     shape = node.options("Reshape").integers("NewShape")
     if not shape and node.input().info.num_elements != 1:  # some converters state it only on the output
         shape = list(node.stored_output().shape)
@@ -70,14 +74,15 @@ def _squeeze(node: Node) -> Tensor:
 @converts("EXPAND_DIMS")
 def _expand_dims(node: Node) -> Tensor:
     shape = node.input().shape
-    axis = checked_axis(node.integer(1), len(shape) + 1)
-    return _reshape_to(node, (*shape[:axis], 1, *shape[axis:]))
+    return _reshape_to(node, with_ones(shape, [axis_in(node.value(1), len(shape) + 1)]))
 
 
 @converts("TRANSPOSE")
 def _transpose(node: Node) -> Tensor:
     x = node.input()
-    axes = tuple(checked_axis(axis, x.info.rank) for axis in node.integers(1))
+    axes = tuple(axes_in(node.value(1), x.info.rank))
+    if not dims.is_fixed(*axes):
+        return transposed(node.value(), axes).tensor
     return node.emit(LayerType.Transpose, x, TransposeDescriptor(axes))
 
 
@@ -93,45 +98,58 @@ def _pack(node: Node) -> Tensor:
     return node.emit(LayerType.Stack, node.inputs(), StackDescriptor(node.options("Pack").Axis))
 
 
-def _pieces(node: Node, x: Tensor, axis: int, sizes: Shape) -> Sequence[Tensor]:
-    expect(dims.may_equal(sum(sizes), x.shape[axis]), f"axis {axis} of {x.shape} does not split into {sizes}")
+def _pieces(node: Node, x: Tensor, axis: Size, sizes: Shape) -> Sequence[Tensor]:
+    total = picked(x.shape, axis)
+    expect(dims.may_equal(sum(sizes), total), f"axis {axis} of {x.shape} does not split into {sizes}")
+    if not dims.is_fixed(axis):
+        pieces = _pieces(node, around(Value(node.builder, x), axis).tensor, 1, sizes)
+        return [node.reshaped(y, tuple(spread([axis], [y.shape[1]], x.shape))) for y in pieces]
+    x = node.reshaped(x, replaced(x.shape, axis, sum(sizes)))  # checks in each run that nothing is left over
     return node.emit_all(LayerType.Splitter, [x], SplitterDescriptor.along(x.shape, axis, sizes))
 
 
 @converts("SPLIT")
 def _split(node: Node) -> Sequence[Tensor]:
     x, count = node.input(1), max(len(node.record.outputs), 1)
-    axis = checked_axis(node.integer(0), x.info.rank)
-    size = x.shape[axis] // count
-    if not dims.is_fixed(size):  # the reshape checks at run time that nothing is left over
-        x = node.reshaped(x, replaced(x.shape, axis, size * count))
-    return _pieces(node, x, axis, (size,) * count)
+    axis = axis_in(node.value(0), x.info.rank)
+    return _pieces(node, x, axis, (picked(x.shape, axis) // count,) * count)
 
 
 @converts("SPLIT_V")
 def _split_v(node: Node) -> Sequence[Tensor]:
-    x, sizes = node.input(), node.sizes(1, len(node.record.outputs))
-    axis = checked_axis(node.integer(2), x.info.rank)
-    if sizes.count(-1) == 1:
-        sizes[sizes.index(-1)] = dims.maximum(x.shape[axis] - sum(sizes) - 1, 0)
-    expect(-1 not in sizes, f"axis {axis} of {x.shape} does not split into {sizes}")
-    return _pieces(node, node.reshaped(x, replaced(x.shape, axis, sum(sizes))), axis, tuple(sizes))
+    x, sizes = node.input(), node.sizes(1, len(node.record.outputs), signed=True)
+    axis = axis_in(node.value(2), x.info.rank)
+    expect(sizes.count(-1) <= 1, f"axis {axis} of {x.shape} does not split into {sizes}")
+    rest = dims.maximum(picked(x.shape, axis) - sum(sizes) - 1, 0)
+    return _pieces(node, x, axis, _with_rest(node.input(1), sizes, [rest] * len(sizes)))
+
+
+def _with_rest(source: Tensor, sizes: Sequence[Size], rests: Sequence[Size]) -> Shape:
+    """-1 stands for the rest. Only a size that data decides may turn out to be -1 in a run."""
+    return tuple(
+        size
+        if is_static(source) and size != -1
+        else dims.apply("where", dims.apply("equal", size, -1), rest, size)
+        for size, rest in zip(sizes, rests, strict=True)
+    )
 
 
 @converts("UNPACK")
 def _unpack(node: Node) -> Sequence[Tensor]:
     x, count = node.input(), len(node.record.outputs)
     axis = checked_axis(node.options("Unpack").Axis, x.info.rank)
-    pieces = _pieces(node, node.reshaped(x, replaced(x.shape, axis, count)), axis, (1,) * count)
+    pieces = _pieces(node, x, axis, (1,) * count)
     return [node.reshaped(piece, replaced(x.shape, axis)) for piece in pieces]
 
 
 @converts("SLICE")
 def _slice(node: Node) -> Tensor:
     x = node.input()
-    sizes = node.sizes(2, x.info.rank)
-    if known_value(node.input(1)) is not None or -1 in sizes:
-        return node.emit(LayerType.Slice, x, SliceDescriptor(tuple(node.sizes(1)), tuple(sizes)))
+    sizes = node.sizes(2, x.info.rank, signed=True)
+    if is_static(node.input(1)) or not is_static(node.input(2)) or -1 in sizes:
+        starts = tuple(node.sizes(1, x.info.rank))
+        rests = [size - start for size, start in zip(x.shape, starts, strict=True)]
+        return node.emit(LayerType.Slice, x, SliceDescriptor(starts, _with_rest(node.input(2), sizes, rests)))
     begin = node.reshaped(node.input(1), (x.info.rank,))
     for axis, size in enumerate(sizes):  # the start arrives at run time
         start = take(node, begin, node.constant(axis, begin))
@@ -153,9 +171,9 @@ def _ends_from_starts(d: StridedSliceDescriptor, shape: Shape) -> StridedSliceDe
 
 @converts("STRIDED_SLICE")
 def _strided_slice(node: Node) -> Tensor:
-    o, begin = node.options("StridedSlice"), node.sizes(1)
+    o, begin = node.options("StridedSlice"), node.sizes(1, signed=True)
     descriptor = StridedSliceDescriptor(
-        tuple(begin), tuple(node.sizes(2, len(begin))), tuple(node.integers(3)),
+        tuple(begin), tuple(node.sizes(2, len(begin), signed=True)), tuple(node.integers(3)),
         o.BeginMask, o.EndMask, o.ShrinkAxisMask, o.EllipsisMask, o.NewAxisMask,
     )  # fmt: skip
     if o.Offset:
@@ -197,7 +215,6 @@ def _broadcast_to(node: Node) -> Tensor:
 
 @converts("REVERSE_V2")
 def _reverse(node: Node) -> Tensor:
-    node.integers(1)
     return node.emit(LayerType.ReverseV2, [node.input(), node.input(1)])
 
 
@@ -253,7 +270,11 @@ def _zeros_like(node: Node) -> Tensor:
 
 @converts("RANGE")
 def _range(node: Node) -> Tensor:
-    if node.output_type().data_type is DataType.Float32:
+    floats = node.output_type().data_type.is_float
+    ends_are_sizes = not floats and all(known_value(node.input(slot)) is not None for slot in (0, 1))
+    if not (node.is_known(2) and (ends_are_sizes or (node.is_known(0) and node.is_known(1)))):
+        return stepped(*map(node.value, range(3))).tensor
+    if floats:
         start, limit, delta = map(node.number, range(3))
         with np.errstate(all="ignore"):
             steps = (np.float32(limit) - np.float32(start)) / np.float32(delta)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ...dims import Shape, Size, is_fixed
+from ...dims import Shape, Size, may_equal
 from ...errors import UnsupportedError
 from ...graph import Declared, Tensor, graph_of
 from ...graph.folding import known_value
 from ...layers import LayerType, ReshapeDescriptor
 from ...layers.definition import Descriptor
 from ...tensor_info import DataType, ElementType, TensorInfo
+from ..builder import Builder
+from ..values import Value
 from .reader import OperatorRecord, TensorRecord, expect
 from .schema import Options
 from .tensors import element_type
@@ -90,18 +93,35 @@ class Node:
             raise UnsupportedError(f"input {slot} must be a constant or be computed from shapes")
         return value
 
-    def sizes(self, slot: int, count: int | None = None) -> list[Size]:
-        """The integers of an input that is known at load; they may depend on free dimensions."""
-        info = self.input(slot).info
-        expect(info.dtype.kind in "iu", f"input {slot} must hold integers, found {info}")
-        expect(count in (None, info.num_elements), f"input {slot} must hold {count} value(s), found {info}")
-        return self.known(slot).ravel().tolist()
+    def value(self, slot: int = 0) -> Value:
+        """An input for formulas, in which stored integers count as plain ones."""
+        return Value(self.builder, self.input(slot))
+
+    @functools.cached_property
+    def builder(self) -> Builder:
+        builder = Builder(self.network)
+        builder.node = builder.node._replace(name=self.name)
+        return builder
+
+    def sizes(self, slot: int, count: int | None = None, signed: bool = False) -> list[Size]:
+        """An input's integers, or their formulas. One that data decides may be negative only if `signed`."""
+        return self._integer_input(slot, count).sizes(signed)
 
     def integers(self, slot: int, count: int | None = None) -> list[int]:
-        values = self.sizes(slot, count)
-        if not is_fixed(*values):
-            raise UnsupportedError(f"input {slot} depends on a free dimension: pass input_shapes")
-        return values
+        self._integer_input(slot, count)
+        return list(map(int, self.known(slot).ravel().tolist()))
+
+    def _integer_input(self, slot: int, count: int | None) -> Value:
+        value, info = self.value(slot), self.input(slot).info
+        expect(info.dtype.kind in "iu", f"input {slot} must hold integers, found {info}")
+        expect(
+            count is None or may_equal(count, value.size),
+            f"input {slot} must hold {count} value(s), found {info}",
+        )
+        return value if count is None or count == value.size else value.reshape((count,))
+
+    def is_known(self, slot: int) -> bool:
+        return self.value(slot).known() is not None
 
     def integer(self, slot: int) -> int:
         return self.integers(slot, 1)[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ...dims import is_fixed
 from ...graph import Tensor
 from ...layers import (
     ArgMinMaxDescriptor,
@@ -19,6 +20,7 @@ from ...layers import (
     TopKDescriptor,
 )
 from ...tensor_info import DataLayout
+from ..axes import around, axes_in, axis_in, reducing, without
 from .elementwise import activated
 from .node import Node, converts
 
@@ -34,7 +36,14 @@ _REDUCTIONS = {
 
 @converts("MEAN", *_REDUCTIONS)
 def _reduce(node: Node) -> Tensor:
-    x, axes, keep = node.input(), tuple(node.integers(1)), node.options("Reducer").KeepDims
+    x, keep = node.input(), node.options("Reducer").KeepDims
+    if node.is_known(1) or not x.shape:
+        return _reduced(node, x, tuple(node.integers(1)) if x.shape else (), keep)
+    rows, shape = reducing(node.value(), axes_in(node.value(1), x.info.rank), keep)
+    return node.reshaped(_reduced(node, rows.tensor, (1,), False), tuple(shape))
+
+
+def _reduced(node: Node, x: Tensor, axes: tuple[int, ...], keep: bool) -> Tensor:
     if not (axes and x.shape):  # TFLite reduces nothing where the layers would reduce everything
         x, axes, keep = node.reshaped(x, (*x.shape, 1)), (-1,), False
     if node.operator == "MEAN":
@@ -45,7 +54,11 @@ def _reduce(node: Node) -> Tensor:
 @converts("ARG_MAX", "ARG_MIN")
 def _arg_min_max(node: Node) -> Tensor:
     function = ArgMinMaxFunction.Max if node.operator == "ARG_MAX" else ArgMinMaxFunction.Min
-    return node.emit(LayerType.ArgMinMax, node.input(), ArgMinMaxDescriptor(function, node.integer(1)))
+    x = node.value()
+    if is_fixed(axis := axis_in(node.value(1), x.rank)):
+        return node.emit(LayerType.ArgMinMax, x.tensor, ArgMinMaxDescriptor(function, axis))
+    indices = node.emit(LayerType.ArgMinMax, around(x, axis).tensor, ArgMinMaxDescriptor(function, 1))
+    return node.reshaped(indices, tuple(without(x.shape, [axis])))
 
 
 @converts("TOPK_V2")
@@ -59,10 +72,11 @@ def _top_k(node: Node) -> Sequence[Tensor]:
 
 @converts("CUMSUM")
 def _cumulative_sum(node: Node) -> Tensor:
-    o = node.options("Cumsum")
-    return node.emit(
-        LayerType.CumSum, node.input(), CumSumDescriptor(node.integer(1), o.Exclusive, o.Reverse)
-    )
+    o, x = node.options("Cumsum"), node.value()
+    axis = axis_in(node.value(1), x.rank)
+    rows, axis = (x, axis) if is_fixed(axis) else (around(x, axis), 1)
+    sums = node.emit(LayerType.CumSum, rows.tensor, CumSumDescriptor(axis, o.Exclusive, o.Reverse))
+    return node.reshaped(sums, x.shape)
 
 
 @converts("SOFTMAX")

@@ -78,6 +78,9 @@ _ACTIVATIONS: dict[ActivationFunction, Callable[[Expr, Expr, Expr], Expr]] = {
     ActivationFunction.Sqrt: lambda x, a, b: apply("sqrt", x),
     ActivationFunction.Square: lambda x, a, b: x * x,
     ActivationFunction.HardSwish: lambda x, a, b: x * minimum(maximum(x + 3, 0), 6) / 6,
+    ActivationFunction.HardSigmoid: lambda x, a, b: minimum(maximum(a * x + b, 0), 1),
+    ActivationFunction.SoftSign: lambda x, a, b: x / (1 + abs(x)),
+    ActivationFunction.ThresholdedReLu: lambda x, a, b: where(x > a, x, 0),
 }
 _TRANSCENDENTAL_ACTIVATIONS: dict[ActivationFunction, Callable[[Expr, Expr, Expr], Expr]] = {
     ActivationFunction.Sigmoid: lambda x, a, b: sigmoid(x),
@@ -193,6 +196,12 @@ def _integer_power(base: Expr, exponent: Expr) -> Expr:
     return where((exponent < 0) & abs(base).ne(1), 0, power)
 
 
+def _shift_count(count: Expr) -> Expr:
+    """Held to what a CPU can shift by."""
+    most = 8 * ITEM_SIZE[count.dtype] - 1
+    return where(count < 0, most, minimum(count, most))
+
+
 def _squared(x: Expr) -> Expr:
     return x * x
 
@@ -209,6 +218,11 @@ _BINARY: dict[BinaryOperation, Callable[[Expr, Expr], Expr]] = {
     BinaryOperation.FloorDiv: _floor_divide,
     BinaryOperation.Mod: partial(apply, "rem"),
     BinaryOperation.FloorMod: _floor_modulo,
+    BinaryOperation.BitwiseAnd: operator.and_,
+    BinaryOperation.BitwiseOr: operator.or_,
+    BinaryOperation.BitwiseXor: operator.xor,
+    BinaryOperation.ShiftLeft: lambda a, b: where(_shift_count(b).eq(b), a << _shift_count(b), 0),
+    BinaryOperation.ShiftRight: lambda a, b: a >> _shift_count(b),
 }
 _SMALL_POWERS: dict[float, Callable[[Expr], Expr]] = {
     0.5: lambda x: where(x.eq(-math.inf), math.inf, abs(apply("sqrt", x))),

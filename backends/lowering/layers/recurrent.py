@@ -62,6 +62,8 @@ class _FloatCell:
         cell = ex.load(c)
         forget, update = gate(-3, -2, cell), gate(-2, None, cell)
         admit = 1 - forget if d.cifg_enabled else gate(0, 0, cell)
+        if d.cifg_enabled and d.input_forget:
+            admit, forget = forget, admit
         cell = ex.load(p.store(after[1], clip(forget * cell + admit * update, d.clipping_thres_cell)))
         emit = gate(-1, -1, cell)
         self.gates = [admit, forget, update, emit][d.cifg_enabled :]

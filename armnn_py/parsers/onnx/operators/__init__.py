@@ -8,6 +8,7 @@ from . import (  # noqa: F401
     normalizing,
     products,
     quantized,
+    random,
     recurrent,
     reducing,
     resize,

@@ -11,8 +11,10 @@ import numpy as np
 from ....errors import UnsupportedError
 from ....layers import ActivationFunction as Function
 from ....layers import BinaryOperation, LayerType, ReduceOperation, SoftmaxDescriptor, UnaryOperation
-from ...values import BOOL, F16, F32, F64, I64, Value
+from ...angles import atan, atan2
+from ...values import BOOL, F16, F32, Value
 from ..files import dtype_of
+from ..spelt_out import atan2_operands
 from ..table import choice, operator, operators
 
 _REMAINDERS = {0: BinaryOperation.FloorMod, 1: BinaryOperation.Mod}
@@ -51,8 +53,10 @@ operators({
     "Xor": lambda a, b: a.ne(b),
     "Not": lambda x: ~x,
     "BitwiseNot": lambda x: (-1 - x.widened()).cast(x.dtype),
+    "BitwiseAnd": lambda a, b: a.binary(BinaryOperation.BitwiseAnd, b),
+    "BitwiseOr": lambda a, b: a.binary(BinaryOperation.BitwiseOr, b),
+    "BitwiseXor": lambda a, b: a.binary(BinaryOperation.BitwiseXor, b),
     "IsNaN": lambda x: x.ne(x),
-    "Where": lambda condition, a, b: condition.where(a, b),
     "Identity": lambda x: x,
     "Relu": lambda x: x.activation(Function.ReLu) if x.dtype.kind == "f" else x.maximum(0),
     "Sigmoid": lambda x: x.activation(Function.Sigmoid),
@@ -80,9 +84,9 @@ operators({
     "Log1p": lambda x: _log1p(x),
     "Expm1": lambda x: _expm1(x),
     "Tan": lambda x: x.sin() / x.cos(),
-    "Atan": lambda x: _atan(x),
-    "Asin": lambda x: _atan(x / ((1 - x) * (1 + x)).sqrt()),
-    "Acos": lambda x: 2 * _atan(((1 - x) / (1 + x)).sqrt()),
+    "Atan": lambda x: atan(x),
+    "Asin": lambda x: atan(x / ((1 - x) * (1 + x)).sqrt()),
+    "Acos": lambda x: 2 * atan(((1 - x) / (1 + x)).sqrt()),
     "Sinh": lambda x: _cosh(x) * tanh(x),
     "Cosh": lambda x: _cosh(x),
     "Asinh": lambda x: x.sign() * _far_or(abs(x), _log1p(abs(x) + x * x / (1 + (1 + x * x).sqrt()))),
@@ -115,15 +119,10 @@ def _expm1(x: Value) -> Value:
     return (abs(x) < 1e-16).where(x, (abs(x) < 0.5).where(2 * half / (1 - half), x.exp() - 1))
 
 
-def _atan(x: Value) -> Value:
-    """Folds the argument into [0, tan(pi / 8)], where each term of the series gives nearly 3 bits."""
-    size = abs(x)
-    t = (size > 1).where(1 / size, size)
-    t = t / (1 + (1 + t * t).sqrt())
-    square, series = t * t, x.like(0)
-    for power in range(39 if x.dtype == F64 else 15, 0, -2):
-        series = 2 / power - square * series
-    return x.sign() * (size > 1).where(math.pi / 2 - t * series, t * series)
+@operator("Where")
+def _where(condition: Value, a: Value, b: Value) -> Value:
+    operands = atan2_operands(condition, a, b)
+    return atan2(*operands, signed_zeros=False) if operands else condition.where(a, b)
 
 
 @operator("Sub")
@@ -186,15 +185,8 @@ def _is_infinite(x: Value, *, detect_negative: int = 1, detect_positive: int = 1
 @operator("BitShift")
 def _bit_shift(x: Value, amount: Value, *, direction: str) -> Value:
     left = choice("direction", direction, {"LEFT": True, "RIGHT": False})
-    wide, count = x.cast(I64), amount.cast(I64)
-    inside = (count >= 0) & (count < 8 * x.dtype.itemsize)
-    if left:
-        return inside.where(wide * wide.like(2) ** count.clip(0, 63), 0).cast(x.dtype)
-    return (
-        (inside & (count < 63))
-        .where(wide // wide.like(2) ** count.clip(0, 62), -(wide < 0).cast(I64))
-        .cast(x.dtype)
-    )
+    wide, count = x.widened(), amount.widened()
+    return wide.binary(BinaryOperation.ShiftLeft if left else BinaryOperation.ShiftRight, count).cast(x.dtype)
 
 
 @operator("Cast")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from .... import dims
 from ....errors import require
@@ -16,7 +17,7 @@ from ...builder import Builder
 from ...values import F32, I32, Value, concat
 from ..files import dtype_of
 from ..requantizing import quantized
-from ..table import OPERATORS, operator, operators
+from ..table import OPERATORS, Unsigned16, operator, operators
 from .products import gemm
 from .windows import conv, conv_window, convolve
 
@@ -44,7 +45,6 @@ def _spread(g: Builder, parameter: Value, x: Value, axis: int, block_size: int) 
     return parameter.reshape((x.shape[axis],)).along(axis, x.rank)
 
 
-@operator("QuantizeLinear", "com.microsoft.QuantizeLinear")
 def _quantize(
     g: Builder,
     x: Value,
@@ -68,7 +68,6 @@ def _quantize(
     return g.stored(stored) if x.tensor.value is not None and (stored := codes.known()) is not None else codes
 
 
-@operator("DequantizeLinear", "com.microsoft.DequantizeLinear")
 def _dequantize(
     g: Builder,
     x: Value,
@@ -87,6 +86,24 @@ def _dequantize(
         return x.stored_as(element).then(LayerType.Dequantize, output=DataType.from_dtype(dtype))
     steps = x.cast(F32) - _spread(g, zero, x, axis, block_size) if zero else x.cast(F32)
     return (steps * _spread(g, scale, x, axis, block_size)).cast(dtype)
+
+
+@operator("QuantizeLinear", "com.microsoft.QuantizeLinear")
+def _quantize_linear(g: Builder, x: Value, scale: Value, zero: Any = None, **attributes: Any) -> Any:
+    if not isinstance(zero, Unsigned16) and attributes.get("output_dtype") != TensorProto.UINT16:
+        return _quantize(g, x, scale, zero, **attributes)
+    return Unsigned16(_quantize(g, x, scale, _signed_zero(g, zero, scale), **attributes))
+
+
+@operator("DequantizeLinear", "com.microsoft.DequantizeLinear")
+def _dequantize_linear(g: Builder, x: Any, scale: Value, zero: Any = None, **attributes: Any) -> Value:
+    if isinstance(x, Unsigned16):
+        x, zero = x.signed, _signed_zero(g, zero, scale)
+    return _dequantize(g, x, scale, zero, **attributes)
+
+
+def _signed_zero(g: Builder, zero: Unsigned16 | None, scale: Value) -> Value:
+    return zero.signed if zero else g.constant(-32768, np.dtype(np.int16)).broadcast(scale.shape)
 
 
 @operator("DynamicQuantizeLinear")
@@ -193,6 +210,20 @@ def _real(g: Builder, x: Value, scale: Value, zero: Value | None = None, *, axis
     if scale.rank > 1 and scale.size != 1:
         return _steps(x, zero, axis).cast(F32) * scale.cast(F32)
     return _dequantize(g, x, scale.cast(F32), zero, axis=axis)
+
+
+@operator("com.microsoft.DynamicQuantizeLSTM")
+def _dynamic_lstm(g: Builder, x: Value, w: Value, r: Value, *rest: Any, **attributes: Any) -> list[Value]:
+    """A float LSTM on dequantized operands. Unlike ONNX Runtime's, its state is never quantized."""
+    *others, w_scale, w_zero, r_scale, r_zero = rest
+
+    def real(weights: Value, scale: Value, zero: Value) -> Value:
+        """From [directions, depth, gates], with a scale a direction or a column."""
+        scale, zero = (v.cast(F32).reshape((weights.shape[0], 1, -1)) for v in (scale, zero))
+        return ((weights.cast(F32) - zero) * scale).move_axis(1, 2)
+
+    x = _real(g, *_dynamic_quantize(x))
+    return OPERATORS["LSTM"](g, [x, real(w, w_scale, w_zero), real(r, r_scale, r_zero), *others], attributes)
 
 
 def _codes(g: Builder, y: Value, like: Value, scale: Value, zero: Value | None = None) -> Value:

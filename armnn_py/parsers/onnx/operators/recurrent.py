@@ -22,6 +22,9 @@ _ACTIVATIONS = {
     "leakyrelu": (Function.LeakyReLu, 0.01, 0.0, 1),
     "elu": (Function.Elu, 1.0, 0.0, 1),
     "affine": (Function.Linear, 1.0, 0.0, 2),
+    "thresholdedrelu": (Function.ThresholdedReLu, 1.0, 0.0, 1),
+    "hardsigmoid": (Function.HardSigmoid, 0.2, 0.5, 2),
+    "softsign": (Function.SoftSign, 0.0, 0.0, 0),
     "scaledtanh": (Function.TanH, 1.0, 1.0, 2),
 }
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
@@ -100,13 +103,17 @@ def _lstm(g: Builder, *inputs: Any, input_forget: int = 0, **attributes: Any) ->
     def gates(value: Value, count: int = 4) -> list[Value]:
         """From ONNX's order (input, output, forget, cell) to the layer's."""
         first, output, forget, *cell = value.split(0, [value.shape[0] // count] * count)
-        return [-first, *cell, output] if input_forget else [first, forget, *cell, output]
+        return [first, *cell, output] if input_forget else [first, forget, *cell, output]
 
     def cell(p: _Pass) -> list[Value]:
         peepholes = gates(p.extras[0], 3) if p.extras[0] else []
         parameters = [*gates(p.w), *gates(p.r), *peepholes, *gates(p.w_bias + p.r_bias)]
         descriptor = layers.UnidirectionalSequenceLstmDescriptor(
-            cifg_enabled=bool(input_forget), peephole_enabled=bool(peepholes), activation_func=4, **p.fields
+            cifg_enabled=bool(input_forget),
+            input_forget=bool(input_forget),
+            peephole_enabled=bool(peepholes),
+            activation_func=4,
+            **p.fields,
         )
         return g.add_layer(
             LayerType.UnidirectionalSequenceLstm, [p.x, *p.states, *parameters, *p.lengths], descriptor

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 
-from .... import layers
-from ....layers import LayerType
+from .... import dims, layers
+from ....dims import Size
+from ....layers import LayerType, ReduceOperation
 from ....layers.shapes import checked_axis
 from ...builder import Builder
 from ...run_time import fraction, true_coordinates, true_positions
 from ...unique import unique_rows
-from ...values import Value
+from ...values import I32, Value
 from ..table import operator
 
 
@@ -33,6 +34,11 @@ def _unique(x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value
     return [x.take(firsts, axis), firsts, inverse, counts]
 
 
+def _is_few(limit: Size) -> bool:
+    """The layer fills each class's rows to the limit. Past this, counting the candidates first pays."""
+    return dims.is_fixed(limit) and limit <= 512
+
+
 @operator("NonMaxSuppression")
 def _suppress(
     g: Builder,
@@ -44,10 +50,14 @@ def _suppress(
     *,
     center_point_box: int = 0,
 ) -> Value:
+    (limit,) = most.clip(0, 2**31 - 1).sizes() if most else (0,)
+    if least_score and scores.rank == 3 and scores.shape[:2] != (1, 1) and not _is_few(limit):
+        passing = (scores > least_score.reshape(())).cast(I32).sum([2])
+        limit = dims.minimum(limit, g.measured(passing.reduce(ReduceOperation.Max, [0, 1]).maximum(0)))
     if least_score and least_score.known() is None:
         scores, least_score = (scores > least_score.reshape(())).where(scores, -math.inf), None
     descriptor = layers.NonMaxSuppressionDescriptor(
-        max_output_boxes_per_class=most.clip(0, 2**31 - 1).sizes()[0] if most else 0,
+        max_output_boxes_per_class=limit,
         iou_threshold=fraction(overlap) if overlap else 0.0,
         score_threshold=least_score.item() if least_score else -math.inf,
         center_point_box=bool(center_point_box),

@@ -16,7 +16,7 @@ from ....layers.window import Window, same_padding, window_fields
 from ....tensor_info import DataLayout
 from ...builder import Builder
 from ...values import Value, stack
-from ..table import choice, operator, operators, sized
+from ..table import OPERATORS, choice, operator, operators, sized
 from .indexing import scatter
 from .reducing import best_index
 
@@ -84,6 +84,37 @@ def convolve(
 @operator("Conv")
 def conv(x: Value, w: Value, bias: Value | None = None, *, group: int = 1, **geometry: Any) -> Value:
     return convolve(x, w, [bias] if bias else [], conv_window(x, w, **geometry), group)
+
+
+_FUSED_ACTIVATIONS = {
+    "Relu": (),
+    "Tanh": (),
+    "Sigmoid": (),
+    "LeakyRelu": ("alpha",),
+    "HardSigmoid": ("alpha", "beta"),
+    "HardSwish": (),
+    "Clip": ("min", "max"),
+}
+
+
+@operator("com.microsoft.FusedConv")
+def _fused_conv(
+    g: Builder,
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    addend: Value | None = None,
+    *,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+    **geometry: Any,
+) -> list[Value]:
+    y = conv(x, w, bias, **geometry)
+    y = y + addend if addend else y
+    if not activation:
+        return [y]
+    names = choice("activation", activation, _FUSED_ACTIVATIONS)
+    return OPERATORS[activation](g, [y], dict(zip(names, activation_params, strict=False)))
 
 
 @operator("ConvTranspose")
