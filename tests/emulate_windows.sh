@@ -25,6 +25,6 @@ export WINEPREFIX=$root/wine WINEDEBUG=-all WINEPATH=Z:$root/python/Library/bin
 # which would inherit a child's pipes and keep them open.
 export WINEDLLOVERRIDES='ucrtbase=n,b;mscoree=;mshtml=;opencl=;explorer.exe='
 [ $# -gt 0 ] || set -- tests/test_conformance.py tests/test_cpu_kernels.py tests/test_cpu_identical.py \
-    tests/test_cpu_start.py tests/test_platforms.py -k "not GpuAcc and not linux"
+    tests/test_cpu_start.py tests/test_platforms.py tests/test_ufuncs.py -k "not GpuAcc and not linux"
 # -P: the installed package is tested, not the checkout. Python cannot start on some of Wine's standard handles.
 wine "$root/python/python.exe" -P -m pytest -q "$@" </dev/null 2>&1 | cat

@@ -103,8 +103,8 @@ import llvmlite.binding as llvm
 from armnn_backends.neon_like import targets
 from armnn_backends.neon_like.codegen import code_cache, machine
 from armnn_backends.neon_like.codegen.simd.compiler import assembly
-specs, load = [], code_cache._load
-code_cache._load = lambda spec, target: specs.append(spec) or load(spec, target)
+specs, load = [], code_cache.load_kernel
+code_cache.load_kernel = lambda spec, target: specs.append(spec) or load(spec, target)
 ann.load(graph, ["CpuAcc"])(x)
 llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
 machine.runnable_targets, llvm.get_process_triple = targets.TARGETS.values, lambda: "arm64-apple-darwin23.0.0"

@@ -48,6 +48,14 @@ class MapSpec(NamedTuple):
     formula: FormulaSpec
 
 
+class UfuncSpec(NamedTuple):
+    """The kernel has the arguments of a numpy ufunc's loop instead: addresses, a count and strides."""
+
+    code: tuple[Instruction, ...]  # its leaves are literals, and loads of the input with that number
+    dtype: str  # of the inputs
+    inputs: int
+
+
 class Extent(NamedTuple):
     planes: int
     rows: int

@@ -42,11 +42,12 @@ def kernel_address(spec: Any, target: Target) -> int:
     key = (target.name, type(spec), spec)
     if (address := _addresses.get(key)) is None:
         with _lock:
-            address = _addresses[key] = _addresses.get(key) or _load(spec, target)
+            address = _addresses[key] = _addresses.get(key) or load_kernel(spec, target)
     return address
 
 
-def _load(spec: Any, target: Target) -> int:
+def load_kernel(spec: Any, target: Target) -> int:
+    """Anew each time, and without the lock: so it may be called while Numba holds its own."""
     key = f"{_toolchain()} {target.name} {spec!r}"
     kind = type(spec).__name__.removesuffix("Spec").lower()
     symbol = f"{kind}_{hashlib.sha256(key.encode()).hexdigest()[:24]}"

@@ -19,6 +19,7 @@ from .functions import C_FUNCTIONS
 _KERNEL_MODULES = {
     "MapSpec": "mapping.elementwise",
     "TransposeSpec": "mapping.transpose",
+    "UfuncSpec": "ufunc.ufunc_loop",
     "MultiplySpec": "multiply.multiply",
     "WindowSpec": "window.window",
     "WinogradInSpec": "winograd.winograd_in",

@@ -90,13 +90,33 @@ _CONVERSIONS: dict[str, Callable[[Value, str], Value]] = {
     "bitcast": Value.bitcast,
     "saturate": saturate,
 }
-_WEIGHTS = {"exp": 16, "log": 24, "tanh": 24, "erf": 28, "sin": 40, "cos": 40, "pow": 120, "lookup": 24}
+_WEIGHTS = {"exp": 16, "log": 24, "tanh": 18, "erf": 28, "sin": 40, "cos": 40, "pow": 120, "lookup": 24}
 _WEIGHTS |= {"quot": 40, "rem": 40, "scalar": 0, "literal": 0, "result": 0}
 
 
 def from_bits(bits: Value, dtype: str) -> Value:
     """Of an int64 that holds a number's bit pattern."""
     return bits.cast({F32: I32, F64: I64}[dtype]).bitcast(dtype) if dtype in (F32, F64) else bits.cast(dtype)
+
+
+def _arithmetic(step: Instruction, args: list[Value]) -> Value:
+    """A step that touches no memory."""
+    if step.op == "literal":
+        return from_bits(constant(step.payload or 0, I64), step.dtype)
+    if step.op in _CONVERSIONS:
+        return _CONVERSIONS[step.op](args[0], step.dtype)
+    if step.dtype == F64 and step.op in functions.C_FUNCTIONS:
+        return functions.from_c_library(step.op, *args)
+    return _OPERATIONS[step.op](*args)
+
+
+def evaluate(code: Sequence[Instruction], inputs: Sequence[Value]) -> Value:
+    """Of a formula whose only leaves are literals, and loads of these inputs."""
+    values: list[Value] = []
+    for step in code:
+        args = [values[i] for i in step.args]
+        values.append(inputs[step.payload or 0] if step.op == "load" else _arithmetic(step, args))
+    return values[-1]
 
 
 class Operands(NamedTuple):
@@ -181,8 +201,6 @@ class Formula:
         payload = step.payload or 0
         if step.op == "load":
             return self._load(on, 1 + payload, step.dtype, column, lanes)
-        if step.op == "literal":
-            return from_bits(constant(payload, I64), step.dtype)
         if step.op == "scalar":
             return on.scalars[payload]
         if step.op == "lookup":
@@ -193,11 +211,7 @@ class Formula:
             with when(any_lane(~args[0])):
                 fail(on.status)
             return where(args[0], args[1], 0)
-        if step.op in _CONVERSIONS:
-            return _CONVERSIONS[step.op](args[0], step.dtype)
-        if step.dtype == F64 and step.op in functions.C_FUNCTIONS:
-            return functions.from_c_library(step.op, *args)
-        return _OPERATIONS[step.op](*args)
+        return _arithmetic(step, args)
 
     def _load(self, on: Operands, position: int, dtype: str, column: Value, lanes: int) -> Value:
         address, kind = on.addresses[position], self._spec.along_columns[position]

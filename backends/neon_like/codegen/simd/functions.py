@@ -11,7 +11,7 @@ from .flow import Variable, when
 from .values import Value, alike, any_lane, from_lanes, intrinsic, maximum, minimum, muladd, where
 
 _EXP = (1.0, 1.0, 0.499999934, 0.166665205, 0.0416683899, 0.00836873558, 0.00138145597)  # |r| < ln 2 / 2
-_TANH = (-0.333332839, 0.133314913, -0.0537434979, 0.0206505868, -0.00571704451)  # in x * x, |x| < 0.625
+_HALF_EXPM1 = (0.99999994, 0.666661739, 0.333337605, 0.133864224, 0.0444240719)  # see `tanh`
 _ERF = (0.128379166, -0.376126271, 0.112836002, -0.0268544446, 0.00518953545, -0.000802084227, 7.88912283e-05)
 _LOG2_ERFC = (
     -2.66841671,
@@ -98,11 +98,15 @@ def log1p(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    size = minimum(abs(x), 10.0)
-    near = muladd(size * size * _polynomial(size * size, _TANH), size, size)
-    mantissa, n = _exp_parts(size + size)
-    far = 1 - 2 / muladd(mantissa, _power_of_two(n), 1)
-    return intrinsic("copysign", where(size < 0.625, near, far), x)
+    """(1 - e) / (1 + e) for e = exp(-2 |x|) = s * (1 + 2 p), where s is a power of two.
+
+    Both sides are halved, and p is added last, so that no digit of a small x is lost to the 1.
+    """
+    below, rounder = maximum(-abs(x), -10.0), _ROUNDER[F32] + 127  # which adds the exponent's bias too
+    shifted = muladd(below, 2 * math.log2(math.e), rounder)
+    r = muladd(shifted - rounder, -math.log(2) / 2, below)
+    p, s = muladd(r * r, _polynomial(r, _HALF_EXPM1), r), (shifted.bitcast(I32) << 23).bitcast(F32)
+    return intrinsic("copysign", muladd(p, s, muladd(s, 0.5, -0.5)) / muladd(p, s, muladd(s, 0.5, 0.5)), x)
 
 
 def erf(x: Value) -> Value:

@@ -136,13 +136,27 @@ def prefetch(address: Value, *offsets: Operand) -> None:
     trace.call("void", "llvm.prefetch.p0", f"ptr {pointer(address, *offsets)}", "i32 0", "i32 2", "i32 1")
 
 
+def float_status() -> Value:
+    """The register with the flags for overflow, invalid operations and so on. On x86 it has the modes too."""
+    if trace.target().architecture == X86:
+        trace.call("void", "llvm.x86.sse.stmxcsr", f"ptr {pointer(cell := stack_memory(4))}")
+        return load(cell, dtype=I32).cast(I64)
+    if trace.target().architecture == ARM:
+        return Value(trace.call("i64", "llvm.aarch64.get.fpsr"), I64)
+    return constant(0, I64)
+
+
+def restore_float_status(status: Value) -> None:
+    if trace.target().architecture == ARM:
+        trace.call("void", "llvm.aarch64.set.fpsr", str(status))
+    restore_float_mode(status)
+
+
 def flush_denormals() -> Value:
     """Gives the mode to restore. Only x86 is slow on denormals."""
     if trace.target().architecture != X86:
         return constant(0, I64)
-    cell = stack_memory(4)
-    trace.call("void", "llvm.x86.sse.stmxcsr", f"ptr {pointer(cell)}")
-    mode = load(cell, dtype=I32).cast(I64)
+    mode = float_status()
     restore_float_mode(mode | _FLUSH_TO_ZERO)
     return mode
 
