@@ -8,36 +8,18 @@ import functools
 import statistics
 
 import numpy as np
+from checking import check
 from suite import inputs_for, ours, peers, subjects
 from timing import medians, milliseconds, print_header, print_row
 
 import armnn_py as ann
 
 
-def _as_list(outputs):
-    return [outputs] if isinstance(outputs, np.ndarray) else list(outputs)
-
-
-def check(subject, actual, expected, fast_math):
-    """Engines round quantized layers differently, and random inputs magnify that; tests check closer."""
-    limit = 0.5 if subject.is_quantized else 2e-2 if fast_math else 1e-4
-    if "ssd" in subject.name:  # boxes with close scores change order
-        actual, expected = actual[2:], expected[2:]
-    for a, b in zip(actual, expected, strict=True):
-        error = np.linalg.norm(a.astype(float) - b) / np.linalg.norm(b.astype(float))
-        if not error <= limit:
-            raise SystemExit(f"{subject.name}: the output is off by {error:.2g} in relative L2 norm")
-
-
 def measure(subject, threads, args):
     model = ours(subject.path, threads, fast_math=args.fast_math)
     arrays = list(inputs_for(model.inputs).values())
     engines = {"CpuAcc": model} | peers(subject, threads, arrays)
-    check(
-        subject,
-        *(_as_list(engines[name](*arrays)) for name in ("CpuAcc", subject.source_engine)),
-        args.fast_math,
-    )
+    check(subject, model, arrays, args.fast_math)
     return medians({name: functools.partial(run, *arrays) for name, run in engines.items()}, args.rounds)
 
 

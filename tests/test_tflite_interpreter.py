@@ -222,3 +222,14 @@ def test_other_backends_and_delegates_are_refused():
         allocated(tflite.Interpreter, doubling(), backends=["NpuAcc"])
     with pytest.raises(ValueError, match="only Arm NN's delegate"):
         tflite.load_delegate("libedgetpu.so.1")
+
+
+def test_an_output_whose_size_data_decides():
+    g = Graph()
+    x = g.input(np.float32([1, 0, 2]))
+    g.op("GATHER_ND", [x, g.op("WHERE", [g.op("GREATER", [x, 0.0], g.tensor(bool))], g.tensor(np.int64))])
+    interpreter = tflite.Interpreter(model_content=g.finish())
+    for values in ([1, 0, 2], [0, 0, 0], [3, 4, 5, 0]):
+        kept = [value for value in values if value]
+        assert invoke(interpreter, [np.float32(values)])[0].tolist() == kept
+        assert interpreter.get_output_details()[0]["shape"].tolist() == [len(kept)]

@@ -1,6 +1,5 @@
 """The real .tflite models on each backend alone, against LiteRT and their known answers."""
 
-import copy
 import functools
 
 import numpy as np
@@ -10,12 +9,11 @@ from tflite_files import (
     OPTIMIZED,
     assert_close,
     assert_same_details,
+    cut_into_layers,
     invoke,
     litert_interpreter,
-    pack,
     random_values,
     run,
-    unpack,
 )
 
 import armnn_py as ann
@@ -68,25 +66,7 @@ class RealModel:
 
     @functools.cached_property
     def cut_into_layers(self):
-        """A file in which each operator reads inputs of its own, and LiteRT's values of all its ends."""
-        peer = litert_interpreter(self.content, experimental_preserve_all_tensors=True)
-        invoke(peer, self.feeds)
-        model, feeds, expected = unpack(self.content), [], []
-        subgraph, model.signatureDefs = model.subgraphs[0], None
-        computed = {*subgraph.inputs, *(i for operator in subgraph.operators for i in operator.outputs)}
-        subgraph.inputs, subgraph.outputs = [], []
-        for operator in subgraph.operators:
-            operator.inputs = list(operator.inputs)
-            for slot, index in enumerate(operator.inputs):
-                if index in computed:
-                    feeds.append(peer.get_tensor(index))
-                    operator.inputs[slot] = len(subgraph.tensors)
-                    subgraph.inputs.append(len(subgraph.tensors))
-                    subgraph.tensors.append(copy.copy(subgraph.tensors[index]))
-                    subgraph.tensors[-1].shape, subgraph.tensors[-1].shapeSignature = feeds[-1].shape, None
-            subgraph.outputs += list(operator.outputs)
-            expected += map(peer.get_tensor, operator.outputs)
-        return pack(model), feeds, expected
+        return cut_into_layers(self.content, self.feeds)
 
 
 @pytest.fixture(scope="module")

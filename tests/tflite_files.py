@@ -1,5 +1,7 @@
 """Builds small .tflite files, and runs them through LiteRT and armnn_py for comparison."""
 
+import copy
+
 import flatbuffers
 import numpy as np
 from ai_edge_litert import interpreter as litert
@@ -170,6 +172,28 @@ def invoke(interpreter, feeds):
         interpreter.set_tensor(details["index"], value)
     interpreter.invoke()
     return [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]
+
+
+def cut_into_layers(content, inputs):
+    """A file in which each operator reads inputs of its own, and LiteRT's values of all its ends."""
+    peer = litert_interpreter(content, experimental_preserve_all_tensors=True)
+    invoke(peer, inputs)
+    model, feeds, expected = unpack(content), [], []
+    subgraph, model.signatureDefs = model.subgraphs[0], None
+    computed = {*subgraph.inputs, *(i for operator in subgraph.operators for i in operator.outputs)}
+    subgraph.inputs, subgraph.outputs = [], []
+    for operator in subgraph.operators:
+        operator.inputs = list(operator.inputs)
+        for slot, index in enumerate(operator.inputs):
+            if index in computed:
+                feeds.append(peer.get_tensor(index))
+                operator.inputs[slot] = len(subgraph.tensors)
+                subgraph.inputs.append(len(subgraph.tensors))
+                subgraph.tensors.append(copy.copy(subgraph.tensors[index]))
+                subgraph.tensors[-1].shape, subgraph.tensors[-1].shapeSignature = feeds[-1].shape, None
+        subgraph.outputs += list(operator.outputs)
+        expected += map(peer.get_tensor, operator.outputs)
+    return pack(model), feeds, expected
 
 
 def run(model, feeds):

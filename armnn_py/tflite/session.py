@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Shape, symbol
+from ..dims import Shape, is_fixed, symbol
 from ..errors import ArmnnError
 from ..graph import graph_of
 from ..model import Model, load
@@ -47,6 +47,7 @@ class Session:
         self._starts: dict[str, np.ndarray] = {}
         self._feeds: dict[str, np.ndarray] = {}
         self._results: dict[str, np.ndarray] = {}
+        self._sized_by_data: dict[str, int] = {}  # outputs that get a new buffer in each run
         self._allocated = False
 
     def _key(self, index: int) -> str:
@@ -62,7 +63,10 @@ class Session:
     def details(self, index: int) -> dict[str, Any]:
         record = self.subgraph.tensors[index]
         converted = self._scope.values.get(index) if self._scope else None
-        shape = self._announced.get(index, converted.shape if converted else record.shape)
+        shape = converted.shape if converted and converted.info.is_fixed else record.shape
+        shape = self._announced.get(
+            index, self._buffers[index].shape if index in self._sized_by_data.values() else shape
+        )
         return tensor_details(index, record, self._shapes.get(index, shape))
 
     def resize(self, index: Any, size: Any, strict: bool) -> None:
@@ -98,10 +102,14 @@ class Session:
         outputs = {self._key(index): index for index in self._readable(scope)}
         for index in (*self._inputs.values(), *outputs.values()):
             info = scope.tensor(index).info
-            if index not in self._buffers or self._buffers[index].shape != info.shape:
-                self._buffers[index] = np.zeros(info.shape, info.dtype)
+            shape = tuple(size if is_fixed(size) else 0 for size in info.shape)
+            if index not in self._buffers or self._buffers[index].shape != shape:
+                self._buffers[index] = np.zeros(shape, info.dtype)
+        self._sized_by_data = {name: i for name, i in outputs.items() if not scope.tensor(i).info.is_fixed}
         self._feeds = {name: self._buffers[index] for name, index in self._inputs.items()}
-        self._results = {name: self._buffers[index] for name, index in outputs.items()}
+        self._results = {
+            name: self._buffers[i] for name, i in outputs.items() if name not in self._sized_by_data
+        }
         self.reset_variables()
 
     def _readable(self, scope: Scope) -> list[int]:
@@ -175,12 +183,13 @@ class Session:
         if not (self._allocated and self._model):
             raise BadCallError("call allocate_tensors() before invoke()")
         try:
-            if not self._starts:
+            if not (self._starts or self._sized_by_data):
                 self._model.run(self._feeds, self._results)
                 return
             state = {name: self._shared.state.get(name, start) for name, start in self._starts.items()}
             results = self._model.run(self._feeds | state, self._results)
             self._shared.state.update({name: results[name] for name in state})
+            self._buffers.update({index: results[name] for name, index in self._sized_by_data.items()})
         except ArmnnError as error:
             raise twin_of(error) from None
 
