@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .functions import RUN_FUNCTIONS
-from .tracing import SYMBOL, Terms, Trace, Traced, resolved
+from .tracing import SYMBOL, Monomial, Terms, Trace, Traced, resolved
 
 _INLINE = {
     SYMBOL: "sizes[{}]",
@@ -20,6 +21,7 @@ _INLINE = {
     "maximum": "{1} if {0} < {1} else {0}",
     "loose": "{}",
 }
+_RECENT_SUMS = 64
 Argument = Terms | int | float
 
 
@@ -54,33 +56,64 @@ class Formulas:
         """Straight-line Python. Its text holds numbers and the names of RUN_FUNCTIONS, and nothing else."""
         if not self.atoms and not self.ranges:
             return lambda sizes: self.results  # type: ignore[return-value]
-        lines = [f"if not {a} <= sizes[{i}] <= {b}: return" for i, (a, b) in enumerate(self.ranges)]
-        names: dict[Terms, str] = {}
-
-        def name(argument: Argument) -> str:
-            if not isinstance(argument, tuple):
-                return f"({argument!r})"
-            if argument not in names:
-                terms = ["*".join([str(f)] * (f != 1 or not m) + [f"a{n}" for n in m]) for m, f in argument]
-                names[argument] = terms[0] if len(terms) == 1 and terms[0].isalnum() else f"p{len(names)}"
-                if names[argument].startswith("p"):
-                    lines.append(f"{names[argument]} = {' + '.join(terms)}")
-            return names[argument]
-
+        printer = _Printer()
+        lines, name = printer.lines, printer.name
+        lines += [
+            f"if not {low} <= sizes[{i}] <= {high}: return" for i, (low, high) in enumerate(self.ranges)
+        ]
         for number, function, arguments in self.atoms:
             operands = list(map(name, arguments))
-            call = f"{function}({', '.join(operands)})"
-            lines.append(
-                f"a{number} = {_INLINE[function].format(*operands) if function in _INLINE else call}"
+            text = (
+                _INLINE[function].format(*operands)
+                if function in _INLINE
+                else f"{function}({', '.join(operands)})"
             )
+            lines.append(f"a{number} = {text}")
         for kind, terms in self.guards:
             lines.append(f"if not {name(terms)} {kind} 0: return")
-        lines.append(f"return ({''.join(name(result) + ', ' for result in self.results)})")
-        # Sizes that fail a guard may not get as far as that.
+        lines.append(f"return ({''.join([name(result) + ', ' for result in self.results])})")
         body = "".join(f"        {line}\n" for line in lines)
         scope: dict[str, Any] = {**RUN_FUNCTIONS, "inf": math.inf, "nan": math.nan}
+        # Sizes that would fail a guard may not get as far as that.
         exec(f"def evaluate(sizes):\n    try:\n{body}    except (ArithmeticError, ValueError): return", scope)
         return scope.pop("evaluate")
+
+
+class _Printer:
+    """Gives each polynomial a variable. Offsets in an arena differ little, so it builds on earlier ones."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._names: dict[Terms, str] = {}
+        self._sums: collections.deque[tuple[str, dict[Monomial, int]]] = collections.deque(
+            maxlen=_RECENT_SUMS
+        )
+
+    def name(self, argument: Argument) -> str:
+        if not isinstance(argument, tuple):
+            return f"({argument!r})"
+        if argument not in self._names:
+            text = self._term(*argument[0]) if len(argument) == 1 else self._sum(dict(argument))
+            self._names[argument] = text if text.isalnum() else f"p{len(self._names)}"
+            if not text.isalnum():
+                self.lines.append(f"{self._names[argument]} = {text}")
+            if len(argument) > 1:
+                self._sums.append((self._names[argument], dict(argument)))
+        return self._names[argument]
+
+    def _term(self, monomial: Monomial, factor: int) -> str:
+        if factor != 1 or not monomial:
+            return "*".join([str(factor), self.name(((monomial, 1),))] if monomial else [str(factor)])
+        return "*".join([f"a{number}" for number in monomial])
+
+    def _sum(self, terms: dict[Monomial, int]) -> str:
+        start: list[str] = []
+        rest = terms
+        for name, earlier in self._sums:
+            differences = {m: terms.get(m, 0) - earlier.get(m, 0) for m, _ in terms.items() ^ earlier.items()}
+            if 1 + len(differences) < len(start) + len(rest):
+                start, rest = [name], differences
+        return " + ".join(start + [self.name((term,)) for term in sorted(rest.items())])
 
 
 def _atoms_in(arguments: Iterable[Argument]) -> set[int]:

@@ -1,7 +1,9 @@
 """What a size's formula may use beside sums and products."""
 
+import ctypes
 import math
 import operator
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -34,13 +36,9 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _bits(floats: type, integers: type) -> Callable[[float], int]:
-    return lambda a: int(floats(a).view(integers))
-
-
 # These never stand in a network, and so in no file.
 RUN_FUNCTIONS: dict[str, Callable[..., Any]] = FUNCTIONS | {
-    "float32_bits": _bits(np.float32, np.int32),
-    "float64_bits": _bits(np.float64, np.int64),
+    "float32_bits": lambda a: struct.unpack("i", ctypes.c_float(a))[0],
+    "float64_bits": lambda a: struct.unpack("q", ctypes.c_double(a))[0],
     "loose": lambda a: a,
 }

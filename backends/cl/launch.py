@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -81,7 +82,10 @@ def _check(status: int) -> None:
 
 
 class ClInstance:
-    """The driver copies an argument when it is set, so only those that have changed are set again."""
+    """The driver copies an argument when it is set, so only those that have changed are set again.
+
+    That waits until just before their kernel's launch, when the device is busy with the kernels before it.
+    """
 
     def __init__(self, executable: ClExecutable, memory: ClMemory) -> None:
         self._executable, self._memory = executable, memory
@@ -89,7 +93,8 @@ class ClInstance:
         self._sized = executable.numbers.fixed.copy()  # for the sizes, with every port at offset 0
         self._longs = np.full(self._sized.shape, np.iinfo(np.int64).min)  # as the kernels have them
         self._ints = self._longs.astype(np.int32)
-        self._setters: list[tuple[Any, ...] | None] = [None] * (len(self._sized) // LANES)  # by vector
+        self._driver_calls: list[tuple[Any, tuple[Any, ...]]] = []  # for each row of LANES numbers
+        self._changed: np.ndarray | None = None  # the rows that the kernels have yet to get
         self._readers: dict[int, list[tuple[cl.Kernel, int]]] = {}  # by port
         self._buffers: dict[int, object] = {}  # by port: the identity of the one that its readers have
         self._enqueues, starts = [], []
@@ -102,7 +107,7 @@ class ClInstance:
             handle = ctypes.c_void_p(kernel.int_ptr)
             for position, number, wide in launch.vectors:
                 lanes = ctypes.c_void_p(longs + 8 * number if wide else ints + 4 * number)
-                self._setters[number // LANES] = handle, position, _VECTOR_BYTES, lanes
+                self._driver_calls.append((_set_argument, (handle, position, _VECTOR_BYTES, lanes)))
             for position, source, number, item_size in launch.pointers:
                 if isinstance(source, int):
                     self._readers.setdefault(source, []).append((kernel, position))
@@ -113,6 +118,8 @@ class ClInstance:
                 kernel.set_arg(launch.status, memory.status.region.buffer)
             sizes = ctypes.c_void_p(longs + 8 * launch.items), (ctypes.c_size_t * 1)(launch.group)
             self._enqueues.append((queue, handle, 1, None, *sizes, 0, None, None))
+            self._driver_calls.append((_enqueue, self._enqueues[-1]))
+        self._is_launch = np.array([function is _enqueue for function, _ in self._driver_calls], bool)
         self._starts, self._start_ports, self._item_sizes = np.array(starts, np.int64).reshape(-1, 3).T.copy()
         self._checks = any(launch.status is not None for launch in executable.launches)
         owns_driver_objects(self)
@@ -137,16 +144,26 @@ class ClInstance:
                     self._buffers[port] = region.identity
         offsets, longs = np.array([region.offset for region in regions]), self._sized.copy()
         longs[self._starts] += offsets.take(self._start_ports) // self._item_sizes
-        changed = np.flatnonzero((longs != self._longs).reshape(-1, LANES).any(1)).tolist()
+        halves = (longs != self._longs).view(np.uint64)[: 2 * len(self._driver_calls)]  # of a row's 16 flags
+        changed = (halves[::2] | halves[1::2]) != 0
+        self._changed = changed if self._changed is None else changed | self._changed
         self._longs[:] = self._ints[:] = longs
-        for arguments in map(self._setters.__getitem__, changed):
-            if arguments and (status := _set_argument(*arguments)):
+
+    def _catch_up(self, launching: bool) -> None:
+        """Sets the vectors that have changed. Each launch's are followed by a row for its count of items."""
+        assert self._changed is not None
+        wanted = self._changed | self._is_launch if launching else self._changed & ~self._is_launch
+        for function, arguments in itertools.compress(self._driver_calls, wanted.tolist()):
+            if status := function(*arguments):
                 _check(status)
+        self._changed = None
 
     def __call__(self) -> None:
         require_own_process()
         if self._executable.repeats:
             self._walk(lambda number: _check(_enqueue(*self._enqueues[number])))
+        elif self._changed is not None:
+            self._catch_up(launching=True)
         else:
             for arguments in self._enqueues:
                 if status := _enqueue(*arguments):
@@ -155,6 +172,8 @@ class ClInstance:
 
     def _walk(self, launch: Callable[[int], None]) -> None:
         """Gives each launch's number in the order of a run."""
+        if self._changed is not None:
+            self._catch_up(launching=False)
         done = 0
         for body, turns, moving in self._executable.repeats:
             for number in range(done, body.start):
@@ -175,7 +194,7 @@ class ClInstance:
         for number, start, step in lines:
             self._longs[number] = value = start + turn * step
             self._ints[number] = ctypes.c_int32(value).value
-            _check(_set_argument(*self._setters[number // LANES] or ()))
+            _check(_set_argument(*self._driver_calls[number // LANES][1]))
 
     def _launched(self) -> None:
         if self._checks:

@@ -69,7 +69,8 @@ class ImplicitProduct:
         )
         call.define(RUN=run, DEPTH=depth, MMA=mma, PACKED=self.packed, CONVOLUTION=isinstance(p, Convolution))
         additions = k // tiling.slices // (16 if mma else 1)  # a tensor core adds 16 products at once
-        call.define(LONG_SUMS=p.accumulator == F32 and additions > LONGEST_SERIAL_SUM)
+        is_long = additions > LONGEST_SERIAL_SUM or k > 4 * LONGEST_SERIAL_SUM  # however K is sliced
+        call.define(LONG_SUMS=p.accumulator == F32 and is_long)
         call.define(MANY_MATRICES=not is_fixed(matrices) or matrices > 1 or not self.traits.gpu)
         call.define(UNROLL_STORES="UNROLL" if self.traits.gpu else '_Pragma("nounroll")')
         call.define(SIGN_BITS="(int)0x80808080" if self.packed and p.x.dtype == U8 else 0)
