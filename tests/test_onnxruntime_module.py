@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import json
+import pickle
 import queue
 import subprocess
 import sys
@@ -238,8 +239,8 @@ assert TypeHelper.ort_type_to_numpy_type("tensor(float)").__name__ == "float32"
 
 def test_a_model_has_its_files_metadata_and_dimension_names(tmp_path):
     ann.parse(MODEL).save(tmp_path / "saved")
-    for source in (MODEL, tmp_path / "saved"):
-        model = ann.load(source, ["CpuRef"])
+    models = [ann.load(source, ["CpuRef"]) for source in (MODEL, tmp_path / "saved", ann.parse(MODEL))]
+    for model in (*models, pickle.loads(pickle.dumps(models[0]))):
         assert model.metadata == {"character": "a\n字", "stride": "32"}
         assert model.dimension_names == {"x": ("x0", None), "y": ("x0", None), "z": (None,)}
     assert ann.load(MODEL, ["CpuRef"], input_shapes={"x": (4, 3)}).dimension_names["y"] == (None, None)
