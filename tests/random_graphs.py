@@ -28,9 +28,18 @@ class Graph:
         self.rng, self.kind = np.random.default_rng(seed), KINDS[seed % len(KINDS)]
         self.network, self.inputs = ann.Network(), {}
         self.tensors = [self.fresh(self.sizes(self.pick([2, 3, 4, 4, 4])), constant=False)]
+        self.grow(layers)
+        others = [self.pick(self.tensors) for _ in range(self.number(0, 3))]
+        for index, tensor in enumerate([self.tensors[-1], *others]):
+            self.network.add_output(f"y{index}", tensor)
+
+    def steps(self):
+        return STEPS
+
+    def grow(self, layers):
         while len(self.tensors) <= layers:
             x = self.tensors[-1] if self.chance(0.75) else self.pick(self.tensors)
-            function, ranks, integers, quantized = self.pick(STEPS)
+            function, ranks, integers, quantized = self.pick(self.steps())
             if (
                 x.info.rank in ranks
                 and (integers or self.kind != "int32")
@@ -39,9 +48,6 @@ class Graph:
                 y = function(self, x)
                 if y.info.num_elements <= MOST_ELEMENTS and y.info.rank <= 6:
                     self.tensors.append(y)
-        others = [self.pick(self.tensors) for _ in range(self.number(0, 3))]
-        for index, tensor in enumerate([self.tensors[-1], *others]):
-            self.network.add_output(f"y{index}", tensor)
 
     @property
     def quantized(self):

@@ -52,6 +52,7 @@ def test_saved_pickled_and_with_fixed_shapes(name, tmp_path):
     ann.parse(model.SerializeToString()).save(tmp_path / "saved")
     saved, original, theirs = ann.load(tmp_path / "saved", ["CpuRef"]), load(model, "CpuAcc"), peer(model)
     unpickled = pickle.loads(pickle.dumps(original))
+    assert sorted(entry[:3:2] for entry in unpickled.placement) == sorted(e[:3:2] for e in original.placement)
     for feeds in all_feeds:
         shapes = {key: x.shape for key, x in feeds.items()}
         fixed = [
@@ -140,6 +141,13 @@ def test_runs_at_once():
     with ThreadPoolExecutor(4) as pool:
         sums = pool.map(lambda n: loaded(np.arange(n, dtype=np.float32)), range(40))
     assert list(sums) == [n * (n - 1) / 2 for n in range(40)]
+
+
+def test_random_numbers_differ_between_steps_and_runs():
+    step = [KEEP, node("RandomUniform", "", "row", shape=[2])]
+    feeds = {"n": np.array(3)}
+    loaded = load(model_of([node("Loop", "n -", body=body(step, "again row"))], feeds))
+    assert len(np.unique([loaded(3), loaded(3)])) == 12
 
 
 def endless():

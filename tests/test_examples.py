@@ -43,3 +43,9 @@ def test_third_party_backend():
 def test_dask_cluster(models):
     (line,) = example("dask_cluster", models / "mlperf_resnet8_float.tflite")
     assert line == "16 results from the cluster; the same as here: True"
+
+
+def test_a_spoken_sentence_is_transcribed(tmp_path):
+    sentence = "Please open the window and let some fresh air into the room."
+    example("speak", sentence, tmp_path / "spoken.wav")
+    assert example("transcribe", tmp_path / "spoken.wav") == [sentence]

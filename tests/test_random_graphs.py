@@ -8,6 +8,7 @@ import os
 import interpreter
 import numpy as np
 import pytest
+from control_graphs import ControlGraph
 from random_graphs import Graph
 
 import armnn_py as ann
@@ -51,3 +52,23 @@ def test_optimizer_and_lowering(monkeypatch, seed):
 @pytest.mark.parametrize("seed", range(6 * MORE))
 def test_backends(backend, seed):
     assert_agreement(Graph(seed, layers=8), backend, [], PASSES_OFF)
+
+
+def assert_like_its_inlined_twin(seed, backend, *settings, layers=6):
+    graph, expected = (
+        ControlGraph(seed, layers),
+        run(ControlGraph(seed, layers, inlined=True), "CpuRef", ["all"]),
+    )
+    for disabled_passes in settings:
+        assert_same_outputs(graph, run(graph, backend, disabled_passes), expected, f"on {backend}")
+
+
+@pytest.mark.parametrize("seed", range(20 * MORE))
+def test_branches_and_loops(monkeypatch, seed):
+    assert_like_its_inlined_twin(seed, "CpuRef", [], ["all"])
+    assert_like_its_inlined_twin(seed, interpreter.register(monkeypatch), [])
+
+
+@pytest.mark.parametrize("seed", range(3 * MORE))
+def test_branches_and_loops_on_backends(backend, seed):
+    assert_like_its_inlined_twin(seed, backend, [], layers=3)

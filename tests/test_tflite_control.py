@@ -1,21 +1,13 @@
 """TFLite's IF and WHILE where a run decides, against LiteRT."""
 
 import numpy as np
+import pytest
 from tflite_files import OPTIMIZED, Graph, assert_close, invoke, litert_interpreter, run
 
 import armnn_py as ann
 
 f32, i32 = np.float32, np.int32
 X = f32([1, -2, 3])
-
-
-def assert_like_litert(g, backend, *all_feeds):
-    content = g.finish()
-    interpreter, model = litert_interpreter(content, OPTIMIZED), ann.load(content, [backend])
-    for feeds in all_feeds:
-        feeds = list(map(np.asarray, feeds))
-        assert_close(run(model, feeds), invoke(interpreter, feeds))
-    assert {entry.backend for entry in model.placement} == {backend}
 
 
 def doubled(g, x):
@@ -63,25 +55,48 @@ def with_variable():
     return g
 
 
-def test_branches_of_different_sizes(backend):
+def branches_of_different_sizes():
     g = Graph()
     g.op("NEG", [add_if(g, doubled, lambda called, x: called.op("NEG", [x]))])
-    assert_like_litert(g, backend, ([True], X), ([False], X), ([True], -X))
+    return g
 
 
-def test_a_loop_that_grows_its_value(backend):
+def loop_that_grows_its_value():
     g = Graph()
     add_while(g, doubled)
-    assert_like_litert(g, backend, (i32(2), X), (i32(0), X), (i32(1), X))
+    return g
 
 
-def test_a_branch_assigns_a_variable(backend):
+def branch_that_assigns():
     g = with_variable()
     g.finish(add_if(g, lambda called, x: called.op("NEG", [x]), added_to_variable), read(g))
-    assert_like_litert(g, backend, ([False], X), ([True], X), ([False], X))
+    return g
 
 
-def test_a_loop_assigns_a_variable(backend):
+def loop_that_assigns():
     g = with_variable()
     g.finish(*add_while(g, added_to_variable), read(g))
-    assert_like_litert(g, backend, (i32(3), X), (i32(0), X), (i32(1), X))
+    return g
+
+
+CONDITIONS, COUNTS = ([False], [True], [False]), (i32(3), i32(0), i32(1))
+CASES = {
+    build.__name__: (build, choices)
+    for build, choices in (
+        (branches_of_different_sizes, CONDITIONS),
+        (loop_that_grows_its_value, COUNTS),
+        (branch_that_assigns, CONDITIONS),
+        (loop_that_assigns, COUNTS),
+    )
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_like_litert(backend, name):
+    build, choices = CASES[name]
+    content = build().finish()
+    interpreter, model = litert_interpreter(content, OPTIMIZED), ann.load(content, [backend])
+    for choice in choices:
+        feeds = [np.asarray(choice), X]
+        assert_close(run(model, feeds), invoke(interpreter, feeds))
+    assert {entry.backend for entry in model.placement} == {backend}

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from .campaign import GOOD_VERDICTS, fuzz
-from .seeds import seeds
+from .seeds import control_seeds, seeds
 
 
 def main():
@@ -16,11 +16,13 @@ def main():
     parser.add_argument("--cpu-share", type=float, default=0.25, help="of the cases, for CpuAcc")
     parser.add_argument("--gpu-share", type=float, default=0.02, help="of the cases, for GpuAcc")
     parser.add_argument("--keep", type=Path, help="a folder for the files of findings")
+    parser.add_argument("--control-flow", action="store_true", help="only files with branches and loops")
     arguments = parser.parse_args()
     numbers = range(arguments.first, arguments.first + arguments.cases)
     shares = {"CpuAcc": arguments.cpu_share, "GpuAcc": arguments.gpu_share}
     counts, failed = collections.Counter(), 0
-    for finding in fuzz(seeds(node_suite=True), numbers, shares, counts):
+    files = control_seeds() if arguments.control_flow else seeds(node_suite=True)
+    for finding in fuzz(files, numbers, shares, counts):
         failed += 1
         print(f"=== case {finding.number} on {finding.backend}\n{finding.report}", flush=True)
         if arguments.keep:

@@ -2,12 +2,15 @@
 
 from functools import cache, partial
 
+import control_cases
+import control_graphs
 import numpy as np
 import onnx
 import random_graphs
 import test_conformance
 import test_onnx_operators
 import test_saving
+import test_tflite_control
 import tflite_cases
 from onnx_node_suite import node_cases
 
@@ -67,6 +70,18 @@ def _nested(seed):
     return to_bytes(graph_of(outer))
 
 
+def _control_graph(seed):
+    return to_bytes(graph_of(control_graphs.ControlGraph(seed, layers=3).network))
+
+
+def _control_case(case):
+    return case()[0].SerializeToString()
+
+
+def _tflite_control(build):
+    return build().finish()
+
+
 def _converted(seed):
     return to_bytes(graph_of(ann.parse(seed())))
 
@@ -76,6 +91,18 @@ def _in_armnn_format(seed):
         return bytes(to_armnn(graph_of(ann.parse(seed()))))
     except ann.ArmnnError:
         return _in_armnn_format(partial(_random_graph, 0))
+
+
+def control_seeds():
+    """Those with branches and loops, by format."""
+    files = [partial(_control_case, case) for case in control_cases.CASES.values()]
+    found = {
+        "tflite": [partial(_tflite_control, build) for build, _ in test_tflite_control.CASES.values()],
+        "onnx": files,
+        "saved": [partial(_converted, seed) for seed in files]
+        + [partial(_control_graph, n) for n in range(20)],
+    }
+    return {kind: list(map(cache, makers)) for kind, makers in found.items()}
 
 
 def seeds(node_suite):
@@ -91,6 +118,8 @@ def seeds(node_suite):
         + [test_saving.SAMPLE.read_bytes] * 10,
     }
     found["armnn"] = [partial(_in_armnn_format, seed) for seed in found["tflite"][::4] + found["saved"][:-10]]
+    for kind, makers in control_seeds().items():
+        found[kind] += makers * max(len(found[kind]) // (5 * len(makers)), 1)
     if node_suite:
         found["onnx"] += [partial(_node_case, case) for case in node_cases() if _is_small(case)]
     return {kind: list(map(cache, makers)) for kind, makers in found.items()}

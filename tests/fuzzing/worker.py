@@ -15,6 +15,8 @@ import numpy as np
 from guard_pages import ENDS, guarding
 
 import armnn_py as ann
+from armnn_py.graph import graph_of
+from armnn_py.layers.control import has_free_rank
 
 ADDRESS_SPACE = 6 << 30  # LLVM and an OpenCL driver reserve much of it
 CPU_SECONDS, WALL_SECONDS = 20, 300  # for one file on one backend, compiling included
@@ -24,6 +26,7 @@ LIMITS = {
     "arena_bytes": 32 << 20,
     "folded_bytes": 16 << 20,
     "inlined_operators": 2000,
+    "loop_steps": 200,
 }
 
 
@@ -50,15 +53,18 @@ def _results(content, backend, number):
             results = model.run(feeds)
         except ann.ArmnnError:
             return None
-    for spec, y in zip(model.outputs, results.values(), strict=True):
-        assert y.dtype == spec.dtype and y.ndim == len(spec.shape), (spec, y.dtype, y.shape)
-        assert all(size in (None, found) for size, found in zip(spec.shape, y.shape, strict=True)), spec
+    for spec, y, tensor in zip(
+        model.outputs, results.values(), model._loaded.graph.results.values(), strict=True
+    ):
+        assert y.dtype == spec.dtype, (spec, y.dtype)
+        assert y.ndim == len(spec.shape) or has_free_rank(tensor), (spec, y.shape)
+        assert all(size in (None, found) for size, found in zip(spec.shape, y.shape, strict=False)), spec
     return results
 
 
 def _is_exact(content):
     """Whether CpuRef's result must be met bit for bit: it has one, and no tensor is float or 16-bit."""
-    layers = ann.parse(content).layers
+    layers = [x for graph in graph_of(ann.parse(content)).with_inner_graphs() for x in graph.layers]
     if any(layer.layer_type is ann.LayerType.PreCompiled for layer in layers):
         return False
     dtypes = {y.info.dtype for layer in layers for y in layer.outputs}
