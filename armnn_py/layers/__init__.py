@@ -1,5 +1,7 @@
 """Layer types. Each family's module holds its descriptors, validation and shape rules."""
 
+from .attention import AttentionDescriptor
+from .block_quantized import BlockFullyConnectedDescriptor
 from .control import IfDescriptor, LoopDescriptor
 from .converting import FakeQuantizationDescriptor, QuantizeDescriptor, Rounding
 from .detection import DetectionPostProcessDescriptor, NonMaxSuppressionDescriptor
@@ -114,6 +116,8 @@ __all__ = [
     "GatherElementsDescriptor",
     "GatherNdDescriptor",
     "GruDescriptor",
+    "AttentionDescriptor",
+    "BlockFullyConnectedDescriptor",
     "IfDescriptor",
     "InstanceNormalizationDescriptor",
     "L2NormalizationDescriptor",

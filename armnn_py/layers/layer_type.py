@@ -84,6 +84,8 @@ class LayerType(enum.Enum):
     Unmap = "Unmap"
 
     # Beyond Arm NN
+    Attention = "Attention"
+    BlockFullyConnected = "BlockFullyConnected"
     CumSum = "CumSum"
     DynamicQuantize = "DynamicQuantize"
     GatherElements = "GatherElements"

@@ -21,7 +21,8 @@ _HALF = ElementType(DataType.Float16)
 # These hold positions, or their types are not ours to choose.
 _UNCHANGED = (
     *ROOTS, LayerType.Constant, LayerType.StandIn, LayerType.PreCompiled, LayerType.Range, LayerType.Shape,
-    LayerType.Rank, LayerType.DetectionPostProcess, LayerType.NonMaxSuppression,
+    LayerType.Rank, LayerType.DetectionPostProcess, LayerType.NonMaxSuppression, LayerType.Attention,
+    LayerType.BlockFullyConnected,
 )  # fmt: skip
 
 

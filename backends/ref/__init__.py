@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     elementwise,
     generating,
     indexing,
+    language,
     moving,
     normalizing,
     pooling,

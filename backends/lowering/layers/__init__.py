@@ -1,6 +1,8 @@
 """One module of lowerings for each family of layers."""
 
 from . import (  # noqa: F401
+    attention,
+    block_quantized,
     converting,
     detection,
     elementwise,

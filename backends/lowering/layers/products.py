@@ -126,3 +126,10 @@ class Products:
         if clamp is not None and clamp[1] < math.inf:
             value = ex.minimum(value, ex.scalar(clamp[1], F32))
         return p.map(sums.shape, encode(value, out))
+
+
+def float_sums(p: Program, x: View, weights: View) -> ex.Expr:
+    """x [..., K] times weights [..., N, K]."""
+    floats, rank = TensorInfo(()), len(weights.shape)
+    matrices = weights.transpose((*range(rank - 2), rank - 1, rank - 2))
+    return ex.load(Products(p, floats, floats, x.shape[-1]).matmul(x, matrices))

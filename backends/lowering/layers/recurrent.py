@@ -16,8 +16,9 @@ from ..primitives import Standardize
 from ..program import Operand, Program, lowers
 from ..view import F32, View
 from .elementwise import activate
+from .products import float_sums
 from .recurrent_integer import IntegerCell
-from .recurrent_steps import clip, float_sums, joined, over_time, split_gates
+from .recurrent_steps import clip, joined, over_time, split_gates
 
 _NORM_EPS = 1e-8
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from armnn_py import TensorInfo
 from armnn_py.dims import Size
 from armnn_py.layers.quantized import along_axis
 
@@ -16,11 +15,9 @@ from ..expr import Expr
 from ..numbers import sized
 from ..program import Operand, Program
 from ..view import F32, View
-from .products import Products
 
 # Takes a step's slice of the inputs' sums, the state before it, and places for the new one. h comes first.
 Step = Callable[[View, Sequence[View], Sequence[View]], None]
-_FLOATS = TensorInfo(())
 
 
 def joined(p: Program, operands: Sequence[Operand], real: bool) -> View:
@@ -49,11 +46,6 @@ def joined(p: Program, operands: Sequence[Operand], real: bool) -> View:
             value = value.cast(F32) * p.numbers(scale(x))
         p.store(result.slice(0, index * rows, rows), value)
     return result
-
-
-def float_sums(p: Program, x: View, weights: View) -> Expr:
-    """x [..., K] times weights [N, K]."""
-    return ex.load(Products(p, _FLOATS, _FLOATS, x.shape[-1]).matmul(x, weights.transpose((1, 0))))
 
 
 def split_gates(sums: View, count: int) -> list[Expr]:

@@ -1,0 +1,45 @@
+"""Products with block-quantized weights."""
+
+import math
+
+import numpy as np
+
+from armnn_py import BlockFullyConnectedDescriptor, LayerType, TensorInfo
+
+from .. import expr as ex
+from ..encoding import encode
+from ..program import Operand, Program, lowers
+from ..view import F32, I32, View
+from .products import float_sums
+
+
+def _widened(
+    p: Program, d: BlockFullyConnectedDescriptor, codes: View, scales: Operand, *zeros: Operand
+) -> View:
+    """Float32 weights [N, blocks * block size], which last only as long as the product."""
+    columns, blocks, size = codes.shape
+    weights = p.empty((columns, blocks, size, 8 // d.bits), F32)
+    scale, *zero = (x.viewed(x.view.reshape((columns, blocks, 1))).real for x in (scales, *zeros))
+    for place in range(8 // d.bits):
+        code = ex.load(codes).cast(I32) >> ex.scalar(place * d.bits, I32) & 2**d.bits - 1
+        if d.levels:
+            steps = ex.lookup(p.constant(np.array(d.levels, np.float32)), code)
+        else:
+            steps = code.cast(F32) - (zero[0] if zero else 2 ** (d.bits - 1))
+        p.store(weights.slice(3, place, 1).reshape(codes.shape), steps * scale)
+    return weights.reshape((columns, blocks * d.block_size))
+
+
+@lowers(LayerType.BlockFullyConnected)
+def _block_fully_connected(
+    p: Program,
+    d: BlockFullyConnectedDescriptor,
+    out: TensorInfo,
+    x: Operand,
+    codes: Operand,
+    *per_block: Operand,
+) -> View:
+    rows, depth = math.prod(x.view.shape[:-1]), x.view.shape[-1]
+    matrix = p.reshape(p.map(x.view.shape, x.real), (rows, depth))
+    sums = float_sums(p, matrix, _widened(p, d, codes.view, *per_block).slice(1, 0, depth))
+    return p.map((rows, out.shape[-1]), encode(sums, out))
