@@ -15,7 +15,7 @@ from ..optimizer import DEFAULT_BACKENDS
 from ..parsers import parse
 from .terminal import log
 
-_MODEL_SUFFIXES = (".tflite", ".onnx", ".safetensors")
+_MODEL_SUFFIXES = (".tflite", ".onnx", ".armnn", ".safetensors")
 
 
 def positive(text: str) -> int:
@@ -37,7 +37,7 @@ def add_backend_arguments(parser: argparse.ArgumentParser, meaning: str) -> None
 def add_model_arguments(
     parser: argparse.ArgumentParser, backends: str = "in order of preference (default: CpuAcc CpuRef)"
 ) -> None:
-    parser.add_argument("model", nargs="?", metavar="MODEL", help="a .tflite, .onnx or saved network")
+    parser.add_argument("model", nargs="?", metavar="MODEL", help="a .tflite, .onnx, .armnn or saved network")
     parser.add_argument("-m", "--model-path", metavar="MODEL", help="the same, as a flag")
     add_backend_arguments(parser, backends)
     parser.add_argument(
