@@ -20,6 +20,7 @@ from .builder import Builder, Work
 from .chains import Chain, chain_tasks, with_chains
 from .maps import map_tasks
 from .products import Multiply
+from .single_rows import one_panel, with_roles_swapped
 from .weights import Transformed, pack_run_time_weights
 from .windows import pack_run_time_taps, window_work
 
@@ -61,7 +62,7 @@ def _with_packing(b: Builder, steps: list[Primitive]) -> list[Primitive]:
             if isinstance(p, Depthwise) and not p.weights.is_constant:
                 pack_run_time_taps(b, p)
             elif isinstance(p, MatMul | Convolution) and not p.weights.is_constant:
-                b.packed_at_run_time[p] = pack_run_time_weights(b, p)
+                b.packed_at_run_time[p] = one_panel(b, p) or pack_run_time_weights(b, p)
         b.program.primitives.append(step)
     return b.program.take_primitives()
 
@@ -80,9 +81,8 @@ def assemble(program: Program, target: Target, threads: int, fast_math: bool) ->
     b = Builder(program, target, threads, fast_math)
 
     def as_steps(fused: list[Primitive]) -> list[Primitive]:
-        return _with_packing(
-            b, with_chains(b, [part for p in fused for part in winograd.with_winograd(b, p)])
-        )
+        parts = [part for p in fused for part in winograd.with_winograd(b, with_roles_swapped(p))]
+        return _with_packing(b, with_chains(b, parts))
 
     steps = rewritten(fuse(program.take_primitives()), as_steps)
     b.place(*place_temporaries(steps))
