@@ -123,6 +123,18 @@ def test_products_of_two_inputs(options):
     )
 
 
+@pytest.mark.parametrize("width", [32, 20])
+def test_one_row_attends_to_any_number_of_keys(options, width):
+    g = Graph()
+    query, keys, values = g.input(2, 3, 1, width), g.input(2, 3, "n", width), g.input(2, 3, "n", width)
+    scores = g.binary("Add", g.layer("BatchMatMul", [query, keys], transpose_y=True), g.input(2, 1, 1, "n"))
+    g.finish(g.binary("Add", g.layer("BatchMatMul", [g.layer("Softmax", scores), values]), g.weights(width)))
+    model, reference = ann.load(g, ["CpuAcc"], threads=options.threads), ann.load(g, ["CpuRef"])
+    for count in (300, 1, 9, 2):
+        feed = g.feed(count)
+        np.testing.assert_allclose(model.run(feed)["y0"], reference.run(feed)["y0"], atol=1e-5)
+
+
 @pytest.mark.parametrize("x_offset", [0, 255])
 @pytest.mark.parametrize("weights", [s8(), u8(1, 0), u8(1, 255)], ids=["int8", "offset 0", "offset 255"])
 def test_8_bit_sums_are_exact_at_the_extremes(x_offset, weights):

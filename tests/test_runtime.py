@@ -172,3 +172,16 @@ def test_layers_without_a_kernel_are_refused_with_a_reason(backend, layer_type, 
     network.add_output("y", network.add_layer(layer_type, [x, x], descriptor).outputs[0])
     with pytest.raises(UnsupportedError, match=reason):
         ann.load(network, [backend])
+
+
+def test_a_huge_output_is_used_again_only_once_the_caller_has_let_go():
+    network = ann.Network()
+    x = network.add_input("x", ann.TensorInfo((1,)))
+    network.add_output("y", network.add(LayerType.BroadcastTo, x, ann.BroadcastToDescriptor((1 << 23,))))
+    model = ann.load(network, ["CpuRef"])
+    part = model([1.0])[-2:]
+    address = (second := model([2.0])).ctypes.data
+    assert (part.tolist(), second[-1]) == ([1, 1], 2)
+    del second
+    third = model([3.0])
+    assert (part.tolist(), third[-1], third.ctypes.data) == ([1, 1], 3, address)

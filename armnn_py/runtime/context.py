@@ -40,6 +40,8 @@ class Context:
         if shapes != self.shapes:
             frame = self._frames.pop(shapes, None)
             layout = frame.layout if frame else self._plans.layout(shapes)
+            if self.frame:
+                self.frame.deactivate()
             self.shapes = self.frame = None
             if self._made_room(layout) or frame is None:
                 frame = self._new_frame(layout)

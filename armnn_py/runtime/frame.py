@@ -18,6 +18,7 @@ from ..graph import ENDS, Layer, Tensor
 from ..layers import LayerType
 from ..profiling import active_profiler
 from .plan import Block, Layout
+from .spare import MAPPED_ANEW_BYTES, Spare
 
 # From this size on, pointing a workload at the caller's array is cheaper than copying it.
 _DIRECT_BYTES = 1 << 15
@@ -91,6 +92,10 @@ class Frame:
         for instance, ports in self._ports.items():
             instance.bind(self.layout.sizes, ports)
 
+    def deactivate(self) -> None:
+        for direct in self._direct_outputs.values():
+            direct.spare = None
+
     def run_if_exact(self, values: Sequence[Any]) -> list[np.ndarray] | None:
         """`run`, if the values are plain arrays of this frame's shapes and types; otherwise None.
 
@@ -151,7 +156,7 @@ class Frame:
                     or not _is_plain(buffer)
                     or any(np.may_share_memory(buffer, a) for a in arrays)
                 ):
-                    buffer = np.empty_like(direct.own)
+                    buffer = direct.new_array()
                 direct.point_at(buffer)
             self.launch()
             if not self._direct_outputs:
@@ -173,6 +178,14 @@ class _Direct:
         self.point_at = handle._bind
         self.own = handle.array
         self._own_address = handle._address.value
+        self.spare: Spare | None = None
+
+    def new_array(self) -> np.ndarray:
+        if self.own.nbytes < MAPPED_ANEW_BYTES:
+            return np.empty_like(self.own)
+        if self.spare is None or self.spare.is_lent():
+            self.spare = Spare(self.own)
+        return self.spare.lend()
 
     def restore(self) -> None:
         self.handle.array = self.own
