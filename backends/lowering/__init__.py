@@ -16,6 +16,7 @@ from armnn_py.layers.definition import canonical
 from armnn_py.optimizer.assignment import workload_info
 from armnn_py.sizes import Trace
 
+from .primitives import Primitive
 from .program import LOWERINGS, Program
 from .support import float64_refusals
 from .workloads import lower_request
@@ -25,6 +26,7 @@ class LoweringBackend(Backend):
     """A backend that compiles primitives, and so has every layer. Consecutive layers become one workload."""
 
     _has_float64 = True
+    _offered: tuple[type[Primitive], ...] = ()  # optional primitives
 
     def __init__(self, options: BackendOptions) -> None:
         super().__init__(options)
@@ -42,7 +44,7 @@ class LoweringBackend(Backend):
         return kernel is not None and kernel.build == self._build
 
     def _compile(self, request: CompileRequest) -> Executable:
-        return self.compile(lower_request(request), request)
+        return self.compile(lower_request(request, self._offered), request)
 
     def _build(self, request: WorkloadRequest) -> Callable[[], None]:
         """A workload on its own has fixed shapes, and a workspace to itself."""

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from armnn_py import AttentionDescriptor
 from armnn_py.dims import Size
 from armnn_py.layers.window import Window
 
@@ -256,3 +257,37 @@ class Suppress(Primitive):
     scores: View
     least: float
     threshold: float
+
+
+# A backend may offer these too. For one that does not, their layers are lowered to the primitives above.
+
+
+@dataclass(eq=False, repr=False)
+class BlockProduct(Producer):
+    """Dense float32 x [rows, blocks * block size] times the constant weights of a BlockFullyConnected layer.
+
+    A block fills whole 32-bit words. Results are float32.
+    """
+
+    x: View
+    codes: View
+    scales: View
+    zeros: View | None
+    bits: int
+    quantize_input: bool
+
+
+@dataclass(eq=False, repr=False)
+class Attend(Primitive):
+    """An Attention layer on float32 views, whose last axes have stride 1. The mask has the scores' shape.
+
+    `key` and `value` are not empty, and follow the past ones.
+    """
+
+    descriptor: AttentionDescriptor
+    query: View
+    key: View
+    value: View
+    past_key: View | None
+    past_value: View | None
+    mask: View | None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -75,8 +75,8 @@ class Operand(NamedTuple):
 class Program:
     """Primitives in execution order. But for loops, all writes to a buffer come before its first read."""
 
-    def __init__(self, weights: WeightCache, trace: Trace) -> None:
-        self.trace = trace
+    def __init__(self, weights: WeightCache, trace: Trace, offered: Collection[type[Primitive]] = ()) -> None:
+        self.trace, self.offered = trace, offered  # the optional primitives that the backend has
         self.primitives: list[Primitive] = []
         self.current_layers: tuple[Any, ...] = ()
         self._weights = weights

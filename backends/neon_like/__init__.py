@@ -7,6 +7,7 @@ from armnn_py.backend.cpus import usable_cpus
 from armnn_py.backend.executable import CompileRequest
 
 from ..lowering import LoweringBackend
+from ..lowering.primitives import Attend, BlockProduct
 from ..lowering.program import Program
 from .codegen.loading import require_executable_memory
 from .planning import assemble
@@ -17,6 +18,7 @@ from .targets import chosen_target
 class NeonBackend(LoweringBackend):
     id = "CpuAcc"
     event_prefix = "Neon"
+    _offered = Attend, BlockProduct
 
     def __init__(self, options: BackendOptions) -> None:
         super().__init__(options)

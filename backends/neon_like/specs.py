@@ -116,6 +116,98 @@ class MultiplyHeader(NamedTuple):
     weight_offset: int
 
 
+class QuantizeBlocksSpec(NamedTuple):
+    """Rounds floats to int8. A unit is a block, and becomes a *record*: a float scale, a term, and its codes.
+
+    The term is minus the codes' sum: times `zero` as an int32 or, if that is 0, as a float.
+    """
+
+    block_size: int
+    zero: int
+
+
+class QuantizeBlocksHeader(NamedTuple):
+    x: Address
+    out: Address
+
+
+RECORD_HEAD = 8  # bytes
+
+
+class BlockProductSpec(NamedTuple):
+    """A unit is a panel of weights by a band of rows; the panels of one band follow each other.
+
+    A panel has, for each block, its columns' scales, their zero points, and then rows of int32 words. Byte
+    b of a word holds the codes b, b + 4, b + 8 and so on, from its lowest bits up, so that a shift and a mask
+    give four neighbours.
+    """
+
+    formula: FormulaSpec
+    tile: Tile
+    bits: int
+    block_size: int
+    scales: str
+    zeros: str  # empty if all are 2 ** (bits - 1)
+    dot: Arithmetic | None  # x is records; None: floats
+
+
+class BlockProductHeader(NamedTuple):
+    x: Address
+    x_row: int
+    rows: int
+    band_rows: int
+    columns: int
+    blocks: int
+    weights: Address
+    panels: int
+
+
+class AttendSpec(NamedTuple):
+    """The queries of a head of the keys are rows, position after position. A unit is `tile.columns` rows.
+
+    Those lie along the lanes of vectors, and `tile.rows` keys are taken at a time. With `depths`, the keys'
+    and the values', a unit is instead the heads of one position. The depth then lies along the lanes, and
+    `tile.rows` vectors of the values are summed at a time.
+    """
+
+    tile: Tile
+    depths: tuple[int, ...]
+    masked: bool
+    capped: bool
+
+
+KEY_BLOCK = 64  # keys between two rescalings of a unit's sums
+
+
+class Heads(NamedTuple):
+    """A tensor [batch, heads, positions, columns].
+
+    Seven follow an AttendHeader: the output, the query, the mask, the keys and values, and the past ones.
+    """
+
+    address: Address
+    batch: int
+    head: int
+    position: int
+    column: int
+
+
+class AttendHeader(NamedTuple):
+    shared_heads: int
+    group: int  # heads of the query for each of those
+    queries: int
+    past: int
+    keys: int  # with the past ones
+    depth: int
+    width: int  # of the values
+    query_offset: int
+    ahead: int  # a query sees the keys up to so far after its position,
+    behind: int  # and from so far before it
+    scale: int  # this and the next are the bits of floats
+    soft_cap: int
+    buffer: Address
+
+
 class WindowSpec(NamedTuple):
     """Depthwise convolution ("weighted") and pooling. A unit is a row of the output image.
 

@@ -60,6 +60,11 @@ class Target(NamedTuple):
     crossed_tiles: tuple[Tile, ...] = ()  # where adding is cheaper than multiplying; see MultiplySpec
     seven_bit_tiles: tuple[Tile, ...] = ()  # where MIXED_DOT exists only with 16-bit sums of pairs
 
+    @property
+    def registers(self) -> int:
+        """Of vectors."""
+        return 32 if self.lanes == 16 or self.architecture == ARM else 16
+
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")

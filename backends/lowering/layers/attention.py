@@ -9,7 +9,7 @@ from armnn_py.layers.shapes import replaced
 from .. import expr as ex
 from ..encoding import encode
 from ..numbers import sized
-from ..primitives import Softmax
+from ..primitives import Attend, Softmax
 from ..program import Operand, Program, lowers
 from ..view import F32, I32, View
 from .products import float_sums
@@ -47,6 +47,23 @@ def _by_products(
     return p.map((*rows, width), float_sums(p, weights, value.transpose((0, 1, 3, 2))))
 
 
+def _in_blocks(
+    p: Program, d: AttentionDescriptor, query: View, keys: list[View], values: list[View], mask: View | None
+) -> View:
+    """The result lies position by position, as the layer after it wants its heads."""
+
+    def by_rows(view: View) -> View:
+        return view if view.strides[3] == 1 or view.shape[3] == 1 else p.dense(view)
+
+    (batch, heads, queries, _), length = query.shape, sum(key.shape[2] for key in keys)
+    out = p.empty((batch, queries, heads, values[0].shape[3]), F32).transpose((0, 2, 1, 3))
+    past_key, past_value = (by_rows(parts[0]) if len(parts) == 2 else None for parts in (keys, values))
+    mask = mask and mask.broadcast((batch, heads, queries, length))
+    return p.emit(
+        Attend(out, d, by_rows(query), by_rows(keys[-1]), by_rows(values[-1]), past_key, past_value, mask)
+    )
+
+
 @lowers(LayerType.Attention)
 def _attention(p: Program, d: AttentionDescriptor, out: TensorInfo, *operands: Operand) -> View:
     floats = [x.view if x.view.dtype == F32 else p.map(x.view.shape, x.real) for x in operands]
@@ -54,5 +71,8 @@ def _attention(p: Program, d: AttentionDescriptor, out: TensorInfo, *operands: O
     keys, values = ([part for part in parts if part.shape[2]] for parts in (keys, values))
     if not keys:
         return p.filled(out.shape, 0, out.data_type)
+    if Attend in p.offered and query.shape[3]:
+        result = _in_blocks(p, d, query, keys, values, mask)
+        return result if out.dtype == F32 else p.map(result.shape, encode(ex.load(result), out))
     result = _by_products(p, d, query, _joined(p, keys), _joined(p, values), mask)
     return p.map(result.shape, encode(ex.load(result), out))

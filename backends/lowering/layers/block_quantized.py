@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
-from armnn_py import BlockFullyConnectedDescriptor, LayerType, TensorInfo
+from armnn_py import BlockFullyConnectedDescriptor, DataType, LayerType, TensorInfo
 
 from .. import expr as ex
 from ..encoding import encode
+from ..primitives import BlockProduct
 from ..program import Operand, Program, lowers
 from ..view import F32, I32, View
+from .moving import padded
 from .products import float_sums
 
 
@@ -41,5 +43,12 @@ def _block_fully_connected(
 ) -> View:
     rows, depth = math.prod(x.view.shape[:-1]), x.view.shape[-1]
     matrix = p.reshape(p.map(x.view.shape, x.real), (rows, depth))
-    sums = float_sums(p, matrix, _widened(p, d, codes.view, *per_block).slice(1, 0, depth))
-    return p.map((rows, out.shape[-1]), encode(sums, out))
+    shape, weights = (rows, out.shape[-1]), [operand.view for operand in (codes, *per_block)]
+    packs = depth and not d.levels and d.block_size * d.bits % 32 == 0 and all(w.is_constant for w in weights)
+    if packs and BlockProduct in p.offered:
+        filled = padded(p, matrix, [(0, 0), (0, -depth % d.block_size)], p.filled((), 0, DataType.Float32))
+        fields = *(*weights, None)[:3], d.bits, d.quantize_input
+        sums = ex.load(p.produce(BlockProduct, shape, F32, p.dense(filled), *fields))
+    else:
+        sums = float_sums(p, matrix, _widened(p, d, codes.view, *per_block).slice(1, 0, depth))
+    return p.map(shape, encode(sums, out))

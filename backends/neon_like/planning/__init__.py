@@ -15,7 +15,8 @@ from ...lowering.program import Program
 from ..specs import Task
 from ..tables import Tables
 from ..targets import Target
-from . import others, winograd
+from . import block_products, others, winograd
+from .attention import attend_work
 from .builder import Builder, Work
 from .chains import Chain, chain_tasks, with_chains
 from .maps import map_tasks
@@ -26,6 +27,9 @@ from .windows import pack_run_time_taps, window_work
 
 _WORKS: dict[type, Callable[[Builder, Any], Work]] = {
     **dict.fromkeys((MatMul, Convolution, Transformed), lambda b, p: Multiply(b, p).work()),
+    primitives.BlockProduct: block_products.block_product_work,
+    block_products.QuantizeBlocks: block_products.quantize_blocks_work,
+    primitives.Attend: attend_work,
     Depthwise: window_work,
     primitives.Pool: window_work,
     primitives.Reduce: others.reduce_work,
@@ -82,7 +86,7 @@ def assemble(program: Program, target: Target, threads: int, fast_math: bool) ->
 
     def as_steps(fused: list[Primitive]) -> list[Primitive]:
         parts = [part for p in fused for part in winograd.with_winograd(b, with_roles_swapped(p))]
-        return _with_packing(b, with_chains(b, parts))
+        return _with_packing(b, with_chains(b, block_products.with_quantized_inputs(b, parts)))
 
     steps = rewritten(fuse(program.take_primitives()), as_steps)
     b.place(*place_temporaries(steps))

@@ -27,7 +27,7 @@ from .maps import formula_cycles
 _NOWHERE = Address(0)
 
 
-def _bits(number: float) -> int:
+def float_bits(number: float) -> int:
     with np.errstate(over="ignore"):
         return int(np.float32(number).view(np.int32))
 
@@ -49,7 +49,7 @@ def normalize_work(b: Builder, p: Softmax | Standardize) -> Work:
         buffer = b.scratch_address(8 * (buffer_rows * columns + 2 * b.target.lanes))
     else:
         op, parameter, buffer = "standardize", p.eps, _NOWHERE
-    header = specs.NormalizeHeader(b.address(p.x), columns, _bits(parameter), buffer, buffer_rows)
+    header = specs.NormalizeHeader(b.address(p.x), columns, float_bits(parameter), buffer, buffer_rows)
     passes = 10 if isinstance(p, Softmax) else 3
     cycles = typical(p.x.size) * (formula_cycles(b, formula) + passes / b.target.lanes) + 30 * typical(rows)
     spec = specs.NormalizeSpec(formula_spec(formula, views), op, p.x.dtype)
@@ -130,8 +130,8 @@ def suppress_work(b: Builder, p: Suppress) -> Work:
         length=count,
         sets_an_image=sets // p.boxes.shape[0],
         most=most,
-        least=_bits(p.least),
-        threshold=_bits(p.threshold),
+        least=float_bits(p.least),
+        threshold=float_bits(p.threshold),
         heap=b.scratch_address(8 * count),
         kept=b.scratch_address(5 * 4 * (most + b.target.lanes)),
     )

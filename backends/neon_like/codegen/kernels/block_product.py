@@ -1,0 +1,184 @@
+"""Products with weights of a few bits, which are unpacked in registers. Each block is summed, then scaled."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from ....lowering.view import F32, I8, I32, ITEM_SIZE
+from ...specs import (
+    RECORD_HEAD,
+    BlockProductHeader,
+    BlockProductSpec,
+    QuantizeBlocksHeader,
+    QuantizeBlocksSpec,
+)
+from ..simd import trace
+from ..simd.blocks import block
+from ..simd.flow import Variable, loop
+from ..simd.formulas import Formula, Operands
+from ..simd.instructions import convert, multiply_add, prefetch, round_to_int32, settled
+from ..simd.values import Value, constant, fold_lanes, load, load_at, maximum, minimum, muladd, store, where
+from .common import Kernel, common_blocks
+from .tiles import store_tile
+
+_FETCHED_AHEAD = 4096  # bytes
+_CACHE_LINE = 64
+_WORDS_UNROLLED = 4
+_CHAINS = 4  # of additions, for each vector of a single row: fewer would wait for each other
+
+Registers = list[list[Variable]]
+
+
+def quantize_blocks(spec: QuantizeBlocksSpec) -> Kernel:
+    header, _, _ = common_blocks(QuantizeBlocksHeader)
+    lanes = math.gcd(spec.block_size, 2 * trace.target().lanes)
+
+    @block
+    def run(p: Any, number: Value) -> None:
+        x, record = p.x + number * 4 * spec.block_size, p.out + number * (RECORD_HEAD + spec.block_size)
+        # As integers, NaN and infinity are the largest, and so reach the scale.
+        sizes, total = Variable(constant(0, I32, lanes)), Variable(constant(0, I32, lanes))
+        with loop(0, spec.block_size, lanes) as k:
+            sizes.value = maximum(sizes.value, load_at(x, k, I32, lanes) & 0x7FFFFFFF)
+        largest = fold_lanes(sizes.value, maximum).bitcast(F32)
+        factor = where((largest > 1e-36) & (largest < math.inf), 127 / largest, 0)
+        with loop(0, spec.block_size, lanes) as k:
+            codes = round_to_int32(where(factor > 0, load_at(x, k, F32, lanes) * factor, 0))
+            store(codes.cast(I8), record, RECORD_HEAD + k)
+            total.value -= codes
+        term = fold_lanes(total.value, operator.add)
+        store(largest / 127, record)
+        store(term * spec.zero if spec.zero else term.cast(F32), record, 4)
+
+    def kernel(params: int, bases: int, begin: int, end: int) -> int:
+        p = header(params, bases)
+        for number in range(begin, end):
+            run(p, number)
+        return 0
+
+    return kernel
+
+
+class _Block:
+    """One block of a panel, times the same block of some rows."""
+
+    def __init__(self, spec: BlockProductSpec) -> None:
+        self.spec, self.lanes, width = spec, trace.target().lanes, spec.tile.columns
+        self.vectors, self.codes_a_word = width // self.lanes, 32 // spec.bits
+        self.words = spec.block_size // self.codes_a_word
+        self.zeros_at = width * ITEM_SIZE[spec.scales]
+        self.words_at = self.zeros_at + (width * ITEM_SIZE[spec.zeros] if spec.zeros else 0)
+        self.bytes = self.words_at + 4 * width * self.words
+        self.x_bytes = RECORD_HEAD + spec.block_size if spec.dot else 4 * spec.block_size
+        self.chains = _CHAINS // (2 if spec.dot else 1) if spec.tile.rows == 1 else 1
+
+    def _floats(self, weights: Value, offset: int, dtype: str) -> list[Value]:
+        size = self.lanes * ITEM_SIZE[dtype]
+        return [
+            convert(load(weights, offset + v * size, dtype=dtype, lanes=self.lanes), F32)
+            for v in range(self.vectors)
+        ]
+
+    def _add_word(
+        self, sums: Registers, rows: Sequence[Value], k: Value, words: list[Value], zeros: Any
+    ) -> None:
+        """`k` counts bytes into each row. Chain c of row r is `sums[r + c]`, since one of the two is 0."""
+        spec, mask = self.spec, 2**self.spec.bits - 1
+        for step in range(8 // spec.bits if spec.dot else self.codes_a_word):
+            if spec.dot:
+                shifted = [word >> step * spec.bits for word in words]
+                weights = [
+                    (w if spec.bits == 8 else w & mask * 0x01010101).bitcast(spec.dot.x) for w in shifted
+                ]
+            else:
+                shift = step % 4 * 8 + step // 4 * spec.bits
+                weights = [
+                    (word >> shift & mask).cast(F32) - zero for word, zero in zip(words, zeros, strict=True)
+                ]
+            for r, row in enumerate(rows):
+                x = load(row, k + 4 * step, dtype=I32 if spec.dot else F32).splat(self.lanes)
+                for total, w in zip(sums[r + step % self.chains], weights, strict=True):
+                    added = (
+                        multiply_add(spec.dot, total.value, w, x.bitcast(I8))
+                        if spec.dot
+                        else muladd(w, x, total.value)
+                    )
+                    (total.value,) = settled([added])
+
+    def add(self, totals: Registers, rows: Sequence[Value], x_at: Value, weights: Value) -> None:
+        spec, lanes, vector_bytes = self.spec, self.lanes, 4 * self.lanes
+        zeros = (
+            self._floats(weights, self.zeros_at, spec.zeros)
+            if spec.zeros
+            else [2 ** (spec.bits - 1)] * self.vectors
+        )
+        starts = [constant(0, I32 if spec.dot else F32, lanes)] * (len(rows) + self.chains - 1)
+        if spec.dot and not spec.zeros:
+            starts[: len(rows)] = [load(row, x_at + 4, dtype=I32).splat(lanes) for row in rows]
+        sums = [[Variable(start) for _ in range(self.vectors)] for start in starts]
+        unrolled = math.gcd(self.words, _WORDS_UNROLLED if spec.dot else 1)
+        x_step, row_bytes = self.codes_a_word * (1 if spec.dot else 4), self.vectors * vector_bytes
+        with loop(0, self.words, unrolled) as first:
+            at = weights + self.words_at + first * row_bytes
+            for line in range(0, unrolled * row_bytes + self.words_at, _CACHE_LINE) if len(rows) == 1 else ():
+                prefetch(at, _FETCHED_AHEAD + line)
+            for word in range(unrolled):
+                words = [
+                    load(at, word * row_bytes + v * vector_bytes, dtype=I32, lanes=lanes)
+                    for v in range(self.vectors)
+                ]
+                self._add_word(
+                    sums,
+                    rows,
+                    x_at + (first + word) * x_step + (RECORD_HEAD if spec.dot else 0),
+                    words,
+                    zeros,
+                )
+        scales = self._floats(weights, 0, spec.scales)
+        for r, row in enumerate(rows):
+            for v, (total, scale) in enumerate(zip(totals[r], scales, strict=True)):
+                value = sum(
+                    (sums[r + chain][v].value for chain in range(1, self.chains)), sums[r][v].value
+                ).cast(F32)
+                if spec.dot and spec.zeros:
+                    value = muladd(zeros[v], load(row, x_at + 4, dtype=F32), value)
+                total.value = muladd(
+                    value, scale * load(row, x_at, dtype=F32) if spec.dot else scale, total.value
+                )
+
+
+def block_product(spec: BlockProductSpec) -> Kernel:
+    formula, one = Formula(spec.formula, BlockProductHeader), _Block(spec)
+    header, lesser, _ = common_blocks(BlockProductHeader)
+    open_rows, (height, width) = block(formula.open), spec.tile
+
+    @block
+    def run(p: Any, operands: Operands, panel: Value, first: Value, end: Value) -> None:
+        """Rows beyond the end repeat the last."""
+        rows = [p.x + minimum(first + i, end - 1) * p.x_row for i in range(height)]
+        totals = [[Variable(constant(0, F32, one.lanes)) for _ in range(one.vectors)] for _ in rows]
+        with loop(0, p.blocks) as number:
+            one.add(totals, rows, number * one.x_bytes, p.weights + (panel * p.blocks + number) * one.bytes)
+        sums, column = [[total.value for total in row] for row in totals], panel * width
+        store_tile(
+            formula, formula.skip_rows(operands, first), sums, end - first, column, columns=p.columns - column
+        )
+
+    def kernel(params: int, bases: int, begin: int, end: int) -> int:
+        p = header(params, bases)
+        operands = open_rows(params, bases)
+        first, panel = begin // p.panels * p.band_rows, begin % p.panels
+        for _ in range(begin, end):
+            row, last = first, lesser(first + p.band_rows, p.rows)
+            while row < last:
+                run(p, operands, panel, row, last)
+                row += height
+            panel += 1
+            if panel == p.panels:
+                first, panel = last, 0
+        return 0
+
+    return kernel
