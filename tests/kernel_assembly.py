@@ -27,7 +27,7 @@ def _planned_spec(case, target):
     constants = [x.stored if x.constant else None for x in case.inputs]
     info = ann.WorkloadInfo([x.info for x in case.inputs], [y.info for y in case.expected], constants)
     request = CompileRequest(case.layer_type, case.descriptor, info, Trace(), WeightCache())
-    tables, _ = assemble(lower_request(request), target, 1, False)
+    tables, _ = assemble(lower_request(request, {}), target, 1, False)
     return next(spec for spec in tables.segments if isinstance(spec, MultiplySpec | WindowSpec))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from armnn_backends.cl import compiler, windows
 from armnn_backends.cl.tilings import Tiling
+from cases import language
 from cases.weighted import batch_matmul, convolution, depthwise, fully_connected
 from conformance import (
     BOOL,
@@ -194,3 +195,8 @@ def test_oclgrind_finds_no_bad_access_or_race(tmp_path):
     run = subprocess.run(command, capture_output=True, text=True, env=env)
     assert run.returncode == 0, run.stdout
     assert log.read_text() == ""
+
+
+@pytest.mark.parametrize("number", [0, 1, 2, 4, 5, 11])
+def test_language_kernels_in_teams(pretend, number):
+    check("GpuAcc", list(language.cases())[number])

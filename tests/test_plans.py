@@ -8,7 +8,8 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from conformance import F32, random, s8, u8
+from cases.language import block_product
+from conformance import F32, random, s8, stored, u8
 from free_graphs import FreeGraph, attend, inverted_residual
 
 import armnn_py as ann
@@ -186,3 +187,55 @@ def test_a_backend_that_knows_only_fixed_shapes_runs_between_compiled_layers(mon
         x = RNG.integers(0, 9, (n, 2)).astype(np.float32)
         np.testing.assert_array_equal(model(x), (2 * x.ravel()) ** 2)
     assert (planning.call_count, built) == (1, [(9, 2), (4, 2), (7, 2)])
+
+
+def packed_bytes(model):
+    (executable,) = model._loaded._ready[0].frame.layout.plan.executables.values()
+    return sum(getattr(segment, "nbytes", 0) for segment in executable.tables.segments)
+
+
+@pytest.mark.parametrize("kind", ["float16", "bfloat16", "float32"])
+def test_floats_that_fit_16_bits_are_packed_in_them(kind):
+    values = RNG.standard_normal((300, 256), np.float32)
+    narrow = {
+        "float16": values.astype(np.float16),
+        "bfloat16": (values.view(np.uint32) >> 16 << 16).view(np.float32),
+    }
+    weights = stored(narrow.get(kind, values))
+    model = ann.load(product(weights), ["CpuAcc"])
+    for rows in (1, 7):
+        x = RNG.standard_normal((rows, 300), np.float32)
+        np.testing.assert_allclose(model(x), x @ weights.real, atol=1e-4)
+    assert packed_bytes(model) // values.size == (4 if kind == "float32" else 2)
+    np.testing.assert_array_equal(np.asarray(*weights_of(model)), weights.stored)
+
+
+@pytest.mark.parametrize("by_rows", [False, True])
+@pytest.mark.parametrize("signed", [False, True])
+def test_dequantized_weights_stay_bytes(by_rows, signed):
+    element = s8(RNG.uniform(0.01, 0.02, 64), 0, int(not by_rows)) if signed else u8(0.01, 100)
+    weights, bias = random(RNG, (64, 1030) if by_rows else (1030, 64), element), RNG.standard_normal(64)
+    network = ann.Network()
+    real = network.add(LayerType.Dequantize, network.add_constant(weights.stored, weights.info))
+    inputs = [network.add_input("x", TensorInfo(("rows", 1030))), real, network.add_constant(bias)]
+    d = ann.FullyConnectedDescriptor(transpose_weight_matrix=by_rows)
+    network.add_output("y", network.add(LayerType.FullyConnected, inputs, d))
+    model = ann.load(network, ["CpuAcc"])
+    for rows in (1, 3, 50):
+        x = RNG.standard_normal((rows, 1030), np.float32)
+        np.testing.assert_allclose(
+            model(x), x @ (weights.real.T if by_rows else weights.real) + bias, atol=3e-4
+        )
+    assert packed_bytes(model) // weights.stored.size == 1
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model))(x), model(x))
+
+
+@pytest.mark.parametrize(("bits", "zeros"), [(2, True), (4, False), (8, True)])
+def test_block_quantized_weights_come_back_from_their_panels(bits, zeros):
+    case, network = block_product(RNG, (2, 1024), 301, zeros, bits=bits), ann.Network()
+    x, *constants = case.inputs
+    inputs = [network.add_input("x", x.info), *(network.add_constant(c.stored, c.info) for c in constants)]
+    network.add_output("y", network.add(case.layer_type, inputs, case.descriptor))
+    for weight, constant in zip(weights_of(ann.load(network, ["CpuAcc"])), constants, strict=True):
+        assert not isinstance(weight._source, np.ndarray)
+        np.testing.assert_array_equal(np.asarray(weight), constant.stored)

@@ -67,6 +67,7 @@ class Backend:
     event_prefix: ClassVar[str] = ""  # of profiling events; the id if empty
     kernels: Mapping[LayerType, Kernel]
     host_memory: ClassVar[bool] = True  # such backends share tensors without copies
+    _prefers_narrow_weights: ClassVar[bool] = False  # BlockFullyConnected is as fast as FullyConnected
 
     def __init__(self, options: BackendOptions) -> None:
         self.options = options

@@ -16,6 +16,7 @@ from .fuse_activation import fuse_activation
 from .fuse_clamp import fuse_clamp
 from .fuse_gelu import fuse_gelu
 from .fuse_layer_norm import fuse_layer_norm
+from .keep_weights_narrow import keep_weights_narrow
 from .merge_duplicates import merge_duplicates
 from .merge_projections import merge_projections
 from .recognize_shuffles import recognize_shuffles
@@ -24,6 +25,7 @@ from .simplify_moves import simplify_moves
 
 # The keys are the names that `OptimizerOptions.disabled_passes` takes.
 PASSES: dict[str, Pass] = {
+    "keep_weights_narrow": keep_weights_narrow,
     "fold_constants": fold_constants,
     "merge_duplicates": merge_duplicates,
     "drop_broadcast": drop_broadcast,
@@ -54,5 +56,6 @@ def run_passes(graph: Graph, backends: Collection[Backend], runs: Callable[[str]
     present = {layer.layer_type for layer in graph.layers}
     for name, one in PASSES.items():
         wanted = runs(name) and (general or one is fold_constants) and not one.needs.isdisjoint(present)
+        wanted &= one is not keep_weights_narrow or next(iter(backends))._prefers_narrow_weights
         if wanted and rewrite(graph, one):
             present = {layer.layer_type for layer in graph.layers}

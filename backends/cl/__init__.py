@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 from armnn_py import BackendOptions, LayerType
@@ -11,10 +13,12 @@ from armnn_py.backend.executable import CompileRequest
 from armnn_py.backend.weights import WeightCache
 
 from ..lowering import LoweringBackend
+from ..lowering.primitives import Attend, BlockProduct
 from ..lowering.program import Program
 from .arrays import ClArrays, is_device_array
 from .compiler import Compiler
 from .device import DeviceInfo, driver_errors, list_devices, open_device
+from .language import MOST_BLOCK_ROWS
 from .launch import ClExecutable
 from .memory import ClMemory
 from .tuner import Tuner
@@ -26,6 +30,7 @@ class ClBackend(LoweringBackend):
     id = "GpuAcc"
     event_prefix = "Cl"
     host_memory = False
+    _offered = MappingProxyType({Attend: math.inf, BlockProduct: MOST_BLOCK_ROWS})
 
     def __init__(self, options: BackendOptions) -> None:
         super().__init__(options)

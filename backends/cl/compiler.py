@@ -19,7 +19,7 @@ from ..lowering.fusion import fuse
 from ..lowering.placement import place_temporaries
 from ..lowering.program import Program
 from ..lowering.view import I64, Buffer, View, name_of
-from . import attention, maps, reductions, windows
+from . import attention, language, maps, reductions, windows
 from .call import Call
 from .device import Device
 from .launch import LANES, WORKSPACE, ClExecutable, Launch, Repeat
@@ -31,6 +31,8 @@ from .tuner import Choices, Tuner
 
 _CALLS: dict[type, Callable[[Any, Traits], Call]] = {
     attention.Attention: attention.attention_call,
+    prim.Attend: language.attend_call,
+    prim.BlockProduct: language.block_product_call,
     prim.Map: maps.map_call,
     prim.Bilinear: maps.bilinear_call,
     prim.Gather: maps.gather_call,

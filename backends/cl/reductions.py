@@ -38,7 +38,7 @@ def in_stages(p: Reduce, program: Program, traits: Traits) -> list[Primitive]:
     return [first, *in_stages(p, program, traits)]
 
 
-def _in_teams(traits: Traits, file: str, teams: int, length: int, neighbours: int = 1) -> Call:
+def in_teams(traits: Traits, file: str, teams: int, length: int, neighbours: int = 1) -> Call:
     """A team for each line of `length` accesses. So many `neighbours` among the lines lie side by side."""
     spacing = size = 1
     length = typical(length)
@@ -56,7 +56,7 @@ def _in_teams(traits: Traits, file: str, teams: int, length: int, neighbours: in
 def reduce_call(p: Reduce, traits: Traits) -> Call:
     _, length, columns = p.x.shape
     part = p.part if isinstance(p, PartialReduce) else length
-    call = _in_teams(traits, "reduce", p.out.size, tiles(part, 4), columns)
+    call = in_teams(traits, "reduce", p.out.size, tiles(part, 4), columns)
     call.accumulates(p.accumulator, p.op)
     call.numbers(
         LENGTH=length,
@@ -72,7 +72,7 @@ def reduce_call(p: Reduce, traits: Traits) -> Call:
 def normalize_call(p: Softmax | Standardize, traits: Traits) -> Call:
     rows, columns = p.x.shape
     width = Call(traits).width_for([*formula_views(p.out, p.epilogue), p.x], 4)
-    call = _in_teams(traits, "normalize", rows, columns // width)
+    call = in_teams(traits, "normalize", rows, columns // width)
     call.accumulates(F32)
     if isinstance(p, Softmax):
         call.define(SOFTMAX=True, LOGARITHM=p.log)
@@ -100,7 +100,7 @@ def top_k_call(p: TopK, traits: Traits) -> Call:
     if by_rank := typical(best) > 16 and typical(best) * 64 > typical(length):
         call = Call(traits, "top_k").for_items(p.x.size)
     else:
-        call = _in_teams(traits, "top_k", outer * inner, tiles(length, 4), inner)
+        call = in_teams(traits, "top_k", outer * inner, tiles(length, 4), inner)
     call.define(BY_RANK=by_rank, LARGEST=p.largest)
     call.numbers(LENGTH=length, INNER=inner, BEST=best)
     call.tensor("X", p.x)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from types import MappingProxyType
 from typing import Any
 
 from armnn_py import Backend, BackendOptions, Kernel, Layer, LayerType, PreCompiledDescriptor, WorkloadRequest
@@ -16,8 +17,7 @@ from armnn_py.layers.definition import canonical
 from armnn_py.optimizer.assignment import workload_info
 from armnn_py.sizes import Trace
 
-from .primitives import Primitive
-from .program import LOWERINGS, Program
+from .program import LOWERINGS, Offered, Program
 from .support import float64_refusals
 from .workloads import lower_request
 
@@ -26,7 +26,7 @@ class LoweringBackend(Backend):
     """A backend that compiles primitives, and so has every layer. Consecutive layers become one workload."""
 
     _has_float64 = True
-    _offered: tuple[type[Primitive], ...] = ()  # optional primitives
+    _offered: Offered = MappingProxyType({})
 
     def __init__(self, options: BackendOptions) -> None:
         super().__init__(options)

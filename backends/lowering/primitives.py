@@ -264,7 +264,7 @@ class Suppress(Primitive):
 
 @dataclass(eq=False, repr=False)
 class BlockProduct(Producer):
-    """Dense float32 x [rows, blocks * block size] times the constant weights of a BlockFullyConnected layer.
+    """Dense float32 x [rows, blocks * block size] times a BlockFullyConnected layer's dense constants.
 
     A block fills whole 32-bit words. Results are float32.
     """

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -22,6 +22,8 @@ from .view import F32, I32, ITEM_SIZE, Buffer, View, name_of
 
 T = TypeVar("T")
 Lowering = TypeVar("Lowering", bound=Callable[..., View | Sequence[View]])
+# The optional primitives that a backend has, each with the most rows for which it is the faster way.
+Offered = Mapping[type[Primitive], float]
 LOWERINGS: dict[LayerType, Callable[..., Any]] = {}
 _MAX_ELEMENTS = 2**31 - 1  # kernels may index a tensor with 32 bits
 
@@ -75,12 +77,15 @@ class Operand(NamedTuple):
 class Program:
     """Primitives in execution order. But for loops, all writes to a buffer come before its first read."""
 
-    def __init__(self, weights: WeightCache, trace: Trace, offered: Collection[type[Primitive]] = ()) -> None:
-        self.trace, self.offered = trace, offered  # the optional primitives that the backend has
+    def __init__(self, weights: WeightCache, trace: Trace, offered: Offered) -> None:
+        self.trace, self.offered = trace, offered
         self.primitives: list[Primitive] = []
         self.current_layers: tuple[Any, ...] = ()
         self._weights = weights
         self._dense_copies: dict[View, View] = {}
+
+    def offers(self, kind: type[Primitive], rows: Size) -> bool:
+        return typical(rows) <= self.offered.get(kind, 0)
 
     def emit(self, primitive: Primitive) -> View:
         if primitive.out.size:

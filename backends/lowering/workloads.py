@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from armnn_py import LayerType, Network, Tensor, TensorInfo
@@ -10,12 +10,11 @@ from armnn_py.backend.executable import CompileRequest
 from armnn_py.layers.definition import canonical, definition_of
 
 from . import layers  # noqa: F401 - fills LOWERINGS
-from .primitives import Primitive
-from .program import LOWERINGS, Operand, Program
+from .program import LOWERINGS, Offered, Operand, Program
 from .view import Buffer, View, name_of
 
 
-def lower_request(request: CompileRequest, offered: Collection[type[Primitive]] = ()) -> Program:
+def lower_request(request: CompileRequest, offered: Offered) -> Program:
     """The primitives of one layer, or of a PreCompiled layer's network, before fusion."""
     program, info = Program(request.weights, request.trace, offered), request.info
     inputs = []

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from types import MappingProxyType
+
 from armnn_py import BackendOptions
 from armnn_py.backend.cpus import usable_cpus
 from armnn_py.backend.executable import CompileRequest
@@ -18,7 +21,8 @@ from .targets import chosen_target
 class NeonBackend(LoweringBackend):
     id = "CpuAcc"
     event_prefix = "Neon"
-    _offered = Attend, BlockProduct
+    _offered = MappingProxyType({Attend: math.inf, BlockProduct: math.inf})
+    _prefers_narrow_weights = True
 
     def __init__(self, options: BackendOptions) -> None:
         super().__init__(options)

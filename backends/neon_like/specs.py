@@ -81,7 +81,7 @@ class MultiplySpec(NamedTuple):
     formula: FormulaSpec
     arithmetic: Arithmetic
     tile: Tile
-    stored_weights: str  # may be narrower than the arithmetic's
+    stored_weights: str  # may be narrower than the arithmetic's; for floats, uint16 is their upper half
     narrow: bool  # the output may have fewer columns than the tile
     row_terms: str
     long_sums: bool  # float sums of more than LONGEST_SERIAL_SUM terms
@@ -149,6 +149,7 @@ class BlockProductSpec(NamedTuple):
     scales: str
     zeros: str  # empty if all are 2 ** (bits - 1)
     dot: Arithmetic | None  # x is records; None: floats
+    widens: bool  # a unit first makes floats of its whole panel, which many rows repay
 
 
 class BlockProductHeader(NamedTuple):
@@ -160,6 +161,7 @@ class BlockProductHeader(NamedTuple):
     blocks: int
     weights: Address
     panels: int
+    widened: Address  # [depth, tile columns]
 
 
 class AttendSpec(NamedTuple):

@@ -106,7 +106,7 @@ ALIASES = {"abs": "absolute", "mod": "remainder", "pow": "power", "true_divide":
 
 def _spec(operation: Operation, dtype: str) -> UfuncSpec:
     """Lowers the layer for vectors of two elements, and takes the formula."""
-    program = Program(WeightCache(), Trace())
+    program = Program(WeightCache(), Trace(), {})
     info = TensorInfo((2,), _DATA_TYPES[dtype])
     views = [View.of(Buffer(2 * ITEM_SIZE[dtype], port), dtype, (2,)) for port in range(operation.inputs)]
     out = TensorInfo((2,), DataType.Boolean) if operation.layer_type is LayerType.Comparison else info

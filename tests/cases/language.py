@@ -81,6 +81,7 @@ def cases():
     for rows in (1, 13):
         yield block_product(rng, (rows, 96), 70)
         yield block_product(rng, (rows, 96), 70, quantize_input=True)
+    yield block_product(rng, (35, 96), 70, zeros=True)
     yield block_product(rng, (2, 4, 100), 37, zeros=True, bits=8, block_size=64, quantize_input=True)
     yield block_product(rng, (7, 40), 5, zeros=True, bits=2, block_size=16, element=F16)
     yield block_product(rng, (3, 10), 4, block_size=6, levels=tuple(np.linspace(-1, 1, 16) ** 3))
@@ -107,7 +108,7 @@ def sweep():
         yield attention(rng, 2, 4, 2, 3, 5, 16, mask=mask)
     yield attention(rng, 1, 2, 2, 3, 0, 4, past=0)
     yield attention(rng, 1, 2, 2, 3, 0, 4, past=6)
-    options = itertools.product((2, 4, 8), (16, 32, 128), (1, 7), (False, True), (False, True))
+    options = itertools.product((2, 4, 8), (16, 32, 128), (1, 7, 19), (False, True), (False, True))
     for bits, size, rows, zeros, quantize in options:
         yield block_product(rng, (rows, 200), 67, zeros, bits=bits, block_size=size, quantize_input=quantize)
     yield block_product(rng, (3, 64), 9, constant=False)

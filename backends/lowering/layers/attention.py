@@ -71,7 +71,7 @@ def _attention(p: Program, d: AttentionDescriptor, out: TensorInfo, *operands: O
     keys, values = ([part for part in parts if part.shape[2]] for parts in (keys, values))
     if not keys:
         return p.filled(out.shape, 0, out.data_type)
-    if Attend in p.offered and query.shape[3]:
+    if p.offers(Attend, query.shape[2]) and query.shape[3]:
         result = _in_blocks(p, d, query, keys, values, mask)
         return result if out.dtype == F32 else p.map(result.shape, encode(ex.load(result), out))
     result = _by_products(p, d, query, _joined(p, keys), _joined(p, values), mask)

@@ -44,8 +44,13 @@ def _block_fully_connected(
     rows, depth = math.prod(x.view.shape[:-1]), x.view.shape[-1]
     matrix = p.reshape(p.map(x.view.shape, x.real), (rows, depth))
     shape, weights = (rows, out.shape[-1]), [operand.view for operand in (codes, *per_block)]
-    packs = depth and not d.levels and d.block_size * d.bits % 32 == 0 and all(w.is_constant for w in weights)
-    if packs and BlockProduct in p.offered:
+    packs = (
+        depth
+        and not d.levels
+        and d.block_size * d.bits % 32 == 0
+        and all(w.is_constant and w.is_whole for w in weights)
+    )
+    if packs and p.offers(BlockProduct, rows):
         filled = padded(p, matrix, [(0, 0), (0, -depth % d.block_size)], p.filled((), 0, DataType.Float32))
         fields = *(*weights, None)[:3], d.bits, d.quantize_input
         sums = ex.load(p.produce(BlockProduct, shape, F32, p.dense(filled), *fields))

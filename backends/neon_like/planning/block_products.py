@@ -14,6 +14,7 @@ from armnn_py.sizes import typical
 
 from ...lowering.expr import flatten
 from ...lowering.primitives import BlockProduct, Primitive
+from ...lowering.support import LONGEST_SERIAL_SUM
 from ...lowering.view import U8, View, name_of
 from ..specs import (
     RECORD_HEAD,
@@ -28,6 +29,7 @@ from .packing import aligned
 
 _VECTORS = 2  # of columns in a panel
 _MOST_ROWS = 6  # of a tile, each of which needs a register for its address
+_WIDENING_PAYS_FROM = 16  # rows
 _BAND_BYTES = 128 << 10  # of x, which stay in the second-level cache while the panels go by
 _PACKED_AT_ONCE = 1 << 20  # bytes of codes, which bounds the copies that packing makes
 
@@ -131,9 +133,12 @@ def block_product_work(b: Builder, p: BlockProduct) -> Work:
     (rows, columns), blocks, width = p.out.shape, p.codes.shape[1], _VECTORS * b.target.lanes
     sources = [view for view in (p.codes, p.scales, p.zeros) if view]
     packed = b.program.cached(sources, ("blocks", p.bits, width), lambda: _pack(p, width)).array
-    # A row has a block's sums and the totals in registers, and four more hold weights and x.
-    height = 1 if rows == 1 else min((b.target.registers - 4) // (2 * _VECTORS), _MOST_ROWS)
     formula, dot, row_bytes = flatten(p.epilogue), _dot(p, b.target), p.x.shape[1] * p.x.item_size
+    depth = blocks * _block_size(p)
+    widens = not dot and typical(rows) >= _WIDENING_PAYS_FROM and depth <= LONGEST_SERIAL_SUM
+    # A row has its totals in registers and, unless widened, a block's sums. Four more hold weights and x.
+    fitting = (b.target.registers - 4) // (_VECTORS if widens else 2 * _VECTORS)
+    height = 1 if rows == 1 else min(fitting, _MOST_ROWS + 2 * widens)
     views = [p.out, *formula.loads]
     zeros = name_of(packed.dtype["zeros"].base) if p.zeros else ""
     spec = BlockProductSpec(
@@ -144,11 +149,13 @@ def block_product_work(b: Builder, p: BlockProduct) -> Work:
         p.scales.dtype,
         zeros,
         dot,
+        widens,
     )
-    band = max(_BAND_BYTES // typical(row_bytes) // height, 4) * height
+    band = max(_BAND_BYTES // typical(row_bytes) // height, 32 if widens else 4) * height
+    widened = b.scratch_address(4 * width * depth * widens)
     header = BlockProductHeader(
-        b.address(p.x), row_bytes, rows, band, columns, blocks, b.keep(packed), len(packed)
+        b.address(p.x), row_bytes, rows, band, columns, blocks, b.keep(packed), len(packed), widened
     )
-    products = typical(p.out.size) * blocks * _block_size(p)
+    products = typical(p.out.size) * depth
     cycles = products / (b.target.lanes * (4 if dot else 1)) + packed.nbytes / 16
     return b.work(spec, [b.params(header, formula, views)], ceil_divide(rows, band) * len(packed), cycles)

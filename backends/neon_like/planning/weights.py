@@ -13,7 +13,7 @@ from armnn_py.dims import ceil_divide
 from armnn_py.layers.quantized import to_bfloat16
 
 from ...lowering.primitives import Convolution, MatMul
-from ...lowering.view import F32, I8, I16, I64, Buffer, View
+from ...lowering.view import F16, F32, I8, I16, I64, U16, Buffer, View, name_of
 from ..targets import BFLOAT_PAIRS, FLOAT, INT32, INT64, MIXED_DOT, PAIRS, Arithmetic, Target, Tile
 from .builder import Builder
 from .packing import Panels, pack_at_run_time, pack_constant, unpack_constant
@@ -167,6 +167,18 @@ def _for_bytes(b: Builder, p: Multiplied, steps: np.ndarray, one_row: bool) -> P
     return Packed(target.shorts, I16, [])
 
 
+def _in_16_bits(values: np.ndarray) -> np.ndarray | None:
+    """As float16 or as their upper halves, if that loses nothing: many models are trained in 16 bits."""
+    if values.dtype == F16:
+        return values
+    corner, bits = values[..., :8, :8], values.view(np.uint32)  # a few values rule most matrices out
+    if not (corner.view(np.uint32) & 0xFFFF).any() and not (bits & 0xFFFF).any():
+        return (bits >> 16).astype(U16)
+    if np.array_equal(corner, corner.astype(F16)) and np.array_equal(values, halves := values.astype(F16)):
+        return halves
+    return None
+
+
 def _let_go_of_source(p: Multiplied, way: Packed) -> None:
     """If the panels hold all of a large constant exactly, they become its only copy."""
     w, source = p.weights, p.weights.buffer.value
@@ -182,10 +194,10 @@ def _let_go_of_source(p: Multiplied, way: Packed) -> None:
     )  # nothing that leads back to the source
 
     def unpack() -> np.ndarray:
-        matrix = np.empty(shape, np.promote_types(stored, layout[0]))
+        matrix = np.empty(shape, np.uint32 if stored == U16 else np.promote_types(stored, layout[0]))
         for packed, panels in parts:
             unpack_constant(packed, panels, stored, matrix)
-        values = matrix + offsets if offsets.any() else matrix
+        values = (matrix << 16).view(F32) if stored == U16 else matrix + offsets if offsets.any() else matrix
         flat = np.empty(matrix.size, layout[0])
         target = View(Buffer(flat.nbytes, value=flat), *layout).array()
         target[...] = (values if is_matrix else values.transpose(0, 3, 1, 2)).reshape(target.shape)
@@ -197,14 +209,17 @@ def _let_go_of_source(p: Multiplied, way: Packed) -> None:
 def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:
     """Once a model. A single row gets wider panels, unless large weights may meet many rows too."""
     target, (taps, depth, columns), single = b.target, map(int, matrix_shape(p)), p.out.shape[-2] == 1
-    one_row = single and not (
-        b.program.trace.ranges and p.weights.size * p.weights.item_size > _MOST_PACKED_TWICE
-    )
+    large, free = p.weights.size * p.weights.item_size > _MOST_PACKED_TWICE, bool(b.program.trace.ranges)
+    one_row = single and not (free and large)
+    # Reading them may be what a run waits for. Many rows instead pay a little for widening them.
+    streamed = large and isinstance(p, MatMul) and (single or free or p.weights.dtype == F16)
 
     def pack() -> Packed:
         arithmetic = _plain_arithmetic(p, target)
         if arithmetic == FLOAT and b.uses_bfloat16 and depth % 2 == 0:
             way, values = Packed(BFLOAT_PAIRS, BFLOAT_PAIRS.weights, []), to_bfloat16(_values(p).astype(F32))
+        elif arithmetic == FLOAT and streamed and (halves := _in_16_bits(_values(p))) is not None:
+            way, values = Packed(FLOAT, name_of(halves.dtype), []), halves
         elif arithmetic == target.shorts:
             steps = _steps(p)
             way = _for_bytes(b, p, steps, one_row)
@@ -224,7 +239,7 @@ def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:
         return way
 
     offsets = p.weight_offsets.tobytes() if p.weight_offsets.any() else b""
-    layout = type(p).__name__, getattr(p, "groups", 1), taps, depth, columns, one_row
+    layout = type(p).__name__, getattr(p, "groups", 1), taps, depth, columns, one_row, streamed
     numbers = p.x.dtype, p.x_offset, p.accumulator, offsets, b.uses_bfloat16
     way = b.program.cached([p.weights], ("panels", target.name, layout, numbers), pack)
     return (

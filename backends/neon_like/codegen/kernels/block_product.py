@@ -20,13 +20,27 @@ from ..simd.blocks import block
 from ..simd.flow import Variable, loop
 from ..simd.formulas import Formula, Operands
 from ..simd.instructions import convert, multiply_add, prefetch, round_to_int32, settled
-from ..simd.values import Value, constant, fold_lanes, load, load_at, maximum, minimum, muladd, store, where
+from ..simd.values import (
+    Value,
+    concat,
+    constant,
+    fold_lanes,
+    load,
+    load_at,
+    maximum,
+    minimum,
+    muladd,
+    store,
+    store_at,
+    where,
+)
 from .common import Kernel, common_blocks
 from .tiles import store_tile
 
 _FETCHED_AHEAD = 4096  # bytes
 _CACHE_LINE = 64
 _WORDS_UNROLLED = 4
+_STEPS_UNROLLED = 4  # a word has at least so many codes
 _CHAINS = 4  # of additions, for each vector of a single row: fewer would wait for each other
 
 Registers = list[list[Variable]]
@@ -82,6 +96,31 @@ class _Block:
             for v in range(self.vectors)
         ]
 
+    def _zeros(self, weights: Value) -> list[Any]:
+        spec = self.spec
+        return (
+            self._floats(weights, self.zeros_at, spec.zeros)
+            if spec.zeros
+            else [2 ** (spec.bits - 1)] * self.vectors
+        )
+
+    def _steps(self, words: list[Value], code: int, zeros: list[Any]) -> list[Value]:
+        """One code of each word, less its zero point."""
+        shift, mask = code % 4 * 8 + code // 4 * self.spec.bits, 2**self.spec.bits - 1
+        return [(word >> shift & mask).cast(F32) - zero for word, zero in zip(words, zeros, strict=True)]
+
+    def widen(self, weights: Value, out: Value) -> None:
+        zeros, scales, width = (
+            self._zeros(weights),
+            self._floats(weights, 0, self.spec.scales),
+            self.spec.tile.columns,
+        )
+        with loop(0, self.words) as word:
+            words = load_at(weights + self.words_at, word * width, I32, width).split(self.lanes)
+            for code in range(self.codes_a_word):
+                values = map(operator.mul, self._steps(words, code, zeros), scales)
+                store_at(out, (word * self.codes_a_word + code) * width, concat(list(values)))
+
     def _add_word(
         self, sums: Registers, rows: Sequence[Value], k: Value, words: list[Value], zeros: Any
     ) -> None:
@@ -94,10 +133,7 @@ class _Block:
                     (w if spec.bits == 8 else w & mask * 0x01010101).bitcast(spec.dot.x) for w in shifted
                 ]
             else:
-                shift = step % 4 * 8 + step // 4 * spec.bits
-                weights = [
-                    (word >> shift & mask).cast(F32) - zero for word, zero in zip(words, zeros, strict=True)
-                ]
+                weights = self._steps(words, step, zeros)
             for r, row in enumerate(rows):
                 x = load(row, k + 4 * step, dtype=I32 if spec.dot else F32).splat(self.lanes)
                 for total, w in zip(sums[r + step % self.chains], weights, strict=True):
@@ -110,11 +146,7 @@ class _Block:
 
     def add(self, totals: Registers, rows: Sequence[Value], x_at: Value, weights: Value) -> None:
         spec, lanes, vector_bytes = self.spec, self.lanes, 4 * self.lanes
-        zeros = (
-            self._floats(weights, self.zeros_at, spec.zeros)
-            if spec.zeros
-            else [2 ** (spec.bits - 1)] * self.vectors
-        )
+        zeros = self._zeros(weights)
         starts = [constant(0, I32 if spec.dot else F32, lanes)] * (len(rows) + self.chains - 1)
         if spec.dot and not spec.zeros:
             starts[: len(rows)] = [load(row, x_at + 4, dtype=I32).splat(lanes) for row in rows]
@@ -155,13 +187,37 @@ def block_product(spec: BlockProductSpec) -> Kernel:
     header, lesser, _ = common_blocks(BlockProductHeader)
     open_rows, (height, width) = block(formula.open), spec.tile
 
+    def block_at(p: Any, panel: Value, number: Value) -> Value:
+        return p.weights + (panel * p.blocks + number) * one.bytes
+
+    @block
+    def widen(p: Any, panel: Value) -> None:
+        if spec.widens:
+            with loop(0, p.blocks) as number:
+                one.widen(block_at(p, panel, number), p.widened + number * (4 * width * spec.block_size))
+
+    def add_widened(p: Any, totals: Registers, rows: Sequence[Value]) -> None:
+        with loop(0, p.blocks * spec.block_size, _STEPS_UNROLLED) as first:
+            for step in range(_STEPS_UNROLLED):
+                weights = [
+                    load_at(p.widened, (first + step) * width + v, F32, one.lanes)
+                    for v in range(0, width, one.lanes)
+                ]
+                for row, variables in zip(rows, totals, strict=True):
+                    x = load(row, 4 * first, 4 * step, dtype=F32).splat(one.lanes)
+                    for total, w in zip(variables, weights, strict=True):
+                        (total.value,) = settled([muladd(w, x, total.value)])
+
     @block
     def run(p: Any, operands: Operands, panel: Value, first: Value, end: Value) -> None:
         """Rows beyond the end repeat the last."""
         rows = [p.x + minimum(first + i, end - 1) * p.x_row for i in range(height)]
         totals = [[Variable(constant(0, F32, one.lanes)) for _ in range(one.vectors)] for _ in rows]
-        with loop(0, p.blocks) as number:
-            one.add(totals, rows, number * one.x_bytes, p.weights + (panel * p.blocks + number) * one.bytes)
+        if spec.widens:
+            add_widened(p, totals, rows)
+        else:
+            with loop(0, p.blocks) as number:
+                one.add(totals, rows, number * one.x_bytes, block_at(p, panel, number))
         sums, column = [[total.value for total in row] for row in totals], panel * width
         store_tile(
             formula, formula.skip_rows(operands, first), sums, end - first, column, columns=p.columns - column
@@ -173,6 +229,7 @@ def block_product(spec: BlockProductSpec) -> Kernel:
         first, panel = begin // p.panels * p.band_rows, begin % p.panels
         for _ in range(begin, end):
             row, last = first, lesser(first + p.band_rows, p.rows)
+            widen(p, panel)
             while row < last:
                 run(p, operands, panel, row, last)
                 row += height
