@@ -7,6 +7,7 @@ from .backend.memory import HostTensorHandle, Memory, TensorHandle
 from .backend.registry import available_backends, get_backend, register_backend
 from .backend.workload import QueueDescriptor, Workload, WorkloadInfo
 from .errors import ArmnnError, BackendUnavailableError, InvalidArgumentError, ParseError, UnsupportedError
+from .generation import Generator
 from .graph import Layer, Tensor
 from .layers import *  # noqa: F403 - LayerType, the descriptors and their enums
 from .model import Model, load
@@ -23,7 +24,7 @@ from .tensor_info import DataLayout, DataType, ElementType, Quantization, Tensor
 __version__ = "0.1.0"
 
 __all__ = [
-    "load", "parse", "Model", "TensorSpec", "Placement", "limits",
+    "load", "parse", "Model", "Generator", "TensorSpec", "Placement", "limits",
     "ArmnnError", "BackendUnavailableError", "InvalidArgumentError", "ParseError", "UnsupportedError",
     "DataLayout", "DataType", "ElementType", "Quantization", "TensorInfo",
     "Network", "Layer", "Tensor", "optimize", "OptimizedNetwork", "OptimizerOptions", "Runtime",

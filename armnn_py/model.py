@@ -20,6 +20,7 @@ from .optimizer import DEFAULT_BACKENDS, OptimizedNetwork, OptimizerOptions, opt
 from .optimizer.assignment import Placement
 from .optimizer.passes import PASSES
 from .parsers import InputShapes, Reading, Source, read
+from .parsers.sources import address_of
 from .runtime.arguments import TensorSpec
 from .runtime.loaded import LoadedNetwork
 from .variants import Variants
@@ -42,6 +43,7 @@ class Model:
         self.outputs: tuple[TensorSpec, ...] = self._loaded.outputs
         self.placement: tuple[Placement, ...] = network.placement
         self._variants: Variants[Model] | None = None
+        self._address: str | None = None  # of its file
         graph = network._graph
         self._description = graph.description
         self.metadata: dict[str, str] = dict(graph.description.metadata)
@@ -94,7 +96,8 @@ class Model:
         loaded = self._loaded
         graph, options = portable(loaded.graph), next(iter(loaded.backends.values())).options
         origins = [layer.origins for each in graph.with_inner_graphs() for layer in each.layers]
-        return _restored, (network_of(graph), origins, list(loaded.backends), options, loaded.state.values)
+        arguments = network_of(graph), origins, list(loaded.backends), options, loaded.state.values
+        return _restored, arguments, {"_address": self._address}
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -190,6 +193,7 @@ def load(
     if isinstance(source, Network):
         return compiled(with_input_shapes(graph_of(source), input_shapes))
     model = from_file(source, Reading())
+    model._address = address_of(source)
     defaults = frozenset(model._description.defaults)
     names = {spec.name: model.dimension_names[spec.name] for spec in model.inputs}
     if model._description.axis_names and Variants.are_possible(defaults, names):

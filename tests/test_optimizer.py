@@ -239,6 +239,14 @@ def attention_without_weights(g):
     return g.layer("Softmax", g.binary("Mul", g.layer("BatchMatMul", [g.input(5, 4), g.input(4, 5)]), 0.3))
 
 
+@example("fuse_attention", "Attention")
+def attention_with_a_past(g):
+    keys, values = (g.layer("Concat", [g.input(1, 2, 5, 4), g.input(1, 2, 3, 4)], 2) for _ in range(2))
+    scores = g.layer("BatchMatMul", [g.input(1, 2, 3, 4), g.layer("Transpose", keys, (0, 1, 3, 2))])
+    masked = g.binary("Add", g.binary("Div", scores, 2), g.input(3, 8))
+    return g.layer("BatchMatMul", [g.layer("Softmax", masked), values])
+
+
 @example("merge_projections", "FullyConnected Splitter Reshape Reshape BatchMatMul FullyConnected")
 def queries_and_keys(g):
     x = g.input(None, 5)

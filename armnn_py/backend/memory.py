@@ -28,13 +28,13 @@ def checked_array(role: str, array: Any, info: TensorInfo) -> np.ndarray:
     return array
 
 
-def aligned_empty(size: int) -> np.ndarray:
+def aligned_empty(size: int, huge_pages: bool = True) -> np.ndarray:
     """Uninitialized bytes at an aligned address. Large blocks are mapped, so the system gets them back."""
     try:
         if size >= _MAPPED_BYTES:
             pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
             with contextlib.suppress(AttributeError, OSError):  # only some Linux kernels have them
-                pages.madvise(mmap.MADV_HUGEPAGE)
+                pages.madvise(mmap.MADV_HUGEPAGE if huge_pages else mmap.MADV_NOHUGEPAGE)
             return np.frombuffer(pages, np.uint8)
         block = np.empty(size + ALIGNMENT, np.uint8)
     except (MemoryError, OSError, OverflowError, ValueError) as error:

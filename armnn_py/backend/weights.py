@@ -49,7 +49,9 @@ class Weight:
             self._source = unpack
 
 
-def as_weight(array: np.ndarray) -> Any:
+def as_weight(array: np.ndarray | Weight) -> Any:
+    if isinstance(array, Weight):
+        return array
     return Weight(array) if array.nbytes >= LARGE_BYTES else _apart(array)
 
 

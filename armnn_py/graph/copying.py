@@ -105,8 +105,11 @@ def with_input_shapes(graph: Graph, shapes: Mapping[str, Sequence[int | None]] |
     return copied(graph, fixed_dimensions(graph.input_shapes, shapes) if shapes else None)
 
 
-def portable(optimized: Graph) -> Graph:
-    """An optimized graph without its backends, their subgraphs and the copies between them."""
+def portable(optimized: Graph, unpacked: bool = True) -> Graph:
+    """An optimized graph without its backends, their subgraphs and the copies between them.
+
+    Unless `unpacked`, its large constants stay `Weight`s, whose packed forms another graph can then share.
+    """
     copier = Copier()
     copies = copier.copies
 
@@ -122,10 +125,10 @@ def portable(optimized: Graph) -> Graph:
             else:
                 copy = copier.copy(layer)
                 copy.backend = ""
-                if layer.layer_type is LayerType.Constant:
+                if unpacked and layer.layer_type is LayerType.Constant:
                     copy.outputs[0].value = np.asarray(layer.outputs[0].value)
                 for network in copy.descriptor._networks().values() if layer.layer_type in CONTROL else ():
-                    network._graph = portable(graph_of(network))
+                    network._graph = portable(graph_of(network), unpacked)
 
     take(optimized.layers)
     return copier.finish_like(optimized)

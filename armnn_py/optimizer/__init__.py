@@ -82,6 +82,16 @@ def optimize_in_place(graph: Graph, backends: Sequence[str], options: OptimizerO
     return OptimizedNetwork(graph, chosen, placement)
 
 
+def placed(graph: Graph, backends: Mapping[str, Backend]) -> OptimizedNetwork:
+    """For a graph that is made from an optimized one: no pass runs again, and its backends stay."""
+    graphs = list(graph.with_inner_graphs())
+    placement = [entry for each in graphs for entry in assign_backends(each, backends)]
+    for each in graphs:
+        insert_copies(each, backends)
+    substitute_subgraphs(graphs, backends)
+    return OptimizedNetwork(graph, backends, placement)
+
+
 def _simplify(graph: Graph, backends: Mapping[str, Backend], options: OptimizerOptions) -> None:
     remove_dead_layers(graph)
     if options.debug or options.debug_to_file:  # first, so that no layer's result is fused away

@@ -18,7 +18,7 @@ _LINEAR = (LayerType.Reshape, LayerType.Transpose, LayerType.BatchMatMul)  # in 
 _LONGEST_PATH = 6
 
 
-def _scaling(layer: Layer) -> tuple[Tensor, float] | None:
+def scaling(layer: Layer) -> tuple[Tensor, float] | None:
     """What a layer multiplies by a positive constant, and by which."""
     operation = operation_of(layer)
     operands = operation in (BinaryOperation.Mul, BinaryOperation.Div) and with_constant(layer)
@@ -32,13 +32,13 @@ def _scaling(layer: Layer) -> tuple[Tensor, float] | None:
 @np.errstate(all="ignore")
 def fold_attention_scale(editor: Editor, layer: Layer) -> Tensor | None:
     if layer.layer_type is LayerType.Softmax:
-        scaling = _scaling(layer.inputs[0].producer)
-        if scaling is None or not math.isfinite(beta := layer.descriptor.beta * scaling[1]):
+        scaled = scaling(layer.inputs[0].producer)
+        if scaled is None or not math.isfinite(beta := layer.descriptor.beta * scaled[1]):
             return None
-        return editor.redo(layer, scaling[:1], replace(layer.descriptor, beta=beta))[0]
-    if (scaling := _scaling(layer)) is None:
+        return editor.redo(layer, scaled[:1], replace(layer.descriptor, beta=beta))[0]
+    if (scaled := scaling(layer)) is None:
         return None
-    (x, factor), path = scaling, list[Layer]()
+    (x, factor), path = scaled, list[Layer]()
     while len(path) < _LONGEST_PATH and editor.uses[x] == 1 and meaning(x.producer)[0] in _LINEAR:
         path.append(x.producer)
         x = x.producer.inputs[0]

@@ -13,6 +13,7 @@ from .fold_into_weights import fold_into_weights
 from .fold_pad import fold_pad
 from .fully_connected import fully_connected
 from .fuse_activation import fuse_activation
+from .fuse_attention import fuse_attention
 from .fuse_clamp import fuse_clamp
 from .fuse_gelu import fuse_gelu
 from .fuse_layer_norm import fuse_layer_norm
@@ -38,6 +39,7 @@ PASSES: dict[str, Pass] = {
     "simplify_moves": simplify_moves,
     "fold_pad": fold_pad,
     "fold_into_weights": fold_into_weights,
+    "fuse_attention": fuse_attention,
     "fold_attention_scale": fold_attention_scale,
     "fuse_activation": fuse_activation,
     "merge_projections": merge_projections,
@@ -53,8 +55,11 @@ _INTRODUCED = frozenset({
 def run_passes(graph: Graph, backends: Collection[Backend], runs: Callable[[str], bool]) -> None:
     """Backends that could not run the rewritten layers get only the constants folded."""
     general = any(backend.kernels.keys() >= _INTRODUCED for backend in backends)
+    attends = any(LayerType.Attention in backend.kernels for backend in backends)
     present = {layer.layer_type for layer in graph.layers}
     for name, one in PASSES.items():
+        if one is fuse_attention and not attends:
+            continue
         wanted = runs(name) and (general or one is fold_constants) and not one.needs.isdisjoint(present)
         wanted &= one is not keep_weights_narrow or next(iter(backends))._prefers_narrow_weights
         if wanted and rewrite(graph, one):

@@ -46,6 +46,7 @@ class Builder:
         self.loop_steps: list[Value] = []  # the step's number in each loop that is being translated
         self.made_by: dict[Tensor, tuple[str, Sequence[Any]]] = {}  # a node's operator and inputs
         self.true_positions: dict[Tensor, Value] = {}  # by mask: exporters search one mask for each use
+        self.blocked: dict[Tensor, Any] = {}  # the `Blocked` weights that a tensor is dequantized from
         self.random_streams = itertools.count()
         self._layer_counts: dict[str, int] = {}
 

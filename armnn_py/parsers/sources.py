@@ -45,13 +45,24 @@ def refuse_other_formats(head: bytes) -> None:
             raise ParseError(f"this is not a model but {description}")
 
 
+def address_of(source: Source) -> str | None:
+    """What finds the file again from any working folder. Bytes have none."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    return (
+        source
+        if isinstance(source, str) and source.startswith("hf://")
+        else os.path.abspath(os.fsdecode(source))
+    )
+
+
 def open_source(source: Source) -> tuple[BinaryIO, Locate | None]:
     if isinstance(source, bytes | bytearray | memoryview):
         return io.BytesIO(bytes(source)), None
     if not isinstance(source, str | os.PathLike):
         raise InvalidArgumentError(f"a model is a path, bytes or a Network, not a {type(source).__name__}")
     if isinstance(source, str) and source.startswith("hf://"):
-        path, locate = _from_hub(source)
+        path, locate = from_hub(source)
     else:
         path = Path(os.fsdecode(source))
         locate = _beside(path)
@@ -81,7 +92,7 @@ def _beside(model: Path) -> Locate:
     return locate
 
 
-def _from_hub(address: str) -> tuple[Path, Locate]:
+def from_hub(address: str) -> tuple[Path, Locate]:
     try:
         from huggingface_hub import hf_hub_download, parse_hf_uri
     except ImportError:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..backend.weights import WeightCache
 from ..errors import InvalidArgumentError
 from ..optimizer import OptimizedNetwork
 from ..resources import out_of_memory
@@ -18,12 +19,14 @@ from .state import State
 
 
 class LoadedNetwork:
-    def __init__(self, optimized: OptimizedNetwork) -> None:
+    def __init__(self, optimized: OptimizedNetwork, weights: WeightCache | None = None) -> None:
+        """Networks that have the same `weights` pack the constants that they share once."""
+        self.weights = weights or WeightCache()
         self.graph, self.backends = graph, backends = optimized._graph, optimized._backends
         self.inputs, self.outputs = specs_of(graph.given), specs_of(graph.results)
         self._input_names, self._output_names = list(graph.given), list(graph.results)
         self._device_backends = [backend for backend in backends.values() if not backend.host_memory]
-        self._contexts = None if needs_stages(graph) else Contexts(graph, backends)
+        self._contexts = None if needs_stages(graph) else Contexts(graph, backends, self.weights)
         self._run: Run = self._contexts.run if self._contexts else Stages(graph, backends).run
         self.state = State(graph, self._run)
         if graph.initial_state:

@@ -21,9 +21,9 @@ from ..builder import Builder
 from ..values import Value
 from . import operators  # noqa: F401 - fills OPERATORS
 from .description import describe
-from .files import Locate, dtype_of, read_model, read_tensor
+from .files import Locate, dtype_of, read_model, read_packed, read_tensor
 from .graphs import Scope, Walker, has_body, opsets_of
-from .table import OPERATORS, Unsigned16
+from .table import OPERATORS, Nibbles, Unsigned16
 
 # Exporters write these for any size that they do not know, so two of them need not be equal.
 _PLACEHOLDERS = ("", "?", "-1", "None", "none", "unk", "dynamic")
@@ -99,6 +99,11 @@ def translate(
             for tensor in model.graph.initializer
             if tensor.data_type == TensorProto.UINT16
         }
+        inputs |= {
+            tensor.name: _nibbles(tensor, locate, raw.get(tensor.name))
+            for tensor in model.graph.initializer
+            if tensor.data_type in (TensorProto.INT4, TensorProto.UINT4)
+        }
         results = walker.graph(model.graph, inputs, Scope(ChainMap(), opsets), raw)
         for name, entry, result in zip(_output_names(model), model.graph.output, results, strict=True):
             _add_output(builder.network, name, entry, result)
@@ -121,6 +126,10 @@ def _unsigned(builder: Builder, tensor: TensorProto, locate: Locate | None, raw:
     signed.data_type = TensorProto.INT16
     lowered = np.asarray(read_tensor(signed, locate, raw) ^ np.int16(-32768))
     return Unsigned16(builder.stored(lowered, name=str(tensor.name)))
+
+
+def _nibbles(tensor: TensorProto, locate: Locate | None, raw: np.ndarray | None) -> Any:
+    return Nibbles(read_packed(tensor, locate, raw), tuple(tensor.dims), tensor.data_type == TensorProto.INT4)
 
 
 def _check_opsets(opsets: Mapping[str, int]) -> None:
@@ -177,6 +186,8 @@ def _output_names(model: ModelProto) -> list[str]:
 def _add_output(network: Network, name: str, entry: ValueInfoProto, result: object) -> None:
     if isinstance(result, Unsigned16):
         raise UnsupportedError(f"output {entry.name!r} is of type UINT16, which is not supported")
+    if isinstance(result, Nibbles):
+        raise UnsupportedError(f"output {entry.name!r} is of a 4-bit type, which is not supported")
     if not isinstance(result, Value):
         raise UnsupportedError(f"output {entry.name!r} is not a tensor")
     if entry.type.tensor_type.elem_type and (dtype := declared_dtype(entry)) != result.dtype:

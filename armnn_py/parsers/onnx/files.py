@@ -124,6 +124,16 @@ def read_tensor(tensor: TensorProto, locate: Locate | None, raw: np.ndarray | No
         raise ParseError(f"tensor {tensor.name!r} of shape {shape} cannot be read: {error}") from None
 
 
+def read_packed(tensor: TensorProto, locate: Locate | None, raw: np.ndarray | None) -> np.ndarray:
+    """The bytes of a tensor of 4-bit elements."""
+    if min(tensor.dims, default=0) < 0 or (count := math.prod(tensor.dims)) >= 1 << 62:
+        raise ParseError(f"tensor {tensor.name!r} cannot have shape {tuple(tensor.dims)}")
+    as_bytes = TensorProto()
+    as_bytes.CopyFrom(tensor)
+    as_bytes.data_type, as_bytes.dims[:] = TensorProto.UINT8, [(count + 1) // 2]
+    return read_tensor(as_bytes, locate, raw)
+
+
 def read_sparse(sparse: SparseTensorProto, locate: Locate | None) -> tuple[np.ndarray, np.ndarray]:
     """The values, and one row of coordinates for each."""
     values, indices = read_tensor(sparse.values, locate), read_tensor(sparse.indices, locate)

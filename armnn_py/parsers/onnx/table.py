@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ...errors import ParseError, UnsupportedError
+from ..blocks import unpacked
 from ..builder import Builder
 from ..values import F16, F32, Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 T = TypeVar("T")
+_READ_NIBBLES = ("DequantizeLinear", "GatherBlockQuantized")
 
 
 @dataclass
@@ -20,6 +25,19 @@ class Unsigned16:
     """A UINT16 tensor, which no DataType holds, as int16 values that are lower by 32768."""
 
     signed: Value
+
+
+@dataclass
+class Nibbles:
+    """An INT4 or UINT4 initializer, as the file holds it: two elements a byte, the first in the low bits."""
+
+    packed: np.ndarray
+    shape: tuple[int, ...]
+    signed: bool
+
+    def elements(self) -> np.ndarray:
+        codes = unpacked(self.packed, 4)[: math.prod(self.shape)].reshape(self.shape)
+        return np.asarray((codes << 4).view(np.int8) >> 4) if self.signed else codes
 
 
 class Operator:
@@ -35,6 +53,8 @@ class Operator:
             raise UnsupportedError(f"the attributes {sorted(map(str, unknown))} are not supported")
         if not self._name.endswith("uantizeLinear") and any(isinstance(x, Unsigned16) for x in inputs):
             raise UnsupportedError("tensors of type UINT16 may only be quantized and dequantized")
+        if not self._name.endswith(_READ_NIBBLES) and any(isinstance(x, Nibbles) for x in inputs):
+            raise UnsupportedError("tensors of type INT4 and UINT4 may only be dequantized")
         given = inputs
         halves = self._in_float32 and inputs[0].dtype == F16
         inputs = [_recast(x, F16, F32) for x in inputs] if halves else inputs

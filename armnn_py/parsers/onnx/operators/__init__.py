@@ -1,6 +1,8 @@
 """The operators, a module for each family. Importing one enters its operators in the table."""
 
 from . import (  # noqa: F401
+    attention,
+    blocked,
     control,
     elementwise,
     indexing,
@@ -12,6 +14,7 @@ from . import (  # noqa: F401
     recurrent,
     reducing,
     resize,
+    rotary,
     sampling,
     selecting,
     sequences,

@@ -10,7 +10,7 @@ from ....errors import require
 from ....layers import ArgMinMaxFunction, LayerType
 from ....layers.shapes import checked_axis
 from ...builder import Builder
-from ...values import F32, Value
+from ...values import F32, I32, Value
 from ..table import choice, operator, operators
 from .reducing import best_index
 
@@ -125,12 +125,48 @@ def _skip_layer_normalization(
 
 
 @operator("RMSNormalization", "SimplifiedLayerNormalization")
-def _rms_normalization(
+def rms_normalization(
     x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
     wide = x.floating()
     root = ((wide * wide).mean(range(checked_axis(axis, x.rank), x.rank)) + epsilon).sqrt()
     return (wide / root * scale.cast(wide.dtype)).cast(scale.dtype)
+
+
+@operator("com.microsoft.SkipSimplifiedLayerNormalization")
+def _skip_rms_normalization(
+    x: Value, skip: Value, scale: Value, bias: Value | None = None, *, epsilon: float = 1e-12
+) -> list[Value]:
+    total = (x + bias if bias else x) + skip
+    squares = ((wide := total.floating()) * wide).mean([-1])
+    statistics = squares.like(0).broadcast(squares.shape), 1 / (squares + epsilon).sqrt()
+    return [rms_normalization(total, scale, epsilon=epsilon), *statistics, total]
+
+
+@operator("com.microsoft.EmbedLayerNormalization")
+def _embed_layer_normalization(
+    g: Builder,
+    ids: Value,
+    segment_ids: Value | None,
+    words: Value,
+    positions: Value,
+    segments: Value | None,
+    gamma: Value,
+    beta: Value,
+    mask: Value | None = None,
+    position_ids: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> list[Value]:
+    total = words.take(ids) + (
+        positions.take(position_ids) if position_ids else positions.part(0, 0, ids.shape[1])
+    )
+    total = total + segments.take(segment_ids) if segments and segment_ids else total
+    lengths = (
+        mask.eq(1).cast(I32).sum([1], keep=False) if mask else g.constant(0, I32).broadcast(ids.shape[:1])
+    )
+    return [_standardized(total, -1, epsilon, gamma, beta), lengths, total]
 
 
 @operator("GroupNormalization", in_float32=True)

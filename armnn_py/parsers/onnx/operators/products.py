@@ -10,13 +10,14 @@ from .... import dims, layers
 from ....errors import require
 from ....layers import LayerType
 from ....layers.shapes import broadcast
+from ...blocks import dequantized_product
 from ...values import Value
 from ..table import operator
 
 
 @operator("MatMul")
 def _matmul(a: Value, b: Value) -> Value:
-    return a @ b
+    return dequantized_product(a, b, 0) or a @ b
 
 
 @operator("Gemm")
@@ -40,7 +41,10 @@ def gemm(
     require(
         dims.may_equal(a.shape[-1], b.shape[bool(transB)]), f"shapes {a.shape} and {b.shape} do not multiply"
     )
-    y = a.then(LayerType.FullyConnected, descriptor, b, *bias)
+    if y := dequantized_product(a, b, int(bool(transB))):
+        bias = []
+    else:
+        y = a.then(LayerType.FullyConnected, descriptor, b, *bias)
     y = y if alpha == 1 else y * alpha
     return y if bias or not c else y + (c if beta == 1 else c * beta)
 

@@ -11,13 +11,14 @@ from onnx import TensorProto
 from .... import dims
 from ....errors import require
 from ....layers import LayerType
-from ....layers.shapes import checked_axis
+from ....layers.shapes import checked_axis, replaced
 from ....tensor_info import DataType, ElementType
+from ...blocks import Blocked
 from ...builder import Builder
 from ...values import F32, I32, Value, concat
 from ..files import dtype_of
 from ..requantizing import quantized
-from ..table import OPERATORS, Unsigned16, operator, operators
+from ..table import OPERATORS, Nibbles, Unsigned16, operator, operators
 from .products import gemm
 from .windows import conv, conv_window, convolve
 
@@ -99,7 +100,30 @@ def _quantize_linear(g: Builder, x: Value, scale: Value, zero: Any = None, **att
 def _dequantize_linear(g: Builder, x: Any, scale: Value, zero: Any = None, **attributes: Any) -> Value:
     if isinstance(x, Unsigned16):
         x, zero = x.signed, _signed_zero(g, zero, scale)
-    return _dequantize(g, x, scale, zero, **attributes)
+    bits = 4 if isinstance(x, Nibbles) else 8
+    x, zero = (g.stored(v.elements()) if isinstance(v, Nibbles) else v for v in (x, zero))
+    y = _dequantize(g, x, scale, zero, **attributes)
+    if blocked := _blocked(x, scale, zero, bits, attributes.get("block_size", 0), attributes.get("axis", 1)):
+        g.blocked[y.tensor] = blocked
+    return y
+
+
+def _blocked(
+    x: Value, scale: Value, zero: Value | None, bits: int, block_size: int, axis: int
+) -> Blocked | None:
+    """The operands of DequantizeLinear, if a product can read them as they are."""
+    codes, scales = x.tensor.value, scale.tensor.value
+    if codes is None or scales is None or not (codes.ndim == scales.ndim == 2 and codes.itemsize == 1):
+        return None
+    zeros, axis = zero.tensor.value if zero else np.zeros_like(scales), checked_axis(axis, 2)
+    if zeros is None or block_size <= 0 or block_size % 2 or block_size > 2 * codes.shape[axis]:
+        return None
+    shape = replaced(codes.shape, axis, dims.ceil_divide(codes.shape[axis], block_size))
+    return (
+        Blocked(codes, scales, zeros, bits, block_size, axis)
+        if scales.shape == zeros.shape == shape
+        else None
+    )
 
 
 def _signed_zero(g: Builder, zero: Unsigned16 | None, scale: Value) -> Value:

@@ -1,0 +1,211 @@
+"""One conversation with a decoder."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import operator
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from .. import dims
+from ..backend.memory import aligned_empty
+from ..errors import InvalidArgumentError, require
+from ..forking import OwnsLocks
+from ..model import Model
+from ..resources import preparing
+from ..runtime.arguments import as_input
+from ..runtime.loaded import LoadedNetwork
+from .config import Config, read_config
+from .roles import Roles, find_roles
+from .sampling import Sampler
+from .step import Shelf, Step, shelves_for
+
+_DEFAULT_CONTEXT = 2048
+_MOST_AT_ONCE = 256  # tokens of a prompt: enough to hide reading the weights, and working memory stays small
+
+
+class _Steps(OwnsLocks):
+    """The steps that have been made of each model, for all its generators."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._made: weakref.WeakKeyDictionary[LoadedNetwork, dict[Any, Step]] = weakref.WeakKeyDictionary()
+
+    def _make_locks(self) -> None:
+        self._lock = threading.Lock()
+
+    def get(
+        self, model: LoadedNetwork, key: Any, roles: Roles, shelves: tuple[Shelf, ...], first: bool
+    ) -> Step:
+        with contextlib.suppress(KeyError):
+            return self._made[model][key, first]
+        with self._lock, preparing():
+            made = self._made.setdefault(model, {})
+            if (key, first) not in made:
+                made[key, first] = Step(model, roles, shelves, first)
+            return made[key, first]
+
+
+_STEPS = _Steps()
+_CONFIGS: weakref.WeakKeyDictionary[Model, Config] = weakref.WeakKeyDictionary()
+
+
+class Generator:
+    """Holds one conversation's cache. Any number of generators may share a model, each on any thread.
+
+    `inputs` gives the model's other inputs, such as an encoder's output. `context_length` is the most tokens
+    that the conversation may hold; by default, what the config file beside the model says, or else 2048.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        inputs: Mapping[str, np.typing.ArrayLike] | None = None,
+        *,
+        context_length: int | None = None,
+    ) -> None:
+        require(isinstance(model, Model), f"Generator takes the result of load, not a {type(model).__name__}")
+        require(inputs is None or isinstance(inputs, Mapping), "inputs must be a dict of name to array")
+        valid = context_length is None or (isinstance(context_length, Integral) and context_length > 0)
+        require(valid, f"context_length must be a positive integer, not {context_length!r}")
+        graph, inputs = model._loaded.graph, inputs or {}
+        config = _CONFIGS.get(model) or _CONFIGS.setdefault(model, read_config(model._address))
+        require(not graph.initial_state, "a model with state or random operators cannot be rewound")
+        self._model, self._roles, specs = model, find_roles(graph, inputs), {x.name: x for x in model.inputs}
+        self._fixed = {name: np.array(as_input(value, specs[name])) for name, value in inputs.items()}
+        self.context_length = int(context_length or config.context_length or _DEFAULT_CONTEXT)
+        self.stop: tuple[int, ...] = config.stop
+        self._shelves = shelves_for(graph, self._roles, self.context_length)
+        self._key = frozenset(inputs), tuple(shelf.pasts for shelf in self._shelves)
+        self._cache = [
+            _untouched(x.shape(self.context_length), x.element.data_type.dtype) for x in self._shelves
+        ]
+        self._in_place = all(backend.host_memory for backend in model._loaded.backends.values())
+        ids, vocabulary = specs[self._roles.ids], graph.results[self._roles.logits].shape[-1]
+        require(ids.shape[1] in (None, 1), f"{ids.name!r} must take 1 token, not {ids.shape[1]}")
+        self._id_type, self._single = ids.dtype, ids.shape[1] == 1
+        self._vocabulary = vocabulary if dims.is_fixed(vocabulary) else np.iinfo(ids.dtype).max
+        self._tokens: list[int] = []
+        self._held = 0  # how many of them the cache has
+        self._lock = threading.Lock()
+
+    @property
+    def tokens(self) -> tuple[int, ...]:
+        """The conversation: all that was fed or generated, with the ids that stopped it."""
+        return tuple(self._tokens)
+
+    @property
+    def length(self) -> int:
+        return len(self._tokens)
+
+    def feed(self, ids: np.typing.ArrayLike) -> np.ndarray:
+        """Adds the tokens, and gives the logits for the one that follows."""
+        with self._lock:
+            return self._advance(self._checked(ids))
+
+    def rewind(self, length: int) -> None:
+        """Forgets all but the first `length` tokens."""
+        with self._lock:
+            valid = isinstance(length, Integral) and 0 <= length <= len(self._tokens)
+            require(valid, f"length must be from 0 to {len(self._tokens)}, not {length!r}")
+            del self._tokens[length:]
+            self._held = min(self._held, int(length))
+
+    def generate(
+        self,
+        ids: np.typing.ArrayLike,
+        max_new_tokens: int,
+        stop: Iterable[int] | int | None = None,
+        temperature: float = 0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+    ) -> Iterator[int]:
+        """Adds the tokens, and yields those that follow, each as soon as it is known.
+
+        An id in `stop` ends it: that one joins the conversation, but is not yielded. With a `temperature`
+        above 0 tokens are drawn, from the `top_k` likeliest, and of those the fewest that reach `top_p`.
+        """
+        valid = isinstance(max_new_tokens, Integral) and max_new_tokens >= 0
+        require(valid, f"max_new_tokens must be an integer from 0, not {max_new_tokens!r}")
+        stop = self.stop if stop is None else stop if isinstance(stop, Iterable) else [stop]
+        try:
+            ends = frozenset(map(operator.index, stop))
+        except TypeError:
+            raise InvalidArgumentError(f"stop must be token ids, not {stop!r}") from None
+        sampler = Sampler(temperature, top_k, top_p, seed)
+        with self._lock:
+            self._tokens += self._checked(ids)
+        return self._generating(max_new_tokens, ends, sampler)
+
+    def _generating(self, count: int, stop: frozenset[int], sampler: Sampler) -> Iterator[int]:
+        for _ in range(count):
+            with self._lock:
+                self._check_room(1)
+                token = sampler(self._advance([]))
+                self._tokens.append(token)
+            if token in stop:
+                return
+            yield token
+
+    def _checked(self, ids: Any) -> list[int]:
+        try:
+            array = np.asarray(ids)
+        except ValueError as error:
+            raise InvalidArgumentError(f"ids must be one list of integers: {error}") from None
+        require(array.dtype.kind in "iu" or not array.size, f"ids must be integers, not {array.dtype}")
+        require(math.prod(array.shape[:-1]) == 1, f"ids must be one sequence, not of shape {array.shape}")
+        tokens = array.ravel().tolist()
+        for token in (min(tokens), max(tokens)) if tokens else ():
+            require(0 <= token < self._vocabulary, f"id {token} is not among the {self._vocabulary} tokens")
+        require(tokens or self._tokens, "a conversation cannot start without ids")
+        self._check_room(len(tokens))
+        return tokens
+
+    def _check_room(self, count: int) -> None:
+        if len(self._tokens) + count > self.context_length:
+            raise InvalidArgumentError(
+                f"the context holds {self.context_length} tokens: it has {len(self._tokens)}, and no room "
+                f"for {count} more. Rewind, or pass a larger context_length"
+            )
+
+    def _advance(self, ids: list[int]) -> np.ndarray:
+        """The logits after the conversation and these. If a step raises, the conversation stays as it was."""
+        require(self._tokens or ids, "the conversation is empty")
+        held = self._held = min(self._held, len(self._tokens) + len(ids) - 1)
+        waiting = self._tokens[held:] + ids
+        while waiting:
+            # A merged decoder's branch for a past was traced with one token, and may have no causal mask.
+            count = 1 if self._single or (held and self._roles.branch) else len(waiting)
+            count = count if self._roles.branch else math.ceil(count / math.ceil(count / _MOST_AT_ONCE))
+            logits = self._run(waiting[:count], held)
+            held, waiting = held + count, waiting[count:]
+        self._tokens += ids
+        self._held = held
+        return logits
+
+    def _run(self, ids: list[int], held: int) -> np.ndarray:
+        roles, first = self._roles, bool(self._roles.branch) and not held
+        self._model._loaded.graph  # noqa: B018 - raises if the model is closed
+        step = _STEPS.get(self._model._loaded, self._key, roles, self._shelves, first)
+        cache = self._cache if self._in_place else [shelf[..., :held, :] for shelf in self._cache]
+        fixed = [self._fixed[name] for name in step.fixed]
+        *new, logits = step.network.run(
+            [np.array([ids], self._id_type), np.empty((held, 0), bool), *cache, *fixed]
+        )
+        for shelf, part in zip(self._cache, new, strict=False):
+            shelf[..., held : held + len(ids), :] = part
+        if first:
+            self._fixed.update(zip(roles.kept, new[len(cache) :], strict=True))
+        return logits.reshape(-1, logits.shape[-1])[-1]
+
+
+def _untouched(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Memory is taken as positions are written. Huge pages would take most of it for the first."""
+    return aligned_empty(math.prod(shape) * dtype.itemsize, huge_pages=False).view(dtype).reshape(shape)

@@ -1,0 +1,157 @@
+"""A decoder, restated as one step of a conversation.
+
+The step reads every past from the cache where it lies, and gives only the new keys and values and the last
+position's logits. Masks and positions follow from the lengths. The weights are the model's own.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import dims, layers
+from ..dims import Shape, Size
+from ..graph import Graph, Tensor
+from ..graph.copying import portable
+from ..layers import LayerType
+from ..layers.attention import attention_inputs
+from ..layers.shapes import replaced
+from ..optimizer import placed
+from ..optimizer.rewriting import remove_dead_layers, rewrite
+from ..runtime.loaded import LoadedNetwork
+from ..tensor_info import DataType, ElementType, TensorInfo
+from .last_position import last_position
+from .masks import count_ones, drop_masks
+from .roles import Roles
+from .specializing import Specializer
+
+_COUNT: Size = dims.symbol("\0new tokens")
+_HELD: Size = dims.symbol("\0past tokens")
+_ROOM: Size = dims.symbol("\0capacity")
+_MOST_SHELF_BYTES = 1 << 30  # kernels index a tensor with 32 bits
+
+
+class Shelf(NamedTuple):
+    """Pasts of one shape, which lie in one array [pasts, ..., positions, size]."""
+
+    pasts: tuple[str, ...]
+    leading: tuple[int, ...]
+    size: int
+    element: ElementType
+
+    def shape(self, positions: Size) -> Shape:
+        return (len(self.pasts), *self.leading, positions, self.size)
+
+
+def shelves_for(graph: Graph, roles: Roles, capacity: int) -> tuple[Shelf, ...]:
+    alike: dict[tuple[Any, ...], list[str]] = {}
+    for name in roles.growing:
+        past = graph.inputs[name]
+        alike.setdefault((_single(past.shape[:-2]), int(past.shape[-1]), past.info.element), []).append(name)
+    shelves = []
+    for (leading, size, element), names in alike.items():
+        each = math.prod(leading) * capacity * size * element.data_type.dtype.itemsize
+        most = max(_MOST_SHELF_BYTES // max(each, 1), 1)
+        shelves += [
+            Shelf(tuple(names[i : i + most]), leading, size, element) for i in range(0, len(names), most)
+        ]
+    return tuple(shelves)
+
+
+def _single(shape: Shape) -> tuple[int, ...]:
+    """For a batch of one."""
+    return tuple(size if dims.is_fixed(size) else 1 for size in shape)
+
+
+class Step:
+    """Takes the ids, an empty array whose length is the past's, the shelves, and the inputs in `fixed`.
+
+    Gives what is new on each shelf, the presents that are kept if it is the `first`, and the logits.
+    """
+
+    def __init__(self, model: LoadedNetwork, roles: Roles, shelves: Sequence[Shelf], first: bool) -> None:
+        source, self._graph = portable(model.graph, unpacked=False), Graph()
+        graph, self._roles = self._graph, roles
+        graph.stored_bytes = source.stored_bytes
+        ids = source.inputs[roles.ids]
+        self._count = ids.shape[1] if dims.is_fixed(ids.shape[1]) else _COUNT
+        given = {roles.ids: graph.add_input("ids", ids.info.with_shape((1, self._count)))}
+        graph.add_input("past", TensorInfo((_HELD, 0), DataType.Boolean))
+        for index, shelf in enumerate(shelves):
+            given |= self._pasts(
+                graph.add_input(f"shelf {index}", TensorInfo(shelf.shape(_ROOM), shelf.element)), shelf
+            )
+        for name, x in source.inputs.items():
+            if name not in given:
+                given[name] = self._other_input(name, x.info, ids.shape[0], first)
+        results = Specializer(graph).inline(source, [given[name] for name in source.inputs], {})
+        outputs = dict(zip(source.results, results, strict=True))
+        for index, shelf in enumerate(shelves):
+            new = [self._new_part(given[name], outputs[roles.growing[name]]) for name in shelf.pasts]
+            graph.add_output(f"new {index}", self._add(LayerType.Stack, new, layers.StackDescriptor(0)))
+        for name in roles.kept.values() if first else ():
+            graph.add_output(name, outputs[name])
+        graph.add_output("logits", last_position(graph, outputs[roles.logits], self._count))
+        remove_dead_layers(graph)
+        for one in (count_ones, drop_masks):
+            rewrite(graph, one)
+        read = {x for layer in graph.layers for x in layer.inputs}
+        self.fixed = [name for name in source.inputs if graph.inputs.get(f"fixed {name}") in read]
+        for name in source.inputs.keys() - self.fixed:
+            if unread := graph.inputs.pop(f"fixed {name}", None):
+                graph.layers.remove(unread.producer)
+        self.network = LoadedNetwork(placed(graph, model.backends), model.weights)
+
+    def _add(self, kind: LayerType, inputs: Any, descriptor: Any = None, output: Any = None) -> Tensor:
+        return self._graph.add_layer(kind, inputs, descriptor, outputs=[output]).outputs[0]
+
+    def _pasts(self, whole: Tensor, shelf: Shelf) -> dict[str, Tensor]:
+        shape, pasts = shelf.shape(_HELD)[1:], {}
+        for index, name in enumerate(shelf.pasts):
+            box = layers.SliceDescriptor((index, *[0] * len(shape)), (1, *shape))
+            part = self._add(LayerType.Slice, whole, box)
+            pasts[name] = self._add(LayerType.Reshape, part, layers.ReshapeDescriptor(shape))
+        return pasts
+
+    def _other_input(self, name: str, info: TensorInfo, batch: Size, first: bool) -> Tensor:
+        roles = self._roles
+
+        def filled(value: float, shape: Shape) -> Tensor:
+            one = self._graph.add_frozen(np.array(value, info.dtype), info.with_shape(()))
+            return self._add(LayerType.BroadcastTo, one, layers.BroadcastToDescriptor(shape))
+
+        if name == roles.mask:
+            return filled(1, (1, _HELD + self._count))
+        if name == roles.branch:
+            return filled(not first, _single(info.shape))
+        if name in roles.positions:
+            places = self._add(
+                LayerType.Range, [], layers.RangeDescriptor(self._count, _HELD, 1), info.element
+            )
+            shape = (*_single(info.shape[:-1]), self._count)
+            return self._add(LayerType.BroadcastTo, places, layers.BroadcastToDescriptor(shape))
+        if name in roles.kept and first:
+            return filled(0, replaced(_single(info.shape), info.rank - 2, 0))
+        return self._graph.add_input(
+            f"fixed {name}", info.with_shape(1 if n == batch else n for n in info.shape)
+        )
+
+    def _new_part(self, past: Tensor, present: Tensor) -> Tensor:
+        """What the present has after the past, from where it is computed if that can be told."""
+        shape, joined = replaced(past.shape, past.info.rank - 2, self._count), present.producer
+        if joined.layer_type is LayerType.Gather:  # GroupQueryAttention's, which allows for padding
+            joined = joined.inputs[0].producer
+            attended = any(
+                [past, joined.inputs[1]] in attention_inputs(x.descriptor, x.inputs)[1:3]
+                for x in self._graph.layers
+                if x.layer_type is LayerType.Attention and len(joined.inputs) == 3
+            )
+        else:
+            attended = len(joined.inputs) == 2 and present.shape[-2] == _HELD + self._count
+        if joined.layer_type is LayerType.Concat and attended and joined.inputs[0] is past:
+            return joined.inputs[1]
+        start = replaced((0,) * len(shape), len(shape) - 2, 0 if present.shape == shape else _HELD)
+        return self._add(LayerType.Slice, present, layers.SliceDescriptor(start, shape))
