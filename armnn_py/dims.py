@@ -94,7 +94,7 @@ class Dim:
         return other - other // self * self
 
     def _needs_value(self, *_: object) -> NoReturn:
-        raise NeedsSizes(f"the free dimension {self} must be fixed here")
+        raise NeedsSizes(f"the free dimension {self} must be fixed here", [self])
 
     __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __index__ = __int__ = __float__ = _needs_value
     __abs__ = __rpow__ = __truediv__ = __rtruediv__ = __rshift__ = __lshift__ = _needs_value

@@ -1,5 +1,8 @@
 """The errors that the package raises."""
 
+from collections.abc import Sequence
+from typing import Any
+
 
 class ArmnnError(Exception):
     """Base of every error raised for a model, an argument or a backend."""
@@ -15,6 +18,15 @@ class UnsupportedError(ArmnnError):
 
 class NeedsSizes(UnsupportedError):
     """The model could be read if free dimensions were fixed."""
+
+    def __init__(self, message: str, sizes: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self._sizes = sizes
+
+    @property
+    def sizes(self) -> Sequence[Any]:
+        """The formulas that must be numbers, as the error knew them that this one was reworded from."""
+        return self._sizes or (self.__context__.sizes if isinstance(self.__context__, NeedsSizes) else ())
 
 
 class InvalidArgumentError(ArmnnError):

@@ -105,6 +105,8 @@ case("GatherElements", CUBE, integers(3, 2, 5, low=-4, high=4), axis=1)
 case("ScatterElements", CUBE, integers(2, 3, 5, high=4), floats(2, 3, 5), axis=1, reduction="add")
 case("ScatterND", CUBE, [[2, 1], [0, -1]], floats(2, 5))
 case("OneHot", integers(3, 4, low=-7, high=7), 5, [0.5, 2.0], axis=1)
+case("OneHot", integers(3, 4, low=-7, high=7), 5, [0.5, 2.0], opset=9)
+case("Compress", CUBE, np.array([True, False, True, True]), fed=2, axis=0)
 case("NonZero", (CUBE > 1).astype(np.float32))
 for ascending in (0, 1):
     case("Unique", integers(5, 7, high=9), outputs=4, sorted=ascending, free=(0, 1))
@@ -173,6 +175,8 @@ ROUNDINGS = [{"nearest_mode": mode} for mode in ("round_prefer_floor", "round_pr
 for origin, how in itertools.product(ORIGINS, [*ROUNDINGS, {"mode": "linear"}, {"mode": "cubic"}]):
     for inputs in (([1.0, 1, 2, 3],), ([1.0, 1, 0.65, 1.7],), (None, [2, 4, 12, 5])):
         case("Resize", IMAGE, None, *inputs, coordinate_transformation_mode=origin, free=(2, 3), **how)
+for mode in ("nearest", "linear"):
+    case("Resize", IMAGE, None, [1.0, 1, 1.1, 1.15], mode=mode, free=SPATIAL)
 case("Resize", LINE, None, [1.0, 1, 2], mode="linear", free=SPATIAL)
 case("Resize", VOLUME, None, [1.0, 1, 2, 2, 2], mode="linear", free=SPATIAL)
 case("Resize", floats(1, 5, 4, 3), None, [1.0, 2, 2, 1], mode="linear")
@@ -228,7 +232,7 @@ case("com.microsoft.FusedConv", IMAGE, *FUSED, activation="Clip", activation_par
 for op, gates, states in (("RNN", 1, 1), ("GRU", 3, 1), ("LSTM", 4, 2)):
     for direction, count in (("forward", 1), ("reverse", 1), ("bidirectional", 2)):
         weights = [floats(count, gates * 6, size, low=-0.6, high=0.6) for size in (5, 6)]
-        rest = [floats(count, gates * 12), i32([3, 1, 2, 3]), *[floats(count, 4, 6)] * states]
+        rest = [floats(count, gates * 12), i32([3, 0, 2, 3]), *[floats(count, 4, 6)] * states]
         settings = {"outputs": 1 + states, "hidden_size": 6, "direction": direction}
         case(op, CUBE, *weights, free=(0, 1), **settings)
         case(op, CUBE, *weights, *rest, clip=0.7, **settings)
@@ -314,6 +318,16 @@ def model_and_feeds(c, free, axes=None):
     return model_of(nodes, feeds, given, outputs, axes or {"x0": c.free if free else ()}, c.opset), feeds
 
 
+_ALWAYS = [
+    next(c for c in reversed(CASES) if c.op == op and c.attributes.items() >= attributes.items())
+    for op, attributes in (
+        ("LSTM", {"input_forget": 1}),
+        ("AveragePool", {"kernel_shape": [3, 2]}),
+        ("BitwiseXor", {}),
+        ("DeformConv", {}),
+        ("Unique", {"sorted": 0}),
+    )
+]
 # Each distinct kernel takes a while to compile, so the fast backends get a sample.
 # ARMNN_PY_ALL_CASES=1 gives them all.
-SAMPLE = CASES if os.environ.get("ARMNN_PY_ALL_CASES") else CASES[::23]
+SAMPLE = CASES if os.environ.get("ARMNN_PY_ALL_CASES") else CASES[::23] + _ALWAYS

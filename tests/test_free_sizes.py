@@ -93,3 +93,7 @@ def test_onnx_on_compiling_backend(case, backend_id):
 @pytest.mark.parametrize("case", tflite_cases.SAMPLE[::STRIDE], ids=lambda case: case.name)
 def test_tflite_on_compiling_backend(case, backend_id):
     _check_tflite(case, require_backend(backend_id))
+
+
+def test_a_transposed_convolution_whose_crop_is_free(backend):
+    _check_onnx(next(c for c in onnx_cases.CASES if c.attributes.get("output_shape") == [14, 12]), backend)

@@ -72,7 +72,7 @@ def test_input_shapes_are_asked_for_only_where_they_help():
         load(model_of([node("Squeeze", "x")], X, free=(0,)))
     nodes = [node("ConstantOfShape", "s", "zeros"), node("Squeeze", "zeros")]
     with pytest.raises(ann.UnsupportedError, match=r"values of inputs \['s'\]$") as error:
-        load(model_of(nodes, {"s": np.int64([1, 2])}))
+        load(model_of(nodes, X | {"s": np.int64([1, 2])}, free={"x": (0,)}))
     assert "input_shapes" not in str(error.value)
 
 

@@ -326,3 +326,19 @@ def test_input_shapes_resize_a_fixed_input(backend):
     g.op("NEG", [g.input(g.random((1, 2)), name="x")])
     for x in (g.random((3, 2)), g.random((4,))):
         np.testing.assert_array_equal(ann.load(g.finish(), [backend], input_shapes={"x": x.shape})(x), -x)
+
+
+@pytest.mark.parametrize(("begin", "mask", "expected"), [(-2, 0, [3, 4]), (1, 1, [1, 2])])
+def test_an_offset_counts_from_the_real_start(backend, begin, mask, expected):
+    g = Graph()
+    inputs = [g.input(np.float32([1, 2, 3, 4])), [begin], [2], [1]]
+    g.op("STRIDED_SLICE", inputs, None, "StridedSlice", offset=True, begin_mask=mask)
+    assert ann.load(g.finish(), [backend])(*g.feeds).tolist() == expected
+
+
+def test_mediapipe_numbers_a_window_row_by_row(backend):
+    g, options = Graph(), np.int32([1, 2, 2, 2, 2, 0]).tobytes()
+    x = g.input(np.float32([[1, 5, -3], [5, 0, -2]]).reshape(1, 2, 3, 1))
+    g.op("MaxPoolingWithArgmax2D", [x], [g.like(x), g.like(x)], custom=options)
+    largest, places = ann.load(g.finish(), [backend])(*g.feeds)
+    assert (largest.ravel().tolist(), places.astype(int).ravel().tolist()) == ([5, -2], [1, 2])

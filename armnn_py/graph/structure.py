@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..dims import MEASURED, Dim, Shape, symbol
-from ..errors import ArmnnError, InvalidArgumentError, UnsupportedError, require
+from ..errors import ArmnnError, InvalidArgumentError, NeedsSizes, require
 from ..layers import LayerType
 from ..layers.control import CONTROL, has_free_rank
 from ..layers.definition import Definition, Descriptor, definition_of
@@ -83,7 +83,7 @@ class Graph:
         try:
             tensors = self.own(inputs if isinstance(inputs, Iterable) else [inputs])
             if any(map(has_free_rank, tensors)):
-                raise UnsupportedError("it reads a tensor whose rank differs between the branches of an If")
+                raise NeedsSizes("it reads a tensor whose rank differs between the branches of an If")
             descriptor = definition.checked_descriptor(descriptor)
             if layer_type in CONTROL:
                 descriptor = self._adopted(descriptor)

@@ -79,7 +79,10 @@ def reducing(x: Value, axes: Sequence[Size], keep: bool) -> tuple[Value, list[Si
         kept, reduced = _either(flag, 1, size), _either(flag, size, 1)
         x = x.reshape((rows, columns, kept, reduced, math.prod(shape[axis + 1 :]))).move_axis(2, 1)
         rows, columns = rows * kept, columns * reduced
-    return x.reshape((rows, columns)), spread(axes, [1] * len(axes), shape) if keep else without(shape, axes)
+    if keep:
+        return x.reshape((rows, columns)), spread(axes, [1] * len(axes), shape)
+    distinct = dims.apply("equal", sum(_is_named(axes, len(shape))), len(axes))  # or the reshape raises
+    return x.reshape((rows, columns * distinct)), without(shape, axes)
 
 
 def transposed(x: Value, order: Sequence[Size]) -> Value:

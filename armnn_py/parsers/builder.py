@@ -14,6 +14,7 @@ from ..errors import NeedsSizes, UnsupportedError
 from ..graph import Declared, Layer, Tensor, graph_of, is_static
 from ..graph.folding import known_value
 from ..layers import LayerType, RangeDescriptor
+from ..layers.control import symbols_in
 from ..layers.definition import Descriptor
 from ..network import Network
 from ..tensor_info import DataType, ElementType, TensorInfo
@@ -134,14 +135,23 @@ class Builder:
     def not_known(self, value: Value) -> UnsupportedError:
         need = f"{value.tensor.producer.name!r} must be known at load"
         if is_static(value.tensor):
-            return NeedsSizes(f"{need}, but follows from free dimensions")
+            formulas = known_value(value.tensor)
+            sizes = value.shape if formulas is None else list(formulas.flat)
+            return NeedsSizes(f"{need}, but follows from free dimensions", sizes)
         return _needs_inputs(f"{need}, but follows from", [value.tensor])
 
     def with_remedy(self, error: NeedsSizes) -> UnsupportedError:
         """The error with what may fix the sizes: the inputs' shapes, or else only their values."""
-        if not (self._measured and all(x.info.is_fixed for x in graph_of(self.network).inputs.values())):
-            return NeedsSizes(f"{error}: pass input_shapes")
-        return _needs_inputs(f"{error}; the sizes follow from", list(self._measured))
+        names = symbols_in(error.sizes)
+        counts = [count for count, size in self._measured.items() if dims.symbol_name(size) in names]
+        inputs = graph_of(self.network).inputs.values()
+        if fixed := bool(inputs) and all(x.info.is_fixed for x in inputs):
+            counts = counts or list(self._measured)
+        if counts:
+            return _needs_inputs(f"{error}; the sizes follow from", counts)
+        if fixed or any(name.startswith(dims.MEASURED) for name in names):  # in a branch or a loop
+            return UnsupportedError(f"{error}; data decides that")
+        return NeedsSizes(f"{error}: pass input_shapes")
 
 
 def _needs_inputs(need: str, tensors: Sequence[Tensor]) -> NeedsInputs:

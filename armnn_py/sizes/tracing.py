@@ -113,6 +113,12 @@ class Traced:
     def __mod__(self, other: Any) -> Any:
         return self - self // other * other
 
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
     def __rmod__(self, other: Any) -> Any:
         return other - other // self * self
 

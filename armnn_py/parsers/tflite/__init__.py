@@ -56,8 +56,8 @@ def parse_tflite(
             shapes[name] = tuple(size if is_fixed(size) else stored for size, stored in sizes)
         return convert(file, ends, shapes).network
     except NeedsSizes as error:
-        fixed = all(is_fixed(*shape) for shape in shapes.values())
-        raise NeedsSizes(str(error) if fixed else f"{error}: pass input_shapes") from None
+        free = not all(is_fixed(*shape) for shape in shapes.values())
+        raise NeedsSizes(f"{error}: pass input_shapes" if free else f"{error}, but data decides it") from None
     except InvalidArgumentError as error:
         raise (error if input_shapes else ParseError(str(error))) from None
 

@@ -79,8 +79,7 @@ def _tensor_scatter(
 @operator("OneHot")
 def _one_hot(g: Builder, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     (classes,), indices = depth.cast(I64).sizes(), indices.cast(I64)
-    if g.node.opset >= 11:
-        indices = (indices < 0).where(indices + classes, indices)
+    indices = (indices < 0).where(indices + classes, indices)  # ONNX Runtime does so in opset 9 too
     hot = indices.unsqueeze(axis).eq(g.range(classes).along(axis, indices.rank + 1))
     return hot.where(values.at(1), values.at(0))
 

@@ -107,7 +107,7 @@ def _squeeze(x: Value, listed: Value | None = None, *, axes: Sequence[int] | Non
         return x.reshape(without(x.shape, axes_in(listed, x.rank)))
     named = given_axes(listed, axes)
     if not named and not dims.is_fixed(*x.shape):
-        raise NeedsSizes(f"without axes, its rank depends on the free sizes in {x.shape}")
+        raise NeedsSizes(f"without axes, its rank depends on the free sizes in {x.shape}", x.shape)
     dropped = distinct_axes(named or [axis for axis, size in enumerate(x.shape) if size == 1], x.rank)
     require(
         all(dims.may_equal(x.shape[axis], 1) for axis in dropped), f"axes {dropped} of {x.shape} are not 1"

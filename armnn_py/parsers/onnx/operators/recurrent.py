@@ -95,6 +95,8 @@ def _recurrent(
         results.append(cell(_Pass(x, w.at(i), r.at(i), w_bias, r_bias, given, states, extras, fields)))
     *finals, steps = zip(*results, strict=True)
     y = stack(steps, 1)
+    if lengths:  # as in ONNX Runtime, a row without steps ends in zeros, not in its initial state
+        finals = [tuple((lengths > 0).unsqueeze(1).where(state, 0) for state in final) for final in finals]
     return [y.move_axis(2, 0) if layout else y, *(stack(final, layout) for final in finals)]
 
 

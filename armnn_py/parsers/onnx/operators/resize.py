@@ -231,7 +231,12 @@ def _resized(
     changed = {
         axis for axis, s in stretches.items() if crops or s.size != s.target or s.scale not in (None, 1)
     }
-    if x.rank == 4 and changed and changed <= {2, 3} and (y := _by_layer(x, stretches, how)):
+    # As in ONNX Runtime, scales that are too near 1 to change any size copy the image.
+    kept = [dims.apply("equal", s.size, s.target) for s in stretches.values()]
+    copies = 0 if crops else math.prod(kept)
+    if copies == 1:
+        return x
+    if x.rank == 4 and changed <= {2, 3} and (y := _by_layer(x, stretches, how)):
         return y
     y, outside = x, []
     for axis in sorted(changed, reverse=True):
@@ -239,6 +244,8 @@ def _resized(
         if roi and crops:
             ends = [roi.cast(F32).at(slot + side * len(stretches)) for side in (0, 1)]
         position = _positions(g, stretch, how, ends)
+        if copies != 0:
+            position = g.constant(copies, I64).eq(1).where(g.range(stretch.target, F32), position)
         if reach:
             y = (_filtered if how.antialias else _interpolated)(y, axis, stretch, how, position)
         else:

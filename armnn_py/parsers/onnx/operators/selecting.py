@@ -22,7 +22,9 @@ def _non_zero(x: Value) -> Value:
 
 @operator("Compress")
 def _compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
-    return (x.reshape((x.size,)) if axis is None else x).take(true_positions(condition), axis or 0)
+    x, axis = (x.reshape((x.size,)), 0) if axis is None else (x, checked_axis(axis, x.rank))
+    condition = condition.reshape((condition.size,))
+    return x.take(true_positions(condition.part(0, 0, dims.minimum(condition.size, x.shape[axis]))), axis)
 
 
 @operator("Unique")
