@@ -96,6 +96,10 @@ class Memory(abc.ABC):
         handle.write(value)
         return handle
 
+    def _move(self, handle: Any, info: TensorInfo, arena: Any, offset: int) -> None:
+        """Makes a handle another tensor. Only the memory of a backend that compiles is asked to."""
+        raise NotImplementedError
+
     def read(self, handles: Sequence[TensorHandle]) -> list[np.ndarray]:
         """Reads several tensors; a device can do so with one wait."""
         return [handle.read() for handle in handles]
@@ -116,6 +120,11 @@ class HostMemory(Memory):
         return HostTensorHandle(
             info, np.ndarray(info.shape, info.dtype, arena.block, offset), arena.address + offset
         )
+
+    def _move(self, handle: HostTensorHandle, info: TensorInfo, arena: HostArena, offset: int) -> None:
+        offset = 0 if 0 in info.shape else offset
+        handle.info, handle.array = info, np.ndarray(info.shape, handle.array.dtype, arena.block, offset)
+        handle._address.value = arena.address + offset
 
     def constant(self, info: TensorInfo, value: np.ndarray) -> HostTensorHandle:
         return HostTensorHandle(info, value)

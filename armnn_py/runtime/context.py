@@ -32,7 +32,7 @@ class Context:
         self._arenas: dict[str, tuple[Memory, Any]] = {}
         self.arena_sizes: dict[str, int] = {}
         self._instances: dict[Plan, dict[Layer, Instance]] = {}
-        self._frames: dict[Shapes, Frame] = {}  # the least recently used first
+        self._frames: dict[Shapes | Plan, Frame] = {}  # by plan if that is compiled; the oldest first
         self.shapes: Shapes | None = None
         self.frame: Any = None  # the one that is ready to run
 
@@ -43,10 +43,14 @@ class Context:
             if self.frame:
                 self.frame.deactivate()
             self.shapes = self.frame = None
+            key = layout.plan if layout.plan.is_compiled else shapes
+            frame = frame or self._frames.pop(key, None)
             if self._made_room(layout) or frame is None:
                 frame = self._new_frame(layout)
+            elif frame.layout is not layout:
+                frame.resize(layout, self._arenas)
             frame.activate()
-            self._frames[shapes] = frame
+            self._frames[key] = frame
             self.shapes, self.frame = shapes, frame
         return self.frame
 

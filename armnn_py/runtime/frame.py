@@ -1,4 +1,4 @@
-"""A frame: tensors and workloads for one set of input shapes, inside a context's arenas."""
+"""A frame: a plan's tensors and workloads in a context's arenas, for one layout at a time."""
 
 from __future__ import annotations
 
@@ -54,6 +54,17 @@ class Frame:
         self.computed = [
             slot for tensor, slot in first_slot.items() if tensor.producer.layer_type not in ENDS
         ]
+        self._note_sizes()
+
+    def resize(self, layout: Layout, arenas: Mapping[str, tuple[Memory, Any]]) -> None:
+        """To another layout of the same plan, if that `is_compiled`: its workloads follow their handles."""
+        self.layout, values = layout, layout.values
+        for handle, (_, info, key, start, end) in zip(self._handles.values(), layout.plan.blocks):  # noqa: B905
+            memory, arena = arenas[key]
+            memory._move(handle, info._sized(values[start + 1 : end]), arena, values[start])
+        self._note_sizes()
+
+    def _note_sizes(self) -> None:
         self._direct_inputs = _direct(self.inputs, range(len(self.inputs)))
         self._direct_outputs = _direct(self.outputs, self.computed)
         self._expected = [(handle.info.shape, handle.info.dtype) for handle in self.inputs]

@@ -13,7 +13,7 @@ from ..backend.executable import CompileRequest, Executable, workspace_info
 from ..backend.weights import WeightCache
 from ..errors import InvalidArgumentError
 from ..forking import OwnsLocks
-from ..graph import Graph, Layer, Tensor
+from ..graph import ENDS, Graph, Layer, Tensor
 from ..graph.copying import copied
 from ..input_shapes import fixed_dimensions
 from ..layers import LayerType
@@ -65,6 +65,13 @@ class Plan:
                 if name:
                     self.symbols.setdefault(name, (slot, axis))
         compiled = {x for x in graph.layers if backends[x.backend]._compiles(x.layer_type, x.descriptor)}
+        # Then nothing is built for one size. A copy between memories belongs to no backend.
+        plain = {*ENDS, LayerType.MemCopy}
+        self.is_compiled = all(
+            backends[x.backend]._compiles(LayerType.PreCompiled, None)
+            and (x in compiled or x.layer_type in plain)
+            for x in graph.layers
+        )
         trace = Trace()
         sizes = {name: trace.symbol(example(dims.symbol(name)), bool(compiled)) for name in self.symbols}
         sized = copied(graph, dims.Binding(sizes)) if sizes else graph

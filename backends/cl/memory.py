@@ -82,6 +82,10 @@ class ClMemory(Memory):
     def handle(self, info: TensorInfo, arena: Region, offset: int) -> ClTensorHandle:
         return ClTensorHandle(info, Region(arena.buffer, offset, arena.identity), self)
 
+    def _move(self, handle: ClTensorHandle, info: TensorInfo, arena: Region, offset: int) -> None:
+        handle.info, region = info, handle.region
+        region.buffer, region.offset, region.identity = arena.buffer, offset, arena.identity
+
     def constant(self, info: TensorInfo, value: np.ndarray) -> ClTensorHandle:
         return self.handle(info, Region(allocate(self.device, info.num_bytes, value)), 0)
 
