@@ -3,7 +3,7 @@
 python bench/speech.py [--backend GpuAcc] [NAME...]
 
 It needs the program espeak-ng, and fetches the models as streams.py does. A row's difference is the largest
-relative error; for Kokoro, whose waveform turns on the last digit of a phase, that of the spectrum.
+relative error; for Kokoro, whose waveform turns on the last digit of a phase, that of the mean log spectrum.
 """
 
 import argparse
@@ -130,7 +130,8 @@ def kokoro(kind):
 
     def run(ids, model):
         samples = model.run({"input_ids": ids, "style": style, "speed": np.float32([1])})["waveform"].ravel()
-        return np.abs(np.fft.rfft(samples[: len(samples) // 600 * 600].reshape(-1, 600) * np.hanning(600)))
+        frames = samples[: len(samples) // 600 * 600].reshape(-1, 600) * np.hanning(600)
+        return np.log(np.abs(np.fft.rfft(frames)) + 1e-4).mean(axis=0)
 
     numbers = json.loads(Path(fetched("kokoro", KOKORO, "tokenizer.json")).read_bytes())["model"]["vocab"]
     phonemes = (speak.phonemes(text, "en-us") for text in SENTENCES)

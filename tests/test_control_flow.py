@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -247,3 +248,20 @@ CAST = network([TensorInfo((2,))], lambda n, x: [n.add(LayerType.Cast, x, output
 def test_wrong_layers_are_refused(kind, infos, descriptor, message):
     with pytest.raises(ann.InvalidArgumentError, match=message):
         network(infos, lambda n, *xs: n.add_layer(LayerType[kind], xs, descriptor).outputs)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_command_looks_inside(cli, name):
+    model, (feeds, *_) = CASES[name]()
+    Path("m.onnx").write_bytes(model.SerializeToString())
+    for key, value in feeds.items():
+        np.save(key, value)
+    assert cli("compare m.onnx --json", *(f"--input={key}={key}.npy" for key in feeds))["agree"]
+    assert {layer["backend"] for layer in cli("inspect m.onnx --json")["layers"]} <= {"CpuAcc", None}
+
+
+def test_inspect_counts_the_weights_of_branches(cli):
+    Path("m.onnx").write_bytes(CASES["weights_in_both_branches"]()[0].SerializeToString())
+    report = cli("inspect m.onnx --json")
+    assert report["weight_bytes"] == 4 * 128 * 96 and report["macs"] is None
+    assert [layer["type"] for layer in report["layers"]].count("FullyConnected") == 2

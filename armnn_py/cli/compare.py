@@ -12,6 +12,7 @@ from ..backend.registry import get_backend
 from ..dims import Binding
 from ..graph import Layer, Origin, Tensor, gives_size, is_static
 from ..graph.copying import Copier, portable
+from ..layers.control import CONTROL
 from ..model import load
 from ..network import Network, network_of
 from ..optimizer import OptimizerOptions, optimize
@@ -90,10 +91,11 @@ def _each_alone(network: Network, names: Mapping[Tensor, str], values: Mapping[s
     def value_of(tensor: Tensor) -> np.ndarray:
         return values[names[tensor]] if tensor.value is None else tensor.value
 
-    sizes = Binding(
-        {sink.name: value_of(sink.inputs[0]).item() for sink in network.layers if gives_size(sink)}
-    )
-    copier, fed = Copier(sizes), {}
+    sizes = {sink.name: value_of(sink.inputs[0]).item() for sink in network.layers if gives_size(sink)}
+    for layer in network.layers:
+        for slot, tensor in enumerate(layer.outputs if layer.layer_type in CONTROL else ()):
+            sizes |= {layer.descriptor._size_name(slot, k): n for k, n in enumerate(value_of(tensor).shape)}
+    copier, fed = Copier(Binding(sizes)), {}
     apart = copier.graph
     for number, layer in enumerate(_compared(network)):
         for tensor in layer.inputs:

@@ -11,15 +11,16 @@ from typing import Any
 
 from ..dot import to_dot
 from ..errors import ArmnnError
-from ..graph import Layer
+from ..graph import ENDS, Layer
 from ..input_shapes import public_shape
+from ..layers.control import CONTROL
 from ..network import Network
 from ..optimizer import OptimizedNetwork, OptimizerOptions, optimize
 from ..optimizer.assignment import Placement
 from ..runtime.arguments import TensorSpec, specs_of
 from ..runtime.plan import activation_bytes
 from . import options
-from .layerwise import computing, multiply_accumulates
+from .layerwise import multiply_accumulates, with_inner_layers
 from .terminal import Report, amount, shortened, table
 
 
@@ -48,13 +49,12 @@ def execute(args: argparse.Namespace) -> Report:
     free = any(None in spec.shape for spec in specs)
     with contextlib.suppress(ArmnnError):  # 1 is too small for some dimensions, which then stay free
         network = options.with_shapes(declared, shapes) if free else declared
-    fixed = all(tensor.info.is_fixed for layer in network.layers for tensor in layer.outputs)
+    every = with_inner_layers(network)
+    fixed = all(x.layer_type not in CONTROL and all(y.info.is_fixed for y in x.outputs) for x in every)
     optimized = _assigned(network, backends)
     placement = {(entry.name, entry.layer_type): entry for entry in optimized.placement}
-    layers = [_layer(layer, placement.get((layer.name, layer.layer_type))) for layer in computing(network)]
-    constants = {
-        id(t.value): t.value for layer in network.layers for t in layer.outputs if t.value is not None
-    }
+    layers = [_layer(x, placement.get((x.name, x.layer_type))) for x in every if x.layer_type not in ENDS]
+    constants = {id(t.value): t.value for layer in every for t in layer.outputs if t.value is not None}
     data: dict[str, Any] = {
         "model": args.model,
         "inputs": [_end(spec) for spec in specs],

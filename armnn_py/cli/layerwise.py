@@ -21,6 +21,11 @@ def computing(network: Network) -> list[Layer]:
     return [layer for layer in graph_of(network).layers if layer.layer_type not in ENDS]
 
 
+def with_inner_layers(network: Network) -> list[Layer]:
+    """The network's own, and then those of its branches and loop bodies."""
+    return [layer for graph in graph_of(network).with_inner_graphs() for layer in graph.layers]
+
+
 def layer_name(layer: Layer) -> str:
     return " + ".join(dict.fromkeys(origin.name for origin in layer.origins)) or layer.name
 

@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..graph import Layer
+from ..graph import ENDS, Layer
 from ..network import Network
 from ..profile_formats import ProfiledRun, armnn_profile, chrome_trace, profiled
 from . import options
 from .inputs import add_input_arguments, read_job
-from .layerwise import bytes_moved, computing, multiply_accumulates
+from .layerwise import bytes_moved, multiply_accumulates, with_inner_layers
 from .terminal import Report, log, shortened, table
 
 
@@ -71,8 +71,9 @@ def _slowest_first(network: Network, runs: Sequence[ProfiledRun]) -> list[dict[s
         for event in run.events:
             seconds[event.layers or (event.name,), event.backend][number] += event.duration
     named: dict[str, list[Layer]] = defaultdict(list)
-    for layer in computing(network):
-        named[layer.name].append(layer)
+    for layer in with_inner_layers(network):
+        if layer.layer_type not in ENDS:
+            named[layer.name].append(layer)
     medians = {key: max(statistics.median(times), 1e-9) for key, times in seconds.items()}
     total, counted = sum(medians.values()), set[Layer]()
     entries = []
