@@ -195,6 +195,49 @@ def list_that_a_loop_fills():
 
 
 @case
+def unbound_rows():
+    """As PyTorch writes `unbind`."""
+    nodes = [node("SplitToSequence", "x one", "parts", keepdims=0), node("SequenceAt", "parts at")]
+    feeds = [{"x": floats(n, 2), "at": np.array(at)} for n, at in ((3, 1), (2, -1))]
+    return model(nodes, feeds, {"one": 1}, free={"x": [0]})
+
+
+@case
+def list_that_some_steps_add_to():
+    step = [
+        KEEP,
+        node("Gather", "x i", "e"),
+        node("Gather", "wanted i", "c"),
+        if_node(
+            "c", branch(node("SequenceInsert", "s e", "longer")), branch(node("Identity", "s", "same")), "s2"
+        ),
+    ]
+    nodes = [
+        *size("x", 0, "n"),
+        node("SequenceEmpty", "", "none"),
+        node("Loop", "n - none", "filled", body=body(step, "again s2", s=[FLOAT])),
+        node("ConcatFromSequence", "filled", axis=0, new_axis=1),
+    ]
+    feeds = [{"x": floats(len(c), 2), "wanted": np.array(c, bool)} for c in ([0, 1, 0, 1], [1])]
+    return model(nodes, feeds, free=[0])
+
+
+@case
+def sum_that_starts_as_a_scalar():
+    step = [KEEP, node("Gather", "x i", "e"), node("Add", "v e", "w")]
+    loop = node("Loop", "n - zero", "total", body=body(step, "again w", v=FLOAT))
+    nodes = [*size("x", 0, "n"), loop, node("Neg", "total")]
+    return model(nodes, [{"x": floats(n, 2)} for n in (3, 1, 0)], {"zero": 0.0}, free=[0])
+
+
+@case
+def rows_of_a_sum_that_starts_as_a_scalar():
+    step = [KEEP, node("Add", "v x", "w"), node("Neg", "w", "row")]
+    nodes = [node("Loop", "n - zero", "y rows", body=body(step, "again w row", v=FLOAT))]
+    return model(nodes, [{"x": floats(2), "n": np.array(n)} for n in (3, 1)], {"zero": 0.0}, outputs="y rows")
+
+
+@case
 def squeeze_at_the_end():
     nodes = [*squeezed("x", 1, "t"), node("Neg", "t")]
     return model(nodes, [{"x": floats(2, n)} for n in (1, 3, 1)], free=[1])

@@ -25,6 +25,10 @@ MOST_UNROLLED_STEPS = 4096
 UNROLLED_SHARE = 0.9  # of `limits.inlined_operators`; the rest is left for the loops that stay loops
 
 
+class RankChanges(UnsupportedError):
+    """A step changes the rank of a value that its loop carries."""
+
+
 class Region(NamedTuple):
     layers: list[Layer]
     parameters: list[Tensor]
@@ -121,7 +125,7 @@ def add_loop(
 
 def _widened(before: TensorInfo, after: TensorInfo, freed: set[dims.Size]) -> TensorInfo:
     if before.rank != after.rank:
-        raise UnsupportedError(f"a value that a loop carries must keep its rank: {before} becomes {after}")
+        raise RankChanges(f"a value that a loop carries must keep its rank: {before} becomes {after}")
     pairs = zip(before.shape, after.shape, strict=True)
     shape = [old if old == new or old in freed else dims.symbol() for old, new in pairs]
     freed.update(set(shape) - set(before.shape))

@@ -11,12 +11,13 @@ from .... import dims
 from ....errors import ParseError, UnsupportedError, require
 from ....graph import Tensor
 from ....graph.folding import known_value
-from ....layers.control import has_free_rank
+from ....layers.control import STEP, has_free_rank
 from ....layers.shapes import checked_axis
 from ...builder import Builder
 from ...subnetworks import (
     ENDLESS,
     MOST_UNROLLED_STEPS,
+    RankChanges,
     add_if,
     add_loop,
     branch_region,
@@ -25,7 +26,7 @@ from ...subnetworks import (
     position,
     recorded,
 )
-from ...values import BOOL, I64, Value, stack
+from ...values import BOOL, I64, Value, concat, stack
 from ..table import operator, sized
 from .sequences import Rows, stacked
 
@@ -53,11 +54,16 @@ def condition_key(condition: Value) -> Hashable:
 
 @operator("If")
 def _if(g: Builder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Any]:
-    key = condition_key(condition)
+    return _decided(
+        g, condition_key(condition), lambda truth: (then_branch if truth else else_branch).run([])
+    )
+
+
+def _decided(g: Builder, key: Hashable, run: Callable[[bool], list[Any]]) -> list[Any]:
     truth = key if isinstance(key, int | float) else g.assumed.get(key)
     if truth is not None:
-        return (then_branch if truth else else_branch).run([])
-    results = _branched(g, key, lambda truth: (then_branch if truth else else_branch).run([]), DoesNotFit)
+        return run(bool(truth))
+    results = _branched(g, key, run, DoesNotFit)
     if results is None or _ranks_differ(results):
         raise Fork(key)
     return results
@@ -70,10 +76,20 @@ def forked(g: Builder, fork: Fork, rest: Callable[[], list[Any]], scope_start: i
     """
     if not can_tell(g, [fork.key]):
         raise UnsupportedError("a rank cannot depend on a size that a loop changes")
-    results = _branched(g, fork.key, lambda truth: rest(), (DoesNotFit, UnsupportedError))
+    tolerated, found = (DoesNotFit, UnsupportedError), list[list[Any]]()
+
+    def noted(truth: bool) -> list[Any]:
+        found.append(rest())
+        return found[-1]
+
+    results = _branched(g, fork.key, noted, tolerated)
     differ = results is None or _ranks_differ(results)
     if differ and scope_start is not None and can_tell(g, [fork.key], scope_start):
         raise fork
+    if results is None:
+        results = _branched(
+            g, fork.key, lambda truth: list(map(partial(_alike, g), rest(), *found)), tolerated
+        )
     if results is None:
         raise UnsupportedError("the branches of an If give different kinds of value")
     return results
@@ -154,6 +170,38 @@ def _looped(
         tried = steps >= 2**31 - 1 or (steps <= MOST_UNROLLED_STEPS and body.may_inline(steps))
         if tried and (results := _unrolled(g, body, steps, condition, state, run)) is not None:
             return results
+    start = position(g)
+    try:
+        return _loop_layer(g, most, condition, state, run)
+    except RankChanges:
+        cut(g, start)
+    return _first_step_apart(g, most, condition, state, run)
+
+
+def _first_step_apart(
+    g: Builder, most: Value, condition: Value, state: list[Any], run: Callable[..., list[Any]]
+) -> list[Any]:
+    """For a value that gets its rank in the first step, as a sum that starts as a scalar 0 does."""
+    starts = most.reshape(()) > 0
+    key = condition_key(starts if condition_key(condition) is True else starts & condition.reshape(()))
+    count, has_rows = len(state), len(g.node.wanted) > len(state)
+
+    def steps(any_taken: bool) -> list[Any]:
+        if not any_taken:
+            if has_rows or isinstance(key, Tensor):
+                raise DoesNotFit("a loop that changes a value's rank must take a step")
+            return state
+        going, *first = run(g.constant(0, I64), *state)
+        later = _loop_layer(g, most - 1, going, first[:count], lambda step, *xs: run(step + 1, *xs))
+        rows = zip(first[count:], later[count:], strict=True)
+        return later[:count] + [concat([row.unsqueeze(0), others], 0) for row, others in rows]
+
+    return _decided(g, key, steps)
+
+
+def _loop_layer(
+    g: Builder, most: Value, condition: Value, state: list[Any], run: Callable[..., list[Any]]
+) -> list[Any]:
     state = _with_rows(g, state, run)
     kinds = list(map(_kind, state))
 
@@ -167,31 +215,34 @@ def _looped(
 
 
 def _with_rows(g: Builder, state: list[Any], run: Callable[..., list[Any]]) -> list[Any]:
-    """Sequences whose length a step changes become `Rows`. An empty one takes its shape from that step."""
+    """Sequences whose length a step changes become `Rows`."""
     if not any(isinstance(value, tuple) for value in state):
         return state
     after: list[Any] = []
 
     def first_step(number: Value) -> list[Value]:
         after.extend(run(number, *state)[1:])
-        after[:] = [
-            Rows(stacked(y)) if _kind(x) != _kind(y) else x for x, y in zip(state, after, strict=False)
-        ]
         return []
 
-    recorded(g, [g.constant(0, I64).tensor.info], first_step)
-    return [
-        _as_rows(g, x, y.stacked) if isinstance(x, tuple) and isinstance(y, Rows) else x
-        for x, y in zip(state, after, strict=True)
-    ]
+    recorded(g, [STEP], first_step)
+    return [_alike(g, x, x, y) for x, y in zip(state, after[: len(state)], strict=True)]
 
 
-def _as_rows(g: Builder, sequence: tuple[Value, ...], like: Value) -> Rows:
-    if sequence:
-        return Rows(stacked(sequence))
-    if not can_tell(g, like.shape[1:]):
-        raise UnsupportedError("a sequence that a loop lengthens needs tensors of one shape")
-    return Rows(g.constant(0, like.dtype).broadcast((0, *like.shape[1:])))
+def _alike(g: Builder, value: Any, a: Any, b: Any) -> Any:
+    """The value as `Rows`, if `a` and `b` are sequences of different lengths. If empty, it gets their shape."""
+    if not isinstance(value, tuple) or _kind(a) == _kind(b):
+        return value
+    if value:
+        return Rows(stacked(value))
+    other = a or b
+    if not isinstance(other, tuple | Rows):
+        return value
+    shape, like = (
+        (other.stacked.shape[1:], other.stacked) if isinstance(other, Rows) else (other[0].shape, other[0])
+    )
+    if not can_tell(g, shape):
+        raise UnsupportedError("a sequence whose length a run decides needs tensors of one shape")
+    return Rows(g.constant(0, like.dtype).broadcast((0, *shape)))
 
 
 @operator("Loop")

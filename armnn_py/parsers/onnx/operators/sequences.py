@@ -56,7 +56,8 @@ def _split_to_sequence(x: Value, split: Value | None = None, *, axis: int = 0, k
         return tuple(x.split(axis, split.sizes()))
     each = split.item() if split else 1
     require(each > 0, f"the pieces' size is {each}")
-    keeps_axis, count = split or keepdims, dims.ceil_divide(total, each)
+    # The specification ignores keepdims beside a split, but ONNX Runtime and PyTorch's `unbind` do not.
+    keeps_axis, count = keepdims or each != 1, dims.ceil_divide(total, each)
     if each == 1 and not (dims.is_fixed(count) and count <= MOST_UNROLLED_STEPS):
         rows = x.move_axis(axis, 0)
         return Rows(rows.unsqueeze(1 + axis) if keeps_axis else rows)
