@@ -2,7 +2,7 @@
 
 pytest bench/test_streams.py -s --benchmark-columns=mean,median,rounds [-k NAME]
 
-ARMNN_PY_BACKEND names another backend than CpuAcc, and ARMNN_PY_THREADS other thread counts than 1.
+BENCH_BACKEND names another backend than CpuAcc, and BENCH_THREADS other thread counts than 1.
 """
 
 import os
@@ -18,8 +18,8 @@ from timing import milliseconds, print_header, print_row, wait_for_quiet
 
 from armnn_py.runtime import plan
 
-BACKEND = os.environ.get("ARMNN_PY_BACKEND", "CpuAcc")
-THREADS = [int(count) for count in os.environ.get("ARMNN_PY_THREADS", "1").split()]
+BACKEND = os.environ.get("BENCH_BACKEND", "CpuAcc")
+THREADS = [int(count) for count in os.environ.get("BENCH_THREADS", "1").split()]
 TURN = 10  # requests: an engine keeps the caches for so many, as it would in use
 
 
@@ -27,6 +27,16 @@ def seconds(run, inputs):
     start = time.perf_counter()
     run(inputs)
     return time.perf_counter() - start
+
+
+def new_and_again(run, requests):
+    """Both times are of an array not yet read, right after another run: a device that has idled is slower."""
+    previous = None
+    for inputs in requests:
+        twin = {name: array.copy() for name, array in inputs.items()}
+        run(previous or twin)
+        yield seconds(run, inputs), seconds(run, twin)
+        previous = inputs
 
 
 def check(name, actual, expected):
@@ -82,11 +92,8 @@ def test_stream(benchmark, rows, name, threads):
     means = [statistics.mean(times[engine]) for engine in (model, peer)]
     benchmark.extra_info |= {"ONNX Runtime's mean": means[1], "ratio": means[1] / means[0]}
 
-    # A second model has not seen these sizes. It runs each twice, so that both runs find the caches alike.
-    fresh = ours(stream.path(), threads, BACKEND).run
-    pairs = [[seconds(fresh, inputs) for _ in range(2)] for inputs in map(stream.request, stream.sizes)][
-        WARM_UP:
-    ]
+    fresh = ours(stream.path(), threads, BACKEND).run  # has not seen these sizes
+    pairs = list(new_and_again(fresh, map(stream.request, stream.sizes)))[WARM_UP:]
     again = statistics.median(second for _, second in pairs)
     new = again + statistics.median(first - second for first, second in pairs)
     rows.append((name, threads, *means, new, again, f"{planning.call_count} of {len(sizes)}"))
