@@ -48,20 +48,9 @@ def log_mel(samples: np.ndarray) -> np.ndarray:
 
 
 def tokens(decoder: ann.Model, speech: np.ndarray) -> Iterator[int]:
-    """The likeliest at each step. The first takes the decoder's branch that fills the caches."""
-    caches = [spec.name for spec in decoder.inputs if spec.name.startswith("past_key_values")]
-    inputs = dict.fromkeys(caches, np.zeros((1, 6, 0, 64), np.float32))
-    inputs |= {"encoder_hidden_states": speech, "input_ids": np.array([[START, NO_TIMESTAMPS]])}
-    for step in range(MOST_TOKENS):
-        outputs = decoder.run(inputs | {"use_cache_branch": np.array([step > 0])})
-        token = int(outputs["logits"][0, -1, : END + 1].argmax())
-        if token == END:
-            return
-        yield token
-        inputs["input_ids"] = np.array([[token]])
-        for name in caches:
-            if step == 0 or ".decoder." in name:  # those of the speech never change
-                inputs[name] = outputs[name.replace("past_key_values", "present")]
+    """The likeliest at each step. Those from END on are no text."""
+    generator = ann.Generator(decoder, {"encoder_hidden_states": speech})
+    return (token for token in generator.generate([START, NO_TIMESTAMPS], MOST_TOKENS, END) if token < END)
 
 
 def transcribe(samples: np.ndarray) -> str:

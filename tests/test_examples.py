@@ -4,15 +4,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import decoders
 import numpy as np
+from onnx_files import peer
 from PIL import Image
+from tokenizers import Tokenizer, pre_tokenizers
+from tokenizers.models import WordLevel
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def example(name, *arguments):
+def example(name, *arguments, typed=None):
     command = [sys.executable, EXAMPLES / f"{name}.py", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(command, input=typed, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
 
@@ -49,3 +53,16 @@ def test_a_spoken_sentence_is_transcribed(tmp_path):
     sentence = "Please open the window and let some fresh air into the room."
     example("speak", sentence, tmp_path / "spoken.wav")
     assert example("transcribe", tmp_path / "spoken.wav") == [sentence]
+
+
+def test_chat_prints_the_greedy_reply(tmp_path):
+    words = ["?", "<|im_start|>", "<|im_end|>", "user", "assistant", *(f"w{n}" for n in range(75))]
+    tokenizer = Tokenizer(WordLevel({word: n for n, word in enumerate(words)}, "?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.add_special_tokens(words[1:3])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "model.onnx").write_bytes((file := decoders.genai()).SerializeToString())
+    first, _ = example("chat", tmp_path / "model.onnx", typed="w1 w2\n\nw3\n")
+    reply = decoders.Conversation(file, peer(file)).greedy([1, *[0] * 6, 2, 1, 3, 6, 7, 2, 1, 4], 12)
+    expected = tokenizer.decode(reply[: [*reply, 2].index(2)])
+    assert expected and first.startswith(expected)

@@ -9,7 +9,7 @@ import numpy as np
 from .. import dims, layers
 from ..errors import require
 from ..layers import LayerType
-from .values import Value
+from .values import I32, Value, stack
 
 
 def unpacked(packed: np.ndarray, bits: int) -> np.ndarray:
@@ -17,6 +17,13 @@ def unpacked(packed: np.ndarray, bits: int) -> np.ndarray:
     shifts = np.arange(0, 8, bits, dtype=np.uint8)
     codes = (packed.view(np.uint8)[..., None] >> shifts) & np.uint8(2**bits - 1)
     return codes.reshape(*packed.shape[:-1], packed.shape[-1] * len(shifts))
+
+
+def unpacked_codes(packed: Value, bits: int) -> Value:
+    """`unpacked`, as layers that give int32."""
+    wide = packed.cast(I32)
+    codes = stack([wide // 2**shift % 2**bits for shift in range(0, 8, bits)], wide.rank)
+    return codes.reshape((*wide.shape[:-1], wide.shape[-1] * 8 // bits))
 
 
 def packed_blocks(codes: np.ndarray, bits: int, block_size: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,7 +22,7 @@ from ..subnetworks import UNROLLED_SHARE, cut, position
 from ..values import F32, F64, Value
 from .files import Locate, onnx_type_of, read_sparse, read_tensor
 from .operators.control import DoesNotFit, Fork, forked
-from .table import OPERATORS
+from .table import OPERATORS, UseBody
 
 OLDEST_OPSET = 7
 
@@ -219,10 +220,12 @@ class Walker:
         if schema:
             _check(schema, opset, inputs, attributes)
             inputs = _without_stray_doubles(schema, inputs)
+        results = None
         if function is None and _key(node) in OPERATORS:
             keywords = {key: self._attribute(*pair, name) for key, pair in attributes.items()}
-            results = OPERATORS[_key(node)](self._builder, inputs, keywords)
-        else:
+            with contextlib.suppress(UseBody):
+                results = OPERATORS[_key(node)](self._builder, inputs, keywords)
+        if results is None:
             body = function or _schema_body(schema, node, opset, inputs, attributes)
             defaults = [a.default_value for a in schema.attributes.values()] if schema else []
             given = {a.name: (a, scope) for a in (*defaults, *body.attribute_proto) if a.type} | attributes

@@ -40,6 +40,10 @@ class Nibbles:
         return np.asarray((codes << 4).view(np.int8) >> 4) if self.signed else codes
 
 
+class UseBody(Exception):
+    """An operator leaves this node to the function body in its schema."""
+
+
 class Operator:
     """If the function's first parameter is named `g`, it is given the builder."""
 

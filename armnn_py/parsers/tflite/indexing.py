@@ -24,6 +24,7 @@ from ...layers.shapes import checked_axis, replaced, require_rank
 from ...tensor_info import DataType, ElementType
 from ..run_time import true_coordinates
 from ..unique import unique_rows
+from .blocked import block_lookup
 from .elementwise import binary
 from .node import Node, converts
 from .reader import expect
@@ -76,6 +77,8 @@ def _gather_nd(node: Node) -> Tensor:
 @converts("EMBEDDING_LOOKUP")
 def _embedding_lookup(node: Node) -> Tensor:
     """A quantized table stays quantized; only the rows that are read become floats."""
+    if node.stored(1).blocks:
+        return block_lookup(node)
     ids, table = node.input(), node.input(1)
     if table.info.data_type is node.output_type().data_type:
         return take(node, node.retyped(table, node.output_type()), ids)

@@ -11,6 +11,7 @@ from .schema import generated, names_of, reading, view
 
 # Tables may share their strings and vectors, so a small file could describe an endless amount of them.
 _MAX_SHARING = 32
+_BLOCKWISE = 2  # among the kinds of quantization details
 _EXTERNAL_BUFFER_FIELD = 24  # Tensor.external_buffer, which is newer than the `tflite` package
 _NOTHING = np.zeros(0, np.uint8)
 
@@ -29,6 +30,14 @@ class Sparsity(NamedTuple):
     levels: list[Level]
 
 
+class Blocks(NamedTuple):
+    """Blockwise quantization along the last axis. The parameters are tensors, given by their indices."""
+
+    scales: int
+    zero_points: int  # -1 if there are none
+    size: int
+
+
 class TensorRecord(NamedTuple):
     name: str
     shape: tuple[int, ...]
@@ -41,6 +50,7 @@ class TensorRecord(NamedTuple):
     is_variable: bool
     sparsity: Sparsity | None
     refusal: str  # why the tensor cannot be used, if so
+    blocks: Blocks | None = None
 
 
 class OperatorRecord(NamedTuple):
@@ -164,12 +174,16 @@ class _Reader:
         buffer, type_code = table.Buffer(), table.Type()
         data = self._buffers[_checked([buffer], len(self._buffers), "buffer")[0]] if buffer else _NOTHING
         scales, zero_points, axis, refusal = _NOTHING, _NOTHING, 0, ""
+        blocks = None
         if quantization := table.Quantization():
             scales = self._vector(quantization.ScaleAsNumpy())
             zero_points = self._vector(quantization.ZeroPointAsNumpy())
             axis = quantization.QuantizedDimension()
-            if quantization.DetailsType():
-                refusal = "blockwise, multi-axis and custom quantization are not supported"
+            if quantization.DetailsType() == _BLOCKWISE and (details := quantization.Details()):
+                blocks = Blocks(*(self._integer(details, field) for field in (4, 6, 8)))
+                refusal = "only FULLY_CONNECTED's weights and EMBEDDING_LOOKUP's table may be blockwise"
+            elif quantization.DetailsType():
+                refusal = "multi-axis and custom quantization are not supported"
         if (field := table._tab.Offset(_EXTERNAL_BUFFER_FIELD)) and self._span(
             table._tab.Pos + field, 4
         ).any():
@@ -178,8 +192,13 @@ class _Reader:
         return TensorRecord(
             name, shape, tuple(self._list(table.ShapeSignatureAsNumpy())),
             names_of("TensorType").get(type_code, f"code {type_code}"), data, scales, zero_points, axis,
-            table.IsVariable(), sparsity and self._sparsity(sparsity), refusal,
+            table.IsVariable(), sparsity and self._sparsity(sparsity), refusal, blocks,
         )  # fmt: skip
+
+    def _integer(self, table: Any, field: int) -> int:
+        """An int32 of a table that the schema's package lacks."""
+        offset = table.Offset(field)
+        return int(self._span(table.Pos + offset, 4).view("<i4")[0]) if offset else 0
 
     def _sparsity(self, table: Any) -> Sparsity:
         def vector(kind: int, values: Any) -> np.ndarray:

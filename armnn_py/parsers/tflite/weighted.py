@@ -24,6 +24,7 @@ from ...layers import (
 from ...layers.shapes import require_rank
 from ...layers.window import Window, same_padding, window_fields
 from ...tensor_info import DataLayout
+from .blocked import block_fully_connected
 from .elementwise import CLAMPS, activated, activation_name
 from .node import CUSTOM, Node, converts
 from .reader import expect
@@ -140,6 +141,8 @@ def _fully_connected(node: Node) -> Tensor:
     o = node.options("FullyConnected")
     if o.WeightsFormat:
         raise UnsupportedError("shuffled weights are not supported")
+    if result := block_fully_connected(node, o.KeepNumDims):
+        return activated(node, result, o.FusedActivationFunction)
     return _product(
         node, LayerType.FullyConnected, _operands(node, 2), FullyConnectedDescriptor,
         o.FusedActivationFunction, transpose_weight_matrix=True, keep_dims=o.KeepNumDims,

@@ -9,10 +9,10 @@ from typing import Any
 from .... import dims, layers
 from ....dims import Size
 from ....errors import UnsupportedError, require
-from ....layers import LayerType
+from ....layers import LayerType, ReduceOperation
 from ...builder import Builder
-from ...values import F32, I64, Value, concat, stack
-from ..table import operator
+from ...values import BOOL, F16, F32, I64, Value, concat, stack
+from ..table import UseBody, operator
 from .normalizing import rms_normalization
 from .rotary import rotated
 
@@ -52,6 +52,56 @@ def _hiding(visible: Value, filler: float = -math.inf) -> Value:
 def _refuse(**given: Any) -> None:
     if names := [name for name, value in given.items() if value]:
         raise UnsupportedError(f"{' and '.join(names)} cannot be used")
+
+
+@operator("Attention")
+def _attention(
+    g: Builder,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    lengths: Value | None = None,
+    *,
+    is_causal: int = 0,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    qk_matmul_output_mode: int = 0,
+    **others: Any,
+) -> list[Value]:
+    """Nodes that give their scores, or have options that the layer lacks, are expanded instead."""
+    plain = {q.dtype, v.dtype} in ({F32}, {F16}) and dims.is_fixed(q.shape[-1]) and scale != 0
+    if not plain or lengths or others or any(g.node.wanted[3:]):
+        raise UseBody
+    if flat := q.rank == 3:
+        q, k, v = (
+            _heads(x, n).move_axis(2, 1) for x, n in ((q, q_num_heads), (k, kv_num_heads), (v, kv_num_heads))
+        )
+    past = [past_key, past_value] if past_key and past_value else []
+    held = past[0].shape[2] if past else 0
+    total = held + k.shape[2]
+    if mask:
+        mask = _hiding(mask) if mask.dtype == BOOL else mask.cast(F32)
+        mask = mask.pad([(0, 0)] * (mask.rank - 1) + [(0, total - mask.shape[-1])], -math.inf)
+    y = _attend(
+        q, k, v, past, [mask], scale or 0, causal=bool(is_causal), query_offset=held, soft_cap=softcap
+    )
+    if mask:  # a query that sees no key gives zeros
+        seen = (
+            mask + _hiding(g.range(total) <= g.range(q.shape[2], I64, held).unsqueeze(1))
+            if is_causal
+            else mask
+        )
+        y = seen.reduce(ReduceOperation.Max, [-1]).eq(-math.inf).where(0, y)
+    return [_merged(y) if flat else y, *_presents(past, k, v)]
+
+
+def _presents(past: list[Value], *new: Value) -> list[Value]:
+    return [concat([*past[index : index + 1], x], 2) for index, x in enumerate(new)]
 
 
 def _written(past: Value, new: Value, starts: Value, length: Size) -> Value:
@@ -180,7 +230,7 @@ def _padded_attention(
     held = past[0].shape[2] if past else 0
     masks = [_padding_mask(g, mask, q.shape[0], held + k.shape[2], mask_filter_value), bias]
     y = _attend(q, k, v, past, masks, scale, causal=bool(unidirectional), query_offset=held)
-    return [_merged(y), *(concat([*past[i : i + 1], new], 2) for i, new in enumerate((k, v)))]
+    return [_merged(y), *_presents(past, k, v)]
 
 
 @operator("com.microsoft.MultiHeadAttention")

@@ -8,9 +8,9 @@ from .... import dims
 from ....errors import UnsupportedError, require
 from ....layers import BlockFullyConnectedDescriptor
 from ....layers.shapes import checked_axis, replaced
-from ...blocks import block_product, packed_blocks, unpacked
+from ...blocks import block_product, packed_blocks, unpacked, unpacked_codes
 from ...builder import Builder
-from ...values import F32, I32, Value, stack
+from ...values import F32, I32, Value
 from ..table import Nibbles, choice, operator
 
 _INT8_ACCURACY = 4
@@ -22,13 +22,6 @@ _NF4 = (
     0.24611230194568634, 0.33791524171829224, 0.44070982933044434, 0.5626170039176941, 0.7229568362236023,
     1.0,
 )  # fmt: skip
-
-
-def _codes(packed: Value, bits: int) -> Value:
-    """`unpacked`, as layers that give int32."""
-    wide = packed.cast(I32)
-    codes = stack([wide // 2**shift % 2**bits for shift in range(0, 8, bits)], wide.rank)
-    return codes.reshape((*wide.shape[:-1], wide.shape[-1] * 8 // bits))
 
 
 @operator("com.microsoft.MatMulNBits")
@@ -54,7 +47,9 @@ def _matmul_nbits(
     if zeros and zeros.dtype.kind != "f":
         zeros = zeros.reshape((N, dims.ceil_divide(blocks * bits, 8)))
         known = zeros.known()
-        zeros = (_codes(zeros, bits) if known is None else g.stored(unpacked(known, bits))).part(1, 0, blocks)
+        zeros = (unpacked_codes(zeros, bits) if known is None else g.stored(unpacked(known, bits))).part(
+            1, 0, blocks
+        )
     if groups and not np.array_equal(owners := groups.array()[:K], np.arange(K) // block_size):
         # Each input names its block. Sorted by that, they are blocks as usual.
         order = np.argsort(owners, kind="stable")
@@ -121,11 +116,11 @@ def _gather_block_quantized(
     def gathered(table: Value | Nibbles) -> Value:
         if isinstance(table, Value):
             require(axis == table.rank - 1 > gather_axis, "uint8 data must be quantized along its last axis")
-            return _codes(table.take(rows, gather_axis), bits)
+            return unpacked_codes(table.take(rows, gather_axis), bits)
         if gather_axis == scales.rank - 1 or table.shape[-1] % 2:
             return g.stored(table.elements()).take(rows, gather_axis).cast(I32)
         pairs = g.stored(table.packed.reshape(*table.shape[:-1], -1))
-        codes = _codes(pairs.take(rows, gather_axis), 4)
+        codes = unpacked_codes(pairs.take(rows, gather_axis), 4)
         return (codes + 8) % 16 - 8 if table.signed else codes
 
     codes = gathered(data)
