@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from tflite_cases import CASES
 from tflite_cases.recurrent import counted_loop, initialize_variable, variable_handle
 from tflite_cases.weighted import operands, sparse_constant
@@ -306,6 +307,17 @@ def test_sparse_indices_outside_the_tensor_are_refused():
     g.subgraph.tensors[weights].sparsity.dimMetadata[1].arrayIndices.values[2] = 4
     with pytest.raises(ann.ParseError, match="sparsity"):
         ann.parse(g.finish())
+
+
+def test_options_at_an_offset_beyond_32_bits_are_refused():
+    g = Graph()
+    g.op("SOFTMAX", [g.input(f32([[1, 2]]))], None, "Softmax", beta=1.0)
+    content = bytearray(g.finish())
+    operator = schema.Model.GetRootAs(content).Subgraphs(0).Operators(0)._tab
+    at = operator.Pos + operator.Offset(12)  # the field builtin_options
+    content[at : at + 4] = b"\xfc\xff\xff\xff"
+    with pytest.raises(ann.ParseError, match="damaged"):
+        ann.parse(bytes(content))
 
 
 def test_a_subgraph_that_calls_itself_is_refused():

@@ -120,7 +120,8 @@ class Options:
     """An operator's options table: `options.StrideW` is the value of that field."""
 
     def __init__(self, name: str, table: Any) -> None:
-        self._table = view(name, table)
+        with reading():
+            self._table = view(name, table)
 
     def __getattr__(self, field: str) -> Any:
         accessor = getattr(self._table, field)

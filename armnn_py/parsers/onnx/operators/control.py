@@ -229,7 +229,7 @@ def _with_rows(g: Builder, state: list[Any], run: Callable[..., list[Any]]) -> l
 
 
 def _alike(g: Builder, value: Any, a: Any, b: Any) -> Any:
-    """The value as `Rows`, if `a` and `b` are sequences of different lengths. If empty, it gets their shape."""
+    """The value as `Rows`, if `a` and `b` are sequences of unequal length. If empty, it gets their shape."""
     if not isinstance(value, tuple) or _kind(a) == _kind(b):
         return value
     if value:
