@@ -97,3 +97,8 @@ def test_tflite_on_compiling_backend(case, backend_id):
 
 def test_a_transposed_convolution_whose_crop_is_free(backend):
     _check_onnx(next(c for c in onnx_cases.CASES if c.attributes.get("output_shape") == [14, 12]), backend)
+
+
+def test_depthwise_weights_whose_sizes_are_free(backend):
+    cases = (c for c in onnx_cases.CASES if c.op == "ConvInteger" and c.fed > 1)
+    _check_onnx(next(c for c in cases if c.attributes["group"] > 1), backend)

@@ -41,7 +41,8 @@ def with_plain_weights(p: Depthwise, program: Program) -> list[Primitive]:
         return [p]
     value = ex.load(w)
     if p.accumulator != F32:
-        offset = ex.load(program.constant(offsets.astype(p.accumulator)).broadcast(w.shape))
+        # A free number of channels has one offset, repeated for the most channels that the plan serves.
+        offset = ex.with_views(program.numbers(offsets.astype(p.accumulator)), lambda v: v.broadcast(w.shape))
         value = (value.cast(p.accumulator) - offset).cast(dtype)
     p.weights = program.empty(w.shape, dtype)
     return [Map(p.weights, value, layers=p.layers), p]
