@@ -247,6 +247,15 @@ def attention_with_a_past(g):
     return g.layer("BatchMatMul", [g.layer("Softmax", masked), values])
 
 
+@example("fuse_attention", "Attention Reshape")
+def attention_with_heads_in_the_batch(g):
+    joined = (g.layer("Concat", [g.input(2, 3, 5, 4), g.input(2, 3, 2, 4)], 2) for _ in range(2))
+    queries, keys, values = (g.layer("Reshape", x, (6, -1, 4)) for x in (g.input(2, 3, 2, 4), *joined))
+    scores = g.layer("BatchMatMul", [queries, g.layer("Transpose", keys, (0, 2, 1))])
+    masked = g.binary("Add", g.layer("Reshape", scores, (2, 3, 2, 7)), g.input(2, 1, 2, 7))
+    return g.layer("BatchMatMul", [g.layer("Softmax", g.layer("Reshape", masked, (6, 2, 7))), values])
+
+
 @example("merge_projections", "FullyConnected Splitter Reshape Reshape BatchMatMul FullyConnected")
 def queries_and_keys(g):
     x = g.input(None, 5)

@@ -27,7 +27,7 @@ from .sampling import Sampler
 from .step import Shelf, Step, shelves_for
 
 _DEFAULT_CONTEXT = 2048
-_MOST_AT_ONCE = 256  # tokens of a prompt: enough to hide reading the weights, and working memory stays small
+_MOST_AT_ONCE = 128  # tokens of a prompt: enough to hide reading the weights, and working memory stays small
 
 
 class _Steps(OwnsLocks):

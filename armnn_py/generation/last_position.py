@@ -18,8 +18,9 @@ _BY_ELEMENT = (
 )  # fmt: skip
 
 
-def last_position(graph: Graph, logits: Tensor, count: Size) -> Tensor:
-    """Adds the layers for the last of `count` positions. All else that is wanted is an output already."""
+def last_position(graph: Graph, logits: Tensor) -> Tensor:
+    """Adds the layers for the last position. All else that is wanted is an output already."""
+    count = logits.shape[-2]
     readers: dict[Tensor, list[Layer]] = defaultdict(list)
     narrowed: dict[Layer, None] = {}  # those that nothing needs at other positions, the last first
     for layer in reversed(graph.layers):

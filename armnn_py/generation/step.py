@@ -91,10 +91,10 @@ class Step:
         outputs = dict(zip(source.results, results, strict=True))
         for index, shelf in enumerate(shelves):
             new = [self._new_part(given[name], outputs[roles.growing[name]]) for name in shelf.pasts]
-            graph.add_output(f"new {index}", self._add(LayerType.Stack, new, layers.StackDescriptor(0)))
+            graph.add_output(f"new {index}", self._stacked(new))
         for name in roles.kept.values() if first else ():
             graph.add_output(name, outputs[name])
-        graph.add_output("logits", last_position(graph, outputs[roles.logits], self._count))
+        graph.add_output("logits", last_position(graph, outputs[roles.logits]))
         remove_dead_layers(graph)
         for one in (count_ones, drop_masks):
             rewrite(graph, one)
@@ -107,6 +107,15 @@ class Step:
 
     def _add(self, kind: LayerType, inputs: Any, descriptor: Any = None, output: Any = None) -> Tensor:
         return self._graph.add_layer(kind, inputs, descriptor, outputs=[output]).outputs[0]
+
+    def _stacked(self, parts: list[Tensor]) -> Tensor:
+        """Each pair is copied once it exists: as views, they would keep all their projections to the end."""
+        order, pairs = self._graph.layers, []
+        for start in range(0, len(parts), 2):
+            pair = parts[start : start + 2]
+            pairs.append(self._add(LayerType.Stack, pair, layers.StackDescriptor(0)))
+            order.insert(max(order.index(x.producer) for x in pair) + 1, order.pop())
+        return self._add(LayerType.Concat, pairs, layers.ConcatDescriptor(0))
 
     def _pasts(self, whole: Tensor, shelf: Shelf) -> dict[str, Tensor]:
         shape, pasts = shelf.shape(_HELD)[1:], {}
@@ -150,7 +159,7 @@ class Step:
                 if x.layer_type is LayerType.Attention and len(joined.inputs) == 3
             )
         else:
-            attended = len(joined.inputs) == 2 and present.shape[-2] == _HELD + self._count
+            attended = len(joined.inputs) == 2 and present.shape[-2] != past.shape[-2]
         if joined.layer_type is LayerType.Concat and attended and joined.inputs[0] is past:
             return joined.inputs[1]
         start = replaced((0,) * len(shape), len(shape) - 2, 0 if present.shape == shape else _HELD)

@@ -28,34 +28,37 @@ from .fold_attention_scale import scaling
 from .rewriting import Editor, meaning, rewrites
 from .transposing import axes_of
 
-_SWAPPED = (0, 1, 3, 2)
+_SWAPPED = (0, 1, 3, 2), (0, 2, 1)
 
 
 @rewrites(LayerType.BatchMatMul, needs=[LayerType.Concat])
 def fuse_attention(editor: Editor, layer: Layer) -> Tensor | None:
-    if not _is_plain_product(layer) or (values := _with_past(layer.inputs[1])) is None:
+    if not _is_plain_product(layer) or (values := _with_past(_regrouped(layer.inputs[1]))) is None:
         return None
-    weights, guarded = _unguarded(layer.inputs[0])
+    weights, guarded = _unguarded(_regrouped(layer.inputs[0]))
     softmax = weights.producer
-    if softmax.layer_type is not LayerType.Softmax or softmax.descriptor.axis % 4 != 3:
+    if softmax.layer_type is not LayerType.Softmax or (softmax.descriptor.axis + 1) % weights.info.rank:
         return None
-    beta, scores = softmax.descriptor.beta, softmax.inputs[0]
+    beta, scores = softmax.descriptor.beta, _regrouped(softmax.inputs[0])
     forms: list[tuple[Tensor, Tensor | None]] = [(scores, None)]
     if p.operation_of(scores.producer) is BinaryOperation.Add and beta == 1:
         a, b = scores.producer.inputs
         forms = [(a, b), (b, a)]
     for products, mask in forms:
         products, cap = _uncapped(products) if beta == 1 else (products, 0.0)
-        products, scale = _unscaled(products)
+        products, scale = _unscaled(_regrouped(products))
         if not _is_plain_product(products.producer):
             continue
-        query, query_scale = _unscaled(products.producer.inputs[0])
+        query, query_scale = _unscaled(_regrouped(products.producer.inputs[0]))
         transposed, outer_scale = _unscaled(products.producer.inputs[1])
-        if axes_of(transposed) != _SWAPPED:
+        if axes_of(transposed) not in _SWAPPED:
             continue
-        all_keys, key_scale = _unscaled(transposed.producer.inputs[0])
+        all_keys, key_scale = _unscaled(_regrouped(transposed.producer.inputs[0]))
         keys = _with_past(all_keys)
-        if keys is None or not _fit(query, keys, values, all_keys.shape[1], layer.outputs[0]):
+        if keys is None or not _fit(query, all_keys, keys, values, layer.outputs[0]):
+            continue
+        by_heads = scores.info.rank == 4 and dims.shapes_may_equal(scores.shape[:2], query.shape[:2])
+        if mask and not by_heads and not set(mask.shape[:-2]) <= {1}:
             continue
         d = AttentionDescriptor(
             scale=beta * scale * query_scale * outer_scale * key_scale * (cap or 1),
@@ -65,7 +68,8 @@ def fuse_attention(editor: Editor, layer: Layer) -> Tensor | None:
         )
         operands = [query, keys[1], values[1], keys[0], values[0], *([mask] if mask else [])]
         y = editor.add(LayerType.Attention, operands, d, replaces=layer)
-        return _zero_where_blind(editor, y, mask) if guarded and mask else y
+        y = _zero_where_blind(editor, y, mask) if guarded and mask else y
+        return y if layer.outputs[0].info.rank == 4 else editor.reshape(y, layer.outputs[0].shape)
     return None
 
 
@@ -73,14 +77,27 @@ def _is_plain_product(layer: Layer) -> bool:
     return (
         layer.layer_type is LayerType.BatchMatMul
         and layer.descriptor == BatchMatMulDescriptor()
-        and all(x.info.rank == 4 and x.info.data_type in NARROW_FLOAT for x in layer.inputs + layer.outputs)
+        and all(x.info.rank in (3, 4) and x.info.data_type in NARROW_FLOAT for x in layer.inputs + layer.outputs)
     )
 
 
-def _fit(query: Tensor, keys: list[Tensor], values: list[Tensor], heads: int, y: Tensor) -> bool:
+def _regrouped(x: Tensor) -> Tensor:
+    """Before the reshapes with which older exports merge the heads into the batch, and part them again."""
+    while x.producer.layer_type is LayerType.Reshape:
+        source = x.producer.inputs[0]
+        if not ({x.info.rank, source.info.rank} <= {3, 4} and x.shape[-2:] == source.shape[-2:]):
+            break
+        x = source
+    return x
+
+
+def _fit(query: Tensor, all_keys: Tensor, keys: list[Tensor], values: list[Tensor], y: Tensor) -> bool:
     """Whether no product broadcasts, which the layer does not."""
+    if any(x.info.rank != 4 for x in (query, *keys, *values)) or all_keys.shape[:2] != query.shape[:2]:
+        return False
     alike = [x.shape[:2] for x in keys + values] == [(query.shape[0], keys[0].shape[1])] * 4
-    return alike and heads == query.shape[1] and dims.shapes_may_equal(y.shape[:3], query.shape[:3])
+    leading = query.shape[:2] if y.info.rank == 4 else (math.prod(query.shape[:2]),)
+    return alike and dims.shapes_may_equal(y.shape[:-1], (*leading, query.shape[2]))
 
 
 def _unscaled(x: Tensor) -> tuple[Tensor, float]:
