@@ -111,10 +111,30 @@ def silero():
     return [silero_file()], [np.tile(x, 10) for x in recordings()], run
 
 
+def tokens(decoder, speech):
+    """The likeliest at each step, by the loop that programs write for ONNX Runtime. Both engines run it."""
+    caches = [spec.name for spec in decoder.inputs if spec.name.startswith("past_key_values")]
+    inputs = dict.fromkeys(caches, np.zeros((1, 6, 0, 64), np.float32))
+    inputs |= {
+        "encoder_hidden_states": speech,
+        "input_ids": np.array([[transcribe.START, transcribe.NO_TIMESTAMPS]]),
+    }
+    for step in range(transcribe.MOST_TOKENS):
+        outputs = decoder.run(inputs | {"use_cache_branch": np.array([step > 0])})
+        token = int(outputs["logits"][0, -1, : transcribe.END + 1].argmax())
+        if token == transcribe.END:
+            return
+        yield token
+        inputs["input_ids"] = np.array([[token]])
+        for name in caches:
+            if step == 0 or ".decoder." in name:  # those of the speech never change
+                inputs[name] = outputs[name.replace("past_key_values", "present")]
+
+
 def whisper(kind):
     def run(features, encoder, decoder):
         speech = encoder.run({"input_features": features})["last_hidden_state"]
-        return np.array(list(transcribe.tokens(decoder, speech)))
+        return np.array(list(tokens(decoder, speech)))
 
     names = [f"onnx/{part}{kind}.onnx" for part in ("encoder_model", "decoder_model_merged")]
     return (
