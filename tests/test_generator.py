@@ -138,6 +138,20 @@ def test_the_config_beside_the_model_gives_the_stop_and_the_context(tmp_path):
         ann.Generator(ann.load(tmp_path / "onnx/model.onnx", ["CpuRef"]))
 
 
+@pytest.mark.parametrize(("form", "length"), [("genai", 600), ("optimum", 600), ("merged", 32768)])
+def test_without_a_config_the_table_of_positions_gives_the_context(form, length):
+    assert both(form)[0].context_length == length
+
+
+def test_a_generator_packs_no_weights_that_the_model_has():
+    file = decoders.genai(Sizes(layers=1, inner=2048))
+    model = load(file, "CpuAcc")
+    Conversation(file, lambda feeds: list(model.run(feeds).values())).greedy(PROMPT, 2)
+    packed = set(model._loaded.weights._entries.alive)
+    assert list(ann.Generator(model).generate(PROMPT, 2)) == Conversation(file, peer(file)).greedy(PROMPT, 2)
+    assert packed and set(model._loaded.weights._entries.alive) == packed
+
+
 def test_generators_share_a_model_across_threads():
     file, model = loaded("genai", "CpuAcc")
     prompts = [PROMPT[start:] for start in range(6)]

@@ -21,12 +21,12 @@ from ..model import Model
 from ..resources import preparing
 from ..runtime.arguments import as_input
 from ..runtime.loaded import LoadedNetwork
-from .config import Config, read_config
+from .config import read_config
+from .context_length import default_length
 from .roles import Roles, find_roles
 from .sampling import Sampler
 from .step import Shelf, Step, shelves_for
 
-_DEFAULT_CONTEXT = 2048
 _MOST_AT_ONCE = 128  # tokens of a prompt: enough to hide reading the weights, and working memory stays small
 
 
@@ -53,14 +53,14 @@ class _Steps(OwnsLocks):
 
 
 _STEPS = _Steps()
-_CONFIGS: weakref.WeakKeyDictionary[Model, Config] = weakref.WeakKeyDictionary()
+_DEFAULTS: weakref.WeakKeyDictionary[Model, tuple[tuple[int, ...], int]] = weakref.WeakKeyDictionary()
 
 
 class Generator:
     """Holds one conversation's cache. Any number of generators may share a model, each on any thread.
 
     `inputs` gives the model's other inputs, such as an encoder's output. `context_length` is the most tokens
-    that the conversation may hold; by default, what the config file beside the model says, or else 2048.
+    that the conversation may hold; by default, what the model and the config file beside it allow.
     """
 
     def __init__(
@@ -75,12 +75,15 @@ class Generator:
         valid = context_length is None or (isinstance(context_length, Integral) and context_length > 0)
         require(valid, f"context_length must be a positive integer, not {context_length!r}")
         graph, inputs = model._loaded.graph, inputs or {}
-        config = _CONFIGS.get(model) or _CONFIGS.setdefault(model, read_config(model._address))
         require(not graph.initial_state, "a model with state or random operators cannot be rewound")
         self._model, self._roles, specs = model, find_roles(graph, inputs), {x.name: x for x in model.inputs}
         self._fixed = {name: np.array(as_input(value, specs[name])) for name, value in inputs.items()}
-        self.context_length = int(context_length or config.context_length or _DEFAULT_CONTEXT)
-        self.stop: tuple[int, ...] = config.stop
+        if model not in _DEFAULTS:
+            config = read_config(model._address)
+            _DEFAULTS[model] = config.stop, default_length(graph, self._roles, config.context_length)
+        stop, longest = _DEFAULTS[model]
+        self.context_length = int(context_length or longest)
+        self.stop = stop
         self._shelves = shelves_for(graph, self._roles, self.context_length)
         self._key = frozenset(inputs), tuple(shelf.pasts for shelf in self._shelves)
         self._cache = [
@@ -172,7 +175,7 @@ class Generator:
         if len(self._tokens) + count > self.context_length:
             raise InvalidArgumentError(
                 f"the context holds {self.context_length} tokens: it has {len(self._tokens)}, and no room "
-                f"for {count} more. Rewind, or pass a larger context_length"
+                f"for {count} more. Rewind it, or start another"
             )
 
     def _advance(self, ids: list[int]) -> np.ndarray:

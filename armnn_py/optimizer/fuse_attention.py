@@ -77,7 +77,9 @@ def _is_plain_product(layer: Layer) -> bool:
     return (
         layer.layer_type is LayerType.BatchMatMul
         and layer.descriptor == BatchMatMulDescriptor()
-        and all(x.info.rank in (3, 4) and x.info.data_type in NARROW_FLOAT for x in layer.inputs + layer.outputs)
+        and all(
+            x.info.rank in (3, 4) and x.info.data_type in NARROW_FLOAT for x in layer.inputs + layer.outputs
+        )
     )
 
 
