@@ -27,7 +27,7 @@ class LoadedNetwork:
         self._input_names, self._output_names = list(graph.given), list(graph.results)
         self._device_backends = [backend for backend in backends.values() if not backend.host_memory]
         self._contexts = None if needs_stages(graph) else Contexts(graph, backends, self.weights)
-        self._run: Run = self._contexts.run if self._contexts else Stages(graph, backends).run
+        self._run: Run = self._contexts.run if self._contexts else Stages(graph, backends, self.weights).run
         self.state = State(graph, self._run)
         if graph.initial_state:
             self._run, self._contexts = self.state.run, None

@@ -36,9 +36,9 @@ def needs_stages(graph: Graph) -> bool:
 
 
 class Stages:
-    def __init__(self, graph: Graph, backends: Mapping[str, Backend]) -> None:
+    def __init__(self, graph: Graph, backends: Mapping[str, Backend], weights: WeightCache) -> None:
         self._declared = graph.input_shapes
-        self._program = _Program(graph, backends, WeightCache())
+        self._program = _Program(graph, backends, weights)
         self._ranks = [len(shape) for shape in self._declared.values()]
         sizes = [size for shape in self._declared.values() for size in shape]
         # Among the sizes of all inputs in a row: where each must be found again, or else what it must be.
