@@ -8,8 +8,10 @@ import sys
 from unittest import mock
 
 import interpreter
+import numpy as np
 import pytest
 from free_graphs import FreeGraph
+from graphs import Graph
 from processes import printed_by
 from test_random_graphs import MORE, assert_same_outputs
 
@@ -56,6 +58,31 @@ def test_cpu(seed):
     check_on_cpu(seed)
 
 
+def check_wide_images():
+    """Of long lines only the ends are zeroed. Each convolution finds the scratch as the last one left it."""
+    rng = np.random.default_rng(0)
+    for _ in range(4 * MORE):
+        g, results = Graph(), []
+        x = g.input(1, "height", "width", 16)
+        for _ in range(3):
+            fields = {f"pad_{side}": int(rng.integers(4)) for side in ("left", "right", "top", "bottom")}
+            fields |= {
+                f"{f}_{axis}": int(rng.integers(1, 3)) for f in ("stride", "dilation") for axis in "xy"
+            }
+            weights = g.weights(4, *rng.integers(1, 5, 2), 16)
+            results.append(g.layer("Convolution2d", [x, weights], **fields, data_layout=ann.DataLayout.NHWC))
+        g.finish(*results)
+        reference, model = (ann.load(g, [b]) for b in ("CpuRef", "CpuAcc"))
+        for size in (20, 100), (7, 101), (33, 47), (21, 250):
+            image = rng.uniform(1, 2, (1, *size, 16)).astype(np.float32)
+            for actual, expected in zip(model(image), reference(image), strict=True):
+                np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+def test_wide_images():
+    check_wide_images()
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="the guards need mprotect")
 @pytest.mark.parametrize("first", CPU_SEEDS[::6])
 def test_cpu_under_guard_pages(first):
@@ -65,6 +92,7 @@ def test_cpu_under_guard_pages(first):
             with guard_pages.guarding(end):
                 for seed in range({first}, {first} + 6):
                     test_many_sizes.check_on_cpu(seed)
+                test_many_sizes.check_wide_images()
         print("inside")
     """
     assert printed_by(code, timeout=600) == "inside\n"

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from armnn_py import DataType, TensorInfo
-from armnn_py.dims import Size, ceil_divide
+from armnn_py.dims import Shape, Size, ceil_divide
 from armnn_py.sizes import is_multiple, never_above, same, typical
 
 from ...lowering import expr as ex
@@ -25,6 +25,7 @@ from .routines import Number, clamp, maximum, minimum
 _SLACK = 64  # bytes that an incomplete last group or vector may read beyond a band; they count for nothing
 _MATRIX_BAND = 16 << 10
 _IMAGE_BAND = 32 << 10
+_LONG_LINE = 2048  # bytes: zeroing only the ends of such a line saves more than its three further calls cost
 
 
 class Needs(NamedTuple):
@@ -154,6 +155,29 @@ def image_source(b: Builder, p: Convolution, needs: Needs) -> Source:
     return Source(x, in_bytes, tap_offsets, bands, not in_place)
 
 
+def _padding(
+    b: Builder, p: Convolution, image: View, kept: Shape, zero: ex.Expr
+) -> Callable[[Number, Number, Number], None]:
+    """Zeroes at least the padding between two positions of the image. The copy comes after it."""
+    (images, height, width, channels), (top, _), (left, _) = image.shape, *p.window.pads
+    whole, line, margin = map_work(b, image, zero), width * channels, p.window.spans[1] - 1
+    long_lines = typical(line) * image.item_size >= _LONG_LINE and typical(width) >= 8 * typical(margin)
+    if not (long_lines and images == 1 and left <= margin and width - left - kept[2] <= margin):
+        return lambda low, high, shift: whole.calls(low, high, 0, shift)
+    columns = (0, width - margin) if margin else ()
+    sides = [(x, map_work(b, image.box((0, 0, x, 0), (1, height, margin, channels)), zero)) for x in columns]
+
+    def fill(low: Number, high: Number, shift: Number) -> None:
+        whole.calls(low, minimum(high, top * line), 0, shift)
+        whole.calls(maximum(low, (top + kept[1]) * line), high, 0, shift)
+        run = margin * channels
+        for column, side in sides:  # its elements before a position: of whole lines, and of a part of one
+            begin, end = (n // line * run + clamp(n % line - column * channels, run) for n in (low, high))
+            side.calls(begin, end, 0, shift)
+
+    return fill
+
+
 def _image_bands(
     b: Builder, p: Convolution, needs: Needs, image: View, padded: bool, across: Size, skips: Skips
 ) -> Callable[[Number, Number, Number], AbstractContextManager[Band]]:
@@ -164,7 +188,9 @@ def _image_bands(
     rows, line = math.prod(p.positions), width * channels
     # The part of x that any window sees.
     kept = (images, minimum(p.x.shape[1], height - top), minimum(p.x.shape[2], width - left), channels)
-    fill = map_work(b, image, ex.scalar(staged_zero(p, arithmetic), arithmetic.x)) if padded else None
+    fill = (
+        _padding(b, p, image, kept, ex.scalar(staged_zero(p, arithmetic), arithmetic.x)) if padded else None
+    )
     copy = None
     if all(count > 0 for count in kept):
         copy = map_work(
@@ -200,7 +226,7 @@ def _image_bands(
             low, high = start_of(start), start_of(stop - 1) + extent
             shift = scratch - low * size
             if fill:
-                fill.calls(low, high, 0, shift)
+                fill(low, high, shift)
             if copy:
                 copy.calls(copied_before(low), copied_before(high), source_window, shift)
             yield start, stop, shift

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ....lowering.view import F32, F64, I32, I64
 from . import trace
 from .flow import Variable, when
+from .instructions import scaled
 from .values import Value, alike, any_lane, from_lanes, intrinsic, maximum, minimum, muladd, where
 
 _EXP = (1.0, 1.0, 0.499999934, 0.166665205, 0.0416683899, 0.00836873558, 0.00138145597)  # |r| < ln 2 / 2
@@ -43,13 +44,12 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def _exp_parts(x: Value) -> tuple[Value, Value]:
-    """m and n, with exp(x) = m * 2 ** n."""
+def _exp_parts(x: Value) -> tuple[Value, Value, Value]:
+    """m, and n as a float and as an integer, with exp(x) = m * 2 ** n."""
     shifted = muladd(x, math.log2(math.e), _ROUNDER[F32])
     n = shifted - _ROUNDER[F32]
-    return _polynomial(muladd(n, -_LN2_LOW, muladd(n, -_LN2_HIGH, x)), _EXP), shifted.bitcast(
-        I32
-    ) - 0x4B400000
+    mantissa = _polynomial(muladd(n, -_LN2_LOW, muladd(n, -_LN2_HIGH, x)), _EXP)
+    return mantissa, n, shifted.bitcast(I32) - 0x4B400000
 
 
 def _power_of_two(n: Value) -> Value:
@@ -57,14 +57,16 @@ def _power_of_two(n: Value) -> Value:
 
 
 def exp(x: Value) -> Value:
-    mantissa, n = _exp_parts(minimum(maximum(x, -104.0), 89.0))
+    mantissa, exponent, n = _exp_parts(minimum(maximum(x, -104.0), 89.0))
+    if (result := scaled(mantissa, exponent)) is not None:
+        return result
     half = n >> 1  # two factors reach the denormals and infinity
     return mantissa * _power_of_two(half) * _power_of_two(n - half)
 
 
 def exp_below_overflow(x: Value) -> Value:
     """For x < 88. Results that would be denormal are 0."""
-    mantissa, n = _exp_parts(maximum(x, -88.0))
+    mantissa, _, n = _exp_parts(maximum(x, -88.0))
     return mantissa * _power_of_two(n)
 
 

@@ -14,6 +14,7 @@ from .values import (
     Operand,
     Value,
     alike,
+    concat,
     constant,
     emit,
     intrinsic,
@@ -67,6 +68,17 @@ def settled(registers: Sequence[Value]) -> list[Value]:
     if not kind or not 16 <= first.lanes * ITEM_SIZE[first.dtype] <= 4 * trace.target().lanes:
         return list(registers)
     return [emit(f'call {v.type} asm sideeffect "", "={kind},0"({v})', v.dtype, v.lanes) for v in registers]
+
+
+def scaled(mantissa: Value, exponent: Value) -> Value | None:
+    """mantissa * 2 ** exponent for whole float32 exponents, where one instruction rounds that once."""
+    if trace.target().lanes != 16 or mantissa.lanes % 16:
+        return None
+    parts = [
+        trace.call(m.type, "llvm.x86.avx512.mask.scalef.ps.512", str(m), str(n), str(m), "i16 -1", "i32 4")
+        for m, n in zip(mantissa.split(16), exponent.split(16), strict=True)
+    ]
+    return concat([Value(part, F32, 16) for part in parts])
 
 
 def convert(value: Value, dtype: str) -> Value:
