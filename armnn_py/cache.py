@@ -21,6 +21,15 @@ _TRIMS_A_FILL = 16  # listing a folder is slow, so a process does it once, and t
 _room: dict[Path, int] = {}  # the bytes that this process may write to a section before it trims it again
 
 
+def report(message: str, warning: bool = False, **counts: int) -> None:
+    """To the compile logger. A record's `to_compile` announces kernels, and `compiled` counts them."""
+    import logging  # a warm start has nothing to say
+
+    logging.getLogger("armnn_py.compile").log(
+        logging.WARNING if warning else logging.INFO, message, extra=counts
+    )
+
+
 def cache_folder() -> Path:
     if chosen := os.environ.get("ARMNN_PY_CACHE"):
         return Path(chosen)

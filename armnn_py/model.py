@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import os
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Self, cast
 
 import numpy as np
@@ -21,6 +20,7 @@ from .optimizer.assignment import Placement
 from .optimizer.passes import PASSES
 from .parsers import InputShapes, Reading, Source, read
 from .parsers.sources import address_of
+from .resources import no_full_collections
 from .runtime.arguments import TensorSpec
 from .runtime.loaded import LoadedNetwork
 from .variants import Variants
@@ -126,32 +126,7 @@ def _restored(
     return model
 
 
-@contextlib.contextmanager
-def _no_full_collections() -> Iterator[None]:
-    """Each walks the whole growing graph, which doubles a large network's time. Young garbage still goes."""
-    thresholds, never = gc.get_threshold(), 1 << 30
-    if thresholds[2] == never:  # another load is under way, and will put them back
-        yield
-        return
-    _held_off.append(thresholds)
-    try:
-        gc.set_threshold(thresholds[0] and max(thresholds[0], 100_000), thresholds[1], never)
-        yield
-    finally:
-        _resume_collections()
-
-
-def _resume_collections() -> None:
-    with contextlib.suppress(IndexError):
-        gc.set_threshold(*_held_off.pop())
-
-
-_held_off: list[tuple[int, int, int]] = []  # the collector's thresholds, while a load has changed them
-if hasattr(os, "register_at_fork"):  # the loading thread does not exist in a child
-    os.register_at_fork(after_in_child=_resume_collections)
-
-
-@_no_full_collections()
+@no_full_collections()
 def load(
     source: Source | Network,
     backends: Sequence[str] = DEFAULT_BACKENDS,

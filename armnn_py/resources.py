@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import gc
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -60,3 +62,28 @@ def preparing() -> Iterator[None]:
         raise out_of_memory(error) from None
     except RecursionError:
         raise UnsupportedError("the model's subgraphs or size formulas nest too deeply") from None
+
+
+@contextlib.contextmanager
+def no_full_collections() -> Iterator[None]:
+    """Each walks the whole growing graph, which doubles a large network's time. Young garbage still goes."""
+    thresholds, never = gc.get_threshold(), 1 << 30
+    if thresholds[2] == never:  # another load is under way, and will put them back
+        yield
+        return
+    _held_off.append(thresholds)
+    try:
+        gc.set_threshold(thresholds[0] and max(thresholds[0], 100_000), thresholds[1], never)
+        yield
+    finally:
+        _resume_collections()
+
+
+def _resume_collections() -> None:
+    with contextlib.suppress(IndexError):
+        gc.set_threshold(*_held_off.pop())
+
+
+_held_off: list[tuple[int, int, int]] = []  # the collector's thresholds, while a load has changed them
+if hasattr(os, "register_at_fork"):  # the loading thread does not exist in a child
+    os.register_at_fork(after_in_child=_resume_collections)

@@ -48,7 +48,7 @@ def guarded_copy(array, end):
 def guarding(end):
     """For what is loaded and sized meanwhile. Tensors and temporaries leave their arenas for own guards."""
     keep, handle, place, bind = Builder.keep, HostMemory.handle, Builder.place, CpuInstance.bind
-    temporaries = {}  # their sizes, for each executable's tables
+    temporaries = {}  # their sizes, by the address of each executable's code
 
     def guarded_keep(builder, array):
         assert array.flags.c_contiguous
@@ -63,7 +63,7 @@ def guarding(end):
 
     def finish_noting_temporaries(builder, finish=Builder.finish):
         tables, workspace = finish(builder)
-        temporaries[tables] = builder.temporaries
+        temporaries[tables.code.ctypes.data] = builder.temporaries
         return tables, workspace
 
     def guarded_handle(memory, info, arena, offset):
@@ -75,7 +75,7 @@ def guarding(end):
         move(memory, handle, info, HostArena(block, block.ctypes.data), 0)
 
     def bind_apart(instance, sizes, ports):
-        infos = map(workspace_info, reversed(temporaries[instance._tables].evaluate(sizes)))
+        infos = map(workspace_info, reversed(temporaries[instance._tables.code.ctypes.data].evaluate(sizes)))
         instance.apart = [guarded_handle(HostMemory(), info, None, 0) for info in infos]
         bind(instance, sizes, [*ports[:-1], *instance.apart, ports[-1]])
 

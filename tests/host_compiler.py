@@ -13,27 +13,24 @@ def pytest_configure(config):
         [os.environ["HOST_PYTHON"], __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
     )
 
-    def object_code(*request):
-        pickle.dump(request, host.stdin)
-        host.stdin.flush()
-        return pickle.load(host.stdout)
+    def emitted(requests, count):
+        for request in requests:
+            pickle.dump(request, host.stdin)
+            host.stdin.flush()
+            yield request[-1], pickle.load(host.stdout)
 
-    sys.modules["armnn_backends.neon_like.codegen.simd.compiler"] = types.SimpleNamespace(
-        object_code=object_code
-    )
+    package = "armnn_backends.neon_like.codegen"
+    sys.modules[f"{package}.simd.compiler"] = types.SimpleNamespace(unit_of=lambda *request: request)
+    sys.modules[f"{package}.workshop"] = types.SimpleNamespace(emitted=emitted)
     config.add_cleanup(host.communicate)
 
 
 if __name__ == "__main__":
-    import llvmlite.binding as llvm
-    from armnn_backends.neon_like.codegen.simd.compiler import object_code
-    from armnn_backends.neon_like.specs import WalkSpec
-    from armnn_backends.neon_like.targets import TARGETS
+    from armnn_backends.neon_like.codegen.emitting import object_code
+    from armnn_backends.neon_like.codegen.simd.compiler import unit_of
 
-    object_code(WalkSpec(), TARGETS["portable"], "first")  # Numba sets itself up for the real machine
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    llvm.get_process_triple = lambda: "aarch64-unknown-linux-gnu"  # what `portable` is compiled for
     while sys.stdin.buffer.peek(1):
-        pickle.dump(object_code(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+        unit = unit_of(*pickle.load(sys.stdin.buffer))
+        unit = unit._replace(machine=("aarch64-unknown-linux-gnu", *unit.machine[1:]))  # `portable` too
+        pickle.dump(object_code(unit), sys.stdout.buffer)
         sys.stdout.flush()

@@ -7,7 +7,8 @@ import copy
 import math
 
 import numpy as np
-from armnn_backends.lowering import LoweringBackend, primitives
+from armnn_backends.lowering import primitives
+from armnn_backends.lowering.backend import LoweringBackend
 from armnn_backends.lowering.expr import Expr, nodes, transform
 from armnn_backends.lowering.fusion import fuse
 from armnn_backends.lowering.placement import place_temporaries

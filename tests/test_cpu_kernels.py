@@ -5,9 +5,8 @@ import os
 
 import numpy as np
 import pytest
-from armnn_backends import neon_like
+from armnn_backends.neon_like import backend as cpu
 from armnn_backends.neon_like.planning import winograd
-from armnn_backends.neon_like.runtime import instance
 from armnn_backends.neon_like.targets import runnable_targets
 from cases.weighted import batch_matmul, convolution, convolve, depthwise, fully_connected, geometry_fields
 from conformance import F32, I32, Case, check, encoded, relative_error, run_workload, s8, stored, u8
@@ -23,8 +22,10 @@ NHWC = {"data_layout": ann.DataLayout.NHWC}
 @pytest.fixture
 def specs(monkeypatch):
     """The kernels that were asked for."""
-    asked, address = [], instance.kernel_address
-    monkeypatch.setattr(instance, "kernel_address", lambda spec, t: asked.append(spec) or address(spec, t))
+    asked, kernels = [], cpu.kernels_for
+    monkeypatch.setattr(
+        cpu, "kernels_for", lambda specs, target: asked.extend(specs) or kernels(specs, target)
+    )
     return asked
 
 
@@ -158,14 +159,14 @@ def test_weights_of_7_bits_and_just_more_are_exact(rows, reach):
 @pytest.fixture
 def longest_step(monkeypatch):
     """For each plan, the most layers that share one step."""
-    counts, plan = [], neon_like.assemble
+    counts, plan = [], cpu.assemble
 
     def counting(*arguments):
         planned = plan(*arguments)
         counts.append(max(map(len, planned[0].step_layers)))
         return planned
 
-    monkeypatch.setattr(neon_like, "assemble", counting)
+    monkeypatch.setattr(cpu, "assemble", counting)
     return counts
 
 

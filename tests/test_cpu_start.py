@@ -8,12 +8,17 @@ import threading
 
 import numpy as np
 import pytest
-from armnn_backends.neon_like.codegen import code_cache, loading
-from armnn_backends.neon_like.runtime import workers
+from armnn_backends.neon_like.codegen import code_cache, workshop
+from armnn_backends.neon_like.codegen.simd import compiler, numba_pass
+from armnn_backends.neon_like.runtime import loading, workers
+from armnn_backends.neon_like.specs import DrainSpec, GatherSpec, ServeSpec, TasksSpec, TopKSpec, WalkSpec
+from armnn_backends.neon_like.tables import Walker
+from armnn_backends.neon_like.targets import chosen_target
 from graphs import Graph
 
 import armnn_py as ann
 
+WALKER = WalkSpec(), TasksSpec(), DrainSpec(), ServeSpec()
 PROGRAM = """
 import json, sys
 import armnn_py as ann
@@ -38,8 +43,8 @@ def test_a_warm_start_imports_no_compiler(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="stands in for other systems")
 def test_the_loader_of_other_systems_on_linux(monkeypatch):
-    monkeypatch.setattr(code_cache, "load_function", loading.load_with_llvm)
-    monkeypatch.setattr(code_cache, "_addresses", {})
+    monkeypatch.setattr(loading, "load_function", loading.load_with_llvm)
+    monkeypatch.setattr(loading, "_addresses", {})
     graph, x = Graph(), np.float32([-1, 0.5, 1e9])  # the last goes to the C library
     model = ann.load(graph.finish(graph.unary("Sin", graph.input(3))), ["CpuAcc"])
     np.testing.assert_allclose(model(x), np.sin(x.astype(float)), 1e-6)
@@ -48,7 +53,7 @@ def test_the_loader_of_other_systems_on_linux(monkeypatch):
 def test_a_worker_that_stops_spinning_as_a_run_starts_still_joins_it(monkeypatch):
     """It needs the GIL to go to sleep, and gets that only once the run is under way."""
     spinning, stop = threading.Semaphore(0), threading.Semaphore(0)
-    crew = workers._Crew(ann.get_backend("CpuAcc").target)
+    crew = workers._Crew(Walker(*code_cache.kernels_for(WALKER, chosen_target())))
     monkeypatch.setattr(crew, "_serve", lambda _: (spinning.release(), stop.acquire()))
     crew.wake(1)
     assert spinning.acquire(timeout=30)
@@ -56,3 +61,30 @@ def test_a_worker_that_stops_spinning_as_a_run_starts_still_joins_it(monkeypatch
     stop.release(2)
     assert spinning.acquire(timeout=30)
     crew.dismiss()
+
+
+def test_numba_runs_once_for_a_kind_of_kernel(monkeypatch, tmp_path):
+    monkeypatch.setenv("ARMNN_PY_CACHE", str(tmp_path))
+    made, make = [], numba_pass.skeleton_of
+    monkeypatch.setattr(numba_pass, "skeleton_of", lambda kernel: made.append(kernel) or make(kernel))
+    units = []
+    for item in ("int8", "int32", "int8"):
+        monkeypatch.setattr(compiler, "_skeletons", {})  # as in a new process
+        units.append(compiler.unit_of(GatherSpec(item, "int64"), chosen_target(), "kernel"))
+    assert len(made) == 1 and units[0] == units[2] != units[1]
+
+
+@pytest.mark.parametrize("program", [None, "raise SystemExit", "print('a banner')", "absent"])
+def test_kernels_are_the_same_wherever_they_are_compiled(monkeypatch, tmp_path, program):
+    """In other processes, and here if those fail or do not start."""
+    units = [compiler.unit_of(TopKSpec("float32", k < 1), chosen_target(), f"k{k}") for k in range(2)]
+    expected = {unit.symbol: workshop.emitting.object_code(unit) for unit in units}
+    monkeypatch.setattr(workshop, "_process_count", lambda _: 2)
+    if program == "absent":
+        monkeypatch.setattr(sys, "executable", str(tmp_path / program))
+    elif program:
+        (tmp_path / "program.py").write_text(program)
+        monkeypatch.setattr(workshop.emitting, "__file__", str(tmp_path / "program.py"))
+    else:
+        monkeypatch.setattr(workshop.emitting, "object_code", None)
+    assert dict(workshop.emitted(units, 2)) == expected

@@ -80,8 +80,8 @@ def test_llvm_on_linux_loads_the_processes_code_whatever_the_system_is():
     code = """
 import platform
 platform.machine = lambda: "ARM64"
-from armnn_backends.neon_like.codegen import code_cache, loading
-code_cache.load_function = loading.load_with_llvm
+from armnn_backends.neon_like.runtime import loading
+loading.load_function = loading.load_with_llvm
 np.testing.assert_allclose(ann.load(graph, ["CpuAcc"])(x)[0], np.sin(x.astype(float)), 1e-6)
 """
     printed_by(C_LIBRARY + code)
@@ -103,12 +103,9 @@ import llvmlite.binding as llvm
 from armnn_backends.neon_like import targets
 from armnn_backends.neon_like.codegen import code_cache, machine
 from armnn_backends.neon_like.codegen.simd.compiler import assembly
-specs, load = [], code_cache.load_kernel
-code_cache.load_kernel = lambda spec, target: specs.append(spec) or load(spec, target)
 ann.load(graph, ["CpuAcc"])(x)
-llvm.initialize_all_targets(), llvm.initialize_all_asmprinters()
 machine.runnable_targets, llvm.get_process_triple = targets.TARGETS.values, lambda: "arm64-apple-darwin23.0.0"
-for spec in specs:
+for *_, spec in code_cache._kernels:
     if type(spec).__name__ == "MapSpec":
         print(assembly(spec, targets.TARGETS["neon-dot"]))
 """
@@ -123,10 +120,10 @@ def test_mach_o_kernels_load_and_run_on_linux(tmp_path):
     code = """
 import ctypes, mmap, struct, llvmlite.binding as llvm
 from armnn_backends.neon_like import targets
-from armnn_backends.neon_like.codegen import code_cache, loading
 from armnn_backends.neon_like.codegen.simd import compiler
+from armnn_backends.neon_like.runtime import loading
 from armnn_backends.neon_like.specs import WalkSpec
-compiler.object_code(WalkSpec(), targets.TARGETS["portable"], "first")  # Numba sets itself up for Linux
+compiler.unit_of(WalkSpec(), targets.TARGETS["portable"], "first")  # Numba sets itself up for Linux
 arm, c = targets.process_architecture() == targets.ARM, ctypes.CDLL(None)
 names, far = ("sinf", "cosf", "fmodf"), 1 << 33
 c.mmap.restype = ctypes.c_void_p
@@ -138,13 +135,14 @@ for number, name in enumerate(names):
     ctypes.memmove(far + 16 * number, jump, 16)
     llvm.add_symbol("_" + name, far + 16 * number)
 llvm.get_process_triple = lambda: f"{'arm64' if arm else 'x86_64'}-apple-darwin23.0.0"
-code_cache.load_function = loading.load_with_llvm
+loading.load_function = loading.load_with_llvm
 wide = x.astype(float)
 expected = np.sin(wide), np.cos(wide), np.fmod(wide, 7)
 np.testing.assert_allclose(ann.load(graph, ["CpuAcc"])(x), expected, 1e-6)
 """
     printed_by(C_LIBRARY + code, 600, ARMNN_PY_CACHE=tmp_path)
-    assert {entry.read_bytes()[32:36] for entry in tmp_path.glob("cpu/*")} == {bytes.fromhex("cffaedfe")}
+    starts = {entry.read_bytes()[32:36] for entry in tmp_path.glob("cpu/*")}
+    assert starts == {bytes.fromhex("cffaedfe"), b'[[";'}  # object code, and skeletons
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="a container's user")

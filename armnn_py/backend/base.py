@@ -18,7 +18,7 @@ from .executable import CompileRequest, Executable
 from .factory import Kernel, WorkloadFactory
 from .memory import HostMemory, Memory
 from .weights import WeightCache
-from .workload import WorkloadInfo
+from .workload import Label, WorkloadInfo
 
 if TYPE_CHECKING:
     from ..graph import Layer
@@ -118,6 +118,10 @@ class Backend:
 
     def is_rsqrt_supported(self, x: TensorInfo, output: TensorInfo) -> LayerSupport:
         return self._is_unary_supported(UnaryOperation.Rsqrt, x, output)
+
+    def _label(self, layers: Sequence[Layer]) -> Label:
+        names = tuple(dict.fromkeys(origin.name for layer in layers for origin in layer.origins))
+        return Label(self.event_name(layers[0].layer_type, layers[0].descriptor), names)
 
     def _compiles(self, layer_type: LayerType, descriptor: Any) -> bool:
         """Whether `_compile` takes such a layer."""

@@ -24,7 +24,11 @@ def default_threads() -> int:
         valid = text.isdecimal() and 1 <= int(text) <= MAX_THREADS
         require(valid, f"ARMNN_PY_THREADS must be between 1 and {MAX_THREADS}, not {text!r}")
         return int(text)
-    # Threads beyond the quota use it up early in each period, and then all of them wait for the next.
+    return affordable_cpus()
+
+
+def affordable_cpus() -> int:
+    """Threads beyond the quota use it up early in each period, and then all of them wait for the next."""
     return math.ceil(min(usable_cpus(), cpu_quota()))
 
 

@@ -36,8 +36,15 @@ class WorkloadInfo:
         return self.constants[slot] if slot < len(self.constants) else None
 
 
+class Label(NamedTuple):
+    """What a profile says of some layers."""
+
+    event: str
+    layers: tuple[str, ...]
+
+
 class Timing(NamedTuple):
-    """A part of a launch: the layers that it worked for, and its seconds from the launch's start."""
+    """A part of a launch: the layers that it worked for or their `Label`, and its seconds from the start."""
 
     layers: tuple[Any, ...]
     start: float
@@ -86,7 +93,6 @@ class Workload:
         for layers, offset, duration in timings or [Timing((), 0.0, 0.0)]:
             name, names = self.event_name, self._layer_names
             if layers:
-                name = self._backend.event_name(layers[0].layer_type, layers[0].descriptor)
-                names = tuple(dict.fromkeys(origin.name for layer in layers for origin in layer.origins))
+                name, names = layers if isinstance(layers, Label) else self._backend._label(layers)
             events.append(ProfilingEvent(name, names, self._backend.id, start + offset, duration))
         return events

@@ -28,7 +28,11 @@ def execute(args: argparse.Namespace) -> Report:
     with listening("armnn_py.compile", compiled):
         model = options.load_model(job.network, backends, args)
         model.run(job.arrays)  # some drivers finish compiling at the first launch
-    seconds, count, used = time.perf_counter() - start, len(compiled.buffer), options.backends_used(model)
+    seconds, count, used = (
+        time.perf_counter() - start,
+        sum(getattr(x, "compiled", 0) for x in compiled.buffer),
+        options.backends_used(model),
+    )
     data = {"model": args.model, "backends": used, "compiled": count, "seconds": seconds}
     done = f"compiled {count} kernel(s) in {seconds:.1f} s" if count else "nothing was left to compile"
     return Report(

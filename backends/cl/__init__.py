@@ -12,7 +12,7 @@ from armnn_py import BackendOptions, LayerType
 from armnn_py.backend.executable import CompileRequest
 from armnn_py.backend.weights import WeightCache
 
-from ..lowering import LoweringBackend
+from ..lowering.backend import LoweringBackend
 from ..lowering.primitives import Attend, BlockProduct
 from ..lowering.program import Program
 from .arrays import ClArrays, is_device_array

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,18 +11,30 @@ from armnn_py.sizes.formulas import Table
 OWN_WORDS = 1  # segment 0 is no address at all
 
 
-@dataclass(frozen=True, eq=False)
-class Tables:
-    """`specs.py` gives their layouts."""
+class Kernel(NamedTuple):
+    symbol: str  # holds a digest of all that the code follows from
+    code: bytes  # an object file
 
-    target: str
+
+class Walker(NamedTuple):
+    """The kernels of `WalkSpec` and its kin."""
+
+    walk: Kernel
+    tasks: Kernel
+    drain: Kernel
+    serve: Kernel
+
+
+class Tables(NamedTuple):
+    """`abi.py` and `specs.py` give their layouts."""
+
     threads: int  # the most that any step uses
     words: Table  # parameters of kernels, and operands of routines
     segment_of_word: np.ndarray  # a word is an offset into this one
-    segments: tuple[Any, ...]  # from 2 on: a constant array, or a kernel's spec
+    segments: tuple[Any, ...]  # from 2 on: a constant array, or a kernel's spec, and later its `Kernel`
     code: np.ndarray
     registers: int
     tasks: np.ndarray
     steps: np.ndarray
-    step_layers: tuple[tuple[Any, ...] | None, ...]  # for profiles; None for the steps that run a loop
+    step_layers: tuple[Any, ...]  # for profiles: see `Timing`. None for the steps that run a loop
     ports: tuple[int, ...]  # the one in each slot from FIRST_PORT on; -1 is the workspace

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
@@ -59,6 +59,7 @@ class Target(NamedTuple):
     window_tiles: tuple[Tile, ...]  # of depthwise convolution and pooling
     crossed_tiles: tuple[Tile, ...] = ()  # where adding is cheaper than multiplying; see MultiplySpec
     seven_bit_tiles: tuple[Tile, ...] = ()  # where MIXED_DOT exists only with 16-bit sums of pairs
+    system: str = ""  # as `sys.platform`, if the code is for a file and not for this process
 
     @property
     def registers(self) -> int:
@@ -70,9 +71,9 @@ _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _TILES_256 = _tiles("6x16 4x24 8x8 8x4"), _tiles("6x16 3x24 8x8 8x4"), _tiles("4x16 8x8")
 _TILES_WITHOUT_VNNI = _tiles("4x16 8x8"), _tiles("5x16 3x24 8x8 8x4")
-_TILES_512 = (*[_tiles("6x64 8x48 8x32 8x16 8x8 8x4")] * 2, _tiles("7x32 8x16 8x8"))
-_TILES_NEON = (*[_tiles("5x16 6x12 8x8 8x4")] * 2, _tiles("4x16 8x8"))
-_TILES_128 = (*[_tiles("4x8 8x4")] * 2, _tiles("4x8"))
+_TILES_512: Any = (*[_tiles("6x64 8x48 8x32 8x16 8x8 8x4")] * 2, _tiles("7x32 8x16 8x8"))
+_TILES_NEON: Any = (*[_tiles("5x16 6x12 8x8 8x4")] * 2, _tiles("4x16 8x8"))
+_TILES_128: Any = (*[_tiles("4x8 8x4")] * 2, _tiles("4x8"))
 
 # Best first.
 TARGETS = {

@@ -23,8 +23,9 @@ from ..lowering import expr as ex
 from ..lowering.primitives import Map
 from ..lowering.program import LOWERINGS, Operand, Program
 from ..lowering.view import BOOL, F16, F32, F64, I32, I64, ITEM_SIZE, Buffer, View
-from .codegen.code_cache import load_kernel
+from .codegen.code_cache import kernels_without_lock
 from .codegen.simd.scalars import scalar_intrinsic
+from .runtime.loading import kernel_address
 from .specs import UfuncSpec
 from .targets import chosen_target
 
@@ -138,9 +139,9 @@ class Ufunc(DUFunc):
         function.__module__ = "armnn_py.ufuncs"
         function.__doc__ = f"CpuAcc's {operation.layer_type.name} layer with {operation.descriptor}."
         super().__init__(function, operation.identity, targetoptions={"nopython": True})
-        for spec in specs:
+        for spec, kernel in zip(specs, kernels_without_lock(specs, self._target), strict=True):
             numbers = [np.dtype(dtype).num for dtype in (*[spec.dtype] * spec.inputs, spec.code[-1].dtype)]
-            self._add_loop(load_kernel(spec, self._target), numbers)
+            self._add_loop(kernel_address(kernel), numbers)
         self._frozen = True
 
     def find_ewise_function(self, ewise_types: tuple[Any, ...]) -> tuple[Any, Any]:

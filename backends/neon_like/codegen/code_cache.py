@@ -2,62 +2,62 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import hashlib
-import importlib.util
 import os
-import platform
-import sys
 import threading
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
-import llvmlite
+from armnn_py.cache import read_cached, report, write_cached
+from armnn_py.resources import no_full_collections
 
-from armnn_py.cache import read_cached, write_cached
+from ..tables import Kernel
+from ..targets import Target
+from .toolchain import toolchain
 
-from ..targets import Target, process_architecture
-from .loading import load_function
-
-_addresses: dict[tuple[str, type, Any], int] = {}
+_kernels: dict[tuple[str, str, type, Any], Kernel] = {}
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a half-finished compilation
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-@functools.cache
-def _toolchain() -> str:
-    """Changes whenever the same spec might compile to other code."""
-    here = Path(__file__).parent
-    numba: Any = importlib.util.find_spec("numba")
-    sources = [*here.rglob("*.py"), here.with_name("specs.py"), here.with_name("targets.py")]
-    sources = [*sorted(sources), Path(numba.origin).with_name("_version.py")]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    system = sys.platform, platform.machine(), process_architecture(), sys.maxsize
-    return f"{digest} {system} {llvmlite.__version__}"
+def kernels_for(specs: Sequence[Any], target: Target) -> list[Kernel]:
+    with _lock:
+        return kernels_without_lock(specs, target)
 
 
-def kernel_address(spec: Any, target: Target) -> int:
-    """Kernels stay loaded for the life of the process."""
-    key = (target.name, type(spec), spec)
-    if (address := _addresses.get(key)) is None:
-        with _lock:
-            address = _addresses[key] = _addresses.get(key) or load_kernel(spec, target)
-    return address
+def kernels_without_lock(specs: Sequence[Any], target: Target) -> list[Kernel]:
+    """For a caller that may hold Numba's."""
+    keys = [(target.name, target.system, type(spec), spec) for spec in specs]
+    missing: dict[str, tuple[Any, str]] = {}
+    for key in keys:
+        if key not in _kernels:
+            text = f"{toolchain()} {target.name} {target.system} {key[-1]!r}"
+            kind = type(key[-1]).__name__.removesuffix("Spec").lower()
+            symbol = f"{kind}_{hashlib.sha256(text.encode()).hexdigest()[:24]}"
+            if code := read_cached("cpu", text):
+                _kernels[key] = Kernel(symbol, code)
+            else:
+                missing[symbol] = key, text
+    if missing:
+        _compile(missing, target)
+    return [_kernels[key] for key in keys]
 
 
-def load_kernel(spec: Any, target: Target) -> int:
-    """Anew each time, and without the lock: so it may be called while Numba holds its own."""
-    key = f"{_toolchain()} {target.name} {spec!r}"
-    kind = type(spec).__name__.removesuffix("Spec").lower()
-    symbol = f"{kind}_{hashlib.sha256(key.encode()).hexdigest()[:24]}"
-    code = read_cached("cpu", key)
-    if code is None:
-        import logging  # a warm start has nothing to say
+@no_full_collections()
+def _compile(missing: dict[str, tuple[Any, str]], target: Target) -> None:
+    from .simd.compiler import unit_of
+    from .workshop import emitted
 
-        logging.getLogger("armnn_py.compile").info("compiling a %s kernel for %s", kind, target.name)
-        from .simd.compiler import object_code
-
-        code = object_code(spec, target, symbol)
-        write_cached("cpu", key, code)
-    return load_function(code, symbol)
+    # A kind's first kernel waits for Numba, and the others of that kind keep the cores busy meanwhile.
+    kinds = [type(key[-1]) for key, _ in missing.values()]
+    order = sorted(missing, key=lambda x: (-kinds.count(type(missing[x][0][-1])), x))
+    units = (unit_of(missing[symbol][0][-1], target, symbol) for symbol in order)
+    report(f"compiling {len(order)} kernel(s) for {target.name}", to_compile=len(order))
+    with contextlib.closing(emitted(units, len(order))) as results:
+        for symbol, code in results:
+            key, text = missing[symbol]
+            write_cached("cpu", text, code)
+            _kernels[key] = Kernel(symbol, code)
+            report(f"compiled a {symbol.partition('_')[0]} kernel for {target.name}", compiled=1)

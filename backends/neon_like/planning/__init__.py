@@ -12,7 +12,7 @@ from ...lowering.fusion import fuse
 from ...lowering.placement import place_temporaries
 from ...lowering.primitives import Convolution, Depthwise, Loop, Map, MatMul, Primitive, rewritten
 from ...lowering.program import Program
-from ..specs import Task
+from ..abi import Task
 from ..tables import Tables
 from ..targets import Target
 from . import block_products, others, winograd

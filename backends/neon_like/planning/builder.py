@@ -19,9 +19,7 @@ from armnn_py.sizes.formulas import Table
 from ...lowering.expr import Formula
 from ...lowering.program import Program
 from ...lowering.view import ITEM_SIZE, Buffer, View
-from ..specs import (
-    CONSTANT,
-    CONTIGUOUS,
+from ..abi import (
     FIRST_PORT,
     MULTIPLY_ADD,
     READ_WINDOW,
@@ -29,12 +27,11 @@ from ..specs import (
     SCRATCH_BYTES,
     SCRATCH_START,
     SLOT_SHIFT,
-    STRIDED,
     WORD,
     WRITE_WINDOW,
-    FormulaSpec,
     Task,
 )
+from ..specs import CONSTANT, CONTIGUOUS, STRIDED, FormulaSpec
 from ..tables import OWN_WORDS, Tables
 from ..targets import Target
 from .routines import Assembler, Number, Pointer, maximum, minimum
@@ -197,7 +194,6 @@ class Builder:
         words = self.words
         words[SCRATCH_BYTES] = highest(self._scratch_used)
         tables = Tables(
-            target=self.target.name,
             threads=threads,
             words=Table.of(self.program.trace, [w.offset if type(w) is Pointer else w for w in words]),
             segment_of_word=np.array([w.segment if type(w) is Pointer else 0 for w in words], np.int32),

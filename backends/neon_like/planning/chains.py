@@ -15,7 +15,7 @@ from armnn_py.sizes import same, typical
 
 from ...lowering.primitives import Convolution, Depthwise, MatMul, Pool, Primitive, Softmax, private_buffers
 from ...lowering.view import View
-from ..specs import Task
+from ..abi import Task
 from .builder import HANDOVER_COST, Builder, Work
 from .routines import Number, Register, clamp, maximum, minimum
 from .weights import Transformed

@@ -11,7 +11,8 @@ from armnn_py.sizes import same, typical
 from ...lowering.expr import Expr, Formula, flatten
 from ...lowering.primitives import Map
 from ...lowering.view import I16, I32, I64, ITEM_SIZE, U8, View, collapse
-from ..specs import Extent, MapSpec, Task, TransposeSpec
+from ..abi import Task
+from ..specs import Extent, MapSpec, TransposeSpec
 from ..targets import Tile
 from .builder import Builder, Work, formula_spec, four_axes
 

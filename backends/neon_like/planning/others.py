@@ -20,7 +20,7 @@ from ...lowering.primitives import (
 )
 from ...lowering.view import I16, I32, I64, U8
 from .. import specs
-from ..specs import Address
+from ..abi import Address
 from .builder import Builder, Work, formula_spec
 from .maps import formula_cycles
 

@@ -13,7 +13,8 @@ from ...lowering.expr import flatten
 from ...lowering.primitives import Convolution, MatMul
 from ...lowering.support import LONGEST_SERIAL_SUM
 from ...lowering.view import F32, ITEM_SIZE
-from ..specs import MultiplyHeader, MultiplySpec, Task
+from ..abi import Task
+from ..specs import MultiplyHeader, MultiplySpec
 from .builder import HANDOVER_COST, Builder, Work, formula_spec, four_axes
 from .maps import formula_cycles
 from .packing import without_bias

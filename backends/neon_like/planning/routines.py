@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 from armnn_py import dims
 from armnn_py.dims import Size
 
-from ..specs import (
+from ..abi import (
     BEGIN_REGISTER,
     CALL,
     DIVIDE,

@@ -14,7 +14,8 @@ from ...lowering.primitives import Depthwise, Pool
 from ...lowering.program import Program
 from ...lowering.support import LONGEST_SERIAL_SUM
 from ...lowering.view import F32, I16, I32, View
-from ..specs import WORD, Address, WindowHeader, WindowSpec, table_cells
+from ..abi import WORD, Address
+from ..specs import WindowHeader, WindowSpec, table_cells
 from ..targets import WIDENING, Target, Tile
 from .builder import Builder, Work, formula_spec
 from .maps import formula_cycles

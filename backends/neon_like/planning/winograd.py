@@ -14,7 +14,8 @@ from armnn_py.sizes import typical
 from ...lowering import expr as ex
 from ...lowering.primitives import Convolution, Primitive, Producer
 from ...lowering.view import F32, View
-from ..specs import WINOGRAD_POINTS, Address, WinogradHeader, WinogradInSpec, WinogradOutSpec
+from ..abi import Address
+from ..specs import WINOGRAD_POINTS, WinogradHeader, WinogradInSpec, WinogradOutSpec
 from .builder import Builder, Work, formula_spec
 from .maps import formula_cycles
 from .weights import Transformed

@@ -16,10 +16,9 @@ from armnn_py.backend.workload import Timing
 from armnn_py.dims import Size
 from armnn_py.layers.indexing import INDEX_OUT_OF_RANGE
 
-from ..codegen.code_cache import kernel_address
-from ..specs import FIRST_PORT, LINE, STATUS, WORD, Job, TasksSpec, WalkSpec
-from ..tables import Tables
-from ..targets import TARGETS
+from ..abi import FIRST_PORT, LINE, STATUS, WORD, Job
+from ..tables import Tables, Walker
+from .loading import kernel_address
 from .workers import native, shared_pool
 
 _NONE, _ONE = ctypes.c_int64(0), ctypes.c_int64(1)
@@ -31,6 +30,7 @@ def _address(array: np.ndarray) -> int:
 
 class CpuExecutable(NamedTuple):
     tables: Tables
+    walker: Walker
     workspace_bytes: Size
 
     def held_bytes(self) -> dict[int, int]:
@@ -39,16 +39,14 @@ class CpuExecutable(NamedTuple):
         return {id(array): getattr(array, "nbytes", 0) for array in arrays}
 
     def instantiate(self, memory: Memory) -> CpuInstance:
-        return CpuInstance(self.tables)
+        return CpuInstance(self.tables, self.walker)
 
 
 class CpuInstance:
-    def __init__(self, tables: Tables) -> None:
-        self._tables, target, threads = tables, TARGETS[tables.target], tables.threads
+    def __init__(self, tables: Tables, walker: Walker) -> None:
+        self._tables, threads = tables, tables.threads
         self._words = words = tables.words.fixed.copy()
-        starts = [
-            _address(x) if isinstance(x, np.ndarray) else kernel_address(x, target) for x in tables.segments
-        ]
+        starts = [_address(x) if isinstance(x, np.ndarray) else kernel_address(x) for x in tables.segments]
         words += np.array([0, _address(words), *starts], np.int64).take(tables.segment_of_word)
         self._addends = words.take(tables.words.positions)
         self._cells = np.zeros(len(tables.ports), np.int64)
@@ -64,7 +62,7 @@ class CpuInstance:
             tasks=_address(tables.tasks),
             code=_address(tables.code),
             words=_address(words),
-            run_tasks=kernel_address(TasksSpec(), target),
+            run_tasks=kernel_address(walker.tasks),
             port_count=len(tables.ports),
             ports=_address(self._cells),
             bases=_address(bases),
@@ -72,8 +70,8 @@ class CpuInstance:
         )
         self._job_words = np.array(job, np.int64)
         self._job = ctypes.c_int64(_address(self._job_words))
-        self._walk = native(WalkSpec(), target)
-        self._pool = shared_pool(target) if threads > 1 else None
+        self._walk = native(walker.walk)
+        self._pool = shared_pool(walker) if threads > 1 else None
         self._workers, self._threads = threads - 1, ctypes.c_int64(threads)
 
     def bind(self, sizes: Sequence[int], ports: Sequence[Any]) -> None:

@@ -9,38 +9,37 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from armnn_py.backend.base import MAX_THREADS
+from armnn_py.backend.cpus import MAX_THREADS
 from armnn_py.backend.memory import aligned_empty
 
-from ..codegen.code_cache import kernel_address
-from ..specs import LINE, POOL_DRAIN, POOL_QUEUES, POOL_YIELD, WORD, DrainSpec, ServeSpec
-from ..targets import Target
+from ..abi import LINE, POOL_DRAIN, POOL_QUEUES, POOL_YIELD, WORD
+from ..tables import Kernel, Walker
+from .loading import kernel_address
 
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int64)  # takes c_int64 objects unconverted, and releases the GIL
 
 
-def native(spec: Any, target: Target) -> Callable[..., int]:
-    return _KERNEL(kernel_address(spec, target))
+def native(kernel: Kernel) -> Callable[..., int]:
+    return _KERNEL(kernel_address(kernel))
 
 
 class _Crew:
     """What the threads hold on to. They must not keep the pool alive."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, walker: Walker) -> None:
         self.words = aligned_empty(POOL_QUEUES + MAX_THREADS * LINE).view(np.int64)
         self.words[:] = 0
-        self.words[POOL_DRAIN // WORD] = kernel_address(DrainSpec(), target)
+        self.words[POOL_DRAIN // WORD] = kernel_address(walker.drain)
         if sys.platform == "win32":
             give_way = ctypes.windll.kernel32.SwitchToThread
         else:
             give_way = ctypes.CDLL(None).sched_yield
         self.words[POOL_YIELD // WORD] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
         self.address = ctypes.c_int64(self.words.ctypes.data)
-        self._serve = functools.partial(native(ServeSpec(), target), self.address)
+        self._serve = functools.partial(native(walker.serve), self.address)
         self.threads: list[threading.Thread] = []
         self.alarms: list[threading.Lock] = []  # released to wake a thread
         self._dismissed = False
@@ -82,12 +81,12 @@ class _Crew:
 class Pool:
     """`lock` is held for a run. Whoever finds it taken runs on their own thread alone."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, walker: Walker) -> None:
+        self._walker = walker
         self._start()
 
     def _start(self) -> None:
-        self.lock, self.crew = threading.Lock(), _Crew(self._target)
+        self.lock, self.crew = threading.Lock(), _Crew(self._walker)
         self._finalizer = weakref.finalize(self, self.crew.dismiss)
 
     def _restart_in_child(self) -> None:
@@ -95,11 +94,11 @@ class Pool:
         self._start()
 
 
-_pools: weakref.WeakValueDictionary[str, Pool] = weakref.WeakValueDictionary()
+_pools: weakref.WeakValueDictionary[None, Pool] = weakref.WeakValueDictionary()  # has one at most
 
 
-def shared_pool(target: Target) -> Pool:
-    return _pools.get(target.architecture) or _pools.setdefault(target.architecture, Pool(target))
+def shared_pool(walker: Walker) -> Pool:
+    return _pools.get(None) or _pools.setdefault(None, Pool(walker))
 
 
 def _after_fork() -> None:

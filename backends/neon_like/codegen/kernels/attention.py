@@ -10,7 +10,8 @@ from functools import partial
 from itertools import chain
 
 from ....lowering.view import F32, I32, I64
-from ...specs import KEY_BLOCK, WORD, AttendHeader, AttendSpec, Heads
+from ...abi import WORD
+from ...specs import KEY_BLOCK, AttendHeader, AttendSpec, Heads
 from ..simd import functions, instructions, trace
 from ..simd.blocks import block
 from ..simd.flow import Variable, loop

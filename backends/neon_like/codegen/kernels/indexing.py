@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ....lowering.view import I32, I64, ITEM_SIZE
-from ...specs import STATUS, WORD, AxisHeader, CumSumSpec, GatherSpec, IndexHeader, ScatterSpec
+from ...abi import STATUS, WORD
+from ...specs import AxisHeader, CumSumSpec, GatherSpec, IndexHeader, ScatterSpec
 from ..simd.blocks import block
 from ..simd.flow import Variable, carry, loop, spans
 from ..simd.formulas import Formula, Operands, fail

@@ -8,7 +8,7 @@ taking acquires; so do counting a task as done and waiting for the count.
 from __future__ import annotations
 
 from ....lowering.view import I32, I64
-from ...specs import (
+from ...abi import (
     BEGIN_REGISTER,
     DIVIDE,
     END_REGISTER,
@@ -32,13 +32,10 @@ from ...specs import (
     STATUS,
     WORD,
     WRITE_WINDOW,
-    DrainSpec,
     Job,
-    ServeSpec,
     Task,
-    TasksSpec,
-    WalkSpec,
 )
+from ...specs import DrainSpec, ServeSpec, TasksSpec, WalkSpec
 from ..simd import instructions
 from ..simd.blocks import block, blocks
 from ..simd.flow import Variable, when

@@ -10,7 +10,8 @@ from functools import partial
 from typing import Any
 
 from ....lowering.view import F32, I16, I64, ITEM_SIZE
-from ...specs import WORD, WindowHeader, WindowSpec, table_cells
+from ...abi import WORD
+from ...specs import WindowHeader, WindowSpec, table_cells
 from ..simd import instructions, trace
 from ..simd.blocks import block
 from ..simd.flow import Variable, loop

@@ -1,20 +1,20 @@
-"""From a kernel's spec to object code that needs neither Numba nor Python to run."""
+"""From a kernel's spec to LLVM assembly that needs neither Numba nor Python to run."""
 
 from __future__ import annotations
 
 import importlib
+import json
 from typing import Any
 
-import llvmlite.binding as llvm
-from numba import types
-from numba.core import compiler, registry
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler_lock import global_compiler_lock
+from armnn_py.cache import read_cached, write_cached
 
 from ...targets import Target
-from ..machine import target_machine
+from ..emitting import Unit, optimized
+from ..machine import machine_for
+from ..toolchain import toolchain
 from . import trace
 from .functions import C_FUNCTIONS
+from .skeletons import Skeleton, filled, kind_of
 
 _KERNEL_MODULES = {
     "MapSpec": "mapping.elementwise",
@@ -40,29 +40,7 @@ _KERNEL_MODULES = {
     "DrainSpec": "walker.drain",
     "ServeSpec": "walker.serve",
 }
-
-
-class _Capture(JITCodeLibrary):
-    """Keeps Numba's output as it is, so that it is optimised once, and for any target."""
-
-    def add_ir_module(self, module: Any) -> None:
-        self.text = str(module)
-
-    def finalize(self) -> None:
-        pass
-
-
-def _lower(kernel: Any) -> tuple[str, str]:
-    """Numba's LLVM assembly of a function of four integers, and its symbol."""
-    flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
-    flags.nrt, flags.error_model = False, "numpy"
-    typing_context, context = registry.cpu_target.typing_context, registry.cpu_target.target_context
-    library = _Capture(context.codegen(), "kernel")
-    result = compiler.compile_extra(
-        typing_context, context, kernel, (types.int64,) * 4, types.int64, flags, {}, library
-    )
-    return library.text, result.fndesc.mangled_name
+_skeletons: dict[str, list[Skeleton]] = {}  # by kind
 
 
 def _entry(symbol: str, inner: str) -> str:
@@ -79,32 +57,39 @@ def _entry(symbol: str, inner: str) -> str:
         }}"""
 
 
-def _optimized(spec: Any, target: Target, symbol: str) -> llvm.ModuleRef:
+def _skeletons_of(kind: str) -> list[Skeleton]:
+    if kind not in _skeletons:
+        stored = read_cached("cpu", f"{toolchain()} {kind}")
+        _skeletons[kind] = [Skeleton(*fields) for fields in json.loads(stored or "[]")]
+    return _skeletons[kind]
+
+
+def unit_of(spec: Any, target: Target, symbol: str) -> Unit:
     module_name, builder = _KERNEL_MODULES[type(spec).__name__].split(".")
     build = getattr(importlib.import_module(f"..kernels.{module_name}", __package__), builder)
-    with global_compiler_lock, trace.tracing(target) as blocks:
-        text, inner = _lower(build(spec))
-    machine = target_machine(target)
-    module, numba_part = llvm.parse_assembly(f"{blocks}\n{_entry(symbol, inner)}"), llvm.parse_assembly(text)
-    for part in (module, numba_part):
-        part.triple, part.data_layout = machine.triple, str(machine.target_data)
-    module.link_in(numba_part)
-    for value in (*module.functions, *module.global_variables):
-        if value.name != symbol and not value.is_declaration:
-            value.linkage = "internal"
-    module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
-    passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
-    needed = [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]
-    assert set(needed) <= set(C_FUNCTIONS), f"{type(spec).__name__} needs Numba's runtime: {needed}"
-    return module
+    with trace.tracing(target):
+        kind = kind_of(build(spec))
 
+    def from_skeleton(skeleton: Skeleton) -> Unit | None:
+        with trace.tracing(target) as blocks:
+            if (loops := filled(skeleton, build(spec))) is None:
+                return None
+        parts = f"{blocks}\n{_entry(symbol, skeleton.function)}", loops
+        return Unit(parts, symbol, machine_for(target), C_FUNCTIONS)
 
-def object_code(spec: Any, target: Target, symbol: str) -> bytes:
-    return target_machine(target).emit_object(_optimized(spec, target, symbol))
+    known = _skeletons_of(kind)
+    if unit := next(filter(None, map(from_skeleton, reversed(known))), None):
+        return unit
+    from .numba_pass import skeleton_of
+
+    with trace.tracing(target):
+        known.append(skeleton := skeleton_of(build(spec)))
+    write_cached("cpu", f"{toolchain()} {kind}", json.dumps(known).encode())
+    unit = from_skeleton(skeleton)
+    assert unit
+    return unit
 
 
 def assembly(spec: Any, target: Target) -> str:
-    return target_machine(target).emit_assembly(_optimized(spec, target, "kernel"))
+    machine, module = optimized(unit_of(spec, target, "kernel"))
+    return machine.emit_assembly(module)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from ....lowering.expr import Instruction
 from ....lowering.view import F32, F64, I32, I64, ITEM_SIZE
-from ...specs import CONSTANT, CONTIGUOUS, SLOT_SHIFT, STATUS, WORD, Address, FormulaSpec, Strides
+from ...abi import SLOT_SHIFT, STATUS, WORD, Address
+from ...specs import CONSTANT, CONTIGUOUS, FormulaSpec, Strides
 from . import functions
 from .flow import when
 from .instructions import convert, round_to_int32, saturate

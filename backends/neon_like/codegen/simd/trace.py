@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from ...targets import Target
 
@@ -33,33 +34,33 @@ class Module:
         return "\n".join([*self.declarations.values(), *self.functions])
 
 
-_open: list[Module] = []  # the compiler's lock guards it
+_open: ContextVar[Module] = ContextVar("open module")
 
 
 @contextmanager
 def tracing(target: Target) -> Iterator[Module]:
-    _open.append(Module(target))
+    token = _open.set(Module(target))
     try:
-        yield _open[-1]
+        yield module()
     finally:
-        _open.pop()
+        _open.reset(token)
 
 
 def module() -> Module:
-    return _open[-1]
+    return _open.get()
 
 
 def target() -> Target:
-    return _open[-1].target
+    return _open.get().target
 
 
 def statement(text: str) -> None:
-    _open[-1].body.append(text)
+    _open.get().body.append(text)
 
 
 def instruction(text: str) -> str:
     """Gives the name of the result."""
-    name = "%" + _open[-1].fresh_name()
+    name = "%" + _open.get().fresh_name()
     statement(f"{name} = {text}")
     return name
 

@@ -13,6 +13,7 @@ import struct
 import sys
 from typing import Any, NamedTuple
 
+from ..tables import Kernel
 from ..targets import ANY, ARM, TARGETS, process_architecture
 from . import system
 
@@ -33,7 +34,8 @@ _WITHIN_PAGE = {
     _LDST64_LO12: 3,
     _LDST128_LO12: 4,
 }
-_mappings: list[system.Pages] = []
+_mappings: list[Any] = []  # what holds the loaded code
+_addresses: dict[Kernel, int] = {}
 
 
 class _Section(NamedTuple):
@@ -67,6 +69,11 @@ def _links_here() -> bool:
     return sys.platform in ("linux", "win32") and process_architecture() != ANY
 
 
+def kernel_address(kernel: Kernel) -> int:
+    """Kernels stay loaded for the life of the process."""
+    return _addresses.get(kernel) or _addresses.setdefault(kernel, load_function(kernel.code, kernel.symbol))
+
+
 def load_function(code: bytes, symbol: str) -> int:
     """Its address, which holds for the life of the process."""
     if _links_here():
@@ -82,20 +89,23 @@ def load_function(code: bytes, symbol: str) -> int:
 def load_with_llvm(code: bytes, symbol: str) -> int:
     from llvmlite.binding import ObjectFileRef
 
-    _engine().add_object_file(ObjectFileRef.from_data(code))
-    _engine().finalize_object()
-    return _engine().get_function_address(symbol)
+    engine = _engine()
+    engine.add_object_file(ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine.get_function_address(symbol)
 
 
 @functools.cache
 def _engine() -> Any:
     from llvmlite.binding import create_mcjit_compiler, parse_assembly
 
-    from .machine import target_machine
+    from ..codegen.emitting import target_machine
+    from ..codegen.machine import machine_for
 
     # llvmlite's memory manager keeps Arm code within reach of its constants, and aborts on x86 code.
-    machine, on_arm = target_machine(TARGETS["portable"]), process_architecture() == ARM
-    return create_mcjit_compiler(parse_assembly(""), machine, use_lmm=on_arm)
+    machine, on_arm = target_machine(*machine_for(TARGETS["portable"])), process_architecture() == ARM
+    _mappings.append(engine := create_mcjit_compiler(parse_assembly(""), machine, use_lmm=on_arm))
+    return engine
 
 
 def _linked(elf: bytes) -> tuple[bytearray, dict[str, int]]:

@@ -1,0 +1,51 @@
+"""The backend: plans a program's tables, and compiles their kernels."""
+
+from __future__ import annotations
+
+import math
+from types import MappingProxyType
+
+import numpy as np
+
+from armnn_py import BackendOptions
+from armnn_py.backend.cpus import usable_cpus
+from armnn_py.backend.executable import CompileRequest
+
+from ..lowering.backend import LoweringBackend
+from ..lowering.primitives import Attend, BlockProduct
+from ..lowering.program import Program
+from .codegen.code_cache import kernels_for
+from .codegen.toolchain import toolchain
+from .planning import assemble
+from .runtime.instance import CpuExecutable
+from .runtime.loading import require_executable_memory
+from .specs import DrainSpec, ServeSpec, TasksSpec, WalkSpec
+from .tables import Walker
+from .targets import Target, chosen_target
+
+
+class NeonBackend(LoweringBackend):
+    id = "CpuAcc"
+    event_prefix = "Neon"
+    _offered = MappingProxyType({Attend: math.inf, BlockProduct: math.inf})
+    _prefers_narrow_weights = True
+
+    def __init__(self, options: BackendOptions, _for_file: Target | None = None) -> None:
+        super().__init__(options)
+        toolchain()
+        self.target = _for_file or chosen_target()
+        if not _for_file:
+            require_executable_memory()
+
+    def compile(self, program: Program, request: CompileRequest) -> CpuExecutable:
+        threads = self.options.thread_count
+        if not self.target.system:  # threads beyond the CPUs would only take turns
+            threads = min(threads, usable_cpus())
+        tables, workspace_bytes = assemble(program, self.target, threads, self.options.fast_math)
+        specs = [x for x in tables.segments if not isinstance(x, np.ndarray)]
+        kernels = iter(kernels_for([*specs, WalkSpec(), TasksSpec(), DrainSpec(), ServeSpec()], self.target))
+        segments = tuple([x if isinstance(x, np.ndarray) else next(kernels) for x in tables.segments])
+        labels = tuple([layers and self._label(layers) for layers in tables.step_layers])
+        return CpuExecutable(
+            tables._replace(segments=segments, step_layers=labels), Walker(*kernels), workspace_bytes
+        )
