@@ -17,12 +17,12 @@ from timing import milliseconds, print_header, print_row
 TURN_SECONDS = 0.05
 
 
-def serve(packages, path, threads, pipe):
+def serve(packages, subject, threads, pipe):
     """Answers each message with a turn's median time."""
     sys.path.insert(0, packages)
-    model = ours(path, threads)
+    model = ours(subject.path, threads)
     assert sys.modules["armnn_backends"].__path__[0].startswith(packages)
-    arrays = list(inputs_for(model.inputs).values())
+    arrays = list(inputs_for(model.inputs, shape=subject.shape).values())
     while pipe.recv():
         times, end = [], time.perf_counter() + TURN_SECONDS
         while len(times) < 3 or time.perf_counter() < end:
@@ -40,11 +40,11 @@ def importable(checkout, folder):
     return str(folder)
 
 
-def turns(sides, path, threads, rounds):
+def turns(sides, subject, threads, rounds):
     spawning, pipes = multiprocessing.get_context("spawn"), []
     for packages in sides:
         near, far = spawning.Pipe()
-        spawning.Process(target=serve, args=(packages, path, threads, far), daemon=True).start()
+        spawning.Process(target=serve, args=(packages, subject, threads, far), daemon=True).start()
         pipes.append(near)
     times = [[pipe.send(True) or pipe.recv() for pipe in pipes] for _ in range(rounds + 1)]
     for pipe in pipes:
@@ -65,7 +65,7 @@ def main():
         checkouts = {"this": Path(__file__).parents[1], "other": args.checkout}
         sides = [importable(checkout, Path(folder, name)) for name, checkout in checkouts.items()]
         for subject in subjects(args.patterns):
-            times = turns(sides, subject.path, args.threads, args.rounds)
+            times = turns(sides, subject, args.threads, args.rounds)
             ratios.append(statistics.median(other / this for this, other in times))
             cells = (milliseconds(statistics.median(side)) for side in zip(*times, strict=True))
             print_row(subject.name, *cells, f"{ratios[-1]:.2f}")

@@ -39,9 +39,9 @@ def copy_peak():
     return 2 * source.nbytes / medians({"": lambda: np.copyto(target, source)}, 3)[""]
 
 
-def step_times(model, runs=31):
+def step_times(model, inputs, runs=31):
     """Median seconds, by the names of the layers that ran as one."""
-    inputs, times = inputs_for(model.inputs), collections.defaultdict(lambda: [0.0] * runs)
+    times = collections.defaultdict(lambda: [0.0] * runs)
     for run in range(runs):
         with ann.Profiler() as profiler:
             model.run(inputs)
@@ -53,11 +53,12 @@ def step_times(model, runs=31):
 def rows_of(subject):
     """Seconds, floor, multiply-accumulates, bytes and a description, for each step."""
     model = ours(subject.path, 1)
-    shapes = {name: array.shape for name, array in inputs_for(model.inputs).items()}
+    inputs = inputs_for(model.inputs, shape=subject.shape)
+    shapes = {name: array.shape for name, array in inputs.items()}
     named, counted = collections.defaultdict(list), set()
     for layer in computing(ann.parse(subject.path, input_shapes=shapes)):
         named[layer.name].append(layer)
-    for names, seconds in sorted(step_times(model).items(), key=lambda item: -item[1]):
+    for names, seconds in sorted(step_times(model, inputs).items(), key=lambda item: -item[1]):
         layers = [layer for name in names for layer in named[name]]
         products = [layer for layer in layers if multiply_accumulates(layer) and layer not in counted]
         counted.update(layers)

@@ -9,7 +9,7 @@ import statistics
 
 import numpy as np
 from checking import check
-from suite import inputs_for, ours, peers, subjects
+from suite import KEPT_ASIDE, inputs_for, ours, peers, subjects
 from timing import medians, milliseconds, print_header, print_row
 
 import armnn_py as ann
@@ -17,10 +17,22 @@ import armnn_py as ann
 
 def measure(subject, threads, args):
     model = ours(subject.path, threads, fast_math=args.fast_math)
-    arrays = list(inputs_for(model.inputs).values())
+    arrays = list(inputs_for(model.inputs, shape=subject.shape).values())
     engines = {"CpuAcc": model} | peers(subject, threads, arrays)
     check(subject, model, arrays, args.fast_math)
     return medians({name: functools.partial(run, *arrays) for name, run in engines.items()}, args.rounds)
+
+
+def summarize(chosen, by_model, threads):
+    groups = {"all": chosen, "kept aside": [subject for subject in chosen if subject.name in KEPT_ASIDE]}
+    print()
+    print_header(f"Ratios, {threads} thread(s)", "Models", "Median", "Geometric mean", "Worst")
+    for title, group in groups.items():
+        for kind, quantized in (("", (False, True)), (", float", (False,)), (", quantized", (True,))):
+            if ratios := {x.name: by_model[x.name] for x in group if x.is_quantized in quantized}:
+                worst, values = min(ratios, key=ratios.get), list(ratios.values())
+                means = (f"{mean(values):.2f}" for mean in (statistics.median, statistics.geometric_mean))
+                print_row(title + kind, len(values), *means, f"{ratios[worst]:.2f} ({worst})")
 
 
 def draw(ratios, path):
@@ -52,16 +64,18 @@ def main():
     parser.add_argument("--chart", metavar="FILE")
     args = parser.parse_args()
     print(f"Target {ann.get_backend('CpuAcc').target.name}; ms, and the fastest peer's time over ours.")
+    chosen = sorted(subjects(args.patterns), key=lambda subject: subject.name in KEPT_ASIDE)
     ratios = {threads: {} for threads in args.threads}
     for threads, by_model in ratios.items():
         print()
         print_header(f"Model, {threads} thread(s)", "CpuAcc", "LiteRT or ONNX Runtime", "OpenVINO", "Ratio")
-        for subject in subjects(args.patterns):
+        for subject in chosen:
             times = measure(subject, threads, args)
             by_model[subject.name] = min(t for name, t in times.items() if name != "CpuAcc") / times["CpuAcc"]
             cells = (milliseconds(times.get(name)) for name in ("CpuAcc", subject.source_engine, "OpenVINO"))
-            print_row(subject.name, *cells, f"{by_model[subject.name]:.2f}")
-        print_row("geometric mean", "", "", "", f"**{statistics.geometric_mean(by_model.values()):.2f}**")
+            mark = " (kept aside)" if subject.name in KEPT_ASIDE else ""
+            print_row(subject.name + mark, *cells, f"{by_model[subject.name]:.2f}")
+        summarize(chosen, by_model, threads)
     if args.chart:
         draw(ratios, args.chart)
 

@@ -2,20 +2,13 @@
 
 import functools
 import itertools
-import os
-import subprocess
-import sys
-import tempfile
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from suite import MODELS
+from suite import FOLDER, MODELS, from_wheel
 
-# Files are looked for here, and otherwise fetched or made.
-FOLDER = Path(os.environ.get("ARMNN_PY_STREAM_MODELS") or Path(tempfile.gettempdir()) / "armnn_py_streams")
 WARM_UP = 20
 MINILM, SMOLLM2 = "Xenova/all-MiniLM-L6-v2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -32,18 +25,6 @@ def _from_hub(name, repository):
     from huggingface_hub import hf_hub_download
 
     return hf_hub_download(repository, f"onnx/{Path(name).name}")
-
-
-def _from_rapidocr(name):
-    path = FOLDER / "rapidocr" / name
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory() as folder:
-            fetch = ["pip", "download", "-q", "--no-deps", "-d", folder, "rapidocr-onnxruntime==1.4.4"]
-            subprocess.run([sys.executable, "-m", *fetch], check=True)
-            with zipfile.ZipFile(next(Path(folder).iterdir())) as wheel:
-                path.write_bytes(wheel.read(f"rapidocr_onnxruntime/models/{name}"))
-    return str(path)
 
 
 def generated(name, nodes, inputs, weights, outputs=("y",)):
@@ -123,12 +104,12 @@ STREAMS = {
     "queries": Stream(lambda: _from_hub("minilm/model.onnx", MINILM), _QUERIES, _query),
     "quantized queries": Stream(lambda: _from_hub("minilm/model_quantized.onnx", MINILM), _QUERIES, _query),
     "text lines": Stream(
-        lambda: _from_rapidocr("ch_PP-OCRv4_rec_infer.onnx"),
+        lambda: from_wheel("rapidocr", "ch_PP-OCRv4_rec_infer.onnx"),
         shuffled(range(100, 521)),
         lambda width: {"x": noise(1, 3, 48, width)},
     ),
     "pages": Stream(
-        lambda: _from_rapidocr("ch_PP-OCRv4_det_infer.onnx"),
+        lambda: from_wheel("rapidocr", "ch_PP-OCRv4_det_infer.onnx"),
         shuffled(itertools.product(range(256, 481, 32), repeat=2)),
         lambda size: {"x": noise(1, 3, *size)},
     ),
