@@ -116,6 +116,45 @@ def test_layers_of_many_bands_blocks_and_tasks(options, mode):
         check("CpuAcc", case, options)
 
 
+@pytest.mark.parametrize("channels_first", [True, False])
+def test_first_convolutions_of_any_size(specs, options, channels_first):
+    g, rng = Graph(), np.random.default_rng(0)
+    x = g.input("n", 3, "h", "w") if channels_first else g.input("n", "h", "w", 3)
+    x = g.layer("Transpose", x, (0, 2, 3, 1)) if channels_first else x
+    geometry, w = {"strides": (2, 2), "pads": ((1, 2), (1, 0))}, rng.uniform(-1, 1, (16, 3, 3, 3))
+    x = g.layer("Convolution2d", [x, g.add_constant(w)], **NHWC, **geometry_fields(**geometry))
+    model = ann.load(g.finish(g.activation("Sigmoid", x)), ["CpuAcc"], threads=options.threads)
+    for shape in [(1, 90, 131), (1, 91, 400), (3, 9, 50), *rng.integers((1, 1, 2), (3, 12, 40), (4, 3))]:
+        image = rng.uniform(-1, 1, (*shape, 3)).astype(np.float32)
+        image[-1, -1, 0, 1] = np.nan  # which a neighbouring line's last tile reads, and must not store
+        actual = model(image.transpose(0, 3, 1, 2) if channels_first else image)
+        np.testing.assert_allclose(actual, 1 / (1 + np.exp(-convolve(image, w, **geometry))), atol=2e-6)
+    assert any(getattr(spec, "short_runs", ()) for spec in specs)
+
+
+def test_few_columns_share_their_lanes(specs, options):
+    rng = np.random.default_rng(0)
+    for case in (
+        convolution(rng, "f32", (2, 13, 11, 8), 1, (3, 3), pads=SAME),
+        convolution(rng, "f32", (1, 12, 9, 24), 24, (3, 3), strides=(2, 2), groups=3),
+        fully_connected(rng, "f32", 21, 144, 24),
+        fully_connected(rng, "f32", 13, 62, 3),
+    ):
+        check("CpuAcc", case, options)
+    assert any(spec.arithmetic.lanes_a_column > 1 for spec in specs if hasattr(spec, "arithmetic"))
+
+
+def test_sigmoid_over_all_magnitudes():
+    x = np.append(
+        np.arange(0, 2**32, 20011).astype(np.uint32).view(np.float32), np.float32([np.inf, -np.inf])
+    )
+    g = Graph()
+    actual = ann.load(g.finish(g.activation("Sigmoid", g.input(len(x)))), ["CpuAcc"])(x)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(actual, 1 / (1 + np.exp(-x.astype(float))), 3e-7, 2e-38)
+    assert actual[-2:].tolist() == [1, 0]
+
+
 def test_products_of_two_inputs(options):
     check(
         "CpuAcc",

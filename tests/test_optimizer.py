@@ -135,6 +135,21 @@ def gelu_with_tanh(g):
     return g.binary("Mul", g.binary("Mul", 0.5, x), g.binary("Add", 1, curve))
 
 
+def hard_swish(g, most):
+    x = g.input(40)
+    return g.binary("Div", g.binary("Mul", x, g.activation("BoundedReLu", g.binary("Add", x, 3), most, 0)), 6)
+
+
+@example("fuse_hard_swish", "Activation")
+def hard_swish_spelt_out(g):
+    return hard_swish(g, 6)
+
+
+@example(None, "* Activation * *".replace("*", "ElementwiseBinary"))
+def almost_hard_swish(g):
+    return hard_swish(g, 3)
+
+
 @example("fully_connected", "FullyConnected")
 def product_with_bias_and_relu(g):
     product = g.layer("BatchMatMul", [g.input(2, None, 5), g.weights(7, 5)], transpose_y=True)

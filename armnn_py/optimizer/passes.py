@@ -16,6 +16,7 @@ from .fuse_activation import fuse_activation
 from .fuse_attention import fuse_attention
 from .fuse_clamp import fuse_clamp
 from .fuse_gelu import fuse_gelu
+from .fuse_hard_swish import fuse_hard_swish
 from .fuse_layer_norm import fuse_layer_norm
 from .keep_weights_narrow import keep_weights_narrow
 from .merge_duplicates import merge_duplicates
@@ -33,6 +34,7 @@ PASSES: dict[str, Pass] = {
     "fuse_clamp": fuse_clamp,
     "fuse_layer_norm": fuse_layer_norm,
     "fuse_gelu": fuse_gelu,
+    "fuse_hard_swish": fuse_hard_swish,
     "fully_connected": fully_connected,
     "recognize_shuffles": recognize_shuffles,
     "channels_last": channels_last,

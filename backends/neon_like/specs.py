@@ -20,6 +20,7 @@ class FormulaSpec(NamedTuple):
     code: tuple[Instruction, ...]
     along_columns: tuple[int, ...]  # CONSTANT, CONTIGUOUS or STRIDED, for the output and each load
     along_rows: tuple[bool, ...]  # False where all rows are the same
+    byte_tables: bool  # there are tables, and each has 256 bytes
 
 
 class Strides(NamedTuple):
@@ -75,6 +76,9 @@ class MultiplySpec(NamedTuple):
     narrow: bool  # the output may have fewer columns than the tile
     row_terms: str
     long_sums: bool  # float sums of more than LONGEST_SERIAL_SUM terms
+    # The header's `depth` and `x_row`, if they are compiled in. A tile then ends with its line, but reads on.
+    # `tap_offsets` then has a second half: what each tap fetches, from the tile's place in `upcoming`.
+    short_runs: tuple[int, ...]
 
 
 class MultiplyHeader(NamedTuple):
@@ -85,7 +89,7 @@ class MultiplyHeader(NamedTuple):
     x_outer: int
     x_plane: int
     x_row: int
-    line_rows: int  # after every so many rows, x skips `line_skip` bytes more; 0: never
+    line_rows: int  # after every so many rows, x skips `line_skip` bytes more
     line_skip: int
     image_rows: int  # likewise
     image_skip: int
@@ -101,7 +105,9 @@ class MultiplyHeader(NamedTuple):
     panels: int  # the last one moves left to end with the columns
     panel_bytes: int
     block_panels: int  # so many stay in the cache while the rows go by
-    prefetch_step: int
+    prefetch_step: int  # bytes, for each turn of the inner loop. What it fetches is the next block, or else
+    upcoming: Address  # the part of x's source that later rows need: from here on,
+    upcoming_row: int  # so many 256ths of a byte for each row
     row_mask: int  # picks what counts for a row's term out of a run of x
     weight_offset: int
 

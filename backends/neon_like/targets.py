@@ -25,6 +25,11 @@ class Arithmetic(NamedTuple):
     group: int
     accumulator: str
 
+    @property
+    def lanes_a_column(self) -> int:
+        """Floats have no dot product. Their group lies along the lanes, which are added up at the end."""
+        return self.group if self.x == F32 else 1
+
 
 FLOAT = Arithmetic(F32, F32, 1, F32)
 BFLOAT_PAIRS = Arithmetic(U16, U16, 2, F32)

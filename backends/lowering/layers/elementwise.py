@@ -14,6 +14,7 @@ from armnn_py import (
     BinaryOperation,
     ComparisonDescriptor,
     ComparisonOperation,
+    DataType,
     ElementwiseBinaryDescriptor,
     ElementwiseUnaryDescriptor,
     FusedDescriptor,
@@ -103,6 +104,9 @@ def activate(d: ActivationDescriptor, x: Expr) -> Expr:
 def _activation(p: Program, d: ActivationDescriptor, out: TensorInfo, x: Operand) -> Expr:
     if d.function in _TRANSCENDENTAL_ACTIVATIONS and out.data_type.is_quantized:
         return _tabulated(p, LayerType.Activation, d, out, x)
+    if d.function is ActivationFunction.HardSwish and out.data_type is DataType.Float32:
+        value = x.real  # a division is slow, and only quantized results must round as CpuRef's do
+        return value * minimum(maximum(value * (1 / 6) + 0.5, 0), 1)
     return encode(activate(d, x.real), out)
 
 

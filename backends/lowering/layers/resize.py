@@ -7,6 +7,7 @@ from armnn_py.dims import Size, is_fixed
 from armnn_py.layers.quantized import multiplier
 from armnn_py.layers.resize import sample_positions
 from armnn_py.layers.shapes import split_image
+from armnn_py.sizes import same, typical
 
 from .. import expr as ex
 from ..encoding import encode, from_steps, requantize
@@ -14,8 +15,11 @@ from ..expr import Expr
 from ..numbers import sized
 from ..primitives import Bilinear
 from ..program import Operand, Program, lowers
-from ..view import F32, I32, I64, View
+from ..view import F32, I32, I64, View, name_of
 from .images import channels_last, in_layout
+
+_FEWEST_REPEATED = 8  # channels: a map over fewer is slower than picking pixels
+_EXACT_POSITIONS = 1 << 22
 
 
 def _samples(p: Program, d: ResizeDescriptor, size: Size, shape: tuple[Size, ...]) -> tuple[Expr, Expr]:
@@ -56,6 +60,13 @@ def _nearest_pixels(
     return p.map(targets, row * sized(sizes[1], I32) + column)
 
 
+def _repeats(d: ResizeDescriptor, size: Size, target: Size) -> int:
+    """How often each pixel comes in a row, or 0 if that varies. A power of two makes positions exact."""
+    times = typical(target) // typical(size)
+    exact = times & times - 1 == 0 and not (d.align_corners or d.fixed_point_positions)
+    return times if exact and same(target, times * size) and size < _EXACT_POSITIONS // max(times, 1) else 0
+
+
 @lowers(LayerType.Resize)
 def _resize(p: Program, d: ResizeDescriptor, out: TensorInfo, x: Operand) -> View:
     image = channels_last(x.view, d.data_layout)
@@ -63,6 +74,12 @@ def _resize(p: Program, d: ResizeDescriptor, out: TensorInfo, x: Operand) -> Vie
     rows, columns = split_image(d.data_layout, out)[1]
     shape = (batch, rows, columns, channels)
     if d.method is ResizeMethod.NearestNeighbor:
+        down, across = _repeats(d, height, rows), _repeats(d, width, columns)
+        if down and across and channels >= _FEWEST_REPEATED:  # a map, which fuses with what reads it
+            cells = image.reshape((batch, height, 1, width, 1, channels))
+            cells = cells.broadcast((batch, height, down, width, across, channels))
+            repeated = p.store(p.empty(cells.shape, name_of(out.dtype)), requantize(x.viewed(cells), out))
+            return in_layout(repeated.reshape(shape), d.data_layout)
         pixels = p.reshape(
             p.map(image.shape, requantize(x.viewed(image), out)), (batch, height * width, channels)
         )

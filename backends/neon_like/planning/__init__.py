@@ -22,11 +22,13 @@ from .chains import Chain, chain_tasks, with_chains
 from .maps import map_tasks
 from .products import Multiply
 from .single_rows import one_panel, with_roles_swapped
+from .sources import Planar
+from .stems import with_planar_stems
 from .weights import Transformed, pack_run_time_weights
 from .windows import pack_run_time_taps, window_work
 
 _WORKS: dict[type, Callable[[Builder, Any], Work]] = {
-    **dict.fromkeys((MatMul, Convolution, Transformed), lambda b, p: Multiply(b, p).work()),
+    **dict.fromkeys((MatMul, Convolution, Planar, Transformed), lambda b, p: Multiply(b, p).work()),
     primitives.BlockProduct: block_products.block_product_work,
     block_products.QuantizeBlocks: block_products.quantize_blocks_work,
     primitives.Attend: attend_work,
@@ -85,7 +87,11 @@ def assemble(program: Program, target: Target, threads: int, fast_math: bool) ->
     b = Builder(program, target, threads, fast_math)
 
     def as_steps(fused: list[Primitive]) -> list[Primitive]:
-        parts = [part for p in fused for part in winograd.with_winograd(b, with_roles_swapped(p))]
+        parts = [
+            part
+            for p in with_planar_stems(b, fused)
+            for part in winograd.with_winograd(b, with_roles_swapped(p))
+        ]
         return _with_packing(b, with_chains(b, block_products.with_quantized_inputs(b, parts)))
 
     steps = rewritten(fuse(program.take_primitives()), as_steps)

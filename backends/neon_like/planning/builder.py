@@ -13,7 +13,7 @@ import numpy as np
 from armnn_py.backend.weights import Weight
 from armnn_py.dims import Size, ceil_divide, is_fixed
 from armnn_py.runtime.memory_plan import aligned_size, highest
-from armnn_py.sizes import Traced, never_above, typical
+from armnn_py.sizes import Traced, never_above, same, typical
 from armnn_py.sizes.formulas import Table
 
 from ...lowering.expr import Formula
@@ -238,7 +238,8 @@ def formula_spec(formula: Formula, views: Sequence[View], tiled: bool = False) -
     kinds = {0: CONSTANT if views[0].shape[-1] > 1 else CONTIGUOUS, 1: CONTIGUOUS}
     along_columns = tuple([kinds.get(view.strides[-1], STRIDED) for view in views])
     along_rows = (True, *[not tiled or view.strides[-2] != 0 for view in views[1:]])
-    return FormulaSpec(formula.code, along_columns, along_rows)
+    byte_tables = bool(formula.tables) and all(t.item_size == 1 and same(t.size, 256) for t in formula.tables)
+    return FormulaSpec(formula.code, along_columns, along_rows, byte_tables)
 
 
 def four_axes(views: Sequence[View]) -> Iterator[list[View]]:

@@ -49,16 +49,17 @@ def map_work(b: Builder, out: View, value: Expr) -> Work:
     return _work(b, formula, collapse([out, *formula.loads]))
 
 
-def _is_long(size: Size) -> bool:
+def _is_long(size: Size, least: int = _LONG_SIDE) -> bool:
     """A free size counts as long, so that all plans take the same kernel."""
-    return not is_fixed(size) or size >= _LONG_SIDE
+    return not is_fixed(size) or size >= least
 
 
 def _fixed_first(axes: list[int], shape: Shape) -> list[int]:
     """Each position on the axes before the last four needs parameters of its own."""
-    return (
-        sorted(axes, key=lambda a: shape[a] if is_fixed(shape[a]) else math.inf) if len(shape) > 4 else axes
-    )
+    shortest = sorted(axes, key=lambda a: shape[a] if is_fixed(shape[a]) else math.inf)[
+        : max(len(shape) - 4, 0)
+    ]
+    return shortest + [axis for axis in axes if axis not in shortest]
 
 
 def map_tasks(b: Builder, p: Map) -> list[Task]:
@@ -80,9 +81,9 @@ def _transpose(b: Builder, formula: Formula, views: Sequence[View]) -> Work:
     blocks = list(four_axes(views))
     out, x = blocks[0]
     (outer, planes, rows, columns), side = out.shape, 16 // out.item_size
-    if is_fixed(columns) and columns <= 4 and _is_long(rows) and same(out.strides[-2], columns):
+    if is_fixed(columns) and columns <= 4 and _is_long(rows, 4 * side) and same(out.strides[-2], columns):
         narrow, tile = "columns", Tile(2 * side, columns)
-    elif is_fixed(rows) and rows <= 4 and _is_long(columns) and same(x.strides[-1], rows):
+    elif is_fixed(rows) and rows <= 4 and _is_long(columns, 4 * side) and same(x.strides[-1], rows):
         narrow, tile = "rows", Tile(rows, 2 * side)
     else:
         # Small copies all share one kernel, so that a short sequence compiles nothing new.

@@ -18,7 +18,7 @@ from armnn_py.sizes import capacity, loose
 from ...lowering import expr as ex
 from ...lowering.primitives import Product
 from ...lowering.program import Program
-from ...lowering.view import I32, ITEM_SIZE, View, name_of
+from ...lowering.view import F32, I32, ITEM_SIZE, View, name_of
 
 
 class Panels(NamedTuple):
@@ -56,6 +56,13 @@ def pack_constant(matrix: np.ndarray, panels: Panels, dtype: str, group: int) ->
     packed[..., whole, :, :, :columns] = matrix[..., start : start + width]
     packed[..., whole, :, :, columns:] = 0
     return packed
+
+
+def pack_split(matrix: np.ndarray, width: int, group: int) -> np.ndarray:
+    """One panel of floats, whose groups lie along its lanes. They divide the depth."""
+    *leading, depth, columns = matrix.shape
+    groups = matrix.reshape(*leading, depth // group, group, columns).swapaxes(-1, -2)
+    return pack_constant(groups.reshape(*leading, -1, columns * group), Panels(0, 1, width * group), F32, 1)
 
 
 def unpack_constant(packed: np.ndarray, panels: Panels, dtype: str, matrix: np.ndarray) -> None:

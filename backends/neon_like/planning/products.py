@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -19,14 +20,17 @@ from .builder import HANDOVER_COST, Builder, Work, formula_spec, four_axes
 from .maps import formula_cycles
 from .packing import without_bias
 from .routines import Number, is_known_equal
-from .sources import Needs, image_source, matrix_source
-from .weights import Multiplied, Packed, Part, matrix_shape, pack_constant_weights
+from .sources import Needs, Planar, image_source, matrix_source
+from .stems import is_stem
+from .weights import Multiplied, Packed, Part, Transformed, matrix_shape, pack_constant_weights
 
 _BLOCK_BYTES = 96 << 10  # of weights: this and the next block fit the second-level cache
 # A band of x reads all the weights. So many tiles of rows repay that, from the cache and from beyond it.
 _TILES_A_BAND, _TILES_A_BAND_OF_LARGE_WEIGHTS = 4, 32
 _STEPS_A_PREFETCH = 4  # the inner loop's unrolling
 _CACHE_LINE = 64
+_BEYOND_THE_CACHE = 384 << 10  # bytes of x
+_MOST_UNROLLED = 32  # multiplies for each row of a tile
 _WEIGHT_BYTES_A_CYCLE = 32
 _FEW_SHARES = 4  # of tiles or panels for each thread: with fewer, an uneven split leaves threads idle
 
@@ -55,13 +59,54 @@ class Multiply:
             vector if self._weights.row_terms else arithmetic.group,
             self._granule,
             self._granule * (_TILES_A_BAND if cached else _TILES_A_BAND_OF_LARGE_WEIGHTS),
+            short_runs := self._has_short_runs(),
         )
         self._source = matrix_source(b, p, needs) if isinstance(p, MatMul) else image_source(b, p, needs)
+        self._short_runs: tuple[int, ...] = ()
+        if short_runs:
+            size = ITEM_SIZE[arithmetic.x]
+            self._short_runs = (
+                int(self._steps * arithmetic.group * size),
+                int(self._source.x.strides[-2] * size),
+            )
         # A core multiplies two vectors a cycle.
         per_result = typical(self._taps * self._steps) / (2 * b.target.lanes) + formula_cycles(
             b, self._formula
         )
         self._cycles = typical(p.out.size) * per_result + self._weight_bytes / _WEIGHT_BYTES_A_CYCLE
+
+    def _has_short_runs(self) -> bool:
+        """A first convolution's few channels make runs that are over before a loop has got going."""
+        p, weights = self._p, self._weights
+        if not (isinstance(p, Convolution) and p.weights.is_constant) or weights.row_terms or p.groups > 1:
+            return False
+        vectors = max(ceil_divide(part.tile.columns, self._b.target.lanes) for part in weights.parts)
+        few = self._taps * self._depth <= LONGEST_SERIAL_SUM and self._steps * vectors <= _MOST_UNROLLED
+        return few and is_stem(p)
+
+    def _upcoming(self) -> tuple[Any, Size]:
+        """See MultiplyHeader. Staging or transforming a large image would otherwise wait for memory."""
+        p = self._p
+        image = p.original if isinstance(p, Transformed) else p
+        x, cached = image.x, self._weight_bytes <= 2 * _BLOCK_BYTES
+        if not (
+            isinstance(image, Convolution) and cached and typical(x.size) * x.item_size > _BEYOND_THE_CACHE
+        ):
+            return 0, 0
+        planes = x.shape[2] if isinstance(image, Planar) else 1
+        lines_ahead = 4 * image.window.spans[0] // planes  # a band's, and those that its last windows reach
+        start = x.strided((), (), lines_ahead * x.strides[1])
+        return self._b.address(start), 256 * (x.size // planes) * x.item_size // self._rows
+
+    def _tap_offsets(self) -> list[Size]:
+        """With short runs, the taps share the lines of the source that a tile moves on by."""
+        p, offsets = self._p, self._source.tap_offsets
+        if not self._short_runs:
+            return offsets
+        if isinstance(p, Planar):
+            places = (divmod(tap, p.x.shape[2]) for tap in range(self._taps))
+            return offsets + [line * _CACHE_LINE + plane * p.x.strides[2] * 4 for line, plane in places]
+        return offsets + [2 * _CACHE_LINE * tap for tap in range(self._taps)]
 
     def _row_mask(self) -> int:
         """What a run of x is multiplied with, or masked by, for its row's term. Zeros follow the run."""
@@ -90,7 +135,10 @@ class Multiply:
         turns = (
             typical(ceil_divide(views[0].shape[-2], tile.rows) * self._taps * self._steps) / _STEPS_A_PREFETCH
         )
-        tap_offsets, row_mask, params = b.params(source.tap_offsets), self._row_mask(), []
+        (upcoming, upcoming_row), fetched = self._upcoming(), typical(panel_bytes)
+        if typical(upcoming_row):
+            fetched = typical(upcoming_row) * typical(self._rows) // (256 * self._groups * typical(count))
+        tap_offsets, row_mask, params = b.params(self._tap_offsets()), self._row_mask(), []
         for x, w, *block in four_axes([source.x, matrices.broadcast((*views[0].shape[:-2], 1, 1)), *views]):
             header = MultiplyHeader(
                 planes=block[0].shape[1],
@@ -113,7 +161,9 @@ class Multiply:
                 panels=count,
                 panel_bytes=panel_bytes,
                 block_panels=max(_BLOCK_BYTES // typical(panel_bytes), 1),
-                prefetch_step=min(math.ceil(typical(panel_bytes) / turns), _CACHE_LINE),
+                prefetch_step=min(math.ceil(fetched / turns), _CACHE_LINE),
+                upcoming=upcoming,
+                upcoming_row=upcoming_row,
                 row_mask=row_mask,
                 weight_offset=weights.offset,
             )
@@ -122,7 +172,14 @@ class Multiply:
         formula = formula_spec(self._formula, views, tiled=True)
         long_sums = self._p.accumulator == F32 and self._taps * self._depth > LONGEST_SERIAL_SUM
         spec = MultiplySpec(
-            formula, weights.arithmetic, tile, weights.stored, narrow, weights.row_terms, long_sums
+            formula,
+            weights.arithmetic,
+            tile,
+            weights.stored,
+            narrow,
+            weights.row_terms,
+            long_sums,
+            self._short_runs,
         )
         return b.work(spec, params, math.prod(block[0].shape[:3]), 0)
 

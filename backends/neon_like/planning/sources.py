@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from armnn_py import DataType, TensorInfo
 from armnn_py.dims import Shape, Size, ceil_divide
-from armnn_py.sizes import is_multiple, never_above, same, typical
+from armnn_py.sizes import is_multiple, never_above, typical
 
 from ...lowering import expr as ex
 from ...lowering.encoding import encode
@@ -33,6 +34,17 @@ class Needs(NamedTuple):
     read_together: int  # elements of a run
     granule: int  # rows
     least_rows: int  # of a band
+    short_runs: bool  # see MultiplySpec
+
+
+@dataclass(eq=False, repr=False)
+class Planar(Convolution):
+    """x is a view [N, H, C, W]. Staged in that order, it is an image of one channel and H * C lines."""
+
+
+def _image_shape(p: Convolution) -> Shape:
+    images, height, *rest = p.x.shape
+    return (images, height * rest[0], rest[1], 1) if isinstance(p, Planar) else p.x.shape
 
 
 class Skips(NamedTuple):
@@ -93,7 +105,7 @@ def _staging(b: Builder, shape: tuple[int, ...], dtype: str) -> View:
 
 
 def matrix_source(b: Builder, p: MatMul, needs: Needs) -> Source:
-    arithmetic, _, granule, least_rows = needs
+    arithmetic, _, granule, least_rows, _ = needs
     depth, rows = p.x.shape[-1], math.prod(p.x.shape[:-1])
     if _usable(p, needs, depth):
         return Source(p.x, Skips(), [0], _in_place, False)
@@ -114,7 +126,7 @@ def matrix_source(b: Builder, p: MatMul, needs: Needs) -> Source:
 
 def image_taps(p: Convolution) -> tuple[int, int]:
     """A window as so many contiguous runs of so many elements."""
-    (height, width), per_group = p.window.size, p.x.shape[-1] // p.groups
+    (height, width), per_group = p.window.size, _image_shape(p)[-1] // p.groups
     joined = p.groups == 1 and p.window.dilations[1] == 1
     return (height, width * per_group) if joined else (height * width, per_group)
 
@@ -127,13 +139,13 @@ def image_source(b: Builder, p: Convolution, needs: Needs) -> Source:
         (n - 1) * s + span for n, s, span in zip(p.positions[1:], window.strides, window.spans, strict=True)
     ]
     margins = [before for before, _ in window.pads] + [
-        r - n for r, n in zip(reach, p.x.shape[1:3], strict=True)
+        r - n for r, n in zip(reach, _image_shape(p)[1:3], strict=True)
     ]
     # Without pads, a guard that they stay inside holds at most sizes. With them, staging is right at all.
     unpadded = all(never_above(pad, 0) for pair in window.pads for pad in pair)
     padded = not all(margin <= 0 if unpadded else never_above(margin, 0) for margin in margins)
-    channels, size = p.x.shape[-1], ITEM_SIZE[needs.arithmetic.x]
-    in_place = not padded and _usable(p, needs, depth)
+    channels, size = _image_shape(p)[-1], ITEM_SIZE[needs.arithmetic.x]
+    in_place = not (padded or needs.short_runs or isinstance(p, Planar)) and _usable(p, needs, depth)
     image = p.x if in_place else _staging(b, (images, *reach, channels), needs.arithmetic.x)
     (_, height, width, _), rows = image.shape, math.prod(p.positions)
     # Elements from one window to the next: across, down, and to the next image.
@@ -149,8 +161,6 @@ def image_source(b: Builder, p: Convolution, needs: Needs) -> Source:
     ]
     x = image.strided((p.groups, rows, depth), (channels // p.groups, across, 1))
     in_bytes = skips._replace(line_skip=skips.line_skip * size, image_skip=skips.image_skip * size)
-    if same(skips.line_skip, 0) and same(skips.image_skip, 0):
-        in_bytes = Skips()
     bands = _in_place if in_place else _image_bands(b, p, needs, image, padded, across, skips)
     return Source(x, in_bytes, tap_offsets, bands, not in_place)
 
@@ -182,20 +192,21 @@ def _image_bands(
     b: Builder, p: Convolution, needs: Needs, image: View, padded: bool, across: Size, skips: Skips
 ) -> Callable[[Number, Number, Number], AbstractContextManager[Band]]:
     """`image` is x with its padding, of which a band stages one stretch. Positions count its elements."""
-    arithmetic, _, granule, least_rows = needs
+    arithmetic, _, granule, least_rows, short_runs = needs
     (images, height, width, channels), window, size = image.shape, p.window, image.item_size
     (top, _), (left, _) = window.pads
     rows, line = math.prod(p.positions), width * channels
     # The part of x that any window sees.
-    kept = (images, minimum(p.x.shape[1], height - top), minimum(p.x.shape[2], width - left), channels)
+    _, x_height, x_width, _ = _image_shape(p)
+    kept = (images, minimum(x_height, height - top), minimum(x_width, width - left), channels)
     fill = (
         _padding(b, p, image, kept, ex.scalar(staged_zero(p, arithmetic), arithmetic.x)) if padded else None
     )
     copy = None
     if all(count > 0 for count in kept):
-        copy = map_work(
-            b, image.box((0, top, left, 0), kept), _converted(p, arithmetic, p.x.box((0,) * 4, kept))
-        )
+        seen = (images, kept[1] // p.x.shape[2], p.x.shape[2], kept[2]) if isinstance(p, Planar) else kept
+        target = image.box((0, top, left, 0), kept).reshape(seen)
+        copy = map_work(b, target, _converted(p, arithmetic, p.x.box((0,) * 4, seen)))
 
     def start_of(row: Number) -> Number:
         skipped = 0 if images == 1 else row // skips.image_rows * skips.image_skip
@@ -218,7 +229,8 @@ def _image_bands(
     steps = most + granule - 1
     ends = (skips.line_rows, skips.line_skip), (skips.image_rows, skips.image_skip)
     widest = steps * across + sum(ceil_divide(steps, period) * maximum(skip, 0) for period, skip in ends)
-    scratch = b.scratch(minimum(widest + extent, image.size) * size + _SLACK)
+    beyond = granule * across if short_runs else 0
+    scratch = b.scratch((minimum(widest + extent, image.size) + beyond) * size + _SLACK)
 
     @contextmanager
     def bands(begin: Number, end: Number, source_window: Number) -> Iterator[Band]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,12 +17,13 @@ from ...lowering.primitives import Convolution, MatMul
 from ...lowering.view import F16, F32, I8, I16, I64, U16, Buffer, View, name_of
 from ..targets import BFLOAT_PAIRS, FLOAT, INT32, INT64, MIXED_DOT, PAIRS, Arithmetic, Target, Tile
 from .builder import Builder
-from .packing import Panels, pack_at_run_time, pack_constant, unpack_constant
+from .packing import Panels, pack_at_run_time, pack_constant, pack_split, unpack_constant
 from .sources import image_taps, staged_zero
 
 Multiplied = MatMul | Convolution
 
 _CROSSING_PAYS_FROM = 32  # depth and columns
+_JOINING_STEPS = 3  # what adding up the lanes of a vector costs, in multiplies
 _MOST_PACKED_TWICE = 256 << 10  # bytes. More come from beyond the second-level cache, whatever their panels.
 
 
@@ -30,6 +32,7 @@ class Transformed(Convolution):
     """Has one group for each row of `transform`, which mixes the cells of the weights' window."""
 
     transform: np.ndarray
+    original: Convolution
 
 
 class Part(NamedTuple):
@@ -179,6 +182,20 @@ def _in_16_bits(values: np.ndarray) -> np.ndarray | None:
     return None
 
 
+def _split_lanes(b: Builder, p: Multiplied) -> Packed | None:
+    """Few columns of floats would leave lanes idle. These take further steps of the depth instead."""
+    (taps, depth, columns), lanes = map(int, matrix_shape(p)), b.target.lanes
+    width = columns if 2 * columns == 3 * lanes else 1 << (columns - 1).bit_length()
+    group = math.gcd(depth, lanes // math.gcd(width, lanes))
+    vectors = -(-width * group // lanes)
+    direct, split = taps * depth * -(-width // lanes), (taps * depth / group + _JOINING_STEPS) * vectors
+    if group == 1 or width * group < 4 or split > 0.9 * direct:
+        return None
+    tile = Tile(8 if 9 * vectors < b.target.registers else 4, width)
+    part = Part(tile, Panels(0, 1, width), b.program.constant(pack_split(_values(p), width, group)))
+    return Packed(FLOAT._replace(group=group), F32, [part])
+
+
 def _let_go_of_source(p: Multiplied, way: Packed) -> None:
     """If the panels hold all of a large constant exactly, they become its only copy."""
     w, source = p.weights, p.weights.buffer.value
@@ -216,6 +233,8 @@ def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:
 
     def pack() -> Packed:
         arithmetic = _plain_arithmetic(p, target)
+        if arithmetic == FLOAT and not (one_row or large) and (split := _split_lanes(b, p)):
+            return split
         if arithmetic == FLOAT and b.uses_bfloat16 and depth % 2 == 0:
             way, values = Packed(BFLOAT_PAIRS, BFLOAT_PAIRS.weights, []), to_bfloat16(_values(p).astype(F32))
         elif arithmetic == FLOAT and streamed and (halves := _in_16_bits(_values(p))) is not None:

@@ -80,7 +80,7 @@ def _weight_transform(side: int) -> np.ndarray:
 
 def with_winograd(b: Builder, p: Primitive) -> list[Primitive]:
     if not (
-        isinstance(p, Convolution)
+        type(p) is Convolution
         and (p.window.size, p.window.strides, p.groups) == ((3, 3), (1, 1), 1)
         and p.x.dtype == p.weights.dtype == F32
         and p.weights.is_constant
@@ -107,6 +107,7 @@ def with_winograd(b: Builder, p: Primitive) -> list[Primitive]:
         positions=(1, 1, tiles),
         groups=cells,
         transform=_weight_transform(side),
+        original=p,
         layers=p.layers,
     )
     last = WinogradOut(p.out, F32, p.epilogue, sums, p.x, p, side, layers=p.layers)

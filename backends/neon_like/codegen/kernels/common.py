@@ -22,6 +22,13 @@ def common_blocks(header: Any) -> tuple[Callable[..., Any], ...]:
     return block(partial(read_header, header)), block(minimum), block(partial(load_at, dtype=I64))
 
 
+def side_by_side(formula: Formula) -> int:
+    """The lanes that should go through a formula together: a polynomial's steps wait for each other."""
+    target = trace.target()
+    vectors = 8 if target.registers == 32 and formula.weight <= SHORT_FORMULA else 4
+    return vectors * target.lanes if formula.has_polynomial else 1
+
+
 def span_widths(formula: Formula) -> tuple[int, ...]:
     """For `spans`. Bytes are packed best from four registers; a long formula has no registers to spare."""
     lanes = trace.target().lanes

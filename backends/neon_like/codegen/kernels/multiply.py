@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....lowering.view import F32, I32, I64, ITEM_SIZE, U16
 from ...specs import MultiplyHeader, MultiplySpec
@@ -18,62 +18,122 @@ from ..simd.blocks import block, blocks
 from ..simd.flow import Variable, loop, when
 from ..simd.formulas import Formula, Operands
 from ..simd.instructions import multiply_add, settled
-from ..simd.values import Value, constant, fold_lanes, load, load_at, maximum, minimum, where
+from ..simd.values import (
+    Operand,
+    Value,
+    concat,
+    constant,
+    fold_lanes,
+    load,
+    load_at,
+    maximum,
+    minimum,
+    stack_memory,
+    store_at,
+    where,
+)
 from .common import Kernel, common_blocks
 from .tiles import LongSums, Sums, store_tile
 
 _BLOCK_STEPS = 1024  # of a long sum, between two carries
+_TILES_AHEAD = 4
+_NEVER = 1 << 40  # rows
+
+
+class _Run(NamedTuple):
+    """Rows of x that are evenly spaced."""
+
+    origin: Any  # where row 0 would be
+    end: Any
 
 
 class _Tile:
     def __init__(self, spec: MultiplySpec) -> None:
         self.spec, self.arithmetic = spec, spec.arithmetic
-        self.lanes = min(trace.target().lanes, spec.tile.columns)
+        self.split = self.arithmetic.lanes_a_column
+        self.lanes = min(trace.target().lanes, spec.tile.columns * self.split)
         self.x_step = ITEM_SIZE[self.arithmetic.x] * self.arithmetic.group  # bytes, for one k
-        self.vector_bytes = self.lanes * self.arithmetic.group * ITEM_SIZE[spec.stored_weights]
-        self.weights_step = self.vector_bytes * spec.tile.columns // self.lanes
+        self.weights_step = spec.tile.columns * self.arithmetic.group * ITEM_SIZE[spec.stored_weights]
+        self.vector_bytes = self.weights_step * self.lanes // (spec.tile.columns * self.split)
         self.by_lane = instructions.multiplies_by_lane() and self.x_step <= 4
         self.unroll = 16 // self.x_step if self.by_lane else 4 if spec.tile.rows > 1 else 2
 
-    def row_addresses(self, p: Any, x: Value, first: Value, end: Value) -> list[Value]:
-        """Rows beyond the end repeat the last."""
-        rows = [minimum(first + i, end - 1) for i in range(self.spec.tile.rows)]
-        starts = [Variable(x) for _ in rows]
-        with when(p.line_rows.ne(0)):
-            line, image = ((first.cast(I32) / n.cast(I32)).cast(I64) for n in (p.line_rows, p.image_rows))
-            start = x + line * p.line_skip + image * p.image_skip
-            line_end, image_end = (line + 1) * p.line_rows, (image + 1) * p.image_rows
-            for variable in starts:
-                variable.value = start
-            with when(rows[-1] >= line_end):
-                for variable, row in zip(starts[1:], rows[1:], strict=True):
-                    new_line, new_image = row >= line_end, row >= image_end
-                    start += where(new_line, p.line_skip, 0) + where(new_image, p.image_skip, 0)
-                    line_end += where(new_line, p.line_rows, 0)
-                    image_end += where(new_image, p.image_rows, 0)
-                    variable.value = start
-        return [start.value + row * p.x_row for start, row in zip(starts, rows, strict=True)]
+    def _locate(self, p: Any, x: Value, row: Value) -> tuple[Value, Value, Value]:
+        """A row's address, and the ends of its line and of its image."""
+        address = Variable(x + row * p.x_row)
+        line_end, image_end = (Variable(constant(_NEVER, I64)) for _ in range(2))
+        for period, skip, end in (
+            (p.line_rows, p.line_skip, line_end),
+            (p.image_rows, p.image_skip, image_end),
+        ):
+            with when(skip.ne(0)):
+                passed = (row.cast(I32) / period.cast(I32)).cast(I64)
+                address.value += passed * skip
+                end.value = (passed + 1) * period
+        return address.value, line_end.value, image_end.value
 
-    def _factors(self, row: Value, k: Value, count: int = 1) -> Value:
-        """Consecutive groups of x, one in each lane."""
-        return load(row, k, dtype=self.arithmetic.x if self.arithmetic.group == 1 else I32, lanes=count)
+    def open_run(self, p: Any, x: Value, row: Value, end: Value) -> _Run:
+        address, line_end, image_end = self._locate(p, x, row)
+        return _Run(address - row * p.x_row, minimum(minimum(line_end, image_end), end))
+
+    def row_addresses(self, p: Any, x: Value, run: _Run, first: Value, end: Value) -> list[Value]:
+        """Rows beyond the end repeat the last. With short runs they go on, and only the first is given."""
+        start, height = run.origin + first * p.x_row, self.spec.tile.rows
+        if self.spec.short_runs or height == 1:
+            return [start]
+        starts = [Variable(start + p.x_row * i) for i in range(height)]
+        with when(run.end < first + height):
+            found, (address, line, image) = (
+                stack_memory(8 * height),
+                map(Variable, self._locate(p, x, first)),
+            )
+            with loop(first + 1, first + height) as row:
+                new_line, new_image = row >= line.value, row >= image.value
+                step = p.x_row + where(new_line, p.line_skip, 0) + where(new_image, p.image_skip, 0)
+                address.value += where(row < end, step, 0)
+                line.value += where(new_line, p.line_rows, 0)
+                image.value += where(new_image, p.image_rows, 0)
+                store_at(found, row - first, address.value)
+            for i, variable in enumerate(starts[1:], 1):
+                variable.value = load_at(found, i, I64)
+        return [variable.value for variable in starts]
+
+    def _factors(self, row: Value, k: Operand, count: int = 1) -> Value:
+        """Consecutive groups of x, one in each lane; or a split group."""
+        packed = self.arithmetic.group > self.split
+        return load(row, k, dtype=I32 if packed else self.arithmetic.x, lanes=count * self.split)
 
     def _spread(self, factors: Value, lane: int = 0) -> Value:
-        return factors.shuffle([lane] * self.lanes).bitcast(self.arithmetic.x)
+        return factors.shuffle([lane + i % self.split for i in range(self.lanes)]).bitcast(self.arithmetic.x)
 
     def _weights(self, address: Value, offset: int) -> Value:
-        lanes = self.lanes * self.arithmetic.group
+        lanes = self.lanes * self.arithmetic.group // self.split
         stored = load(address, offset, dtype=self.spec.stored_weights, lanes=lanes)
         if (stored.dtype, self.arithmetic.weights) == (U16, F32):
             return (stored.cast(I32) << 16).bitcast(F32)
         return instructions.convert(stored, self.arithmetic.weights)
 
     def advance(self, sums: Sums, rows: Sequence[Value], k: Value, panel: Value, count: int) -> Sums:
-        factors, sums = [self._factors(row, k, count) for row in rows if self.by_lane], list(sums)
+        return self._advance(sums, [(row, k) for row in rows], panel, count)
+
+    def short_run(self, sums: Sums, rows: Sequence[Value], k: Value, panel: Value) -> Sums:
+        """A whole tap. One register addresses all of its x."""
+        (depth, x_row), start = self.spec.short_runs, instructions.opaque(rows[0] + k)
+        steps = depth // self.x_step
+        for done in range(0, steps, self.unroll):
+            places = [(start, r * x_row + done * self.x_step) for r in range(len(sums))]
+            sums = self._advance(
+                sums, places, panel + done * self.weights_step, min(steps - done, self.unroll)
+            )
+        return sums
+
+    def _advance(self, sums: Sums, rows: Sequence[tuple[Value, Operand]], panel: Value, count: int) -> Sums:
+        loaded = self.unroll if self.spec.short_runs else count  # a whole vector is one load
+        factors, sums = [self._factors(row, k, loaded) for row, k in rows if self.by_lane], list(sums)
         for i in range(count):
             offsets = range(i * self.weights_step, (i + 1) * self.weights_step, self.vector_bytes)
             weights = [self._weights(panel, offset) for offset in offsets]
-            for r, row in enumerate(rows):
+            for r, (row, k) in enumerate(rows):
                 x = (
                     self._spread(factors[r], i)
                     if factors
@@ -141,8 +201,25 @@ class _Tile:
 
     def start(self, initial: Value, panel: Value, corrections: Sequence[Value]) -> Sums:
         rows, columns = self.spec.tile
-        vectors = load_at(initial, panel * columns, self.arithmetic.accumulator, columns).split(self.lanes)
+        sums = load_at(initial, panel * columns, self.arithmetic.accumulator, columns)
+        if self.split > 1:  # in a column's first lane
+            picks = [columns if i % self.split else i // self.split for i in range(columns * self.split)]
+            sums = sums.shuffle(picks, constant(0, F32, columns))
+        vectors = sums.split(self.lanes)
         return [[v - correction for v in vectors] for correction in corrections] or [vectors] * rows
+
+    def joined(self, sums: Sums) -> Sums:
+        """With one lane for each column. Rows are added up together, in full vectors."""
+        if self.split == 1:
+            return sums
+        vectors = [vector for row in sums for vector in row]
+        for _ in range(self.split.bit_length() - 1):
+            vectors += vectors[-1:] * (len(vectors) % 2)
+            evens, odds = range(0, 2 * self.lanes, 2), range(1, 2 * self.lanes, 2)
+            pairs = zip(vectors[::2], vectors[1::2], strict=True)
+            vectors = [a.shuffle(evens, b) + a.shuffle(odds, b) for a, b in pairs]
+        width, every = self.spec.tile.columns, concat(vectors)
+        return [[every.part(r * width, width)] for r in range(len(sums))]
 
 
 def multiply(spec: MultiplySpec) -> Kernel:
@@ -150,26 +227,50 @@ def multiply(spec: MultiplySpec) -> Kernel:
     header, lesser, word = common_blocks(MultiplyHeader)
     height, width = spec.tile
     unroll, x_step, weights_step = tile.unroll, tile.x_step, tile.weights_step
-    open_plane, skip_rows = block(formula.open), block(formula.skip_rows)
-    row_addresses, corrections_of, start = blocks(tile.row_addresses, tile.corrections, tile.start)
+    open_plane = block(formula.open)
+    open_run, row_addresses = blocks(tile.open_run, tile.row_addresses)
+    corrections_of, start = blocks(tile.corrections, tile.start)
     floats = spec.arithmetic.accumulator == F32
     enter = block(instructions.flush_denormals if floats else lambda: constant(0, I64))
     leave = block(instructions.restore_float_mode if floats else lambda mode: None)
     advance, least = (tile.advance_crossed, 2) if spec.row_terms == "crossed" else (tile.advance, 1)
-    fewest_steps = block(partial(advance, count=least))
+    short = bool(spec.short_runs)
+    if short:
+        least = spec.short_runs[0] // x_step
+    fewest_steps = block(tile.short_run if short else partial(advance, count=least))
     long_sums = spec.long_sums
     sum_in_blocks = block(tile.sum_in_blocks if long_sums else lambda p, sums, *_: sums)
 
     @block
     def several_steps(sums: Sums, rows: Sequence[Value], k: Value, panel: Value, ahead: Value) -> Sums:
+        if short:
+            return sums
         if height > 1:
             instructions.prefetch(ahead)
         return advance(sums, rows, k, panel, unroll)
 
     @block
-    def finish(p: Any, operands: Operands, sums: Sums, rows: Value, panel: Value) -> None:
+    def fetch(p: Any, row: Value, offset: Value) -> None:
+        instructions.prefetch(p.upcoming + (row * p.upcoming_row >> 8), offset)
+
+    @block
+    def upcoming(p: Any, plane: Value, first: Value, last: Value) -> Value:
+        """The planes are groups, which share the rows' source."""
+        done = (plane * (last - first)).cast(I32) / p.planes.cast(I32)
+        return p.upcoming + ((first + done.cast(I64)) * p.upcoming_row >> 8)
+
+    @block
+    def finish(p: Any, operands: Operands, sums: Sums, row: Value, rows: Value, panel: Value) -> None:
+        operands = formula.skip_rows(operands, instructions.opaque(row))
+        if short:  # the results outweigh x, and stores that miss would hold up the next tile
+            later = operands.addresses[0] + operands.row_strides[0] * (_TILES_AHEAD * height)
+            size = ITEM_SIZE[formula.dtype]
+            for line in range(0, height * width * size, 64):
+                instructions.prefetch(later + panel * (height * width * size), line)
         column = maximum(minimum(p.first_column + panel * width, p.columns - width), 0)
-        store_tile(formula, operands, sums, rows, column, columns=p.columns if spec.narrow else None)
+        store_tile(
+            formula, operands, tile.joined(sums), rows, column, columns=p.columns if spec.narrow else None
+        )
 
     def kernel(params: int, bases: int, begin: int, end: int) -> int:
         p = header(params, bases)
@@ -185,11 +286,15 @@ def multiply(spec: MultiplySpec) -> Kernel:
             while block_start < p.panels:
                 block_end = lesser(block_start + p.block_panels, p.panels)
                 ahead = panels + block_end * p.panel_bytes  # what comes next is fetched meanwhile
-                row = first
+                if p.upcoming_row:
+                    ahead = upcoming(p, plane, first, last)
+                row, run = first, _Run(0, 0)
                 while row < last:
-                    rows = row_addresses(p, x, row, last)
+                    if row >= run.end:
+                        run = open_run(p, x, row, last)
+                    rows = row_addresses(p, x, run, row, last)
+                    count = lesser((run.end if short else last) - row, height)
                     corrections = corrections_of(p, rows)
-                    here = skip_rows(operands, row)
                     weights = panels + block_start * p.panel_bytes
                     for panel in range(block_start, block_end):
                         sums = start(p.initial + plane * p.initial_plane, panel, corrections)
@@ -199,8 +304,10 @@ def multiply(spec: MultiplySpec) -> Kernel:
                             ahead += p.prefetch_step * (p.panel_bytes // (unroll * weights_step))
                         for tap in range(0 if long_sums else p.taps):
                             k = word(p.tap_offsets, tap)
-                            stop = k + p.depth
-                            while k + unroll * x_step <= stop:
+                            if short:
+                                fetch(p, row, word(p.tap_offsets, p.taps + tap))
+                            stop = k + (least * x_step if short else p.depth)
+                            while not short and k + unroll * x_step <= stop:
                                 sums = several_steps(sums, rows, k, weights, ahead)
                                 k += unroll * x_step
                                 weights += unroll * weights_step
@@ -209,8 +316,8 @@ def multiply(spec: MultiplySpec) -> Kernel:
                                 sums = fewest_steps(sums, rows, k, weights)
                                 k += least * x_step
                                 weights += least * weights_step
-                        finish(p, here, sums, last - row, panel)
-                    row += height
+                        finish(p, operands, sums, row, count, panel)
+                    row += count
                 block_start = block_end
             begin += last - first
         leave(mode)

@@ -11,7 +11,7 @@ from ....lowering.view import ITEM_SIZE
 from ..simd.flow import Variable, carry, first_few, loop, spans, when
 from ..simd.formulas import Formula, Operands
 from ..simd.values import Operand, Value, concat, constant, load_at, minimum, stack_memory, store
-from .common import SHORT_FORMULA
+from .common import SHORT_FORMULA, side_by_side
 
 Sums = Sequence[Sequence[Value]]  # for each row, its registers
 
@@ -55,33 +55,38 @@ def store_tile(
 
     shared: dict[int, dict[int, Value]] = defaultdict(dict)
 
-    def store_row(here: Operands, result: Value) -> None:
+    def store_rows(places: Sequence[Operands], values: Sequence[Value]) -> None:
         """In powers of two: LLVM packs other widths badly."""
         start = 0
         while start < width:
             lanes = 1 << (width - start).bit_length() - 1
-            formula.store(here, column + start, lanes, result.part(start, lanes), shared[start])
+            result = concat([value.part(start, lanes) for value in values])
+            formula.store_rows(places, column + start, lanes, result, shared[start])
             start += lanes
 
     def from_memory(count: Value | None) -> None:
-        row_bytes = width * ITEM_SIZE[dtype]
+        row_bytes, end = width * ITEM_SIZE[dtype], minimum(rows, len(results))
         spilled = stack_memory(len(results) * row_bytes)
         for position, result in enumerate(results):
             store(result, spilled, position * row_bytes)
-        with loop(0, minimum(rows, len(results))) as row:
-            here, source = formula.skip_rows(operands, row * row_gap), spilled + row * row_bytes
+        fitting = min(max(side_by_side(formula) // width, 1), len(results))
+        together = 1 << fitting.bit_length() - 1 if count is None else 1
+        with loop(0, end, together) as first:
+            picked = [first, *(minimum(first + i, end - 1) for i in range(1, together))]
+            places = [formula.skip_rows(operands, row * row_gap) for row in picked]
             if count is None:
-                store_row(here, load_at(source, 0, dtype, width))
+                store_rows(places, [load_at(spilled, row * width, dtype, width) for row in picked])
                 return
+            here, source = places[0], spilled + first * row_bytes
             for start, lanes in spans(count, [lanes for lanes in (16, 4, 1) if lanes < width]):
                 formula.store(here, column + start, lanes, load_at(source, start, dtype, lanes))
 
     def whole() -> None:
-        if formula.weight > SHORT_FORMULA:
+        if formula.weight > SHORT_FORMULA or formula.has_polynomial:
             return from_memory(None)
         here = operands
         for row in first_few(rows, len(results)):
-            store_row(here, results[row])
+            store_rows([here], [results[row]])
             here = formula.skip_rows(here, row_gap)
 
     if columns is None:

@@ -42,6 +42,7 @@ def window(spec: WindowSpec) -> Kernel:
     pixels, width = spec.tile
     lanes, weighted, accumulator = min(width, trace.target().lanes), spec.op == "weighted", spec.accumulator
     cells, line_bytes = (pixels - 1) * spec.step + spec.taps, table_cells(spec) * WORD
+    x_size = ITEM_SIZE[spec.x]
     line_weights = spec.taps * width * ITEM_SIZE[spec.weights]
     floats = weighted and spec.x == F32
     enter = block(instructions.flush_denormals if floats else lambda: constant(0, I64))
@@ -74,10 +75,10 @@ def window(spec: WindowSpec) -> Kernel:
             return [load_at(p.initial, panel * width, accumulator, width).split(lanes)] * pixels
         return [[neutral(spec.op, accumulator, lanes)] * (width // lanes)] * pixels
 
-    def read_cell(p: Any, address: Value, channel: Value) -> Iterator[Value]:
-        size, together = ITEM_SIZE[spec.x], min(width, 2 * lanes) if spec.weights == I16 else lanes
+    def read_cell(p: Any, address: Value, offset: Value) -> Iterator[Value]:
+        together = min(width, 2 * lanes) if spec.weights == I16 else lanes
         for first in range(0, width, together):
-            x = load(address, channel * size, first * size, dtype=spec.x, lanes=together)
+            x = load(address, offset, first * x_size, dtype=spec.x, lanes=together)
             if spec.weights == I16:
                 yield from (half.cast(accumulator) for half in settled([x.cast(I16)])[0].split(lanes))
             elif weighted and accumulator != F32:
@@ -85,7 +86,7 @@ def window(spec: WindowSpec) -> Kernel:
             else:
                 yield convert(x, accumulator)
 
-    def add_line(p: Any, before: Sums, line: Value, channel: Value, weights: Value) -> Sums:
+    def add_line(p: Any, before: Sums, line: Value, offset: Value, weights: Value) -> Sums:
         sums = [list(row) for row in before]
         taps = [
             load_at(weights, tap * width, spec.weights, width).split(lanes) if weighted else []
@@ -95,7 +96,7 @@ def window(spec: WindowSpec) -> Kernel:
             readers = [
                 (i, cell - i * spec.step) for i in range(pixels) if 0 <= cell - i * spec.step < spec.taps
             ]
-            for part, x in enumerate(read_cell(p, load_at(line, cell, I64), channel)):
+            for part, x in enumerate(read_cell(p, load_at(line, cell, I64), offset)):
                 for i, tap in readers:
                     total = sums[i][part]
                     if weighted:
@@ -104,12 +105,12 @@ def window(spec: WindowSpec) -> Kernel:
                         sums[i][part] = combine(spec.op, total, x)
         return sums
 
-    def sum_in_blocks(p: Any, start: Sums, table: Value, channel: Value, weights: Value) -> Sums:
+    def sum_in_blocks(p: Any, start: Sums, table: Value, offset: Value, weights: Value) -> Sums:
         sums, lines = LongSums(start), p.kernel_height * p.lines_across
         with loop(0, lines, _BLOCK_LINES) as first:
             with loop(first, minimum(first + _BLOCK_LINES, lines)) as line:
                 sums.update(
-                    partial(add_line, p), table + line * line_bytes, channel, weights + line * line_weights
+                    partial(add_line, p), table + line * line_bytes, offset, weights + line * line_weights
                 )
             sums.end_block()
         return sums.result()
@@ -119,28 +120,46 @@ def window(spec: WindowSpec) -> Kernel:
 
     @block
     def finish(p: Any, operands: Operands, sums: Sums, pixel: Value, count: Value, channel: Value) -> None:
-        store_tile(formula, formula.skip_rows(operands, pixel), sums, count, channel, p.pixel_gap)
+        store_tile(
+            formula,
+            formula.skip_rows(operands, instructions.opaque(pixel)),
+            sums,
+            count,
+            channel,
+            p.pixel_gap,
+        )
 
     def kernel(params: int, bases: int, begin: int, end: int) -> int:
         p = header(params, bases)
         operands = open_rows(params, bases)
         lines = p.kernel_height * p.lines_across
         turns, turn_weights = (1, lines * line_weights) if long_sums else (lines, line_weights)
+        reach = (cells - 1) * p.cell_gap + (p.lines_across - 1) * p.line_gap
         mode = enter()
         for out_row in range(begin, end):
-            table = point_at_rows(p, out_row)
+            table, made_for = point_at_rows(p, out_row), -1
+            top = out_row % p.out_height * p.stride_y - p.top
+            whole_rows = top >= 0 and top + (p.kernel_height - 1) * p.dilation_y < p.height
             for phase in range(
                 lesser(p.pixel_gap, p.out_width)
             ):  # a dilated window shares cells so far apart
                 pixel, count = phase, (p.out_width - phase + p.pixel_gap - 1) // p.pixel_gap
                 while count > 0:
-                    point_at_cells(p, table, pixel)
+                    # Between the image's sides, the last tile's table serves again, with a shift.
+                    first = pixel * p.stride_x - p.left
+                    inside = whole_rows and first >= 0 and first + reach < p.row_bytes
+                    if not (inside and made_for >= 0):
+                        point_at_cells(p, table, pixel)
+                        made_for = first if inside else -1
+                    shift = first - made_for if inside else 0
                     weights, panel = p.weights, 0
                     while panel * width < p.channels:
                         channel = lesser(panel * width, p.channels - width)
                         sums = start(p, panel)
                         for line in range(turns):
-                            sums = take_turn(p, sums, table + line * line_bytes, channel, weights)
+                            sums = take_turn(
+                                p, sums, table + line * line_bytes, shift + channel * x_size, weights
+                            )
                             weights += turn_weights
                         finish(p, operands, sums, out_row * p.out_width + pixel, count, channel)
                         panel += 1

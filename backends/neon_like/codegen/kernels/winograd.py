@@ -15,8 +15,10 @@ from ..simd.formulas import Formula, Operands
 from ..simd.values import (
     Value,
     any_lane,
+    concat,
     constant,
     fold_lanes,
+    lane_numbers,
     load,
     load_at,
     maximum,
@@ -72,8 +74,12 @@ def _corner(p: Any, tile: Value, side: int) -> list[Value]:
 
     line, across = divided(tile, p.tiles_across)
     image, down = divided(line, p.tiles_down)
-    starts = [(divided(index, gap), gap) for index, gap in ((down, p.gap_y), (across, p.gap_x))]
-    return [image, *(group * side * gap + phase for (group, phase), gap in starts)]
+    top, left = Variable(down * side), Variable(across * side)
+    with when(p.gap_y + p.gap_x > 2):
+        for start, index, gap in ((top, down, p.gap_y), (left, across, p.gap_x)):
+            group, phase = divided(index, gap)
+            start.value = group * side * gap + phase
+    return [image, top.value, left.value]
 
 
 def _pixel(p: Any, image: Value, y: Value, x: Value) -> Value:
@@ -101,10 +107,15 @@ def winograd_in(spec: WinogradInSpec) -> Kernel:
 
     @block
     def run(p: Any, _: Value, tile: Value) -> None:
-        (image, top, left), pixels = _corner(p, tile, spec.side), stack_memory(8 * n * n)
+        (image, top, left), pixels = _corner(p, tile, spec.side), stack_memory(8 * 8 * n)
+        across = lane_numbers(8, I64) * p.gap_x + (left - p.left)
+        offsets, inside = across * (p.channels * 4), across.below(p.width)
         with loop(0, n) as i:
-            for j in range(n):
-                store_at(pixels, i * n + j, _pixel(p, image, top + i * p.gap_y, left + j * p.gap_x))
+            y = top - p.top + i * p.gap_y
+            line = p.x + (image * p.height + y) * p.width * p.channels * 4
+            store_at(
+                pixels, i * 8, where(y.below(p.height), where(inside, offsets + line, p.padding), p.padding)
+            )
         out, halfway, pitch = (
             p.transformed + tile * p.channels * (4 * n * n),
             stack_memory(4 * lanes * n * n),
@@ -112,7 +123,7 @@ def winograd_in(spec: WinogradInSpec) -> Kernel:
         )
         for channel, _lanes in spans(p.channels, [lanes]):
             with loop(0, n) as i:
-                row = [load_at(load_at(pixels, i * n + j, I64), channel, F32, lanes) for j in range(n)]
+                row = [load_at(load_at(pixels, i * 8 + j, I64), channel, F32, lanes) for j in range(n)]
                 for j, value in enumerate(_spread(row)):
                     store_at(halfway, (i * n + j) * lanes, value)
             with loop(0, n) as k:
@@ -163,8 +174,10 @@ def winograd_out(spec: WinogradOutSpec) -> Kernel:
     @block
     def run(p: Any, operands: Operands, tile: Value) -> None:
         image, top, left = _corner(p, tile, spec.side)
-        rows = minimum((p.out_height - top + p.gap_y - 1).cast(I32) / p.gap_y.cast(I32), side).cast(I64)
-        columns = minimum((p.out_width - left + p.gap_x - 1).cast(I32) / p.gap_x.cast(I32), side).cast(I64)
+        rows, columns = (
+            reduce(operator.add, [(left_over > gap * i).cast(I64) for i in range(side)])
+            for left_over, gap in ((p.out_height - top, p.gap_y), (p.out_width - left, p.gap_x))
+        )
         sums, pitch = p.transformed + tile * p.columns * (4 * n * n), p.columns * 4
         halfway, results = stack_memory(4 * lanes * n * side), stack_memory(4 * lanes * side * side)
         operands = formula.skip_rows(operands, (image * p.out_height + top) * p.out_width + left)
@@ -190,10 +203,11 @@ def winograd_out(spec: WinogradOutSpec) -> Kernel:
                     store_at(
                         largest_results, at, maximum(load_at(largest_results, at, I32, lanes), _size(value))
                     )
-            with loop(0, rows) as y, loop(0, columns) as x:
-                formula.store(
-                    pixel_at(y, x), column, lanes, load_at(results, (y * side + x) * lanes, F32, lanes)
-                )
+            together = side if formula.has_polynomial else 1
+            with loop(0, rows) as y, loop(0, columns, together) as x:
+                picked = [x, *(minimum(x + i, columns - 1) for i in range(1, together))]
+                found = concat([load_at(results, (y * side + i) * lanes, F32, lanes) for i in picked])
+                formula.store_rows([pixel_at(y, i) for i in picked], column, lanes, found)
         sizes = load(largest_results, dtype=I32, lanes=lanes * side**2).split(lanes)
         largest = fold_lanes(reduce(maximum, sizes, largest_sums.value), maximum)
         finite = largest < _NEAR_OVERFLOW

@@ -13,12 +13,13 @@ from ...abi import SLOT_SHIFT, STATUS, WORD, Address
 from ...specs import CONSTANT, CONTIGUOUS, FormulaSpec, Strides
 from . import functions
 from .flow import when
-from .instructions import convert, round_to_int32, saturate
+from .instructions import convert, look_up_bytes, reciprocal, round_to_int32, saturate
 from .values import (
     Operand,
     Value,
     alike,
     any_lane,
+    concat,
     constant,
     from_lanes,
     intrinsic,
@@ -85,6 +86,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "pow": functions.power,
     "where": where,
     "round": round_to_int32,
+    "reciprocal": reciprocal,
 }
 _CONVERSIONS: dict[str, Callable[[Value, str], Value]] = {
     "cast": convert,
@@ -120,6 +122,18 @@ def evaluate(code: Sequence[Instruction], inputs: Sequence[Value]) -> Value:
     return values[-1]
 
 
+def _with_reciprocals(code: Sequence[Instruction]) -> tuple[Instruction, ...]:
+    """A sigmoid's `1 / (1 + exp(x))` has the error of `exp`, so its division need not round correctly."""
+    one = Instruction("literal", F32, (), 0x3F800000)
+
+    def is_sigmoid(step: Instruction) -> bool:
+        if step.op != "div" or code[step.args[0]] != one or (below := code[step.args[1]]).op != "add":
+            return False
+        return code[below.args[0]] == one and code[below.args[1]].op == "exp"
+
+    return tuple(Instruction("reciprocal", F32, x.args[1:], None) if is_sigmoid(x) else x for x in code)
+
+
 class Operands(NamedTuple):
     """Where a formula's output (first) and loads are, from some row on."""
 
@@ -134,9 +148,10 @@ class Operands(NamedTuple):
 class Formula:
     def __init__(self, spec: FormulaSpec, header: Any) -> None:
         """The formula's data follow a header of this kind."""
-        self._spec, self._start = spec, len(header._fields) * WORD
+        self._spec, self._start = spec._replace(code=_with_reciprocals(spec.code)), len(header._fields) * WORD
         self.dtype = spec.code[-1].dtype
         self.weight = sum(_WEIGHTS.get(step.op, 1) for step in spec.code)  # about so many instructions
+        self.has_polynomial = any(step.op in ("exp", "log", "tanh", "erf") for step in spec.code)
         self.narrowest = min(ITEM_SIZE[step.dtype] for step in spec.code)
         self._by_row: list[bool] = []
         for step in spec.code:
@@ -176,6 +191,17 @@ class Formula:
         shared: dict[int, Value] | None = None,
     ) -> None:
         """Computes columns of the first row. `shared` carries what all rows have in common between calls."""
+        self.store_rows([operands], column, lanes, result, shared)
+
+    def store_rows(
+        self,
+        rows: Sequence[Operands],
+        column: Value,
+        lanes: int,
+        result: Value | None = None,
+        shared: dict[int, Value] | None = None,
+    ) -> None:
+        """The same columns of several rows, as one vector."""
         shared = {} if shared is None else shared
         values: list[Value] = []
         for position, step in enumerate(self._spec.code):
@@ -185,29 +211,32 @@ class Formula:
             elif position in shared:
                 value = shared[position]
             else:
-                value = self._compute(step, [values[i] for i in step.args], operands, column, lanes)
+                if step.op == "load":
+                    parts = [
+                        self._load(on, 1 + (step.payload or 0), step.dtype, column, lanes) for on in rows
+                    ]
+                    value = concat([part.splat(lanes) for part in parts]) if len(rows) > 1 else parts[0]
+                else:
+                    value = self._compute(step, [values[i] for i in step.args], rows[0])
                 if not self._by_row[position]:
                     shared[position] = value
             values.append(value)
-        value, address = values[-1].splat(lanes), operands.addresses[0]
-        if self._spec.along_columns[0] == CONTIGUOUS:
-            store(value, address, column * ITEM_SIZE[self.dtype])
-        else:
-            for lane, scalar in enumerate(value.split(1)):
-                store(scalar, address, (column + lane) * operands.column_strides[0])
+        for on, value in zip(rows, values[-1].splat(lanes * len(rows)).split(lanes), strict=True):
+            if self._spec.along_columns[0] == CONTIGUOUS:
+                store(value, on.addresses[0], column * ITEM_SIZE[self.dtype])
+            else:
+                for lane, scalar in enumerate(value.split(1)):
+                    store(scalar, on.addresses[0], (column + lane) * on.column_strides[0])
 
-    def _compute(
-        self, step: Instruction, args: list[Value], on: Operands, column: Value, lanes: int
-    ) -> Value:
+    def _compute(self, step: Instruction, args: list[Value], on: Operands) -> Value:
         payload = step.payload or 0
-        if step.op == "load":
-            return self._load(on, 1 + payload, step.dtype, column, lanes)
         if step.op == "scalar":
             return on.scalars[payload]
         if step.op == "lookup":
-            return from_lanes(
-                [load_at(on.tables[payload], i.cast(I64), step.dtype) for i in args[0].split(1)]
-            )
+            table, index = on.tables[payload], args[0]
+            if self._spec.byte_tables and (found := look_up_bytes(table, index)) is not None:
+                return found.cast(step.dtype)
+            return from_lanes([load_at(table, i.cast(I64), step.dtype) for i in index.split(1)])
         if step.op == "check":
             with when(any_lane(~args[0])):
                 fail(on.status)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ....lowering.view import BOOL, F16, F32, F64, I16, I32, I64, ITEM_SIZE, U16
+from ....lowering.view import BOOL, F16, F32, F64, I16, I32, I64, ITEM_SIZE, U8, U16
 from ...targets import ANY, ARM, BFLOAT_PAIRS, MIXED_DOT, PAIRS, SIGNED_DOT, X86, Arithmetic
 from . import trace
 from .values import (
@@ -70,6 +70,22 @@ def settled(registers: Sequence[Value]) -> list[Value]:
     return [emit(f'call {v.type} asm sideeffect "", "={kind},0"({v})', v.dtype, v.lanes) for v in registers]
 
 
+def opaque(number: Value) -> Value:
+    """The same number. LLVM neither hoists what follows from it, nor folds it into an indexed operand."""
+    if trace.target().architecture == ANY:
+        return number
+    return emit(f'call i64 asm sideeffect "", "=r,0"({number})', I64)
+
+
+def reciprocal(x: Value) -> Value:
+    """Of float32 from 1 up, to an ulp. Dividing 512 bits takes as long as all of `exp`."""
+    if trace.target().lanes != 16 or x.lanes % 16:
+        return 1 / x
+    name = "llvm.x86.avx512.rcp14.ps.512"
+    guess = concat([Value(trace.call(v.type, name, str(v), str(v), "i16 -1"), F32, 16) for v in x.split(16)])
+    return muladd(guess, minimum(1, muladd(-x, guess, 1)), guess)  # the minimum replaces infinity's NaN
+
+
 def scaled(mantissa: Value, exponent: Value) -> Value | None:
     """mantissa * 2 ** exponent for whole float32 exponents, where one instruction rounds that once."""
     if trace.target().lanes != 16 or mantissa.lanes % 16:
@@ -79,6 +95,31 @@ def scaled(mantissa: Value, exponent: Value) -> Value | None:
         for m, n in zip(mantissa.split(16), exponent.split(16), strict=True)
     ]
     return concat([Value(part, F32, 16) for part in parts])
+
+
+def look_up_bytes(table: Value, index: Value) -> Value | None:
+    """Of a table of 256 bytes, as the low bytes of int32, where shuffles beat a load for each lane."""
+    architecture, count = trace.target().architecture, index.lanes
+    if trace.target().lanes == 16 and count >= 8:
+        words, parts = load(table, dtype=I32, lanes=64).split(16), []
+        for part in concat([index] * max(16 // count, 1)).split(16):
+            name = "llvm.x86.avx512.vpermi2var.d.512"
+            low, high = (
+                Value(trace.call(part.type, name, str(a), str(part >> 2), str(b)), I32, 16)
+                for a, b in (words[:2], words[2:])
+            )
+            parts.append(where(part < 128, low, high) >> (part << 3 & 24))
+        return concat(parts).part(0, count)
+    if architecture == ARM and count >= 8:
+        rows, parts = load(table, dtype=U8, lanes=256).split(16), []
+        for part in concat([index.cast(U8)] * max(16 // count, 1)).split(16):
+            found = part
+            for first in range(0, 16, 4):  # a lane beyond these four rows keeps what it has
+                operands = map(str, (found, *rows[first : first + 4], part - 16 * first))
+                found = Value(trace.call(part.type, "llvm.aarch64.neon.tbx4.v16i8", *operands), U8, 16)
+            parts.append(found)
+        return concat(parts).part(0, count)
+    return None
 
 
 def convert(value: Value, dtype: str) -> Value:
