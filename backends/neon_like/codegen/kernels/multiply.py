@@ -234,7 +234,7 @@ def multiply(spec: MultiplySpec) -> Kernel:
     enter = block(instructions.flush_denormals if floats else lambda: constant(0, I64))
     leave = block(instructions.restore_float_mode if floats else lambda mode: None)
     advance, least = (tile.advance_crossed, 2) if spec.row_terms == "crossed" else (tile.advance, 1)
-    short = bool(spec.short_runs)
+    short = len(spec.short_runs)  # an integer leaves the skeleton as it is
     if short:
         least = spec.short_runs[0] // x_step
     fewest_steps = block(tile.short_run if short else partial(advance, count=least))
