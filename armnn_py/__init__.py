@@ -1,36 +1,78 @@
-"""An inference engine for TFLite and ONNX models. The names exported here are the public API."""
+"""An inference engine for TFLite and ONNX models. The names exported here are the public API.
 
-from . import layers
-from .backend.base import Backend, BackendOptions, LayerSupport
-from .backend.factory import Kernel, WorkloadFactory, WorkloadRequest
-from .backend.memory import HostTensorHandle, Memory, TensorHandle
-from .backend.registry import available_backends, get_backend, register_backend
-from .backend.workload import QueueDescriptor, Workload, WorkloadInfo
-from .errors import ArmnnError, BackendUnavailableError, InvalidArgumentError, ParseError, UnsupportedError
-from .generation import Generator
-from .graph import Layer, Tensor
-from .layers import *  # noqa: F403 - LayerType, the descriptors and their enums
-from .model import Model, load
-from .network import Network
-from .optimizer import OptimizedNetwork, OptimizerOptions, optimize
-from .optimizer.assignment import Placement
-from .parsers import parse
-from .profiling import Profiler, ProfilingEvent
-from .resources import limits
-from .runtime import Runtime
-from .runtime.arguments import TensorSpec
-from .tensor_info import DataLayout, DataType, ElementType, Quantization, TensorInfo
+Each is imported on first use: a model that is compiled already needs few of them.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .backend.base import Backend, LayerSupport
+    from .backend.factory import Kernel, WorkloadFactory, WorkloadRequest
+    from .backend.memory import HostTensorHandle, Memory, TensorHandle
+    from .backend.options import BackendOptions
+    from .backend.registry import available_backends, get_backend, register_backend
+    from .backend.workload import QueueDescriptor, Workload, WorkloadInfo
+    from .errors import (
+        ArmnnError,
+        BackendUnavailableError,
+        InvalidArgumentError,
+        ParseError,
+        UnsupportedError,
+    )
+    from .generation import Generator
+    from .graph import Layer, Tensor
+    from .layers import *  # noqa: F403 - LayerType, the descriptors and their enums
+    from .model import Model, load, load_compiled
+    from .network import Network
+    from .optimizer import OptimizedNetwork, OptimizerOptions, optimize
+    from .optimizer.assignment import Placement
+    from .parsers import parse
+    from .profiling import Profiler, ProfilingEvent
+    from .resources import limits
+    from .runtime import Runtime
+    from .runtime.arguments import TensorSpec
+    from .tensor_info import DataLayout, DataType, ElementType, Quantization, TensorInfo
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "load", "parse", "Model", "Generator", "TensorSpec", "Placement", "limits",
-    "ArmnnError", "BackendUnavailableError", "InvalidArgumentError", "ParseError", "UnsupportedError",
-    "DataLayout", "DataType", "ElementType", "Quantization", "TensorInfo",
-    "Network", "Layer", "Tensor", "optimize", "OptimizedNetwork", "OptimizerOptions", "Runtime",
-    "Profiler", "ProfilingEvent",
-    "available_backends", "get_backend", "register_backend", "Backend", "BackendOptions", "LayerSupport",
-    "Kernel", "WorkloadFactory", "WorkloadRequest", "QueueDescriptor", "Workload", "WorkloadInfo",
-    "Memory", "TensorHandle", "HostTensorHandle",
-]  # fmt: skip
-__all__ += layers.__all__
+_NAMES = {  # by module. `layers` adds LayerType, the descriptors and their enums.
+    "backend.base": "Backend LayerSupport",
+    "backend.factory": "Kernel WorkloadFactory WorkloadRequest",
+    "backend.memory": "HostTensorHandle Memory TensorHandle",
+    "backend.options": "BackendOptions",
+    "backend.registry": "available_backends get_backend register_backend",
+    "backend.workload": "QueueDescriptor Workload WorkloadInfo",
+    "errors": "ArmnnError BackendUnavailableError InvalidArgumentError ParseError UnsupportedError",
+    "generation": "Generator",
+    "graph": "Layer Tensor",
+    "model": "Model load load_compiled",
+    "network": "Network",
+    "optimizer": "OptimizedNetwork OptimizerOptions optimize",
+    "optimizer.assignment": "Placement",
+    "parsers": "parse",
+    "profiling": "Profiler ProfilingEvent",
+    "resources": "limits",
+    "runtime": "Runtime",
+    "runtime.arguments": "TensorSpec",
+    "tensor_info": "DataLayout DataType ElementType Quantization TensorInfo",
+}
+_MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in (*_MODULES, "layers", "__all__") and not name[:1].isupper():  # as `from . import` asks
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = importlib.import_module(f"{__name__}.{_MODULES.get(name, 'layers')}")
+    if name in ("layers", "__all__"):
+        value: Any = module if name == "layers" else [*_MODULES, *module.__all__]
+    elif name in _MODULES or name in module.__all__:
+        value = getattr(module, name)
+    else:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__getattr__("__all__")})

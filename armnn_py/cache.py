@@ -8,10 +8,9 @@ import os
 import re
 import stat
 import sys
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-
-import platformdirs
+from typing import BinaryIO
 
 from .resources import limits
 
@@ -21,18 +20,20 @@ _TRIMS_A_FILL = 16  # listing a folder is slow, so a process does it once, and t
 _room: dict[Path, int] = {}  # the bytes that this process may write to a section before it trims it again
 
 
-def report(message: str, warning: bool = False, **counts: int) -> None:
+def report(message: str, **counts: int) -> None:
     """To the compile logger. A record's `to_compile` announces kernels, and `compiled` counts them."""
     import logging  # a warm start has nothing to say
 
-    logging.getLogger("armnn_py.compile").log(
-        logging.WARNING if warning else logging.INFO, message, extra=counts
-    )
+    logging.getLogger("armnn_py.compile").info("%s", message, extra=counts)
 
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("ARMNN_PY_CACHE"):
         return Path(chosen)
+    try:
+        import platformdirs
+    except ImportError:  # an install with numpy alone compiles nothing
+        return Path(os.devnull)
     with contextlib.suppress(RuntimeError):  # there is no home; older platformdirs leave the "~" in instead
         if (folder := Path(platformdirs.user_cache_dir("armnn-py"))).is_absolute():
             return folder
@@ -41,6 +42,8 @@ def cache_folder() -> Path:
 
 def _temporary_folder() -> Path:
     """For a user without a home, as containers have. If another took the name first, nothing is cached."""
+    import tempfile
+
     user = "user" if sys.platform == "win32" else os.geteuid()
     with contextlib.suppress(OSError):
         folder = Path(tempfile.gettempdir(), f"armnn-py-{user}")
@@ -61,31 +64,63 @@ def _is_private(status: os.stat_result) -> bool:
     return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
+def open_cached(section: str, key: str) -> BinaryIO:
+    """An entry whose content has checksums of its own."""
+    file = _path(section, key).open("rb")
+    if not _is_private(os.fstat(file.fileno())):
+        file.close()
+        raise PermissionError(f"{file.name} belongs to another user, or others may write to it")
+    return file
+
+
 def read_cached(section: str, key: str) -> bytes | None:
     try:
-        with _path(section, key).open("rb") as file:
-            stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
-    except OSError:
+        with open_cached(section, key) as file:
+            digest, content = file.read(_DIGEST_BYTES), file.read()
+        if hashlib.sha256(key.encode() + content).digest() == digest:
+            return content
+        reason = f"{file.name} is damaged"
+    except (FileNotFoundError, NotADirectoryError):
         return None
-    digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-    return content if hashlib.sha256(key.encode() + content).digest() == digest else None
+    except OSError as error:
+        reason = str(error)
+    report(f"a cache entry is passed over: {reason}")
+    return None
+
+
+@contextlib.contextmanager
+def writing_cached(section: str, key: str, size: int) -> Iterator[BinaryIO]:
+    """The entry appears whole or not at all."""
+    path = _path(section, key)
+    for folder in (path.parent.parent, path.parent):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _make_room(path.parent, size)
+    temporary = path.with_name(f"{path.name}.{os.urandom(8).hex()}.partial")
+    try:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            yield file
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
 
 
 def write_cached(section: str, key: str, content: bytes) -> None:
-    path, size = _path(section, key), _DIGEST_BYTES + len(content)
-    if size > limits.cache_bytes:
-        return
+    if (size := _DIGEST_BYTES + len(content)) <= limits.cache_bytes:
+        with contextlib.suppress(OSError), writing_cached(section, key, size) as file:
+            file.write(hashlib.sha256(key.encode() + content).digest() + content)
+
+
+def touch_cached(section: str, key: str) -> bool:
+    """Marks an entry as in use. False if it is gone."""
     with contextlib.suppress(OSError):
-        for folder in (path.parent.parent, path.parent):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _make_room(path.parent, size)
-        descriptor, temporary = tempfile.mkstemp(".partial", f"{path.name}.", path.parent)
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(hashlib.sha256(key.encode() + content).digest() + content)
-            os.replace(temporary, path)
-        finally:
-            Path(temporary).unlink(missing_ok=True)
+        os.utime(_path(section, key))
+        return True
+    return False
+
+
+def remove_cached(section: str, key: str) -> None:
+    with contextlib.suppress(OSError):
+        _path(section, key).unlink()
 
 
 def _make_room(folder: Path, size: int) -> None:

@@ -13,9 +13,9 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from .description import Names
 from .errors import require
-from .graph.description import Names
-from .parsers import Reading, Source
+from .sources import Reading, Source
 
 T = TypeVar("T")
 _MOST_VARIANTS = 4

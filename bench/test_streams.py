@@ -16,7 +16,7 @@ from streams import STREAMS, WARM_UP, onnx_runtime_by_name
 from suite import ours
 from timing import milliseconds, print_header, print_row, wait_for_quiet
 
-from armnn_py.runtime import plan
+from armnn_py.runtime import planner
 
 BACKEND = os.environ.get("BENCH_BACKEND", "CpuAcc")
 THREADS = [int(count) for count in os.environ.get("BENCH_THREADS", "1").split()]
@@ -85,7 +85,7 @@ def test_stream(benchmark, rows, name, threads):
             wait_for_quiet()
         return (upcoming.pop(0),), {}
 
-    with mock.patch.object(plan, "Plan", wraps=plan.Plan) as planning:
+    with mock.patch.object(planner, "make_plan", wraps=planner.make_plan) as planning:
         benchmark.pedantic(
             lambda x: times[model].append(seconds(model, x)), setup=next_request, rounds=len(sizes)
         )

@@ -14,8 +14,8 @@ from onnx_files import assert_like_peer, floats, load, peer
 
 import armnn_py as ann
 from armnn_py import LayerType
+from armnn_py.generation.decoder import STEPS
 from armnn_py.generation.sampling import Sampler
-from armnn_py.generation.step import Step
 
 PROMPT = [3, 14, 15, 9, 26, 53, 58]
 SPEECH = {"encoder_hidden_states": floats(1, 11, 64)}
@@ -68,7 +68,7 @@ def test_a_plain_run_takes_the_cache_in_and_out(form):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_step_reads_the_past_where_it_lies_and_has_one_row_of_logits(form):
     generator, _ = both(form)
-    graph = Step(generator._model._loaded, generator._roles, generator._shelves, first=False).network.graph
+    graph = STEPS.get(generator._model, generator._roles, generator._shelves, first=False).graph
     held = graph.inputs["past"].shape[0]
     readers = [x for x in graph.layers if any(y.shape[-2:] == (held, 16) for y in x.inputs)]
     assert {x.layer_type for x in readers} == {LayerType.Reshape, LayerType.Attention}
@@ -147,9 +147,9 @@ def test_a_generator_packs_no_weights_that_the_model_has():
     file = decoders.genai(Sizes(layers=1, inner=2048))
     model = load(file, "CpuAcc")
     Conversation(file, lambda feeds: list(model.run(feeds).values())).greedy(PROMPT, 2)
-    packed = set(model._loaded.weights._entries.alive)
+    packed = set(model._loaded.compiled.weights._entries.alive)
     assert list(ann.Generator(model).generate(PROMPT, 2)) == Conversation(file, peer(file)).greedy(PROMPT, 2)
-    assert packed and set(model._loaded.weights._entries.alive) == packed
+    assert packed and set(model._loaded.compiled.weights._entries.alive) == packed
 
 
 def test_generators_share_a_model_across_threads():

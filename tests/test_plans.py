@@ -17,14 +17,14 @@ from armnn_py import DataLayout, LayerType, TensorInfo
 from armnn_py.backend import memory
 from armnn_py.backend.weights import Weight
 from armnn_py.graph import graph_of
-from armnn_py.runtime import plan
+from armnn_py.runtime import planner
 
 RNG = np.random.default_rng(0)
 
 
 @pytest.fixture
 def planning():
-    with mock.patch.object(plan, "Plan", wraps=plan.Plan) as counted:
+    with mock.patch.object(planner, "make_plan", wraps=planner.make_plan) as counted:
         yield counted
 
 
@@ -190,7 +190,7 @@ def test_a_backend_that_knows_only_fixed_shapes_runs_between_compiled_layers(mon
 
 
 def packed_bytes(model):
-    (executable,) = model._loaded._ready[0].frame.layout.plan.executables.values()
+    (executable,) = (x.executable for x in model._loaded._ready[0].frame.layout.plan.operations)
     return sum(getattr(segment, "nbytes", 0) for segment in executable.tables.segments)
 
 

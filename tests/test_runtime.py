@@ -10,7 +10,7 @@ from conftest import require_backend
 import armnn_py as ann
 from armnn_py import InvalidArgumentError, LayerType, TensorInfo, UnaryOperation, UnsupportedError
 from armnn_py.runtime.memory_plan import Lifetime, plan_memory
-from armnn_py.runtime.plan import activation_bytes
+from armnn_py.runtime.planner import activation_bytes
 
 X = np.array([1, -2, 3, -4], np.float32)
 NEGATE = ann.ElementwiseUnaryDescriptor(UnaryOperation.Neg)

@@ -18,6 +18,10 @@ ALIGNMENT = 128  # bytes; suits cache lines, vectors and GPU loads
 _MAPPED_BYTES = 1 << 20
 
 
+def memory_of(backend: Any) -> str:
+    return "host" if backend.host_memory else backend.id
+
+
 def checked_array(role: str, array: Any, info: TensorInfo) -> np.ndarray:
     """The value as an array of the tensor's shape and type. Nothing is converted but byte order."""
     array = np.asarray(array)

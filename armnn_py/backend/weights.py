@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -64,7 +65,7 @@ class _Entry:
 class _Entries(OwnsLocks):
     def __init__(self) -> None:
         super().__init__()
-        self.alive: weakref.WeakValueDictionary[Hashable, _Entry] = weakref.WeakValueDictionary()
+        self.alive: weakref.WeakValueDictionary[tuple[Hashable, ...], _Entry] = weakref.WeakValueDictionary()
 
     def _make_locks(self) -> None:
         self._lock = threading.RLock()
@@ -76,6 +77,12 @@ class WeightCache:
     def __init__(self, shared_with: WeightCache | None = None) -> None:
         self._entries: _Entries = shared_with._entries if shared_with else _Entries()
         self._used: set[_Entry] = set()
+
+    @contextlib.contextmanager
+    def _frozen(self) -> Iterator[list[tuple[Sequence[object], Any, Any]]]:
+        """Each entry's sources, key and value. Meanwhile none is added, and no `Weight` is let go."""
+        with self._entries._lock:
+            yield [(x.sources, key[-1], x.value) for key, x in self._entries.alive.items()]
 
     def get(self, sources: Sequence[object], key: Hashable, make: Callable[[], T]) -> T:
         """`make()`, computed once for these very objects and this key."""

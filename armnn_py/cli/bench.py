@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.base import BackendOptions
+from ..backend.options import BackendOptions
 from ..backend.registry import available_backends, get_backend
 from ..errors import UnsupportedError
 from ..network import Network

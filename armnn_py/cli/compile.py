@@ -1,4 +1,4 @@
-"""Compile a model's kernels into the cache, so that later starts compile nothing."""
+"""Compile a model ahead of time: into the cache, or with --output into a file that needs only numpy."""
 
 from __future__ import annotations
 
@@ -6,35 +6,97 @@ import argparse
 import logging.handlers
 import sys
 import time
+from typing import Any
 
+from ..backend.options import DEFAULT_BACKENDS, BackendOptions
 from ..backend.registry import get_backend
 from ..cache import cache_folder
+from ..compiling.covering import MOST_DECIDED
+from ..compiling.files import write_compiled
+from ..compiling.models import Wanted
+from ..compiling.warming import warm
+from ..errors import ArmnnError, require
+from ..graph import graph_of
+from ..optimizer import OptimizerOptions
+from ..sources import address_of
 from . import options
-from .inputs import add_input_arguments, read_job
-from .terminal import Report, listening
+from .inputs import add_input_arguments, input_words, job_for
+from .terminal import Report, amount, listening
+
+_SYSTEMS = {"linux": "linux", "windows": "win32"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model_arguments(parser)
+    group = parser.add_argument_group(
+        "what is compiled (-s takes ranges, as in ids=1..8,1..512 or 32..960/32)"
+    )
+    group.add_argument("-o", "--output", metavar="FILE", help="write a file for `armnn_py.load_compiled`")
+    group.add_argument(
+        "--target", nargs="+", action="extend", metavar="ISA", help="the file's; default: this CPU's"
+    )
+    group.add_argument("--system", choices=_SYSTEMS, help="the file's; default: linux, or windows on Windows")
+    group.add_argument(
+        "--context-length", type=options.positive, metavar="N", help="of a decoder's generators"
+    )
+    group.add_argument(
+        "--most-decided", type=options.positive, default=MOST_DECIDED, metavar="N",
+        help="the largest size that data may decide, such as a number of boxes (default: %(default)s)",
+    )  # fmt: skip
     add_input_arguments(parser)
     options.add_engine_arguments(parser)
 
 
 def execute(args: argparse.Namespace) -> Report:
-    job = read_job(args)
+    wanted = Wanted(options.given_shapes(args), args.context_length, args.most_decided)
+    records, start = logging.handlers.BufferingHandler(sys.maxsize), time.perf_counter()
+    with listening("armnn_py.compile", records):
+        data, lines = (_into_file if args.output else _into_cache)(args, wanted)
+    seconds, count = time.perf_counter() - start, sum(getattr(x, "compiled", 0) for x in records.buffer)
+    done = f"compiled {count} kernel(s) in {seconds:.1f} s" if count else "no kernel was left to compile"
+    return Report(
+        {"model": args.model, "compiled": count, "seconds": seconds} | data,
+        [f"{', '.join(data['backends'])}: {done}", *lines],
+    )
+
+
+def _into_cache(args: argparse.Namespace, wanted: Wanted) -> tuple[dict[str, Any], list[str]]:
+    """For `ann.load` of the file, and for the commands, which fix its free dimensions."""
+    require(not (args.target or args.system), "--target and --system need --output")
     backends = options.backends_of(args)
     get_backend(backends[0])
-    compiled, start = logging.handlers.BufferingHandler(sys.maxsize), time.perf_counter()
-    with listening("armnn_py.compile", compiled):
+    jobs = [] if options.has_range(wanted.shapes) else [job_for(options.read_network(args), args)]
+    for job in jobs:
         model = options.load_model(job.network, backends, args)
         model.run(job.arrays)  # some drivers finish compiling at the first launch
-    seconds, count, used = (
-        time.perf_counter() - start,
-        sum(getattr(x, "compiled", 0) for x in compiled.buffer),
-        options.backends_used(model),
+    try:
+        model = options.load_model(args.model, backends, args)
+    except ArmnnError:
+        if not jobs:
+            raise
+    else:
+        given = {name: x.shape for job in jobs if input_words(args) for name, x in job.arrays.items()}
+        warm(model, wanted._replace(shapes=given | dict(wanted.shapes)))
+    return {"backends": options.backends_used(model), "cache": str(cache_folder())}, [
+        f"cache: {cache_folder()}"
+    ]
+
+
+def _into_file(args: argparse.Namespace, wanted: Wanted) -> tuple[dict[str, Any], list[str]]:
+    require(
+        options.backends_of(args)[0] == DEFAULT_BACKENDS[0], "only CpuAcc's code can be written to a file"
     )
-    data = {"model": args.model, "backends": used, "compiled": count, "seconds": seconds}
-    done = f"compiled {count} kernel(s) in {seconds:.1f} s" if count else "nothing was left to compile"
-    return Report(
-        data | {"cache": str(cache_folder())}, [f"{', '.join(used)}: {done}", f"cache: {cache_folder()}"]
+    require(not input_words(args), "--output takes sizes with -s, and no input data")
+    path = options.output_path(args)
+    network = options.parse_with_shapes(args, options.with_ranges_free(wanted.shapes))
+    settings = OptimizerOptions(
+        reduce_fp32_to_fp16=args.precision == "float16",
+        backend_options=BackendOptions(threads=args.threads or None, fast_math=args.fast_math),
     )
+    targets, system = options.split_commas(args.target) or [""], _SYSTEMS.get(args.system)
+    builds = write_compiled(
+        path, graph_of(network), address_of(args.model), wanted, targets, system, settings
+    )
+    names, size = list(dict.fromkeys(x.target for x in builds)), path.stat().st_size
+    data = {"backends": ["CpuAcc"], "output": args.output, "bytes": size, "targets": names}
+    return data, [f"wrote {args.output} ({amount(size, 'B')}) for {', '.join(names)}"]

@@ -6,7 +6,7 @@ import argparse
 import inspect
 from typing import Any
 
-from ..backend.base import BackendOptions
+from ..backend.options import BackendOptions
 from ..backend.registry import backend_ids, get_backend
 from ..cache import cache_folder
 from ..errors import BackendUnavailableError

@@ -18,7 +18,7 @@ from ..network import Network
 from ..optimizer import OptimizedNetwork, OptimizerOptions, optimize
 from ..optimizer.assignment import Placement
 from ..runtime.arguments import TensorSpec, specs_of
-from ..runtime.plan import activation_bytes
+from ..runtime.planner import activation_bytes
 from . import options
 from .layerwise import multiply_accumulates, with_inner_layers
 from .terminal import Report, amount, shortened, table

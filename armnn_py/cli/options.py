@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ..errors import InvalidArgumentError, ParseError, require
@@ -37,9 +39,13 @@ def add_backend_arguments(parser: argparse.ArgumentParser, meaning: str) -> None
 def add_model_arguments(
     parser: argparse.ArgumentParser, backends: str = "in order of preference (default: CpuAcc CpuRef)"
 ) -> None:
+    add_source_arguments(parser)
+    add_backend_arguments(parser, backends)
+
+
+def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", metavar="MODEL", help="a .tflite, .onnx, .armnn or saved network")
     parser.add_argument("-m", "--model-path", metavar="MODEL", help="the same, as a flag")
-    add_backend_arguments(parser, backends)
     parser.add_argument(
         "-s", "--input-shape", "--input-tensor-shape", action="append", metavar="[NAME=]1,224,224,3",
         help="fixes free dimensions; repeat it, or put colons between inputs",
@@ -70,11 +76,22 @@ def add_engine_arguments(parser: argparse.ArgumentParser) -> None:
 def model_path(args: argparse.Namespace) -> str:
     """The model, even if it follows a flag that takes several values."""
     args.model = args.model or args.model_path
-    for words in (args.backends, getattr(args, "input", None)):
+    for words in (args.backends, getattr(args, "input", None), getattr(args, "target", None)):
         if not args.model and words and words[-1].lower().endswith(_MODEL_SUFFIXES):
             args.model = words.pop()
     require(args.model, "name a model; `armnn-py demo` needs none")
     return args.model
+
+
+def output_path(args: argparse.Namespace) -> Path:
+    require(args.output, "name the file to write with --output")
+    path = Path(args.output)
+    require(
+        path.parent.is_dir() and not path.is_dir(), f"{args.output} is not a file in a folder that exists"
+    )
+    same = path.exists() and Path(args.model).exists() and path.samefile(args.model)
+    require(not same, f"{args.output} is the model itself")
+    return path
 
 
 def backends_of(args: argparse.Namespace, default: Sequence[str] = DEFAULT_BACKENDS) -> list[str]:
@@ -92,10 +109,13 @@ def input_names(args: argparse.Namespace, network: Network) -> list[str]:
 def _shape(text: str) -> tuple[int | range, ...]:
     shape: list[int | range] = []
     for word in text.strip("[]()").replace("x", " ").replace(",", " ").split():
-        low, dots, high = word.partition("..")
-        valid = low.isdecimal() and (not dots or (high.isdecimal() and int(low) <= int(high)))
-        require(valid, f"a shape is written as 1,224,224,3 or 1,4..64, not {text!r}")
-        shape.append(range(int(low), int(high) + 1) if dots else int(low))
+        match = re.fullmatch(r"(\d+)(?:\.\.(\d+)(?:/([1-9]\d*))?)?", word)
+        if not match or int(match[1]) > int(match[2] or match[1]):
+            raise InvalidArgumentError(
+                f"a shape is written as 1,224,224,3 or 1,4..64 or 32..960/32, not {text!r}"
+            )
+        low, high, step = match.groups()
+        shape.append(range(int(low), int(high) + 1, int(step or 1)) if high else int(low))
     return tuple(shape)
 
 
@@ -117,13 +137,17 @@ def given_shapes(args: argparse.Namespace) -> dict[str, tuple[Any, ...]]:
     return shapes
 
 
-def has_range(shapes: dict[str, tuple[Any, ...]]) -> bool:
+def with_ranges_free(shapes: Mapping[str, tuple[Any, ...]]) -> dict[str, tuple[Any, ...]]:
+    return {name: tuple(None if isinstance(n, range) else n for n in shape) for name, shape in shapes.items()}
+
+
+def has_range(shapes: Mapping[str, tuple[Any, ...]]) -> bool:
     return any(isinstance(size, range) for shape in shapes.values() for size in shape)
 
 
 def read_network(args: argparse.Namespace) -> Network:
     shapes = given_shapes(args)
-    require(not has_range(shapes), "only `bench` takes a range of sizes")
+    require(not has_range(shapes), "only `bench` and `compile` take a range of sizes")
     return parse_with_shapes(args, shapes)
 
 
@@ -140,11 +164,12 @@ def with_shapes(network: Network, shapes: dict[str, Any]) -> Network:
     return network_of(with_input_shapes(graph_of(network), shapes))
 
 
-def load_model(network: Network, backends: Sequence[str], args: argparse.Namespace) -> Model:
+def load_model(network: Network | str, backends: Sequence[str], args: argparse.Namespace) -> Model:
     log.info("loading on %s", ", ".join(backends))
     given = {"fast_math": args.fast_math, "precision": args.precision, "device": args.device}
     given |= {"tune": bool(args.tune), "tuning_file": args.tuning_file}
     options: dict[str, Any] = {name: value for name, value in given.items() if value}
+    options |= {"signature": args.signature} if isinstance(network, str) else {}
     return load(network, backends, threads=args.threads or None, **options)
 
 

@@ -12,7 +12,7 @@ from ..errors import require
 from ..network import Network
 from ..runtime.arguments import specs_of
 from .inputs import input_words, random_input
-from .options import parse_with_shapes
+from .options import parse_with_shapes, with_ranges_free
 
 
 def read_stream(
@@ -20,10 +20,7 @@ def read_stream(
 ) -> tuple[Network, list[dict[str, np.ndarray]]]:
     """The network with the ranges left free, and seeded requests. Dimensions of one name get one size."""
     require(not input_words(args), "a range of sizes runs on random data, and takes no input")
-    left_free = {
-        name: tuple(None if isinstance(n, range) else n for n in shape) for name, shape in shapes.items()
-    }
-    network, rng = parse_with_shapes(args, left_free), np.random.default_rng(0)
+    network, rng = parse_with_shapes(args, with_ranges_free(shapes)), np.random.default_rng(0)
     drawn: dict[str | None, list[int]] = {}
     for name, shape in shapes.items():
         for axis, (sizes, declared) in enumerate(zip(shape, network.inputs[name].shape, strict=True)):

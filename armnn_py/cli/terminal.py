@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 # INFO is progress, which the next line replaces on a terminal; WARNING is a note, which stays.
 log = logging.getLogger("armnn_py.cli")
@@ -70,14 +71,28 @@ def json_text(data: Any) -> str:
 
 
 class _Progress(logging.Handler):
+    """Kernels that are announced get a bar on a terminal, and one line elsewhere."""
+
+    _bar: Any = None
+
     def emit(self, record: logging.LogRecord) -> None:
         text = printable(record.getMessage())
-        if record.levelno == logging.INFO and sys.stderr.isatty():
+        if hasattr(record, "to_compile") and sys.stderr.isatty():
+            self.show("")
+            self._bar = tqdm(desc="compiling", total=record.to_compile, unit="kernel", leave=False)
+        elif hasattr(record, "compiled") and self._bar is not None:
+            self._bar.update(record.compiled)
+        elif hasattr(record, "compiled") and not sys.stderr.isatty():
+            pass
+        elif record.levelno == logging.INFO and sys.stderr.isatty():
             self.show(text[: shutil.get_terminal_size().columns - 1])
         else:
             self.show(text + "\n")
 
     def show(self, text: str) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
         print("\r\033[K" * sys.stderr.isatty() + text, end="", file=sys.stderr, flush=True)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import ParseError
-from ..parsers.sources import Locate, from_hub
+from ..sources import Locate, from_hub
 
 _FILES = ("genai_config.json", "generation_config.json", "config.json")  # the first to say a thing holds
 _LENGTHS = ("context_length", "max_position_embeddings", "n_positions", "max_target_positions")

@@ -1,32 +1,20 @@
-"""How many tokens a conversation may hold, where the caller does not say."""
+"""How many tokens a decoder's own constants allow."""
 
 from __future__ import annotations
-
-import math
 
 from ..graph import Graph, Tensor
 from ..graph.copying import portable
 from ..layers import BinaryOperation, LayerType
 from ..optimizer.rewriting import meaning
 from .roles import Roles
-from .step import shelves_for
 
-_UNSTATED = 32768  # tokens, where nothing gives a limit
-_MOST_RESERVED_BYTES = 2 << 30  # systems refuse to reserve much more than they have
 _COUNTING = (BinaryOperation.Add, BinaryOperation.Sub, BinaryOperation.Maximum)
 _PASSING = (LayerType.Reshape, LayerType.Cast, LayerType.Reduce, LayerType.Range, LayerType.Constant)
 
 
-def default_length(graph: Graph, roles: Roles, configured: int | None) -> int:
-    stated = [*([configured] if configured else []), *_table_lengths(portable(graph, unpacked=False), roles)]
-    each = sum(
-        math.prod(x.shape(1)) * x.element.data_type.dtype.itemsize for x in shelves_for(graph, roles, 1)
-    )
-    return max(min(min(stated, default=_UNSTATED), _MOST_RESERVED_BYTES // max(each, 1)), 1)
-
-
-def _table_lengths(graph: Graph, roles: Roles) -> set[int]:
+def table_lengths(optimized: Graph, roles: Roles) -> set[int]:
     """Of the constants that have a row for each position, such as rotary angles or learnt embeddings."""
+    graph = portable(optimized, unpacked=False)
     count = graph.inputs[roles.ids].shape[1]
     return {
         layer.inputs[0].shape[0]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import operator
 import threading
@@ -16,43 +15,12 @@ import numpy as np
 from .. import dims
 from ..backend.memory import aligned_empty
 from ..errors import InvalidArgumentError, require
-from ..forking import OwnsLocks
 from ..model import Model
-from ..resources import preparing
 from ..runtime.arguments import as_input
-from ..runtime.loaded import LoadedNetwork
-from .config import read_config
-from .context_length import default_length
-from .roles import Roles, find_roles
+from .decoder import LIMITS, MOST_AT_ONCE, STEPS, defaults, roles_of
 from .sampling import Sampler
-from .step import Shelf, Step, shelves_for
+from .shelves import shelves_for
 
-_MOST_AT_ONCE = 128  # tokens of a prompt: enough to hide reading the weights, and working memory stays small
-
-
-class _Steps(OwnsLocks):
-    """The steps that have been made of each model, for all its generators."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._made: weakref.WeakKeyDictionary[LoadedNetwork, dict[Any, Step]] = weakref.WeakKeyDictionary()
-
-    def _make_locks(self) -> None:
-        self._lock = threading.Lock()
-
-    def get(
-        self, model: LoadedNetwork, key: Any, roles: Roles, shelves: tuple[Shelf, ...], first: bool
-    ) -> Step:
-        with contextlib.suppress(KeyError):
-            return self._made[model][key, first]
-        with self._lock, preparing():
-            made = self._made.setdefault(model, {})
-            if (key, first) not in made:
-                made[key, first] = Step(model, roles, shelves, first)
-            return made[key, first]
-
-
-_STEPS = _Steps()
 _DEFAULTS: weakref.WeakKeyDictionary[Model, tuple[tuple[int, ...], int]] = weakref.WeakKeyDictionary()
 
 
@@ -74,23 +42,24 @@ class Generator:
         require(inputs is None or isinstance(inputs, Mapping), "inputs must be a dict of name to array")
         valid = context_length is None or (isinstance(context_length, Integral) and context_length > 0)
         require(valid, f"context_length must be a positive integer, not {context_length!r}")
-        graph, inputs = model._loaded.graph, inputs or {}
-        require(not graph.initial_state, "a model with state or random operators cannot be rewound")
-        self._model, self._roles, specs = model, find_roles(graph, inputs), {x.name: x for x in model.inputs}
+        compiled, inputs = model._compiled, inputs or {}
+        outline, specs = compiled.network.outline, {x.name: x for x in model.inputs}
+        self._model, self._roles = model, roles_of(compiled, inputs)
         self._fixed = {name: np.array(as_input(value, specs[name])) for name, value in inputs.items()}
         if model not in _DEFAULTS:
-            config = read_config(model._address)
-            _DEFAULTS[model] = config.stop, default_length(graph, self._roles, config.context_length)
+            _DEFAULTS[model] = defaults(compiled, self._roles, model._address)
         stop, longest = _DEFAULTS[model]
         self.context_length = int(context_length or longest)
         self.stop = stop
-        self._shelves = shelves_for(graph, self._roles, self.context_length)
-        self._key = frozenset(inputs), tuple(shelf.pasts for shelf in self._shelves)
-        self._cache = [
-            _untouched(x.shape(self.context_length), x.element.data_type.dtype) for x in self._shelves
-        ]
-        self._in_place = all(backend.host_memory for backend in model._loaded.backends.values())
-        ids, vocabulary = specs[self._roles.ids], graph.results[self._roles.logits].shape[-1]
+        capacity = self.context_length
+        if model._opened and LIMITS in compiled.notes:  # its plans are for one capacity
+            reason = capacity > longest and model._opened.planning()
+            require(not reason, f"the file was compiled for a context of {longest} tokens, and {reason}")
+            capacity = max(capacity, longest)
+        self._shelves = shelves_for(outline, self._roles, capacity)
+        self._cache = [_untouched(x.shape(capacity), x.element.data_type.dtype) for x in self._shelves]
+        self._in_place = all(backend.host_memory for backend in compiled.network.backends.values())
+        ids, vocabulary = specs[self._roles.ids], outline.results[self._roles.logits].shape[-1]
         require(ids.shape[1] in (None, 1), f"{ids.name!r} must take 1 token, not {ids.shape[1]}")
         self._id_type, self._single = ids.dtype, ids.shape[1] == 1
         self._vocabulary = vocabulary if dims.is_fixed(vocabulary) else np.iinfo(ids.dtype).max
@@ -186,7 +155,7 @@ class Generator:
         while waiting:
             # A merged decoder's branch for a past was traced with one token, and may have no causal mask.
             count = 1 if self._single or (held and self._roles.branch) else len(waiting)
-            count = count if self._roles.branch else math.ceil(count / math.ceil(count / _MOST_AT_ONCE))
+            count = count if self._roles.branch else math.ceil(count / math.ceil(count / MOST_AT_ONCE))
             logits = self._run(waiting[:count], held)
             held, waiting = held + count, waiting[count:]
         self._tokens += ids
@@ -195,13 +164,10 @@ class Generator:
 
     def _run(self, ids: list[int], held: int) -> np.ndarray:
         roles, first = self._roles, bool(self._roles.branch) and not held
-        self._model._loaded.graph  # noqa: B018 - raises if the model is closed
-        step = _STEPS.get(self._model._loaded, self._key, roles, self._shelves, first)
+        step = STEPS.get(self._model, roles, self._shelves, first)
         cache = self._cache if self._in_place else [shelf[..., :held, :] for shelf in self._cache]
-        fixed = [self._fixed[name] for name in step.fixed]
-        *new, logits = step.network.run(
-            [np.array([ids], self._id_type), np.empty((held, 0), bool), *cache, *fixed]
-        )
+        fixed = [self._fixed[x.name.removeprefix("fixed ")] for x in step.inputs[2 + len(cache) :]]
+        *new, logits = step.run([np.array([ids], self._id_type), np.empty((held, 0), bool), *cache, *fixed])
         for shelf, part in zip(self._cache, new, strict=False):
             shelf[..., held : held + len(ids), :] = part
         if first:

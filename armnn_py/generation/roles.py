@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .. import dims
 from ..errors import InvalidArgumentError, require
-from ..graph import Graph
+from ..runtime.compiled import Outline
 
 _IDS = ("input_ids", "decoder_input_ids")
 _MASKS = ("decoder_attention_mask", "attention_mask")
@@ -27,15 +27,17 @@ class Roles(NamedTuple):
     branch: str | None  # the input that tells a merged decoder whether there is a past
     growing: dict[str, str]  # each past with its present. Positions are the last axis but one.
     kept: dict[str, str]  # those of cross attention, which the first step computes for all
+    extras: tuple[str, ...]
 
 
-def find_roles(graph: Graph, extras: Collection[str]) -> Roles:
-    inputs, outputs = graph.given, graph.results
-    unknown = [name for name in extras if name not in inputs]
+def find_roles(outline: Outline, extras: Collection[str] | None) -> Roles:
+    """`extras` are the inputs that the caller gives; with None, all that have no role."""
+    inputs, outputs, given = outline.given, outline.results, extras or ()
+    unknown = [name for name in given if name not in inputs]
     require(not unknown, f"inputs names {unknown}, but the model's inputs are {_some(list(inputs))}")
-    free = [name for name in inputs if name not in extras]
+    free = [name for name in inputs if name not in given]
     ids = next((name for name in _IDS if name in free), None)
-    if ids is None or inputs[ids].info.rank != 2 or inputs[ids].info.dtype.kind != "i":
+    if ids is None or inputs[ids].rank != 2 or inputs[ids].dtype.kind != "i":
         raise InvalidArgumentError(f"the model has no input_ids [batch, length] among {_some(free)}")
     pairs = {}
     for name in free:
@@ -57,13 +59,15 @@ def find_roles(graph: Graph, extras: Collection[str]) -> Roles:
         require(len(shape) >= 3 and not dims.is_fixed(shape[-2]), f"{name!r} of shape {shape} cannot grow")
     others = [name for name in outputs if not name.startswith("present")]
     logits = "logits" if "logits" in outputs else others[0] if len(others) == 1 else None
-    if logits is None or outputs[logits].info.rank not in (2, 3):
+    if logits is None or outputs[logits].rank not in (2, 3):
         raise InvalidArgumentError(f"the model has no logits [batch, length, tokens] among {_some(others)}")
-    mask = next((name for name in _MASKS if name in free and inputs[name].info.rank == 2), None)
+    mask = next((name for name in _MASKS if name in free and inputs[name].rank == 2), None)
     positions = tuple(name for name in _POSITIONS if name in free)
     missing = [name for name in free if name not in (ids, mask, branch, *positions, *pairs)]
-    require(not missing, f"nothing says what {_some(missing)} should be: give them in `inputs`")
-    return Roles(ids, logits, mask, positions, branch, growing, kept)
+    require(
+        extras is None or not missing, f"nothing says what {_some(missing)} should be: give them in `inputs`"
+    )
+    return Roles(ids, logits, mask, positions, branch, growing, kept, tuple(sorted([*given, *missing])))
 
 
 def _some(names: Sequence[str]) -> str:

@@ -6,9 +6,8 @@ position's logits. Masks and positions follow from the lengths. The weights are 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,58 +20,26 @@ from ..layers.attention import attention_inputs
 from ..layers.shapes import replaced
 from ..optimizer import placed
 from ..optimizer.rewriting import remove_dead_layers, rewrite
-from ..runtime.loaded import LoadedNetwork
-from ..tensor_info import DataType, ElementType, TensorInfo
+from ..runtime.planner import Planner, compiled_network
+from ..tensor_info import DataType, TensorInfo
 from .last_position import last_position
 from .masks import count_ones, drop_masks
 from .roles import Roles
+from .shelves import CAPACITY, NEW_TOKENS, PAST_TOKENS, Shelf, single
 from .specializing import Specializer
 
-_COUNT: Size = dims.symbol("\0new tokens")
-_HELD: Size = dims.symbol("\0past tokens")
-_ROOM: Size = dims.symbol("\0capacity")
-_MOST_SHELF_BYTES = 1 << 30  # kernels index a tensor with 32 bits
-
-
-class Shelf(NamedTuple):
-    """Pasts of one shape, which lie in one array [pasts, ..., positions, size]."""
-
-    pasts: tuple[str, ...]
-    leading: tuple[int, ...]
-    size: int
-    element: ElementType
-
-    def shape(self, positions: Size) -> Shape:
-        return (len(self.pasts), *self.leading, positions, self.size)
-
-
-def shelves_for(graph: Graph, roles: Roles, capacity: int) -> tuple[Shelf, ...]:
-    alike: dict[tuple[Any, ...], list[str]] = {}
-    for name in roles.growing:
-        past = graph.inputs[name]
-        alike.setdefault((_single(past.shape[:-2]), int(past.shape[-1]), past.info.element), []).append(name)
-    shelves = []
-    for (leading, size, element), names in alike.items():
-        each = math.prod(leading) * capacity * size * element.data_type.dtype.itemsize
-        most = max(_MOST_SHELF_BYTES // max(each, 1), 1)
-        shelves += [
-            Shelf(tuple(names[i : i + most]), leading, size, element) for i in range(0, len(names), most)
-        ]
-    return tuple(shelves)
-
-
-def _single(shape: Shape) -> tuple[int, ...]:
-    """For a batch of one."""
-    return tuple(size if dims.is_fixed(size) else 1 for size in shape)
+_COUNT: Size = dims.symbol(NEW_TOKENS)
+_HELD: Size = dims.symbol(PAST_TOKENS)
+_ROOM: Size = dims.symbol(CAPACITY)
 
 
 class Step:
-    """Takes the ids, an empty array whose length is the past's, the shelves, and the inputs in `fixed`.
+    """Takes the ids, an empty array as long as the past, the shelves, and other inputs as "fixed NAME".
 
     Gives what is new on each shelf, the presents that are kept if it is the `first`, and the logits.
     """
 
-    def __init__(self, model: LoadedNetwork, roles: Roles, shelves: Sequence[Shelf], first: bool) -> None:
+    def __init__(self, model: Planner, roles: Roles, shelves: Sequence[Shelf], first: bool) -> None:
         source, self._graph = portable(model.graph, unpacked=False), Graph()
         graph, self._roles = self._graph, roles
         graph.stored_bytes = source.stored_bytes
@@ -99,11 +66,10 @@ class Step:
         for one in (count_ones, drop_masks):
             rewrite(graph, one)
         read = {x for layer in graph.layers for x in layer.inputs}
-        self.fixed = [name for name in source.inputs if graph.inputs.get(f"fixed {name}") in read]
-        for name in source.inputs.keys() - self.fixed:
-            if unread := graph.inputs.pop(f"fixed {name}", None):
-                graph.layers.remove(unread.producer)
-        self.network = LoadedNetwork(placed(graph, model.backends), model.weights)
+        for name in source.inputs:
+            if (fixed := graph.inputs.get(f"fixed {name}")) and fixed not in read:
+                graph.layers.remove(graph.inputs.pop(f"fixed {name}").producer)
+        self.network = compiled_network(placed(graph, model.backends), model.weights)
 
     def _add(self, kind: LayerType, inputs: Any, descriptor: Any = None, output: Any = None) -> Tensor:
         return self._graph.add_layer(kind, inputs, descriptor, outputs=[output]).outputs[0]
@@ -135,15 +101,15 @@ class Step:
         if name == roles.mask:
             return filled(1, (1, _HELD + self._count))
         if name == roles.branch:
-            return filled(not first, _single(info.shape))
+            return filled(not first, single(info.shape))
         if name in roles.positions:
             places = self._add(
                 LayerType.Range, [], layers.RangeDescriptor(self._count, _HELD, 1), info.element
             )
-            shape = (*_single(info.shape[:-1]), self._count)
+            shape = (*single(info.shape[:-1]), self._count)
             return self._add(LayerType.BroadcastTo, places, layers.BroadcastToDescriptor(shape))
         if name in roles.kept and first:
-            return filled(0, replaced(_single(info.shape), info.rank - 2, 0))
+            return filled(0, replaced(single(info.shape), info.rank - 2, 0))
         return self._graph.add_input(
             f"fixed {name}", info.with_shape(1 if n == batch else n for n in info.shape)
         )

@@ -1,6 +1,7 @@
 """A network's inside, for parsers, passes and the runtime. Users see it through `Network` alone."""
 
-from .nodes import ENDS, RANDOM_STATE, Layer, Origin, Tensor, gives_size, is_static
+from ..description import RANDOM_STATE
+from .nodes import ENDS, Layer, Origin, Tensor, gives_size, is_static
 from .structure import Declared, Graph, graph_of
 
 __all__ = [

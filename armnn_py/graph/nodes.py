@@ -12,7 +12,6 @@ from ..layers import LayerType
 from ..tensor_info import TensorInfo
 
 ENDS = (LayerType.Input, LayerType.Output, LayerType.Constant)
-RANDOM_STATE = "\0random"  # the name of the state [key, runs so far] that random numbers follow from
 
 
 class Origin(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..description import Description
 from ..dims import MEASURED, Dim, Shape, symbol
 from ..errors import ArmnnError, InvalidArgumentError, NeedsSizes, require
 from ..layers import LayerType
@@ -17,7 +18,6 @@ from ..layers.definition import Definition, Descriptor, definition_of
 from ..layers.plumbing import Subnetwork
 from ..resources import limits, over_limit
 from ..tensor_info import DataType, ElementType, TensorInfo, check_size
-from .description import Description
 from .folding import known_value
 from .nodes import Layer, Origin, Tensor, gives_size
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 from .. import dims
 from ..dims import Size
 from ..errors import require
 from ..tensor_info import TensorInfo
-from .deferred import descriptor_class
 from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .shapes import broadcast, require_rank, require_shape
@@ -17,7 +17,7 @@ from .type_rules import NARROW_FLOAT, one_of
 T = TypeVar("T")
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class AttentionDescriptor(Descriptor):
     """`softmax(cap(scale * query @ key.T) + mask) @ value`, each [batch, heads, positions, depth].
 

@@ -1,18 +1,18 @@
 """Weights of a few bits, with a scale for each block along the depth."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from .. import dims
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .deferred import descriptor_class
 from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .shapes import require_rank, require_shape
 from .type_rules import NARROW_FLOAT, one_of
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class BlockFullyConnectedDescriptor(Descriptor):
     """Takes x [..., K], codes [N, blocks, bytes], scales [N, blocks] and perhaps zero points like those.
 

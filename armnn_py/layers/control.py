@@ -8,13 +8,12 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from .. import dims
 from ..errors import InvalidArgumentError, require
 from ..tensor_info import DataType, TensorInfo
-from .deferred import descriptor_class
 from .definition import MANY, Descriptor, Infos, define
 from .layer_type import LayerType
 from .plumbing import Subnetwork
@@ -24,7 +23,7 @@ CONTROL = (LayerType.If, LayerType.Loop)
 STEP = TensorInfo((), DataType.Signed64)
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ControlDescriptor(Descriptor):
     """For each of `sizes`, the networks have one more input at the end: an empty Boolean [size, 0].
 
@@ -49,7 +48,7 @@ class ControlDescriptor(Descriptor):
         return f"{dims.MEASURED}{self.label}.{slot}.{axis}"
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class IfDescriptor(ControlDescriptor):
     """The layer's inputs are the condition, and then what both networks take, in order.
 
@@ -61,7 +60,7 @@ class IfDescriptor(ControlDescriptor):
     _NETWORK_FIELDS = ("then_network", "else_network")
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class LoopDescriptor(ControlDescriptor):
     """The layer's inputs are the most steps, the condition, `carried` first values, and the other operands.
 

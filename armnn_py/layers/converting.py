@@ -2,11 +2,11 @@
 
 import enum
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .deferred import descriptor_class
 from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .type_rules import ANY, NARROW_FLOAT, QUANTIZED, converts, one_of, same_type
@@ -17,12 +17,12 @@ class Rounding(enum.Enum):
     HalfToEven = 1  # ONNX
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class QuantizeDescriptor(Descriptor):
     rounding: Rounding = Rounding.HalfAwayFromZero
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class FakeQuantizationDescriptor(Descriptor):
     """Gives, as floats, the uint8 codes of the range from `min` to `max`."""
 

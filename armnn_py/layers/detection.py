@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from .. import dims
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .deferred import descriptor_class
 from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .shapes import require_rank, require_shape, require_sizes
 from .type_rules import INTEGER, NARROW_FLOAT, QUANTIZED, one_of
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class DetectionPostProcessDescriptor(Descriptor):
     """Takes encodings [1, N, 4 or more], scores [1, N, classes] and anchors [N, 4]; boxes are y, x, h, w.
 
@@ -35,7 +35,7 @@ class DetectionPostProcessDescriptor(Descriptor):
     scale_h: float = 0.0
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class NonMaxSuppressionDescriptor(Descriptor):
     """Takes boxes [B, N, 4] and scores [B, C, N]. Gives rows of (batch, class, box), and their count [1].
 

@@ -3,6 +3,7 @@
 import enum
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ import numpy as np
 from ..dims import may_equal
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .deferred import descriptor_class
 from .definition import Descriptor, Infos, define, define_spelling
 from .layer_type import LayerType
 from .shapes import broadcast
@@ -88,19 +88,19 @@ class LogicalBinaryOperation(enum.Enum):
     LogicalOr = 1
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class ActivationDescriptor(Descriptor):
     function: ActivationFunction = ActivationFunction.Sigmoid
     a: float = 0.0
     b: float = 0.0
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class ElementwiseUnaryDescriptor(Descriptor):
     operation: UnaryOperation = UnaryOperation.Abs
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class ElementwiseBinaryDescriptor(Descriptor):
     """Maximum and Minimum give the first operand when either is NaN, or NaN with `propagate_nan`."""
 
@@ -108,12 +108,12 @@ class ElementwiseBinaryDescriptor(Descriptor):
     propagate_nan: bool = False
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class ComparisonDescriptor(Descriptor):
     operation: ComparisonOperation = ComparisonOperation.Equal
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class LogicalBinaryDescriptor(Descriptor):
     operation: LogicalBinaryOperation = LogicalBinaryOperation.LogicalAnd
 
@@ -180,7 +180,7 @@ class FusedKernelType(enum.Enum):
     AddMulAdd = 0
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class FusedDescriptor(Descriptor):
     """AddMulAdd gives `s = a + b` (left out with one output) and `s * c + d`."""
 

@@ -1,11 +1,12 @@
 """Layers whose values follow from shapes and descriptors alone."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from ..dims import Size
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .deferred import descriptor_class
 from .definition import Descriptor, define
 from .layer_type import LayerType
 from .quantized import stored_value
@@ -13,14 +14,14 @@ from .shapes import require_sizes
 from .type_rules import ANY, BOOLEAN, FLOAT, INTEGER, NUMBER, converts
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class FillDescriptor(Descriptor):
     """The input is the shape; `value` is the stored value."""
 
     value: float = 0.0
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class RangeDescriptor(Descriptor):
     """`start + i * delta` for i below `length`."""
 

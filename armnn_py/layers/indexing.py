@@ -5,6 +5,7 @@ A negative index counts from the end. One that is out of range raises when the n
 
 import enum
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +13,6 @@ from .. import dims
 from ..dims import Size
 from ..errors import require
 from ..tensor_info import TensorInfo
-from .deferred import descriptor_class
 from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .shapes import checked_axis, require_rank, require_shape, require_sizes
@@ -22,7 +22,7 @@ INDEX_OUT_OF_RANGE = "an index is out of range"
 _GATHERS = same_type(ANY, indices=(1,))
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class GatherDescriptor(Descriptor):
     """The first `batch_dims` axes of data and indices pair up."""
 
@@ -30,12 +30,12 @@ class GatherDescriptor(Descriptor):
     batch_dims: int = 0
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class GatherNdDescriptor(Descriptor):
     batch_dims: int = 0
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class GatherElementsDescriptor(Descriptor):
     """numpy's take_along_axis; on the other axes the indices may be shorter than the data."""
 
@@ -51,7 +51,7 @@ class ScatterNdFunction(enum.Enum):
     Mul = 5
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class ScatterNdDescriptor(Descriptor):
     """Inputs: data (or, without `input_enabled`, the shape of zeros), indices, updates. Applied in order."""
 
@@ -61,7 +61,7 @@ class ScatterNdDescriptor(Descriptor):
     axis_enabled: bool = False
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class OneHotDescriptor(Descriptor):
     """Inserts an axis of `depth`. An index outside [0, depth) gives only `off_value`."""
 

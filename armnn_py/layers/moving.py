@@ -2,6 +2,7 @@
 
 import enum
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from .. import dims
 from ..dims import Dim, Shape, Size
 from ..errors import require
 from ..tensor_info import DataLayout, TensorInfo
-from .deferred import descriptor_class
 from .definition import MANY, Descriptor, define, define_spelling
 from .layer_type import LayerType
 from .shapes import (
@@ -27,7 +27,7 @@ from .type_rules import ANY, same_type
 MOVES = same_type(ANY)
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class ReshapeDescriptor(Descriptor):
     target_shape: Shape = ()  # one size may be -1
 
@@ -43,14 +43,14 @@ def _reshape(d: ReshapeDescriptor, x: TensorInfo) -> TensorInfo:
     return x.with_shape(shape)
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class TransposeDescriptor(Descriptor):
     """Output axis i comes from input axis `dim_mappings[i]`, as in numpy."""
 
     dim_mappings: tuple[int, ...] = ()
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class PermuteDescriptor(Descriptor):
     """Input axis i goes to output axis `dim_mappings[i]`."""
 
@@ -77,7 +77,7 @@ define_spelling(
 )
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class ConcatDescriptor(Descriptor):
     axis: int = 0
 
@@ -92,7 +92,7 @@ def _concat(d: ConcatDescriptor, *inputs: TensorInfo) -> TensorInfo:
     return first.with_shape(replaced(first.shape, axis, sum(x.shape[axis] for x in inputs)))
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class StackDescriptor(Descriptor):
     axis: int = 0
     num_inputs: int | None = None  # this and input_shape are checked if given
@@ -118,7 +118,7 @@ class PaddingMode(enum.Enum):
     Wrap = 4
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class PadDescriptor(Descriptor):
     """`pad_value` is the stored value: pass a quantized tensor's offset to pad with real zero."""
 
@@ -136,7 +136,7 @@ def _pad(d: PadDescriptor, x: TensorInfo) -> TensorInfo:
     return x.with_shape(shape)
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class TileDescriptor(Descriptor):
     multiples: Shape = ()
 
@@ -147,7 +147,7 @@ def _tile(d: TileDescriptor, x: TensorInfo) -> TensorInfo:
     return x.with_shape(size * count for size, count in zip(x.shape, d.multiples, strict=True))
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class BroadcastToDescriptor(Descriptor):
     broadcast_to_shape: Shape = ()
 
@@ -175,7 +175,7 @@ def _reverse(d: None, x: TensorInfo, axes: TensorInfo, *, known: np.ndarray | No
     return x
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class ChannelShuffleDescriptor(Descriptor):
     """Reads the axis as [num_groups, rest] and writes it as [rest, num_groups]."""
 
@@ -195,7 +195,7 @@ def _channel_shuffle(d: ChannelShuffleDescriptor, x: TensorInfo) -> TensorInfo:
     return x
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class SpaceToDepthDescriptor(Descriptor):
     """Block cell (y, x) of channel c is channel `(y * block_size + x) * C + c`, in both layouts."""
 
@@ -222,7 +222,7 @@ def _depth_to_space(d: DepthToSpaceDescriptor, x: TensorInfo) -> TensorInfo:
     return x.with_shape(join_image(d.data_layout, batch, [size * d.block_size for size in sizes], channels))
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class SpaceToBatchNdDescriptor(Descriptor):
     """One block size a spatial axis. Block cell i of image n is batch `i * N + n`; padding is real zero."""
 
@@ -231,7 +231,7 @@ class SpaceToBatchNdDescriptor(Descriptor):
     data_layout: DataLayout = DataLayout.NCHW
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class BatchToSpaceNdDescriptor(Descriptor):
     block_shape: tuple[int, ...] = (1, 1)
     crops: tuple[tuple[Size, Size], ...] = ((0, 0), (0, 0))

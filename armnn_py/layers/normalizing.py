@@ -3,24 +3,24 @@
 import enum
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from ..errors import require
 from ..tensor_info import DataLayout, TensorInfo
-from .deferred import descriptor_class
 from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .shapes import broadcast, checked_axis, require_rank, require_shape, require_sizes
 from .type_rules import FLOAT, REAL, converts, one_of, same_type
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class SoftmaxDescriptor(Descriptor):
     beta: float = 1.0
     axis: int = -1
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class BatchNormalizationDescriptor(Descriptor):
     """Inputs: x, then mean, variance, beta and gamma with one value a channel."""
 
@@ -28,7 +28,7 @@ class BatchNormalizationDescriptor(Descriptor):
     data_layout: DataLayout = DataLayout.NCHW
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class InstanceNormalizationDescriptor(Descriptor):
     gamma: float = 1.0
     beta: float = 0.0
@@ -36,7 +36,7 @@ class InstanceNormalizationDescriptor(Descriptor):
     data_layout: DataLayout = DataLayout.NCHW
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class L2NormalizationDescriptor(Descriptor):
     """`x / sqrt(max(sum of squares over channels, eps))`."""
 
@@ -44,7 +44,7 @@ class L2NormalizationDescriptor(Descriptor):
     data_layout: DataLayout = DataLayout.NCHW
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class LayerNormalizationDescriptor(Descriptor):
     """Standardizes over the axes from `axis` on. Optional inputs gamma and beta broadcast against x."""
 
@@ -62,7 +62,7 @@ class NormalizationAlgorithmMethod(enum.Enum):
     LocalContrast = 1
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class NormalizationDescriptor(Descriptor):
     """LocalBrightness is `x / (k + alpha * sum of squares) ** beta` over a radius of `norm_size // 2`.
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ..dims import Binding
 from ..errors import require
 from ..tensor_info import TensorInfo
-from .deferred import descriptor_class
 from .definition import MANY, Descriptor, Infos, TypeRule, define
 from .layer_type import LayerType
 from .moving import MOVES
@@ -27,7 +26,7 @@ class Subnetwork(abc.ABC):
         """A copy, with values for the free dimensions if there is a binding."""
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class DebugDescriptor(Descriptor):
     """What the printed line calls the tensor. With `output_file` the line is appended to that file."""
 
@@ -37,7 +36,7 @@ class DebugDescriptor(Descriptor):
     output_file: str | None = None
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class StandInDescriptor(Descriptor):
     """Holds the place of an operator that only a third-party backend can run. Its outputs are declared."""
 
@@ -45,7 +44,7 @@ class StandInDescriptor(Descriptor):
     num_outputs: int = 0
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class PreCompiledDescriptor(Descriptor):
     """A network that one backend runs as a single workload."""
 

@@ -1,10 +1,10 @@
 """Pooling over two or three spatial axes."""
 
 import enum
+from dataclasses import dataclass
 
 from ..dims import Shape, Size
 from ..tensor_info import DataLayout, TensorInfo
-from .deferred import descriptor_class
 from .definition import define
 from .layer_type import LayerType
 from .shapes import join_image, split_image
@@ -28,7 +28,7 @@ class OutputShapeRounding(enum.Enum):
     Ceiling = 1
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Pooling2dDescriptor(Window2dDescriptor):
     """Padding never supplies a value; a window wholly in padding gives 0. All strides 0: one window."""
 
@@ -41,7 +41,7 @@ class Pooling2dDescriptor(Window2dDescriptor):
     padding_method: PaddingMethod = PaddingMethod.Exclude
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Pooling3dDescriptor(Pooling2dDescriptor, Window3dDescriptor):
     pool_depth: Size = 0
     stride_z: int = 0

@@ -25,7 +25,6 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from ..dims import Size
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .deferred import descriptor_class
 from .definition import Descriptor, Infos, define
 from .elementwise import ActivationDescriptor, ActivationFunction
 from .layer_type import LayerType
@@ -47,7 +46,7 @@ _ACTIVATION_FUNCS = {
 _MOST_INPUTS = 25
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class _GateSwitches(Descriptor):
     cifg_enabled: bool = True  # the input gate is one minus the forget gate
     peephole_enabled: bool = False
@@ -55,7 +54,7 @@ class _GateSwitches(Descriptor):
     layer_norm_enabled: bool = False
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class _IntegerScales(Descriptor):
     """The gates' scales count only with layer norm, and the hidden state's only with projection."""
 
@@ -67,7 +66,7 @@ class _IntegerScales(Descriptor):
     hidden_state_scale: float = 0.0
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class _Sequence(Descriptor):
     """x is [B, T, I], or [T, B, I] if `time_major`, and the output likewise.
 
@@ -81,7 +80,7 @@ class _Sequence(Descriptor):
     activations: tuple[ActivationDescriptor, ...] = ()
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class LstmDescriptor(_GateSwitches):
     """One step: x, h, c give scratch (the gates' values), h', c' and the output. A threshold of 0 is off."""
 
@@ -90,7 +89,7 @@ class LstmDescriptor(_GateSwitches):
     clipping_thres_proj: float = 0.0
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class UnidirectionalSequenceLstmDescriptor(LstmDescriptor, _IntegerScales, _Sequence):
     """x, h, c give h', c' and every step's output.
 
@@ -100,7 +99,7 @@ class UnidirectionalSequenceLstmDescriptor(LstmDescriptor, _IntegerScales, _Sequ
     input_forget: bool = False  # CIFG as in ONNX: the first parameters are the input gate's, not the forget's
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class QLstmDescriptor(_GateSwitches, _IntegerScales):
     """One step in integers, with tanh: x, h, c give h', c' and the output."""
 
@@ -108,7 +107,7 @@ class QLstmDescriptor(_GateSwitches, _IntegerScales):
     projection_clip: float = 0.0
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class GruDescriptor(_Sequence):
     """x and h give h' and every step's output.
 

@@ -2,11 +2,11 @@
 
 import enum
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from ..dims import Size, may_reach
 from ..errors import require
 from ..tensor_info import DataType, TensorInfo
-from .deferred import descriptor_class
 from .definition import Descriptor, Infos, define, define_spelling
 from .layer_type import LayerType
 from .shapes import checked_axis, replaced
@@ -28,20 +28,20 @@ class ArgMinMaxFunction(enum.Enum):
     Max = 1
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class ReduceDescriptor(Descriptor):
     axis: tuple[int, ...] = ()  # empty: all
     keep_dims: bool = False
     reduce_operation: ReduceOperation = ReduceOperation.Sum
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class MeanDescriptor(Descriptor):
     axis: tuple[int, ...] = ()  # empty: all
     keep_dims: bool = False
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class ArgMinMaxDescriptor(Descriptor):
     """Drops the axis. The first of equal values wins, or the last with `select_last`."""
 
@@ -50,7 +50,7 @@ class ArgMinMaxDescriptor(Descriptor):
     select_last: bool = False
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class TopKDescriptor(Descriptor):
     """Gives values, best first, and their indices. Equal values keep their order; NaN ranks first."""
 
@@ -59,7 +59,7 @@ class TopKDescriptor(Descriptor):
     largest: bool = True
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class CumSumDescriptor(Descriptor):
     axis: int = 0
     exclusive: bool = False

@@ -1,6 +1,7 @@
 """Resize, and the positions that it samples."""
 
 import enum
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,6 @@ import numpy as np
 from ..dims import Size
 from ..errors import require
 from ..tensor_info import DataLayout, DataType, TensorInfo
-from .deferred import descriptor_class
 from .definition import Descriptor, define
 from .layer_type import LayerType
 from .shapes import join_image, require_sizes, split_image
@@ -20,7 +20,7 @@ class ResizeMethod(enum.Enum):
     NearestNeighbor = 1
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class ResizeDescriptor(Descriptor):
     target_width: Size = 0
     target_height: Size = 0

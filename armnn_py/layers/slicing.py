@@ -1,12 +1,12 @@
 """Layers that copy out boxes of their input."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from .. import dims
 from ..dims import Dim, Shape, Size
 from ..errors import require
 from ..tensor_info import DataLayout, TensorInfo
-from .deferred import descriptor_class
 from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .moving import MOVES
@@ -15,13 +15,13 @@ from .shapes import checked_axis, replaced, require_sizes
 _FAR = 2**31 - 1  # exporters write "to the end" as the largest integer
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class SliceDescriptor(Descriptor):
     begin: Shape = ()
     size: Shape = ()  # -1: to the end
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class SplitterDescriptor(Descriptor):
     """Output i is the box of `view_sizes[i]` that starts at `view_origins[i]`."""
 
@@ -36,7 +36,7 @@ class SplitterDescriptor(Descriptor):
         return cls(tuple(origins), tuple(replaced(shape, axis, size) for size in sizes))
 
 
-@descriptor_class()
+@dataclass(frozen=True, eq=False, repr=False)
 class StridedSliceDescriptor(Descriptor):
     """Python's slicing. Bit i of a mask speaks of entry i; missing entries take the whole axis."""
 

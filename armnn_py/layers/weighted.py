@@ -5,6 +5,7 @@ quantized inputs holds the accumulators, bias included, unscaled.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from .. import dims
 from ..dims import Shape, Size
 from ..errors import require
 from ..tensor_info import DataLayout, DataType, TensorInfo
-from .deferred import descriptor_class
 from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .shapes import broadcast, join_image, require_rank, require_sizes, split_image
@@ -21,25 +21,25 @@ from .type_rules import FLOAT, INTEGER, NUMBER, QUANTIZED, matching, one_of, sam
 from .window import Window2dDescriptor, Window3dDescriptor, window_of
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class WeightedDescriptor(Descriptor):
     bias_enabled: bool | None = None  # None: there is a bias if there is a third input
     clamp: tuple[float, float] | None = None
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Convolution2dDescriptor(Window2dDescriptor, WeightedDescriptor):
     """Weights follow the layout: [O, H, W, I / groups] or [O, I / groups, H, W]."""
 
     groups: int = 1
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class DepthwiseConvolution2dDescriptor(Window2dDescriptor, WeightedDescriptor):
     """Weights are [1, H, W, I * M] in both layouts; output channel i * M + m reads input channel i."""
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Convolution3dDescriptor(Window3dDescriptor, WeightedDescriptor):
     """Weights are [D, H, W, I / groups, O] in both layouts."""
 
@@ -47,7 +47,7 @@ class Convolution3dDescriptor(Window3dDescriptor, WeightedDescriptor):
     groups: int = 1
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class TransposeConvolution2dDescriptor(Window2dDescriptor, WeightedDescriptor):
     """Weights as for Convolution2d. Pads crop the result; `output_shape` crops or extends its end."""
 
@@ -56,7 +56,7 @@ class TransposeConvolution2dDescriptor(Window2dDescriptor, WeightedDescriptor):
     output_shape: Shape = ()
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class FullyConnectedDescriptor(WeightedDescriptor):
     """Weights are [K, N], or [N, K] if transposed. x is flattened to [rows, K] unless `keep_dims`."""
 
@@ -65,7 +65,7 @@ class FullyConnectedDescriptor(WeightedDescriptor):
     keep_dims: bool = False
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class BatchMatMulDescriptor(Descriptor):
     """Batch axes broadcast. The adjoint of a real matrix is its transpose.
 

@@ -1,12 +1,12 @@
 """The geometry of a sliding window, shared by convolutions and pooling."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from .. import dims
 from ..dims import Shape, Size
 from ..errors import require
 from ..tensor_info import DataLayout
-from .deferred import descriptor_class
 from .definition import Descriptor
 from .shapes import require_pairs, require_sizes
 
@@ -61,7 +61,7 @@ def same_padding(size: Size, kernel: int, stride: int, dilation: int = 1) -> tup
     return total // 2, total - total // 2
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Window2dDescriptor(Descriptor):
     pad_left: Size = 0
     pad_right: Size = 0
@@ -74,7 +74,7 @@ class Window2dDescriptor(Descriptor):
     data_layout: DataLayout = DataLayout.NCHW
 
 
-@descriptor_class(kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Window3dDescriptor(Window2dDescriptor):
     pad_front: Size = 0
     pad_back: Size = 0

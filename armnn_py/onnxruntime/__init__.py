@@ -29,7 +29,10 @@ _SUBMODULES = (
 
 
 def install(**load_options: Any) -> None:
-    """Makes `import onnxruntime` give this module. The keywords are `ann.load`'s, for every later session."""
+    """Makes `import onnxruntime` give this module. The keywords are `ann.load`'s, for every later session.
+
+    With `trust_compiled=True` a session also opens compiled files, which are programs.
+    """
     if unknown := [key for key in load_options if key not in providers.LOAD_OPTIONS]:
         raise TypeError(f"install takes {', '.join(providers.LOAD_OPTIONS)}, not {unknown}")
     providers.default_load_options.clear()

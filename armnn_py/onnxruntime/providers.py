@@ -7,7 +7,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 CPU = "CPUExecutionProvider"
-LOAD_OPTIONS = ("backends", "threads", "precision", "fast_math", "device", "tune", "tuning_file")
+LOAD_OPTIONS = (
+    "backends",
+    "threads",
+    "precision",
+    "fast_math",
+    "device",
+    "tune",
+    "tuning_file",
+    "cache",
+    "trust_compiled",
+)
 
 default_load_options: dict[str, Any] = {}  # set by `install`
 

@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.base import MAX_THREADS
+from ..backend.cpus import MAX_THREADS
 from ..errors import ArmnnError, InvalidArgumentError
+from ..model import Model
 from ..profile_formats import ProfiledRun, chrome_trace, profiled
 from . import errors
 from .binding import IOBinding
@@ -29,7 +30,7 @@ class InferenceSession:
 
     def __init__(
         self,
-        path_or_bytes: str | bytes | os.PathLike[str],
+        path_or_bytes: str | bytes | os.PathLike[str] | Model,
         sess_options: SessionOptions | None = None,
         providers: Sequence[Any] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
@@ -39,7 +40,8 @@ class InferenceSession:
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
         self._sess_options = sess_options or SessionOptions()
-        if self._model_path is None and self._model_bytes is None:
+        self._model = path_or_bytes if isinstance(path_or_bytes, Model) else None
+        if self._model_path is None and self._model_bytes is None and self._model is None:
             raise TypeError(f"a model is a path or bytes, not a {type(path_or_bytes).__name__}")
         if self._model_path is not None and not os.path.exists(self._model_path):
             raise errors.NoSuchFile(f"the model {self._model_path} does not exist")
@@ -62,7 +64,7 @@ class InferenceSession:
             source = (
                 self._model_bytes or b"" if self._model_path is None else os.path.abspath(self._model_path)
             )
-            self._engine = Engine(source, self._sess_options, options)
+            self._engine = Engine(self._model or source, self._sess_options, options)
         self._load_options, self._provider_options = options, chosen
 
     def get_providers(self) -> list[str]:

@@ -7,7 +7,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from onnx import TensorProto, helper
+
+# numpy's types that a model's ends can have, with ONNX's names and numbers. Others need the `onnx` package.
+_TYPES = {
+    "float32": ("float", 1), "uint8": ("uint8", 2), "int8": ("int8", 3), "uint16": ("uint16", 4),
+    "int16": ("int16", 5), "int32": ("int32", 6), "int64": ("int64", 7), "bool": ("bool", 9),
+    "float16": ("float16", 10), "float64": ("double", 11),
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -30,17 +36,38 @@ class ModelMetadata:
     version: int = 0
 
 
+def type_number(dtype: np.dtype) -> int:
+    if dtype.name in _TYPES:
+        return _TYPES[dtype.name][1]
+    from onnx import helper
+
+    return helper.np_dtype_to_tensor_dtype(dtype)
+
+
 def type_string(element_type: Any) -> str:
     """Such as "tensor(float)". Takes a numpy type, or ONNX's number for one."""
-    if not isinstance(element_type, int):
-        element_type = helper.np_dtype_to_tensor_dtype(np.dtype(element_type))
-    return f"tensor({TensorProto.DataType.Name(element_type).lower()})"
+    number = element_type if isinstance(element_type, int) else type_number(np.dtype(element_type))
+    if (name := {k: name for name, k in _TYPES.values()}.get(number)) is None:
+        from onnx import TensorProto
+
+        name = TensorProto.DataType.Name(number).lower()
+    return f"tensor({name})"
 
 
 def dtype_of(element_type: Any) -> np.dtype:
     """Takes a numpy type, or ONNX's number for one."""
-    is_number = isinstance(element_type, int)
-    return helper.tensor_dtype_to_np_dtype(element_type) if is_number else np.dtype(element_type)
+    if not isinstance(element_type, int):
+        return np.dtype(element_type)
+    if name := {k: name for name, (_, k) in _TYPES.items()}.get(element_type):
+        return np.dtype(name)
+    from onnx import helper
+
+    return helper.tensor_dtype_to_np_dtype(element_type)
+
+
+def node_argument(name: str, element_type: Any, shape: Any, names: Any) -> NodeArg:
+    sizes = [label if size is None else size for size, label in zip(shape, names, strict=True)]
+    return NodeArg(name, type_string(element_type), sizes)
 
 
 def require_cpu(device_type: str) -> None:
@@ -82,7 +109,7 @@ class OrtValue:
         return type_string(self._array.dtype)
 
     def element_type(self) -> int:
-        return helper.np_dtype_to_tensor_dtype(self._array.dtype)
+        return type_number(self._array.dtype)
 
     def data_ptr(self) -> int:
         return self._array.ctypes.data

@@ -6,7 +6,8 @@ import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..backend.base import Backend, BackendOptions
+from ..backend.base import Backend
+from ..backend.options import DEFAULT_BACKENDS, BackendOptions
 from ..backend.registry import backend_ids, get_backend
 from ..errors import BackendUnavailableError, require
 from ..graph import Graph, graph_of
@@ -20,8 +21,6 @@ from .reduce_precision import reduce_precision
 from .rewriting import remove_dead_layers
 from .share_constants import share_constants
 from .subgraphs import substitute_subgraphs
-
-DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,19 +61,26 @@ def optimize(
     return optimize_in_place(copied(graph_of(network)), backends, options or OptimizerOptions())
 
 
-@preparing()
 def optimize_in_place(graph: Graph, backends: Sequence[str], options: OptimizerOptions) -> OptimizedNetwork:
     """Uses the network up, so that each weight is freed as soon as its folded form exists."""
     require(graph.outputs, "the network has no outputs")
     chosen, unavailable = _open_backends(backends, options.backend_options)
+    optimized = optimize_for(graph, chosen, options)
+    if unavailable:
+        optimized.placement = tuple(
+            _with_unavailable(x, list(backends), unavailable) for x in optimized.placement
+        )
+    return optimized
+
+
+@preparing()
+def optimize_for(graph: Graph, chosen: Mapping[str, Backend], options: OptimizerOptions) -> OptimizedNetwork:
     graphs = list(graph.with_inner_graphs())
     for each in graphs:
         _simplify(each, chosen, options)
     if len(graphs) > 1:
         share_constants(graphs)
     placement = [entry for each in graphs for entry in assign_backends(each, chosen)]
-    if unavailable:
-        placement = [_with_unavailable(entry, list(backends), unavailable) for entry in placement]
     for each in graphs:
         insert_copies(each, chosen)
     if options._runs("subgraphs"):

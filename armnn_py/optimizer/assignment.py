@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..backend.base import Backend
+from ..backend.memory import memory_of
 from ..backend.workload import WorkloadInfo
 from ..errors import UnsupportedError
 from ..graph import ENDS, Graph, Layer, Tensor
@@ -65,10 +66,6 @@ def _assign_ends(graph: Graph, default: str) -> None:
             layer.backend = layer.inputs[0].producer.backend
     for layer in graph.layers:
         layer.backend = layer.backend or default
-
-
-def memory_of(backend: Backend) -> str:
-    return "host" if backend.host_memory else backend.id
 
 
 def insert_copies(graph: Graph, backends: Mapping[str, Backend]) -> None:

@@ -3,41 +3,34 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import BinaryIO
 
 from ..errors import InvalidArgumentError
 from ..graph import graph_of
 from ..graph.copying import with_input_shapes
 from ..network import Network, network_of, read_saved
 from ..resources import preparing
-from .sources import HEAD_BYTES, Source, open_source, refuse_other_formats
-
-InputShapes: TypeAlias = Mapping[str, Sequence[int | None]]
+from ..sources import HEAD_BYTES, InputShapes, Locate, Reading, Source, open_source, refuse_other_formats
 
 # Arm NN leaves its identifier out. The offset of a FlatBuffer's root is small, and no ONNX file starts so.
 _ARMNN = re.compile(rb"[\x04-\x40]\0\0\0(ARMN|(?![A-Za-z0-9]{4}))")
-
-
-class Reading(NamedTuple):
-    """Other ways to read an ONNX model's inputs."""
-
-    fed: frozenset[str] = frozenset()  # inputs whose initializers are left out
-    untied: bool = False  # dimensions of one name may differ
 
 
 def parse(
     source: Source, *, input_shapes: InputShapes | None = None, signature: str | None = None
 ) -> Network:
     """Reads a model from a path, bytes or `hf://owner/repo/file`. The format is read from the content."""
-    return read(source, input_shapes, signature, Reading())
+    return read(*open_source(source), input_shapes, signature, Reading())
 
 
 @preparing()
 def read(
-    source: Source, input_shapes: InputShapes | None, signature: str | None, reading: Reading
+    stream: BinaryIO,
+    locate: Locate | None,
+    input_shapes: InputShapes | None,
+    signature: str | None,
+    reading: Reading,
 ) -> Network:
-    stream, locate = open_source(source)
     with stream:
         head = stream.read(HEAD_BYTES)
         stream.seek(0)

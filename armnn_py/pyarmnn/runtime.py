@@ -151,15 +151,20 @@ class IRuntime:
         return IDeviceSpec()
 
     def LoadNetwork(
-        self, network: IOptimizedNetwork, networkProperties: INetworkProperties | None = None
+        self, network: IOptimizedNetwork | Model, networkProperties: INetworkProperties | None = None
     ) -> tuple[int, str]:
-        optimized = instance(IOptimizedNetwork, network)._optimized
+        """A `Model`, as from `load_compiled`, has the places of its inputs and outputs as binding ids."""
         instance(INetworkProperties, networkProperties or INetworkProperties())
         with engine_errors():
-            model = Model(optimized)
+            model = (
+                network
+                if isinstance(network, Model)
+                else Model(instance(IOptimizedNetwork, network)._optimized)
+            )
+        outline = model._compiled.network.outline
         inputs, outputs = (
-            {name: tensor.info for name, tensor in ends.items()}
-            for ends in (optimized._graph.given, optimized._graph.results)
+            {str(k) if model is network else name: info for k, (name, info) in enumerate(ends.items())}
+            for ends in (outline.given, outline.results)
         )
         network_id = next(self._ids)
         self._networks[network_id] = _Loaded(model, inputs, outputs, IProfiler())
@@ -184,7 +189,12 @@ class IRuntime:
         loaded = self._loaded(networkId)
         inputs = _arrays(loaded.inputs, inputTensors, ConstTensor | Tensor)
         inputs |= {name: x.view(np.uint8) != 0 for name, x in inputs.items() if x.dtype == bool}
-        run = functools.partial(loaded.model.run, inputs, _arrays(loaded.outputs, outputTensors, Tensor))
+        outputs = _arrays(loaded.outputs, outputTensors, Tensor)
+        run = functools.partial(
+            loaded.model,
+            *map(inputs.__getitem__, loaded.inputs),
+            out=list(map(outputs.__getitem__, loaded.outputs)),
+        )
         with engine_errors():
             if loaded.profiler.IsProfilingEnabled():
                 loaded.profiler._runs.append(profiled(run)[1])

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..errors import InvalidArgumentError, require
-from ..optimizer import OptimizedNetwork
 from .arguments import TensorSpec
 from .loaded import LoadedNetwork
+
+if TYPE_CHECKING:
+    from ..optimizer import OptimizedNetwork
 
 
 class Runtime:
@@ -22,8 +25,11 @@ class Runtime:
 
     def load_network(self, network: OptimizedNetwork) -> int:
         """Packs and compiles; with free dimensions, that waits for the first run."""
+        from ..optimizer import OptimizedNetwork  # a model that is compiled already needs neither
+        from .planner import compiled_network
+
         require(isinstance(network, OptimizedNetwork), "load_network takes the result of optimize")
-        loaded = LoadedNetwork(network)
+        loaded = LoadedNetwork(compiled_network(network))
         network_id = next(self._ids)
         self._networks[network_id] = loaded
         return network_id

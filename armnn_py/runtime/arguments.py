@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InvalidArgumentError
-from ..graph import Tensor
 from ..input_shapes import public_shape
-from ..tensor_info import Quantization
+from ..tensor_info import Quantization, TensorInfo
 
 # Takes checked arrays for all of a graph's inputs, and the caller's own for some of its outputs, by slot.
 Run = Callable[[Sequence[np.ndarray], Mapping[int, np.ndarray]], list[np.ndarray]]
@@ -26,10 +25,11 @@ class TensorSpec(NamedTuple):
     quantization: Quantization | None
 
 
-def specs_of(tensors: Mapping[str, Tensor]) -> tuple[TensorSpec, ...]:
+def specs_of(tensors: Mapping[str, Any]) -> tuple[TensorSpec, ...]:
+    """Of tensors, or of their infos."""
+    infos = {name: x if isinstance(x, TensorInfo) else x.info for name, x in tensors.items()}
     return tuple(
-        TensorSpec(name, public_shape(t.shape), t.info.dtype, t.info.quantization)
-        for name, t in tensors.items()
+        TensorSpec(name, public_shape(x.shape), x.dtype, x.quantization) for name, x in infos.items()
     )
 
 

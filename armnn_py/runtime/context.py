@@ -5,20 +5,20 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..backend.base import Backend
-from ..backend.executable import Instance
-from ..backend.memory import Memory
+from ..backend.memory import Memory, memory_of
 from ..backend.weights import WeightCache
 from ..errors import InvalidArgumentError
-from ..graph import Graph, Layer
-from ..optimizer.assignment import memory_of
 from ..resources import limits, preparing
 from .frame import Frame
 from .plan import Layout, Plan, Plans, Shapes
+
+if TYPE_CHECKING:
+    from ..backend.base import Backend
+    from ..backend.executable import Instance
 
 _MOST_FRAMES = 16  # they own no arena, but spare backends that know only fixed shapes their workloads
 _OVERSIZED = 4  # times the need: such an arena is replaced, if that frees more than `limits.idle_bytes`
@@ -31,7 +31,7 @@ class Context:
         self._memories = {memory_of(factory.backend): factory.memory for factory in self._factories.values()}
         self._arenas: dict[str, tuple[Memory, Any]] = {}
         self.arena_sizes: dict[str, int] = {}
-        self._instances: dict[Plan, dict[Layer, Instance]] = {}
+        self._instances: dict[Plan, list[Instance | None]] = {}
         self._frames: dict[Shapes | Plan, Frame] = {}  # by plan if that is compiled; the oldest first
         self.shapes: Shapes | None = None
         self.frame: Any = None  # the one that is ready to run
@@ -82,10 +82,10 @@ class Context:
                 key: frame for key, frame in self._frames.items() if not frame.layout.plan.retired
             }
             self._instances = {other: made for other, made in self._instances.items() if not other.retired}
-            self._instances[plan] = {
-                layer: executable.instantiate(self._factories[layer.backend].memory)
-                for layer, executable in plan.executables.items()
-            }
+            self._instances[plan] = [
+                x.executable.instantiate(self._factories[x.backend].memory) if x.executable else None
+                for x in plan.operations
+            ]
         for factory in self._factories.values():
             factory.weights = plan.weights
         return Frame(layout, self._factories, self._arenas, self._instances[plan])
@@ -95,15 +95,20 @@ class Contexts:
     """A model's contexts: as many as there are runs at once, and few when there are none."""
 
     def __init__(
-        self, graph: Graph, backends: Mapping[str, Backend], weights: WeightCache | None = None
+        self,
+        plans: Plans,
+        backends: Mapping[str, Backend],
+        weights: WeightCache,
+        fixed: Shapes | None = None,
+        output_names: Sequence[str] = (),
     ) -> None:
-        self._backends, self._weights = backends, weights or WeightCache()
-        self._plans = Plans(graph, backends, self._weights)
+        """Inputs of `fixed` shapes are prepared for at once."""
+        self._plans, self._backends, self._weights = plans, backends, weights
         self._alive: weakref.WeakSet[Context] = weakref.WeakSet()
         self.idle: list[Context] = []  # append and pop are atomic, so runs need no lock
-        self._output_names = list(graph.outputs)
-        if all(tensor.info.is_fixed for tensor in graph.inputs.values()):
-            self.give_back(self.take(tuple(graph.input_shapes.values())))
+        self._output_names = output_names
+        if fixed is not None:
+            self.give_back(self.take(fixed))
 
     def run(self, arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]) -> list[np.ndarray]:
         context = self.take(tuple([array.shape for array in arrays]))

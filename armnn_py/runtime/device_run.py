@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..backend.base import Backend
 from ..backend.device_arrays import DeviceArrays
+from ..backend.weights import WeightCache
 from ..errors import require
-from ..graph import Graph
 from .arguments import Run, TensorSpec, as_input, outputs_by_slot, specs_of
+from .compiled import CompiledNetwork
 from .context import Contexts
 from .frame import Frame
+from .plan import Plans
 
 
 class DeviceRuns:
     """State, and what one stage gives the next, are on the host: such a graph comes with its `Run` alone."""
 
-    def __init__(self, graph: Graph, backends: Mapping[str, Backend], runner: Contexts | Run) -> None:
-        self._graph, self._backends, self._runner = graph, backends, runner
-        self._inputs, self._outputs = specs_of(graph.given), specs_of(graph.results)
+    def __init__(self, network: CompiledNetwork, runner: Contexts | Run) -> None:
+        self._network, self._backends, self._runner = network, network.backends, runner
+        self._inputs, self._outputs = specs_of(network.outline.given), specs_of(network.outline.results)
         self._twin: tuple[Backend, Contexts] | None = None
 
     def run(self, device: DeviceArrays, values: Sequence[Any], out: Any) -> list[Any]:
@@ -63,7 +66,12 @@ class DeviceRuns:
         """The same graph, loaded where the caller's arrays are."""
         twin = self._twin
         if twin is None or twin[0] is not backend:
-            twin = self._twin = backend, Contexts(self._graph, {**self._backends, backend.id: backend})
+            backends, weights = {**self._backends, backend.id: backend}, WeightCache()
+            planner = self._network.planner()._replace(backends=backends, weights=weights)
+            twin = self._twin = (
+                backend,
+                Contexts(Plans(functools.partial(planner.plan, 0)), backends, weights),
+            )
         return twin[1]
 
 

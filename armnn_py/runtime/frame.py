@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..backend.executable import Instance
-from ..backend.factory import WorkloadFactory
 from ..backend.memory import HostTensorHandle, Memory, TensorHandle
-from ..backend.plumbing import copier
 from ..backend.workload import Workload, WorkloadInfo
 from ..dims import Binding
-from ..graph import ENDS, Layer, Tensor
-from ..layers import LayerType
 from ..profiling import active_profiler
-from .plan import Block, Layout
+from .plan import Constant, Layout, Operation, Port
 from .spare import MAPPED_ANEW_BYTES, Spare
+
+if TYPE_CHECKING:
+    from ..backend.executable import Instance
+    from ..backend.factory import WorkloadFactory
 
 # From this size on, pointing a workload at the caller's array is cheaper than copying it.
 _DIRECT_BYTES = 1 << 15
@@ -30,36 +29,29 @@ class Frame:
         layout: Layout,
         factories: Mapping[str, WorkloadFactory],
         arenas: Mapping[str, tuple[Memory, Any]],
-        instances: Mapping[Layer, Instance],
+        instances: Sequence[Instance | None],
     ) -> None:
-        self.layout, self.factories, graph = layout, factories, layout.plan.graph
-        self._handles: dict[Block, TensorHandle] = {}
-        values = layout.values
-        for block, info, key, start, end in layout.plan.blocks:
+        self.layout, self.factories, plan, values = layout, factories, layout.plan, layout.values
+        self._handles: list[TensorHandle] = []
+        for info, key, start, end in plan.blocks:
             memory, arena = arenas[key]
-            self._handles[block] = memory.handle(info._sized(values[start + 1 : end]), arena, values[start])
+            self._handles.append(memory.handle(info._sized(values[start + 1 : end]), arena, values[start]))
         self._ports: dict[Instance, list[TensorHandle]] = {}
-        self._workloads = [
-            self._workload(layer, instances.get(layer))
-            for layer in graph.layers
-            if layer.layer_type not in ENDS
-        ]
+        self._workloads = list(map(self._workload, plan.operations, instances))
         self._launches = [workload.launch for workload in self._workloads]
-        self.inputs = [self._handles[tensor] for tensor in graph.inputs.values()]
-        sinks = list(graph.outputs.values())
-        self.outputs = [self._handle(layer.inputs[0], layer) for layer in sinks]
-        self._read = _reader(self.outputs, [factories[layer.backend].memory for layer in sinks])
+        self.inputs = [self._handles[number] for number in plan.inputs]
+        self.outputs = [self._handle(*output) for output in plan.outputs]
+        self._read = _reader(self.outputs, [factories[backend].memory for _, backend in plan.outputs])
         # A tensor that is an input, a constant or an earlier output as well is copied.
-        first_slot = {layer.inputs[0]: slot for slot, layer in reversed(list(enumerate(sinks)))}
-        self.computed = [
-            slot for tensor, slot in first_slot.items() if tensor.producer.layer_type not in ENDS
-        ]
+        ports = reversed(list(enumerate(port for port, _ in plan.outputs)))
+        first_slot = {port: slot for slot, port in ports if isinstance(port, int)}
+        self.computed = [slot for port, slot in first_slot.items() if port not in plan.inputs]
         self._note_sizes()
 
     def resize(self, layout: Layout, arenas: Mapping[str, tuple[Memory, Any]]) -> None:
         """To another layout of the same plan, if that `is_compiled`: its workloads follow their handles."""
         self.layout, values = layout, layout.values
-        for handle, (_, info, key, start, end) in zip(self._handles.values(), layout.plan.blocks):  # noqa: B905
+        for handle, (info, key, start, end) in zip(self._handles, layout.plan.blocks):  # noqa: B905
             memory, arena = arenas[key]
             memory._move(handle, info._sized(values[start + 1 : end]), arena, values[start])
         self._note_sizes()
@@ -72,21 +64,27 @@ class Frame:
         self._only_input = _only_array(self.inputs)
         self._only_output = _only_array(self.outputs)
 
-    def _handle(self, tensor: Tensor, reader: Layer) -> TensorHandle:
-        if tensor.value is None:
-            return self._handles[tensor]
-        return self.factories[reader.backend].memory.constant(tensor.info, tensor.value)
+    def _handle(self, port: Port, reader: str) -> TensorHandle:
+        return (
+            self.factories[reader].memory.constant(*port)
+            if isinstance(port, Constant)
+            else self._handles[port]
+        )
 
-    def _workload(self, layer: Layer, instance: Instance | None) -> Workload:
-        factory = self.factories[layer.backend]
-        inputs = [self._handle(tensor, layer) for tensor in layer.inputs]
-        outputs = [self._handles[tensor] for tensor in layer.outputs]
-        names, backend = self.layout.plan.origin_names[layer], factory.backend
+    def _workload(self, operation: Operation, instance: Instance | None) -> Workload:
+        factory = self.factories[operation.backend]
+        inputs = [self._handle(port, operation.backend) for port in operation.inputs]
+        outputs = [self._handles[number] for number in operation.outputs]
+        (event, names), layer = operation.label, operation.layer
         if instance:
-            self._ports[instance] = [*inputs, *outputs, self._handles[layer]]
-            return Workload(instance, backend.event_name(layer.layer_type, layer.descriptor), names, backend)
+            self._ports[instance] = [*inputs, *outputs]
+            return Workload(instance, event, names, factory.backend)
+        from ..backend.plumbing import copier  # a stored plan needs no layers
+        from ..layers import LayerType
+
+        assert layer
         if layer.layer_type is LayerType.MemCopy:  # between memories, so no backend's own
-            return Workload(copier(inputs[0], outputs[0]), "CopyMemGeneric_Execute", names, backend)
+            return Workload(copier(inputs[0], outputs[0]), "CopyMemGeneric_Execute", names, factory.backend)
         descriptor = layer.descriptor
         if descriptor and self.layout.sizes:
             descriptor = descriptor._bind(self._binding)
@@ -96,7 +94,8 @@ class Frame:
 
     @functools.cached_property
     def _binding(self) -> Binding:
-        return self.layout.binding()
+        plan, sizes, _ = self.layout
+        return Binding({name: size for (name, _, _), size in zip(plan.symbols, sizes, strict=True)})
 
     def activate(self) -> None:
         """A plan's instances serve all its frames in a context, one at a time."""

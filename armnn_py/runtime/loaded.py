@@ -2,37 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..backend.weights import WeightCache
 from ..errors import InvalidArgumentError
-from ..optimizer import OptimizedNetwork
 from ..resources import out_of_memory
 from .arguments import Run, as_input, output_buffers, outputs_by_slot, specs_of
+from .compiled import CompiledNetwork
 from .context import Context, Contexts
-from .device_run import DeviceRuns
-from .stages import Stages, needs_stages
+from .stages import Stages
 from .state import State
 
 
 class LoadedNetwork:
-    def __init__(self, optimized: OptimizedNetwork, weights: WeightCache | None = None) -> None:
-        """Networks that have the same `weights` pack the constants that they share once."""
-        self.weights = weights or WeightCache()
-        self.graph, self.backends = graph, backends = optimized._graph, optimized._backends
-        self.inputs, self.outputs = specs_of(graph.given), specs_of(graph.results)
-        self._input_names, self._output_names = list(graph.given), list(graph.results)
-        self._device_backends = [backend for backend in backends.values() if not backend.host_memory]
-        self._contexts = None if needs_stages(graph) else Contexts(graph, backends, self.weights)
-        self._run: Run = self._contexts.run if self._contexts else Stages(graph, backends, self.weights).run
-        self.state = State(graph, self._run)
-        if graph.initial_state:
+    def __init__(self, network: CompiledNetwork, store: Callable[[], None] | None = None) -> None:
+        """`store` is called after a run that has made a plan."""
+        self.compiled, outline = network, network.outline
+        self.inputs, self.outputs = specs_of(outline.given), specs_of(outline.results)
+        self._input_names, self._output_names = list(outline.given), list(outline.results)
+        self._store, self._grown = store, network.grown if store else ()
+        self._contexts: Contexts | None = None
+        if outline.script:
+            self._run: Run = Stages(outline.script, network).run
+        else:
+            infos = outline.inputs.values()
+            fixed = tuple(x.shape for x in infos) if all(x.is_fixed for x in infos) else None
+            self._contexts = Contexts(
+                network.stages[0], network.backends, network.weights, fixed, list(outline.outputs)
+            )
+            self._run = self._contexts.run
+        self.state = State(outline, self._run)
+        if outline.initial_state:
             self._run, self._contexts = self.state.run, None
         self._ready: list[Context] = self._contexts.idle if self._contexts else []
-        self._device_runs = DeviceRuns(graph, backends, self._contexts or self._run)
+        self._device_backends = [backend for backend in network.backends.values() if not backend.host_memory]
+        if self._device_backends:
+            from .device_run import DeviceRuns
+
+            self._device_runs = DeviceRuns(network, self._contexts or self._run)
+
+    @property
+    def graph(self) -> Any:
+        return self.compiled.planner().graph
+
+    def check_first(self, check: Callable[[Sequence[np.ndarray]], None]) -> None:
+        """It sees the inputs of each run whose shapes may be new."""
+        run = self._run
+
+        def checked(arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]) -> list[np.ndarray]:
+            check(arrays)
+            return run(arrays, buffers)
+
+        self._run = checked
 
     def run_named(self, inputs: Mapping[str, Any], out: Any = None) -> dict[str, np.ndarray]:
         if type(inputs) is not dict and not isinstance(inputs, Mapping):
@@ -77,6 +100,9 @@ class LoadedNetwork:
                     return self._device_runs.run(device, values, out)
             arrays = list(map(as_input, values, self.inputs))
             buffers = {} if out is None else output_buffers(out, self.outputs)
-            return self._run(arrays, buffers)
+            results = self._run(arrays, buffers)
+            if self._grown and self._store:
+                self._store()
+            return results
         except MemoryError as error:
             raise out_of_memory(error) from None

@@ -8,19 +8,19 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..forking import OwnsLocks
-from ..graph import Graph, gives_size
 from .arguments import Run
+from .compiled import Outline
 
 
 class State(OwnsLocks):
     """Runs take turns. `run` leaves out the inputs and outputs that carry the state."""
 
-    def __init__(self, graph: Graph, run: Run) -> None:
+    def __init__(self, outline: Outline, run: Run) -> None:
         super().__init__()
-        self._initial, self._run = graph.initial_state, run
-        self._given, self._inputs = list(graph.given), list(graph.inputs)
-        self._outputs = [name for name, sink in graph.outputs.items() if not gives_size(sink)]
-        self._slots = [self._outputs.index(name) for name in graph.results]
+        self._initial, self._run = outline.initial_state, run
+        self._given, self._inputs = list(outline.given), list(outline.inputs)
+        self._outputs = list(outline.outputs)
+        self._slots = [self._outputs.index(name) for name in outline.results]
         self.reset()
 
     def _make_locks(self) -> None:

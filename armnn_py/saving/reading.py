@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .. import dims, layers
+from ..description import Description
 from ..errors import UnsupportedError, require
 from ..graph import Graph, Tensor
-from ..graph.description import Description
 from ..layers import LayerType
 from ..layers.definition import Descriptor, definition_of
 from ..layers.plumbing import Subnetwork

@@ -51,6 +51,10 @@ class Formulas:
                 needed |= _atoms_in(atoms[-1][2])
         return cls(tuple(reversed(atoms)), plain, tuple(trace.ranges) if guarded else (), guards)
 
+    def reaches(self, sizes: Sequence[int]) -> bool:
+        """False where `evaluate` would give None for a size's range, but without making that function."""
+        return all(low <= size <= high for size, (low, high) in zip(sizes, self.ranges, strict=True))
+
     @functools.cached_property
     def evaluate(self) -> Callable[[Sequence[int]], tuple[int, ...] | None]:
         """Straight-line Python. Its text holds numbers and the names of RUN_FUNCTIONS, and nothing else."""

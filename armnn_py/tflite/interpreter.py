@@ -11,10 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ..optimizer import DEFAULT_BACKENDS
+from ..backend.options import DEFAULT_BACKENDS
+from ..model import Model
 from ..parsers.tflite.reader import Signature, read
+from ..sources import is_compiled_file, refuse_other_formats
 from .details import operator_details
 from .errors import BadFileError, as_litert, check
+from .model_session import ModelSession
 from .session import Session, Shared
 
 
@@ -49,7 +52,7 @@ class Interpreter:
     def __init__(
         self,
         model_path: str | os.PathLike[str] | None = None,
-        model_content: bytes | bytearray | memoryview | None = None,
+        model_content: bytes | bytearray | memoryview | Model | None = None,
         experimental_delegates: Sequence[Delegate] | None = None,
         num_threads: int | None = None,
         experimental_op_resolver_type: Any = OpResolverType.AUTO,
@@ -58,7 +61,10 @@ class Interpreter:
         backends: Sequence[str] | None = None,
         **experimental: Any,
     ) -> None:
-        """`backends` is an order of preference, as for `load`. Other `experimental_` options are ignored."""
+        """`backends` is an order of preference, as for `load`. Other `experimental_` options are ignored.
+
+        The content may be a `Model`, such as `load_compiled` gives. Its tensors are its inputs and outputs.
+        """
         unknown = [name for name in experimental if not name.startswith("experimental_")]
         check(not unknown, f"Interpreter takes no arguments {unknown}")
         counted = num_threads is None or (isinstance(num_threads, int) and num_threads >= 1)
@@ -66,8 +72,14 @@ class Interpreter:
         for delegate in experimental_delegates or ():
             check(isinstance(delegate, Delegate), f"{delegate!r} is not from this module's load_delegate")
             backends = backends or delegate.backends
+        if isinstance(model_content, Model) and model_path is None:
+            self._main: Session | ModelSession = ModelSession(model_content)
+            self._file, self._sessions = self._main.file, list[Session | ModelSession]([self._main])
+            return
         content = _content(model_path, model_content)
         with as_litert():
+            if is_compiled_file(content):
+                refuse_other_formats(content)
             self._file = read(content)
         shared = Shared(
             self._file, backends or DEFAULT_BACKENDS, num_threads, experimental_preserve_all_tensors
@@ -75,7 +87,7 @@ class Interpreter:
         self._sessions = [Session(shared, index) for index in range(len(self._file.subgraphs))]
         self._main = self._sessions[0]
 
-    def _session(self, index: int) -> Session:
+    def _session(self, index: int) -> Session | ModelSession:
         count = len(self._sessions)
         check(index in range(count), f"there is no subgraph {index!r}: the model has {count}")
         return self._sessions[index]
@@ -158,7 +170,7 @@ class InterpreterWithCustomOps(Interpreter):
 class SignatureRunner:
     """Runs one signature: arrays by keyword in, a dict of new arrays out. Inputs are resized to fit."""
 
-    def __init__(self, session: Session, signature: Signature) -> None:
+    def __init__(self, session: Session | ModelSession, signature: Signature) -> None:
         self._session = session
         self._inputs, self._outputs = (
             dict(sorted(signature.inputs.items())),

@@ -119,8 +119,11 @@ def _x86_features() -> frozenset[str]:
         flags = next((line for line in lines if line.startswith("flags")), "").replace("_", "").split()
         if flags and all((name in flags) == __cpu_features__[name.upper()] for name in ("avx2", "avx512f")):
             return frozenset(flags)
-    from llvmlite.binding import get_host_cpu_features
-
+    try:
+        from llvmlite.binding import get_host_cpu_features
+    except ImportError:  # a compiled file, with numpy alone. That has no word on AVX-VNNI and bfloat16.
+        known = {name.lower() for name, present in __cpu_features__.items() if present}
+        return frozenset(known | ({"fma", "bmi2"} if {"avx2", "fma3"} <= known else set()))
     return frozenset(name for name, present in get_host_cpu_features().items() if present)
 
 
@@ -128,17 +131,24 @@ def runnable_targets() -> list[Target]:
     return [target for target in TARGETS.values() if _host_features().issuperset(target.features)]
 
 
+def preferred_targets() -> list[Target]:
+    """Those that this CPU runs, best first. Intel's bfloat16 dot product is slower than float32."""
+    is_amd = "sse4a" in _host_features()
+    runnable = runnable_targets()
+    if runnable[0].name == "avx512-bf16" and not is_amd:
+        runnable[:2] = runnable[1::-1]
+    return runnable
+
+
 def chosen_target() -> Target:
     """The one that ARMNN_PY_ISA names, or else the best that this CPU runs."""
-    runnable = {target.name: target for target in runnable_targets()}
-    # Intel's bfloat16 dot product is slower than float32. Only AMD has SSE4a.
-    best = next(name for name in runnable if name != "avx512-bf16" or "sse4a" in _host_features())
+    runnable = {target.name: target for target in preferred_targets()}
     name = os.environ.get("ARMNN_PY_ISA", "").strip().lower().replace("_", "-")
     if not name and sys.maxsize < 1 << 32:  # LLVM ends the process if a 64-bit operation's helper is missing
         raise BackendUnavailableError(
             "CpuAcc needs a 64-bit Python, and this one has 32 bits; ARMNN_PY_ISA=portable tries it anyway"
         )
-    name = name or best
+    name = name or next(iter(runnable))
     if name not in runnable:
         problem = "needs instructions that this CPU lacks" if name in TARGETS else "is not a known target"
         raise BackendUnavailableError(f"ARMNN_PY_ISA={name} {problem}; this CPU runs: {', '.join(runnable)}")

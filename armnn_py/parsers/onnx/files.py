@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
 
 from ...errors import ParseError, UnsupportedError
-from ..sources import Locate
+from ...sources import Locate
 
 _DTYPES = {
     TensorProto.FLOAT: "f4", TensorProto.FLOAT16: "f2", TensorProto.DOUBLE: "f8", TensorProto.BOOL: "?",

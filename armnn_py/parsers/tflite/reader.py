@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import ParseError
-from .schema import generated, names_of, reading, view
+from .schema import Bounded, generated, names_of, reading, view
 
 # Tables may share their strings and vectors, so a small file could describe an endless amount of them.
 _MAX_SHARING = 32
@@ -103,7 +103,7 @@ class _Reader:
     def __init__(self, content: bytes) -> None:
         self._content = np.frombuffer(content, np.uint8)
         self._allowance = _MAX_SHARING * len(content)
-        self._root = generated("Model").GetRootAs(content)
+        self._root = generated("Model").GetRootAs(self._content.view(Bounded))
         self._buffers = [self._buffer(table) for table in self._tables(self._root, "Buffers")]
         self._codes = [self._code(table) for table in self._tables(self._root, "OperatorCodes")]
 

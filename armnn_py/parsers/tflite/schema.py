@@ -1,85 +1,33 @@
-"""The generated classes of the `tflite` package, loaded one at a time.
-
-`import tflite` executes all of its nearly 200 modules; a model needs about 20.
-"""
+"""Reading through the generated classes of the `tflite` package."""
 
 from __future__ import annotations
 
-import builtins
 import contextlib
-import importlib.util
-import os
+import importlib
 import struct
 from collections.abc import Iterable, Iterator
 from functools import cache
-from types import ModuleType, SimpleNamespace
 from typing import Any
 
-import flatbuffers
 import numpy as np
 
 from ...errors import ParseError
 
 _EMPTY_TABLE = struct.pack("<HHi", 4, 4, 4), 4  # a vtable without fields, and the table that points at it
-_INT32, _UINT16 = struct.Struct("<i").unpack_from, struct.Struct("<H").unpack_from
-_UINT32, _dtype = struct.Struct("<I").unpack_from, cache(flatbuffers.number_types.to_numpy_type)
 
 
-class _Table(flatbuffers.Table):
-    """Reads fields faster than the library's own, and notices a string that the file's end cuts short."""
+class Bounded(np.ndarray):
+    """A file's bytes for the generated classes, which would take a string that its end cuts short."""
 
-    __slots__ = ()
-
-    def Offset(self, field: int) -> int:
-        vtable = self.Pos - _INT32(self.Bytes, self.Pos)[0]
-        if vtable < 0:
-            raise IndexError("a table lies before the file's start")
-        return _UINT16(self.Bytes, vtable + field)[0] if field < _UINT16(self.Bytes, vtable)[0] else 0
-
-    def Get(self, flags: Any, offset: int) -> Any:
-        return flags.packer_type.unpack_from(self.Bytes, offset)[0]
-
-    def GetVectorAsNumpy(self, flags: Any, offset: int) -> np.ndarray:
-        start = self.Pos + offset + _UINT32(self.Bytes, self.Pos + offset)[0]
-        return np.frombuffer(self.Bytes, _dtype(flags), _UINT32(self.Bytes, start)[0], start + 4)
-
-    def String(self, offset: int) -> bytes:
-        start = offset + _INT32(self.Bytes, offset)[0] + 4
-        length = _INT32(self.Bytes, start - 4)[0]
-        if not (start >= 4 and 0 <= length < len(self.Bytes) - start):
+    def __getitem__(self, span: Any) -> Any:
+        if span.stop >= len(self):  # a whole one ends with a null
             raise IndexError("a string lies outside the file")
-        return self.Bytes[start : start + length]
-
-
-_FLATBUFFERS = SimpleNamespace(**vars(flatbuffers) | {"table": SimpleNamespace(Table=_Table)})
+        return self.data[span]
 
 
 @cache
-def _folder() -> str:
-    package: Any = importlib.util.find_spec("tflite")
-    return os.path.dirname(package.origin)
-
-
-@cache
-def _module(name: str) -> ModuleType:
-    spec: Any = importlib.util.spec_from_file_location(
-        f"tflite.{name}", os.path.join(_folder(), f"{name}.py")
-    )
-    module = importlib.util.module_from_spec(spec)
-    vars(module)["__builtins__"] = vars(builtins) | {"__import__": _import}
-    spec.loader.exec_module(module)
-    return module
-
-
-def _import(name: str, *arguments: Any) -> Any:
-    """The generated modules import each other; this keeps that from running the package's `__init__`."""
-    if name.startswith("tflite."):
-        return _module(name.removeprefix("tflite."))
-    return _FLATBUFFERS if name == "flatbuffers" else __import__(name, *arguments)
-
-
 def generated(name: str) -> Any:
-    return getattr(_module(name), name)
+    return getattr(importlib.import_module(f"tflite.{name}"), name)
 
 
 @cache

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -204,23 +204,28 @@ def _let_go_of_source(p: Multiplied, way: Packed) -> None:
         return
     shape, offsets = _values(p).shape, _offsets(p) - (way.offset if way.row_terms == "sums" else 0)
     parts = [(part.packed.array(), part.panels) for part in way.parts]
-    is_matrix, stored, layout = (
-        isinstance(p, MatMul),
-        way.stored,
-        w[1:],
-    )  # nothing that leads back to the source
+    # Nothing here leads back to the source.
+    source.let_go(
+        functools.partial(_unpacked, parts, shape, way.stored, offsets, w[1:], isinstance(p, MatMul))
+    )
 
-    def unpack() -> np.ndarray:
-        matrix = np.empty(shape, np.uint32 if stored == U16 else np.promote_types(stored, layout[0]))
-        for packed, panels in parts:
-            unpack_constant(packed, panels, stored, matrix)
-        values = (matrix << 16).view(F32) if stored == U16 else matrix + offsets if offsets.any() else matrix
-        flat = np.empty(matrix.size, layout[0])
-        target = View(Buffer(flat.nbytes, value=flat), *layout).array()
-        target[...] = (values if is_matrix else values.transpose(0, 3, 1, 2)).reshape(target.shape)
-        return flat
 
-    source.let_go(unpack)
+def _unpacked(
+    parts: list[tuple[np.ndarray, Panels]],
+    shape: tuple[int, ...],
+    stored: str,
+    offsets: np.ndarray,
+    layout: tuple[Any, ...],
+    is_matrix: bool,
+) -> np.ndarray:
+    matrix = np.empty(shape, np.uint32 if stored == U16 else np.promote_types(stored, layout[0]))
+    for packed, panels in parts:
+        unpack_constant(packed, panels, stored, matrix)
+    values = (matrix << 16).view(F32) if stored == U16 else matrix + offsets if offsets.any() else matrix
+    flat = np.empty(matrix.size, layout[0])
+    target = View(Buffer(flat.nbytes, value=flat), *layout).array()
+    target[...] = (values if is_matrix else values.transpose(0, 3, 1, 2)).reshape(target.shape)
+    return flat
 
 
 def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:

@@ -31,7 +31,7 @@ def _address(array: np.ndarray) -> int:
 class CpuExecutable(NamedTuple):
     tables: Tables
     walker: Walker
-    workspace_bytes: Size
+    workspace_bytes: Size = 0  # only planning asks
 
     def held_bytes(self) -> dict[int, int]:
         t = self.tables

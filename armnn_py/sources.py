@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, NamedTuple, TypeAlias
 
-from ..errors import InvalidArgumentError, ParseError, require
+from .errors import InvalidArgumentError, ParseError, require
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 Locate: TypeAlias = Callable[[str], Path]  # from a relative path that a model names to that file
 
+InputShapes: TypeAlias = Mapping[str, Sequence[int | None]]
+
 HEAD_BYTES = 512
+COMPILED_MAGIC = b"\x89armnn-py code\r\n"
+
+
+class Reading(NamedTuple):
+    """Other ways to read an ONNX model's inputs."""
+
+    fed: frozenset[str] = frozenset()  # inputs whose initializers are left out
+    untied: bool = False  # dimensions of one name may differ
+
 
 # Patterns for a file's first bytes.
 _NOT_MODELS = {
@@ -31,6 +43,7 @@ _NOT_MODELS = {
     rb"Rar!\x1a": "a RAR archive: unpack it first",
     rb".{257}ustar(\0|  \0)": "a tar archive: unpack it first",
     rb"\x89HDF": "an HDF5 (Keras) file: convert it to TFLite or ONNX",
+    COMPILED_MAGIC: "a compiled file, which is a program: if you trust it, use `armnn_py.load_compiled`",
     rb"GGUF": "a GGUF file: convert it to ONNX",
     rb"\x80[\x02-\x05]": "a Python pickle: export the model to ONNX",
     rb"....ORTM": "in ONNX Runtime's own .ort format: use the .onnx file",
@@ -43,6 +56,13 @@ def refuse_other_formats(head: bytes) -> None:
     for pattern, description in _NOT_MODELS.items():
         if re.match(pattern, head, re.DOTALL):
             raise ParseError(f"this is not a model but {description}")
+
+
+def is_compiled_file(source: object) -> bool:
+    if isinstance(source, str | os.PathLike):
+        with contextlib.suppress(OSError, ValueError), open(source, "rb") as file:
+            source = file.read(len(COMPILED_MAGIC))
+    return isinstance(source, bytes) and source.startswith(COMPILED_MAGIC)
 
 
 def address_of(source: Source) -> str | None:

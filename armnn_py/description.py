@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-from ..dims import MEASURED, Size, symbol_name
-from .nodes import Tensor
+from .dims import MEASURED, Size, symbol_name
+from .tensor_info import TensorInfo
 
+RANDOM_STATE = "\0random"  # the name of the state [key, runs so far] that random numbers follow from
 Names: TypeAlias = tuple[str | None, ...]
 
 
@@ -17,13 +18,13 @@ class Description(NamedTuple):
     axis_names: Mapping[str, Names] = {}  # as declared, by input or output
     defaults: Mapping[str, tuple[str, tuple[int, ...]]] = {}  # dtype and shape of constants that may be fed
 
-    def dimension_names(self, name: str, tensor: Tensor) -> Names:
+    def dimension_names(self, name: str, info: TensorInfo) -> Names:
         """None for a fixed size. A free one that the file does not name may be an input's."""
         declared = self.axis_names.get(name, ())
-        declared = declared if len(declared) == tensor.info.rank else (None,) * tensor.info.rank
+        declared = declared if len(declared) == info.rank else (None,) * info.rank
         return tuple(
             None if isinstance(size, int) else given or _name_of(size)
-            for given, size in zip(declared, tensor.shape, strict=True)
+            for given, size in zip(declared, info.shape, strict=True)
         )
 
 

@@ -1,0 +1,1 @@
+"""Making plans ahead of any run, for the plan cache or for a compiled file."""

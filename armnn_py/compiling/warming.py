@@ -1,0 +1,39 @@
+"""Filling the caches for a loaded model."""
+
+from __future__ import annotations
+
+from ..cache import report
+from ..errors import InvalidArgumentError, UnsupportedError
+from ..generation.decoder import defaults
+from ..layers import LayerType
+from ..model import Model
+from ..resources import no_full_collections
+from .covering import cover
+from .models import Wanted, cover_steps, decoder_roles, stated_ranges, unstated
+
+_USUAL_SIZES = range(1, 513)
+
+
+@no_full_collections()
+def warm(model: Model, wanted: Wanted) -> None:
+    """A free dimension without a range is a batch of 1 if it comes first, and else has the usual sizes."""
+    compiled, outline = model._compiled, model._compiled.network.outline
+    backends = compiled.network.planner().backends
+    if not all(backends[x.backend]._compiles(LayerType.PreCompiled, None) for x in model.placement):
+        return  # such a backend would get a plan for every single size
+    ranges = stated_ranges(outline, wanted.shapes)
+    guessed = unstated(outline, ranges)
+    for _, axis, symbol in guessed:
+        ranges.setdefault(symbol, _USUAL_SIZES if axis else range(1, 2))
+    try:
+        if roles := decoder_roles(compiled):
+            length = wanted.context_length or defaults(compiled, roles, model._address)[1]
+            cover_steps(compiled, roles, ranges, length, wanted.most_decided)
+        if not (roles and guessed):
+            cover(compiled.network, ranges, wanted.most_decided)
+    except (InvalidArgumentError, UnsupportedError) as error:
+        if not guessed:
+            raise
+        report(f"the usual sizes are not all compiled: {error}")
+    if model._store:
+        model._store()

@@ -1,0 +1,156 @@
+"""From an optimized graph to plans."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from .. import dims
+from ..backend.base import Backend
+from ..backend.executable import CompileRequest, Executable, workspace_info
+from ..backend.memory import memory_of
+from ..backend.weights import WeightCache
+from ..backend.workload import Label
+from ..graph import ENDS, Graph, Layer, Tensor, gives_size
+from ..graph.copying import copied
+from ..input_shapes import fixed_dimensions
+from ..layers import LayerType
+from ..optimizer import OptimizedNetwork
+from ..optimizer.assignment import workload_info
+from ..resources import preparing
+from ..sizes import Trace
+from ..sizes.formulas import Formulas
+from .compiled import CompiledNetwork, Outline
+from .memory_plan import Lifetime, plan_memory
+from .plan import Block, Constant, Operation, Plan, Port, Shapes
+from .staging import staged
+
+Owner: TypeAlias = Tensor | Layer  # of a block; a layer stands for its workspace
+
+
+class Planner(NamedTuple):
+    """All that further plans are made from."""
+
+    graph: Graph
+    stages: Sequence[Graph]
+    backends: Mapping[str, Backend]
+    weights: WeightCache
+
+    def plan(self, stage: int, shapes: Shapes, trace: Trace | None = None) -> Plan:
+        return make_plan(self.stages[stage], self.backends, self.weights, shapes, trace or Trace())
+
+
+def compiled_network(optimized: OptimizedNetwork, weights: WeightCache | None = None) -> CompiledNetwork:
+    """Still without a plan. Networks that have the same `weights` pack the constants that they share once."""
+    graph = optimized._graph
+    script, stages = staged(graph)
+    planner = Planner(graph, stages, optimized._backends, weights or WeightCache())
+    outline = Outline(
+        {name: tensor.info for name, tensor in graph.inputs.items()},
+        {name: sink.inputs[0].info for name, sink in graph.outputs.items() if not gives_size(sink)},
+        graph.initial_state,
+        script,
+    )
+    return CompiledNetwork(outline, [()] * len(stages), lambda: planner, planner.backends, planner.weights)
+
+
+@preparing()
+def make_plan(
+    graph: Graph, backends: Mapping[str, Backend], shared: WeightCache, shapes: Shapes, trace: Trace
+) -> Plan:
+    """For one example. If the shapes do not fit, the trace's guards tell which others fail likewise."""
+    example = fixed_dimensions(graph.input_shapes, dict(zip(graph.inputs, shapes, strict=True)))
+    weights, symbols = WeightCache(shared), symbols_of(graph)
+    compiled = {x for x in graph.layers if backends[x.backend]._compiles(x.layer_type, x.descriptor)}
+    sizes = {name: trace.symbol(example(dims.symbol(name)), bool(compiled)) for name, _, _ in symbols}
+    sized = copied(graph, dims.Binding(sizes)) if sizes else graph
+    executables: dict[Layer, Executable] = {}
+    block_shapes: dict[Owner, dims.Shape] = {}
+    block_bytes: dict[Owner, dims.Size] = {}
+    for layer, twin in zip(graph.layers, sized.layers, strict=True):
+        if layer in compiled:
+            request = CompileRequest(twin.layer_type, twin.descriptor, workload_info(twin), trace, weights)
+            executables[layer] = backends[layer.backend]._compile(request)
+            block_bytes[layer] = executables[layer].workspace_bytes
+            block_shapes[layer] = (block_bytes[layer],)
+        if layer.layer_type is not LayerType.Constant:
+            for tensor, bound in zip(layer.outputs, twin.outputs, strict=True):
+                block_shapes[tensor], block_bytes[tensor] = bound.shape, bound.info.num_bytes
+    arenas = {key: plan_memory(blocks) for key, blocks in _lifetimes(graph, backends, block_bytes).items()}
+    results = [size for _, size in arenas.values()]
+    blocks, numbers = list[Block](), dict[Owner, int]()
+    for key, (offsets, _) in arenas.items():
+        for owner, offset in offsets.items():
+            start, info = len(results), owner.info if isinstance(owner, Tensor) else workspace_info(0)
+            results += [offset, *block_shapes[owner]]
+            numbers[owner] = len(blocks)
+            blocks.append(Block(info, key, start, len(results)))
+
+    def port(tensor: Tensor) -> Port:
+        return numbers[tensor] if tensor.value is None else Constant(tensor.info, tensor.value)
+
+    def operation(layer: Layer) -> Operation:
+        executable = executables.get(layer)
+        label = Label(
+            backends[layer.backend].event_name(layer.layer_type, layer.descriptor),
+            tuple(origin.name for origin in layer.origins),
+        )
+        outputs = tuple(numbers[owner] for owner in (*layer.outputs, layer) if owner in numbers)
+        inputs = tuple(map(port, layer.inputs))
+        return Operation(layer.backend, label, inputs, outputs, executable, None if executable else layer)
+
+    plain = {*ENDS, LayerType.MemCopy}  # a copy between memories belongs to no backend
+    return Plan(
+        symbols,
+        Formulas.of(trace, results, guarded=True),
+        list(arenas),
+        blocks,
+        [operation(layer) for layer in graph.layers if layer.layer_type not in ENDS],
+        [numbers[tensor] for tensor in graph.inputs.values()],
+        [(port(sink.inputs[0]), sink.backend) for sink in graph.outputs.values()],
+        all(
+            backends[x.backend]._compiles(LayerType.PreCompiled, None)
+            and (x in compiled or x.layer_type in plain)
+            for x in graph.layers
+        ),
+        weights,
+    )
+
+
+def symbols_of(graph: Graph) -> list[tuple[str, int, int]]:
+    """See `Plan.symbols`."""
+    found: dict[str, tuple[str, int, int]] = {}
+    for slot, tensor in enumerate(graph.inputs.values()):
+        for axis, name in enumerate(map(dims.symbol_name, tensor.shape)):
+            if name:
+                found.setdefault(name, (name, slot, axis))
+    return list(found.values())
+
+
+def _lifetimes(
+    graph: Graph, backends: Mapping[str, Backend], sizes: Mapping[Owner, dims.Size]
+) -> dict[str, dict[Owner, Lifetime]]:
+    """Inputs are written before the first step, and outputs are read after the last."""
+    last_read: dict[Owner, int] = {}
+    for step, layer in enumerate(graph.layers):
+        for tensor in layer.inputs:
+            until = len(graph.layers) if layer.layer_type is LayerType.Output else step
+            last_read[tensor] = max(until, last_read.get(tensor, 0))
+    blocks: dict[str, dict[Owner, Lifetime]] = defaultdict(dict)
+    for step, layer in enumerate(graph.layers):
+        first = -1 if layer.layer_type is LayerType.Input else step
+        made: list[Owner] = [layer, *layer.outputs]
+        for block in made:
+            if block in sizes:
+                lifetime = Lifetime(sizes[block], first, last_read.get(block, first))
+                blocks[memory_of(backends[layer.backend])][block] = lifetime
+    return blocks
+
+
+def activation_bytes(graph: Graph, backends: Mapping[str, Backend]) -> int:
+    """Of the arenas for a graph with fixed shapes, without the workspaces, which only compiling tells."""
+    sizes: dict[Owner, int] = {
+        y: y.info.num_bytes for x in graph.layers for y in x.outputs if y.value is None
+    }
+    return sum(plan_memory(blocks)[1] for blocks in _lifetimes(graph, backends, sizes).values())

@@ -1,0 +1,146 @@
+"""Compiled models as JSON and blobs. docs/compiled-files.md describes the form, which is stored data."""
+
+from __future__ import annotations
+
+import functools
+import json
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .. import dims
+from ..backend.memory import HostMemory
+from ..backend.registry import backend_part
+from ..backend.workload import Label
+from ..description import Description
+from ..runtime import script
+from ..runtime.compiled import CompiledModel, CompiledNetwork, Outline
+from ..runtime.plan import Block, Constant, Operation, Plan
+from ..sizes.formulas import Formulas, Table
+from ..tensor_info import DataType, TensorInfo
+
+BACKEND = "CpuAcc"  # the one whose executables are data
+AddBlob: TypeAlias = Callable[[np.ndarray | bytes], int]  # gives its number
+GetBlob: TypeAlias = Callable[[int], np.ndarray]
+
+
+def backend_side() -> Any:
+    """`RECORDS`, `host`, `with_threads`, `choose` and `cross_backend`."""
+    return backend_part(BACKEND, "storing")
+
+
+@functools.cache
+def _records() -> dict[str, tuple[type, list[str]]]:
+    """By name: a type, and the fields that it is made from. Changing one is a new version of the format."""
+    records = {
+        "Outline": (Outline, "inputs outputs initial_state script"),
+        "Description": (Description, "metadata header axis_names defaults"),
+        "Script": (script.Script, "start actions results"),
+        "RunStage": (script.RunStage, "stage reads writes fixed"),
+        "Free": (script.Free, "slots"),
+        "Measure": (script.Measure, "what source target"),
+        "ReadSize": (script.ReadSize, "source axis target"),
+        "ComputeSize": (script.ComputeSize, "size sources target"),
+        "Branch": (script.Branch, "what branches reads writes"),
+        "Repeat": (script.Repeat, "what body carried reads writes rows symbols"),
+        "Plan": (Plan, "symbols formulas memories blocks operations inputs outputs"),
+        "Block": (Block, "info memory start end"),
+        "Constant": (Constant, "info value"),
+        "Operation": (Operation, "backend label inputs outputs executable"),
+        "Label": (Label, "event layers"),
+        "Formulas": (Formulas, "atoms results ranges guards"),
+        "Table": (Table, "fixed positions picks factors formulas"),
+        "Atom": (dims.Atom, "function arguments"),
+        **backend_side().RECORDS,
+    }
+    return {name: (kind, fields.split()) for name, (kind, fields) in records.items()}
+
+
+class _Factory:
+    """All that a stored plan asks of a workload factory."""
+
+    def __init__(self, backend: _Host) -> None:
+        self.backend, self.memory = backend, HostMemory()
+
+
+class _Host:
+    """Takes the backend's place, whose modules need not be imported."""
+
+    id, host_memory = BACKEND, True
+
+    def create_workload_factory(self, weights: object) -> _Factory:
+        return _Factory(self)
+
+
+class StoredNetwork(NamedTuple):
+    outline: Outline
+    plans: tuple[tuple[Plan, ...], ...]
+
+    def compiled(self, planner: Callable[[], Any]) -> CompiledNetwork:
+        return CompiledNetwork(self.outline, self.plans, planner, {BACKEND: _Host()})
+
+
+def encoded(model: CompiledModel, add: AddBlob) -> bytes:
+    names = {kind: (name, fields) for name, (kind, fields) in _records().items()}
+
+    def plain(value: Any) -> Any:
+        kind = type(value)
+        if kind in (int, str, float, bool) or value is None:
+            return value
+        if kind in (tuple, list):
+            return [x if type(x) is int else plain(x) for x in value]
+        if kind in names:
+            name, fields = names[kind]
+            return {name: [plain(getattr(value, field)) for field in fields]}
+        if isinstance(value, np.ndarray):
+            form = ["uint8", [value.nbytes]] if value.dtype.names else [value.dtype.name, value.shape]
+            return {"array": [add(value), *form]}
+        if isinstance(value, TensorInfo):
+            return {"info": plain([value.shape, value.data_type.name, *(value.quantization or ())])}
+        if isinstance(value, dims.Dim):
+            return {"dim": plain([(list(term), factor) for term, factor in dims.terms_of(value).items()])}
+        if isinstance(value, Mapping):
+            return {"map": plain(list(value.items()))}
+        if isinstance(value, CompiledNetwork):
+            return {"network": plain([value.outline, [plans.all for plans in value.stages]])}
+        if isinstance(value, StoredNetwork):
+            return {"network": plain(list(value))}
+        return {"bytes": [add(value)]} if kind is bytes else value.item()
+
+    placement = [x if type(x) is tuple else (x.name, x.layer_type.name, x.backend) for x in model.placement]
+    fields = model.network, model.description, placement, dict(model.derived), dict(model.notes)
+    return zlib.compress(json.dumps(plain(fields), separators=(",", ":")).encode(), 1)
+
+
+def decoded(content: Any, get: GetBlob, planner: Callable[[], Any], threads: int) -> CompiledModel:
+    """Its plans use so many threads at most."""
+    records, with_threads = _records(), backend_side().with_threads
+    makers: dict[str, Any] = {name: kind for name, (kind, _) in records.items()} | {
+        "array": functools.cache(lambda number, dtype, shape: get(number).view(dtype).reshape(shape)),
+        "bytes": functools.cache(lambda number: get(number).tobytes()),
+        "info": functools.cache(lambda shape, name, *rest: TensorInfo(shape, DataType[name], *rest)),
+        "dim": lambda *terms: dims.from_terms({frozenset(term): factor for term, factor in terms}),
+        "map": lambda *items: dict(items),
+        "network": StoredNetwork,
+        "Operation": lambda *fields: Operation._make([*fields[:4], with_threads(fields[4], threads), None]),
+    }
+
+    def as_tuple(values: list[Any]) -> tuple[Any, ...]:
+        return tuple([as_tuple(x) if type(x) is list else x for x in values])
+
+    def record(entry: dict[str, list[Any]]) -> Any:
+        ((name, fields),) = entry.items()
+        return makers[name](*as_tuple(fields))
+
+    network, *others = as_tuple(json.loads(zlib.decompress(content), object_hook=record))
+    return CompiledModel(network.compiled(planner), *others)
+
+
+def is_storable(model: CompiledModel) -> bool:
+    networks = [x for x in (model.network, *model.derived.values()) if isinstance(x, CompiledNetwork)]
+    operations = (
+        x for network in networks for stage in network.stages for p in stage.all for x in p.operations
+    )
+    return all(x.backend == BACKEND and x.executable for x in operations)

@@ -1,0 +1,83 @@
+"""CpuAcc's side of the plan cache and of compiled files. Only `cross_backend` needs more than numpy."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from armnn_py import BackendOptions, BackendUnavailableError
+from armnn_py.backend.cpus import usable_cpus
+from armnn_py.errors import require
+
+from .runtime.instance import CpuExecutable
+from .runtime.loading import require_executable_memory
+from .tables import Kernel, Tables, Walker
+from .targets import ANY, TARGETS, X86, chosen_target, preferred_targets, process_architecture
+
+RECORDS = {
+    "CpuExecutable": (CpuExecutable, "tables walker"),
+    "Tables": (Tables, "threads words segment_of_word segments code registers tasks steps step_layers ports"),
+    "Kernel": (Kernel, "symbol code"),
+    "Walker": (Walker, "walk tasks drain serve"),
+}
+
+
+class Host(NamedTuple):
+    """What plans that are made here depend on."""
+
+    target: str
+    architecture: str
+    system: str
+    threads: int
+
+
+def host(threads: int) -> Host:
+    target = chosen_target()
+    require_executable_memory()
+    return Host(target.name, process_architecture(), sys.platform, min(threads, usable_cpus()))
+
+
+def with_threads(executable: CpuExecutable, most: int) -> CpuExecutable:
+    """Fewer threads share the same tasks."""
+    tables = executable.tables
+    return executable._replace(tables=tables._replace(threads=min(tables.threads, most)))
+
+
+def can_compile() -> bool:
+    return all(map(importlib.util.find_spec, ("numba", "llvmlite")))
+
+
+def choose(builds: Sequence[Any], threads: int) -> tuple[Any, int]:
+    """The best target's build for the fewest threads that are enough, and how many to use."""
+    here = host(threads)
+    names = (
+        [here.target] if os.environ.get("ARMNN_PY_ISA", "").strip() else [x.name for x in preferred_targets()]
+    )
+    for name in names:
+        if fitting := [x for x in builds if x[:3] == (name, here.architecture, here.system)]:
+            enough = [x for x in fitting if x.threads >= here.threads]
+            return min(enough) if enough else max(fitting), here.threads
+    held = ", ".join(dict.fromkeys(f"{x.target} ({x.system}, {x.architecture})" for x in builds))
+    raise BackendUnavailableError(
+        f"the compiled file is for {held}; "
+        f"this is {here.system} on {here.architecture}, and runs {', '.join(names)}"
+    )
+
+
+def cross_backend(name: str, system: str | None, options: BackendOptions) -> tuple[Any, Host]:
+    """A backend whose code is for a file. The defaults are this CPU's target, and Linux but on Windows."""
+    from .backend import NeonBackend
+
+    name = name.lower().replace("_", "-") if name else chosen_target().name
+    require(name in TARGETS, f"there is no target {name!r}; there are: {', '.join(TARGETS)}")
+    target = TARGETS[name]
+    architecture = process_architecture() if target.architecture == ANY else target.architecture
+    require(architecture != ANY, "compiled files are for 64-bit x86 and Arm")
+    system = system or ("win32" if sys.platform == "win32" and architecture == X86 else "linux")
+    require(system == "linux" or architecture == X86, f"{name} can be compiled for Linux only")
+    return NeonBackend(options, target._replace(system=system)), Host(
+        name, architecture, system, options.thread_count
+    )
