@@ -8,6 +8,7 @@ import os
 import re
 import stat
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -42,8 +43,6 @@ def cache_folder() -> Path:
 
 def _temporary_folder() -> Path:
     """For a user without a home, as containers have. If another took the name first, nothing is cached."""
-    import tempfile
-
     user = "user" if sys.platform == "win32" else os.geteuid()
     with contextlib.suppress(OSError):
         folder = Path(tempfile.gettempdir(), f"armnn-py-{user}")
@@ -95,13 +94,13 @@ def writing_cached(section: str, key: str, size: int) -> Iterator[BinaryIO]:
     for folder in (path.parent.parent, path.parent):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     _make_room(path.parent, size)
-    temporary = path.with_name(f"{path.name}.{os.urandom(8).hex()}.partial")
+    descriptor, temporary = tempfile.mkstemp(".partial", f"{path.name}.", path.parent)
     try:
-        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        with os.fdopen(descriptor, "wb") as file:
             yield file
         os.replace(temporary, path)
     finally:
-        temporary.unlink(missing_ok=True)
+        Path(temporary).unlink(missing_ok=True)
 
 
 def write_cached(section: str, key: str, content: bytes) -> None:

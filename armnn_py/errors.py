@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+INDEX_OUT_OF_RANGE = "an index is out of range"
+
 
 class ArmnnError(Exception):
     """Base of every error raised for a model, an argument or a backend."""

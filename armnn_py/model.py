@@ -312,6 +312,5 @@ def load_compiled(
     opened = compiled_file.read(source, BackendOptions(threads=threads))
     model = Model._of(opened.model, seed)
     model._opened, model._threads = opened, threads
-    if checks := compiled_file.range_check(opened):
-        model._loaded.check_first(checks)
+    model._loaded.wrap(functools.partial(compiled_file.within_ranges, opened))
     return model

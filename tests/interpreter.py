@@ -15,7 +15,7 @@ from armnn_backends.lowering.placement import place_temporaries
 from armnn_backends.lowering.view import ITEM_SIZE, Buffer
 
 import armnn_py as ann
-from armnn_py.layers.indexing import INDEX_OUT_OF_RANGE
+from armnn_py.errors import INDEX_OUT_OF_RANGE
 from armnn_py.sizes import Traced
 from armnn_py.sizes.functions import RUN_FUNCTIONS
 

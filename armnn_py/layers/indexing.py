@@ -18,7 +18,6 @@ from .layer_type import LayerType
 from .shapes import checked_axis, require_rank, require_shape, require_sizes
 from .type_rules import ANY, BOOLEAN, INTEGER, NUMBER, converts, same_type
 
-INDEX_OUT_OF_RANGE = "an index is out of range"
 _GATHERS = same_type(ANY, indices=(1,))
 
 

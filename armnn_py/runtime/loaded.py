@@ -47,15 +47,9 @@ class LoadedNetwork:
     def graph(self) -> Any:
         return self.compiled.planner().graph
 
-    def check_first(self, check: Callable[[Sequence[np.ndarray]], None]) -> None:
-        """It sees the inputs of each run whose shapes may be new."""
-        run = self._run
-
-        def checked(arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]) -> list[np.ndarray]:
-            check(arrays)
-            return run(arrays, buffers)
-
-        self._run = checked
+    def wrap(self, around: Callable[[Run], Run]) -> None:
+        """Each run whose shapes may be new goes through what `around` gives."""
+        self._run = around(self._run)
 
     def run_named(self, inputs: Mapping[str, Any], out: Any = None) -> dict[str, np.ndarray]:
         if type(inputs) is not dict and not isinstance(inputs, Mapping):

@@ -9,7 +9,7 @@ import json
 import os
 import struct
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ import numpy as np
 from ..backend.options import BackendOptions
 from ..dims import symbol_name
 from ..errors import InvalidArgumentError, ParseError
+from ..input_shapes import fixed_dimensions
+from ..runtime.arguments import Run
 from ..runtime.compiled import CompiledModel
 from ..sources import COMPILED_MAGIC
 from . import records
@@ -140,28 +142,35 @@ def read(source: str | bytes, options: BackendOptions) -> Opened:
     return Opened(model, build, terms, planning)
 
 
-def range_check(opened: Opened) -> Callable[[Sequence[np.ndarray]], None] | None:
+def within_ranges(opened: Opened, run: Run) -> Run:
     """Plans reach beyond the stated ranges, but not so that anyone could rely on it."""
     outline, ranges, planning = opened.model.network.outline, opened.terms.ranges, opened.planning
+    declared = {name: info.shape for name, info in outline.given.items()}
     axes = [
         (slot, name, axis, ranges.get(symbol))
-        for slot, (name, info) in enumerate(outline.given.items())
-        for axis, symbol in enumerate(map(symbol_name, info.shape))
+        for slot, (name, shape) in enumerate(declared.items())
+        for axis, symbol in enumerate(map(symbol_name, shape))
         if symbol
     ]
 
-    def check(arrays: Sequence[np.ndarray]) -> None:
-        for slot, name, axis, stated in axes:
-            for size in arrays[slot].shape[axis : axis + 1]:
-                inside = stated and size in range(stated[0], stated[1] + 1, stated[2])
-                if not inside and (reason := planning()):
-                    sizes = "no size" if not stated else "{}..{}/{}".format(*stated).removesuffix("/1")
-                    raise InvalidArgumentError(
-                        f"axis {axis} of input {name!r} has size {size}; "
-                        f"the file was compiled for {sizes}, and {reason}"
-                    )
+    def checked(arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]) -> list[np.ndarray]:
+        try:
+            for slot, name, axis, stated in axes:
+                for size in arrays[slot].shape[axis : axis + 1]:
+                    if not (stated and size in range(stated[0], stated[1] + 1, stated[2])) and planning():
+                        sizes = (
+                            "{}..{}/{}".format(*stated).removesuffix("/1") if stated else "generators only"
+                        )
+                        raise InvalidArgumentError(
+                            f"axis {axis} of input {name!r} has size {size}; "
+                            f"the file was compiled for {sizes}, and {planning()}"
+                        )
+            return run(arrays, buffers)
+        except InvalidArgumentError:  # a wrong shape is the better explanation
+            fixed_dimensions(declared, {name: x.shape for name, x in zip(declared, arrays, strict=True)})
+            raise
 
-    return check if axes else None
+    return checked
 
 
 def _blob(stream: BinaryIO, extents: list[Extent], known: dict[int, np.ndarray], number: int) -> np.ndarray:
