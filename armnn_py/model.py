@@ -256,8 +256,8 @@ def load(
         if not entry or any(x.backend != BACKEND or x.declined for x in made.placement):
             return Model._of(made, seed)
         entry.note_parsed()
-        model = Model._of(made, seed, store := entry.storer(made))
-        store()
+        model = Model._of(made, seed, entry.storer(made))
+        entry.store_if_due(made, model._loaded.graph.stored_bytes)
         return model
 
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):

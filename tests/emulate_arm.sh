@@ -3,6 +3,7 @@
 #
 #   tests/emulate_arm.sh cortex-a72                      all CpuAcc tests that need no peer
 #   tests/emulate_arm.sh cortex-a76 tests/test_cpu_kernels.py -k winograd
+#   tests/emulate_arm.sh cortex-a72 --board program.py   no pytest: a Python with numpy and this package alone
 #
 # Compiling is ten times slower under emulation. With HOST_PYTHON set to this project's own Python, that one
 # compiles the kernels for the emulated process.
@@ -25,10 +26,17 @@ if [ ! -e "$root/complete" ]; then
         --target "$root/site" numpy numba platformdirs tflite flatbuffers pytest
     touch "$root/complete"
 fi
+emulated=(qemu-aarch64 -cpu "$cpu" -L "$root/system" "$root/system/usr/bin/python3.11" -P)
+
+if [ "${1-}" = --board ]; then
+    uv pip install -q --python-platform aarch64-manylinux_2_28 --python-version 3.11 --compile-bytecode \
+        --target "$root/board" numpy
+    uv pip install -q --no-deps --reinstall --compile-bytecode --target "$root/board" .
+    PYTHONPATH=$root/board exec "${emulated[@]}" -S "${@:2}"
+fi
 uv pip install -q --no-deps --reinstall --compile-bytecode --target "$root/site" .
 
 [ $# -gt 0 ] || set -- tests/test_conformance.py tests/test_cpu_kernels.py tests/test_cpu_identical.py \
     -k "CpuAcc or test_cpu"
 # -P: the installed package is tested, not the checkout.
-PYTHONPATH=$root/site:tests exec qemu-aarch64 -cpu "$cpu" -L "$root/system" \
-    "$root/system/usr/bin/python3.11" -P -m pytest -q ${HOST_PYTHON:+-p host_compiler} "$@"
+PYTHONPATH=$root/site:tests exec "${emulated[@]}" -m pytest -q ${HOST_PYTHON:+-p host_compiler} "$@"

@@ -27,7 +27,7 @@ from armnn_py.tflite import Interpreter
 pytestmark = pytest.mark.skipif(
     sys.platform not in ("linux", "win32"), reason="files are for Linux and Windows"
 )
-WEIGHTS = floats(64, 48)
+WEIGHTS = np.float32(np.sin(np.arange(64 * 48)).reshape(64, 48))
 SAMPLE = Path(__file__).parent / "data" / "version1.compiled"
 
 
@@ -240,3 +240,27 @@ def test_compile_leaves_nothing_for_load(compiled, cli, monkeypatch):
 def test_convert(compiled, cli, name):
     cli("convert", compiled.with_suffix(".onnx"), name, "-s", "1,5,64")
     np.testing.assert_allclose(ann.load(name, ["CpuRef"])(x := floats(1, 5, 64)), rectified(x), atol=1e-4)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the sample is for Linux")
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_file_of_version_1(monkeypatch, threads):
+    """It must never be made again. For x [0..64, 64], with --most-decided 64:
+
+    kept = x @ WEIGHTS, at the rows whose first is positive
+    y = concat(kept, kept) if flag else -kept
+    a Loop doubles the sum of the kept rows `steps` times, and gives the last and all of them; then a constant
+    """
+    monkeypatch.delenv("ARMNN_PY_ISA", raising=False)
+    model = ann.load_compiled(SAMPLE, threads=threads)
+    assert model.metadata == {"purpose": "sample"}
+    for rows, flag, steps in ((0, True, 0), (1, False, 1), (9, True, 3), (64, False, 20)):
+        x = floats(rows, 64)
+        kept = (x.astype(float) @ WEIGHTS)[x[:, 0] > 0]
+        sums = kept.sum(0) * 2.0 ** np.arange(steps + 1)[:, None]
+        expected = np.concatenate([kept, kept]) if flag else -kept, sums[-1], sums[1:], np.float32([1, 2])
+        for actual, right in zip(model(x, flag, steps), expected, strict=True):
+            assert actual.shape == right.shape
+            np.testing.assert_allclose(actual, right, atol=1e-5 * np.abs(right).max(initial=0))
+    with pytest.raises(ann.InvalidArgumentError, match=r"compiled for 0\.\.64, and only the releases"):
+        model(floats(65, 64), True, 1)

@@ -37,7 +37,9 @@ def runnable(page):
             yield text
         elif language in ("sh", "bash") and not skipped:
             for line in text.replace("\\\n", " ").splitlines():
-                if (line := line.removeprefix("uv run ")).startswith(("armnn-py", "python examples/")):
+                if (line := line.removeprefix("uv run --no-dev ")).startswith(
+                    ("armnn-py", "python examples/")
+                ):
                     yield shlex.split(line, comments=True)
 
 

@@ -86,7 +86,10 @@ def test_a_second_load_neither_parses_nor_plans(work, tmp_path):
     assert work() == (1, 0)
 
 
-def test_other_sizes_are_planned_without_the_file_or_the_cache_and_are_kept(work, plans, tmp_path):
+def test_other_sizes_are_planned_without_the_file_or_the_cache_and_are_kept(
+    work, plans, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(ann.limits, "idle_bytes", 400_000)  # less than the weights, which plans share
     weights = write_product(path := tmp_path / "model.onnx", columns=1024)
     ann.load(path)(X)
     model, content = ann.load(path), path.read_bytes()

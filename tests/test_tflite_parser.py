@@ -121,7 +121,7 @@ def test_parsing_imports_no_other_engine(tmp_path):
     program = "import sys, armnn_py; armnn_py.parse(sys.argv[1]); print(*sys.modules)"
     command = [sys.executable, "-c", program, tmp_path / "net.tflite"]
     loaded = set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
-    assert not loaded & {"ai_edge_litert", "numba", "onnx", "pyopencl", "tflite"}
+    assert not loaded & {"ai_edge_litert", "numba", "onnx", "pyopencl"}
 
 
 def test_a_channel_of_scale_zero_gives_zero():

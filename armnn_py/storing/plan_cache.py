@@ -30,6 +30,7 @@ from .blobs import DamageError, Extent, read_blob, write_blob
 from .digests import digest_of, release, stamp, stamp_of
 
 _SECTION = "plans"
+_MOST_WRITTEN_TWICE = 32 << 20  # bytes
 _LEAST_ALIVE = 0.75  # of a pack's bytes; with less, they move on to the next
 
 
@@ -117,6 +118,11 @@ class Entry(OwnsLocks):
         vars(self).pop("_stream", None)
         return functools.partial(self._store, model)
 
+    def store_if_due(self, model: CompiledModel, weight_bytes: int) -> None:
+        """Large weights wait for the first plan, which packs them anew."""
+        if weight_bytes <= _MOST_WRITTEN_TWICE or any(stage.all for stage in model.network.stages):
+            self._store(model)
+
     def _store(self, model: CompiledModel) -> None:
         with self._lock:
             for network in (model.network, *model.derived.copy().values()):
@@ -125,7 +131,7 @@ class Entry(OwnsLocks):
             if self._is_usable and records.is_storable(model):
                 try:
                     self._write(model)
-                except (OSError, MemoryError, RecursionError) as error:
+                except Exception as error:  # a full disk or a formula too deep to pickle costs time only
                     cache.report(f"the model's plans are not cached: {error}")
                     self._is_usable = False
 

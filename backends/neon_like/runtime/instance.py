@@ -35,8 +35,9 @@ class CpuExecutable(NamedTuple):
 
     def held_bytes(self) -> dict[int, int]:
         t = self.tables
-        arrays = t.words, t.segment_of_word, t.code, t.tasks, *t.segments
-        return {id(array): getattr(array, "nbytes", 0) for array in arrays}
+        arrays = [x for x in (t.segment_of_word, t.code, t.tasks, *t.segments) if isinstance(x, np.ndarray)]
+        # By address: a stored plan and a new one have different views of the same weights.
+        return {id(t.words): t.words.nbytes} | {_address(array): array.nbytes for array in arrays}
 
     def instantiate(self, memory: Memory) -> CpuInstance:
         return CpuInstance(self.tables, self.walker)
