@@ -4,7 +4,8 @@ python bench/language.py FOLDER [--seeded] [--llama-bench PROGRAM] [--peers PYTH
 
 FOLDER is what `python -m onnxruntime_genai.models.builder -p int4 -e cpu` writes; with --seeded, a model of
 1.1 billion weights is written there first. PYTHON has the packages onnxruntime-genai and gguf. llama.cpp gets
-seeded Q4_0 weights of the same shapes.
+seeded Q4_0 weights of the same shapes. With --scale-bits 16 the seeded float32 scales fit bfloat16, as the
+builder's do for a model that was trained in it.
 """
 
 import argparse
@@ -128,13 +129,18 @@ def apart(python, function, *arguments):
     return json.loads(output_of([python, __file__, "--call", function.__name__, json.dumps(arguments)]))
 
 
-def write_seeded(folder):
+def write_seeded(folder, scale_bits):
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     import decoders
 
     sizes = decoders.Sizes(layers=16, heads=32, shared=8, depth=64, inner=8192, tokens=32000, context=2048)
     Path(folder).mkdir(parents=True, exist_ok=True)
-    Path(folder, "model.onnx").write_bytes(decoders.genai(sizes, accuracy_level=4).SerializeToString())
+    network = decoders.genai(sizes, accuracy_level=4)
+    scales = {node.input[2] for node in network.graph.node if node.op_type == "MatMulNBits"}
+    for tensor in network.graph.initializer:
+        if scale_bits == 16 and tensor.name in scales:
+            tensor.raw_data = (np.frombuffer(tensor.raw_data, np.uint32) & 0xFFFF0000).tobytes()
+    Path(folder, "model.onnx").write_bytes(network.SerializeToString())
     decoder = {
         "filename": "model.onnx", "head_size": sizes.depth, "hidden_size": sizes.hidden,
         "num_attention_heads": sizes.heads, "num_key_value_heads": sizes.shared,
@@ -173,6 +179,7 @@ def main():
     )
     parser.add_argument("folder")
     parser.add_argument("--seeded", action="store_true")
+    parser.add_argument("--scale-bits", type=int, choices=[16, 32], default=32)
     parser.add_argument("--llama-bench", metavar="PROGRAM", help="built for this CPU")
     parser.add_argument("--peers", metavar="PYTHON", default=sys.executable)
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
@@ -180,7 +187,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     if args.seeded and not Path(args.folder, "model.onnx").exists():
-        apart(sys.executable, write_seeded, args.folder)
+        apart(sys.executable, write_seeded, args.folder, args.scale_bits)
     (weights, inner), d = products_of(args.folder), config_of(args.folder)["decoder"]
     position = 2 * 4 * d["num_hidden_layers"] * d["num_key_value_heads"] * d["head_size"]  # bytes of cache
     files = sum(path.stat().st_size for path in Path(args.folder).glob("model.onnx*"))

@@ -155,6 +155,19 @@ def test_sigmoid_over_all_magnitudes():
     assert actual[-2:].tolist() == [1, 0]
 
 
+@pytest.mark.parametrize(
+    ("scale", "kept_as"), [(2.0**-30, "uint16"), (1 + 2.0**-10, "float16"), (1 + 2.0**-11, "float32")]
+)
+def test_block_scales_stay_exact_and_the_largest_codes_do_not_overflow(specs, scale, kept_as):
+    g, scales = Graph(), np.float32(scale * 2.0 ** (np.arange(80) % 3)).reshape(40, 2)
+    codes = g.add_constant(np.full((40, 2, 32), 0xFF, np.uint8), u8())
+    operands = [g.input(1, 128), codes, g.add_constant(scales)]
+    g.finish(g.layer("BlockFullyConnected", operands, bits=4, block_size=64, quantize_input=True))
+    actual = ann.load(g, ["CpuAcc"])(np.full((1, 128), -127, np.float32))
+    np.testing.assert_allclose(actual[0], -127 * 7 * 64 * scales.sum(1, dtype=float), 1e-6)
+    assert {spec.scales for spec in specs if hasattr(spec, "scales")} == {kept_as}
+
+
 def test_products_of_two_inputs(options):
     check(
         "CpuAcc",

@@ -142,7 +142,7 @@ class BlockProductSpec(NamedTuple):
     tile: Tile
     bits: int
     block_size: int
-    scales: str
+    scales: str  # uint16 is the upper half of a float
     zeros: str  # empty if all are 2 ** (bits - 1)
     dot: Arithmetic | None  # x is records; None: floats
     widens: bool  # a unit first makes floats of its whole panel, which many rows repay

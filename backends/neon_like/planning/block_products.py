@@ -15,7 +15,7 @@ from armnn_py.sizes import typical
 from ...lowering.expr import flatten
 from ...lowering.primitives import BlockProduct, Primitive
 from ...lowering.support import LONGEST_SERIAL_SUM
-from ...lowering.view import U8, View, name_of
+from ...lowering.view import F32, U8, U16, View, name_of
 from ..specs import (
     RECORD_HEAD,
     BlockProductHeader,
@@ -25,7 +25,7 @@ from ..specs import (
 )
 from ..targets import MIXED_DOT, Arithmetic, Target, Tile
 from .builder import Builder, Work, formula_spec
-from .packing import aligned
+from .packing import aligned, in_16_bits
 
 _VECTORS = 2  # of columns in a panel
 _MOST_ROWS = 6  # of a tile, each of which needs a register for its address
@@ -99,13 +99,16 @@ class _Panels(NamedTuple):
             field = _regrouped(field, self.bits, back=True).transpose(0, 3, 1, 2, 4)
         else:
             field = field.swapaxes(1, 2)
+            field = (field.astype(np.uint32) << 16).view(F32) if field.dtype == U16 else field
         return field.reshape(field.shape[0] * field.shape[1], -1)[: self.columns].astype(dtype)
 
 
 def _pack(p: BlockProduct, width: int) -> _Panels:
     sources = {"scales": p.scales, "zeros": p.zeros, "codes": p.codes}
     arrays = {name: view.array() for name, view in sources.items() if view}
-    (columns, blocks, size), fields = p.codes.shape, [("scales", p.scales.dtype, (width,))]
+    if (halves := in_16_bits(arrays["scales"])) is not None:  # as those of a model trained in 16 bits are
+        arrays["scales"] = halves
+    (columns, blocks, size), fields = p.codes.shape, [("scales", name_of(arrays["scales"].dtype), (width,))]
     if p.zeros:
         whole = np.array_equal(arrays["zeros"], arrays["zeros"].astype(np.uint8))
         fields.append(("zeros", U8 if whole else p.zeros.dtype, (width,)))
@@ -146,7 +149,7 @@ def block_product_work(b: Builder, p: BlockProduct) -> Work:
         Tile(height, width),
         p.bits,
         _block_size(p),
-        p.scales.dtype,
+        name_of(packed.dtype["scales"].base),
         zeros,
         dot,
         widens,

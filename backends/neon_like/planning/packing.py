@@ -18,7 +18,7 @@ from armnn_py.sizes import capacity, loose
 from ...lowering import expr as ex
 from ...lowering.primitives import Product
 from ...lowering.program import Program
-from ...lowering.view import F32, I32, ITEM_SIZE, View, name_of
+from ...lowering.view import F16, F32, I32, ITEM_SIZE, U16, View, name_of
 
 
 class Panels(NamedTuple):
@@ -38,6 +38,18 @@ class Panels(NamedTuple):
 
 def aligned(shape: tuple[int, ...], dtype: np.typing.DTypeLike) -> np.ndarray:
     return aligned_empty(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
+
+
+def in_16_bits(values: np.ndarray) -> np.ndarray | None:
+    """As float16 or as their upper halves, if that loses nothing: many models are trained in 16 bits."""
+    if values.dtype == F16:
+        return values
+    corner, bits = values[..., :8, :8], values.view(np.uint32)  # a few values rule most matrices out
+    if not (corner.view(np.uint32) & 0xFFFF).any() and not (bits & 0xFFFF).any():
+        return (bits >> 16).astype(U16)
+    if np.array_equal(corner, corner.astype(F16)) and np.array_equal(values, halves := values.astype(F16)):
+        return halves
+    return None
 
 
 def pack_constant(matrix: np.ndarray, panels: Panels, dtype: str, group: int) -> np.ndarray:

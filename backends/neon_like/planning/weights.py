@@ -17,7 +17,7 @@ from ...lowering.primitives import Convolution, MatMul
 from ...lowering.view import F16, F32, I8, I16, I64, U16, Buffer, View, name_of
 from ..targets import BFLOAT_PAIRS, FLOAT, INT32, INT64, MIXED_DOT, PAIRS, Arithmetic, Target, Tile
 from .builder import Builder
-from .packing import Panels, pack_at_run_time, pack_constant, pack_split, unpack_constant
+from .packing import Panels, in_16_bits, pack_at_run_time, pack_constant, pack_split, unpack_constant
 from .sources import image_taps, staged_zero
 
 Multiplied = MatMul | Convolution
@@ -170,18 +170,6 @@ def _for_bytes(b: Builder, p: Multiplied, steps: np.ndarray, one_row: bool) -> P
     return Packed(target.shorts, I16, [])
 
 
-def _in_16_bits(values: np.ndarray) -> np.ndarray | None:
-    """As float16 or as their upper halves, if that loses nothing: many models are trained in 16 bits."""
-    if values.dtype == F16:
-        return values
-    corner, bits = values[..., :8, :8], values.view(np.uint32)  # a few values rule most matrices out
-    if not (corner.view(np.uint32) & 0xFFFF).any() and not (bits & 0xFFFF).any():
-        return (bits >> 16).astype(U16)
-    if np.array_equal(corner, corner.astype(F16)) and np.array_equal(values, halves := values.astype(F16)):
-        return halves
-    return None
-
-
 def _split_lanes(b: Builder, p: Multiplied) -> Packed | None:
     """Few columns of floats would leave lanes idle. These take further steps of the depth instead."""
     (taps, depth, columns), lanes = map(int, matrix_shape(p)), b.target.lanes
@@ -242,7 +230,7 @@ def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:
             return split
         if arithmetic == FLOAT and b.uses_bfloat16 and depth % 2 == 0:
             way, values = Packed(BFLOAT_PAIRS, BFLOAT_PAIRS.weights, []), to_bfloat16(_values(p).astype(F32))
-        elif arithmetic == FLOAT and streamed and (halves := _in_16_bits(_values(p))) is not None:
+        elif arithmetic == FLOAT and streamed and (halves := in_16_bits(_values(p))) is not None:
             way, values = Packed(FLOAT, name_of(halves.dtype), []), halves
         elif arithmetic == target.shorts:
             steps = _steps(p)

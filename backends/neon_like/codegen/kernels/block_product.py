@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
-from ....lowering.view import F32, I8, I32, ITEM_SIZE
+from ....lowering.view import F32, I8, I16, I32, ITEM_SIZE
 from ...specs import (
     RECORD_HEAD,
     BlockProductHeader,
@@ -19,7 +20,15 @@ from ..simd import trace
 from ..simd.blocks import block
 from ..simd.flow import Variable, loop
 from ..simd.formulas import Formula, Operands
-from ..simd.instructions import convert, multiply_add, prefetch, round_to_int32, settled
+from ..simd.instructions import (
+    add_pairs,
+    byte_products,
+    multiply_add,
+    prefetch,
+    round_to_int32,
+    settled,
+    stored_floats,
+)
 from ..simd.values import (
     Value,
     concat,
@@ -87,12 +96,15 @@ class _Block:
         self.words_at = self.zeros_at + (width * ITEM_SIZE[spec.zeros] if spec.zeros else 0)
         self.bytes = self.words_at + 4 * width * self.words
         self.x_bytes = RECORD_HEAD + spec.block_size if spec.dot else 4 * spec.block_size
-        self.chains = _CHAINS // (2 if spec.dot else 1) if spec.tile.rows == 1 else 1
+        # Without a dot instruction, the unrolled words are summed in int16: 16 * 15 * 127 fits.
+        self.in_shorts = bool(spec.dot) and not trace.target().dot
+        single = spec.tile.rows == 1 and not self.in_shorts
+        self.chains = _CHAINS // (2 if spec.dot else 1) if single else 1
 
     def _floats(self, weights: Value, offset: int, dtype: str) -> list[Value]:
         size = self.lanes * ITEM_SIZE[dtype]
         return [
-            convert(load(weights, offset + v * size, dtype=dtype, lanes=self.lanes), F32)
+            stored_floats(load(weights, offset + v * size, dtype=dtype, lanes=self.lanes))
             for v in range(self.vectors)
         ]
 
@@ -137,18 +149,19 @@ class _Block:
             for r, row in enumerate(rows):
                 x = load(row, k + 4 * step, dtype=I32 if spec.dot else F32).splat(self.lanes)
                 for total, w in zip(sums[r + step % self.chains], weights, strict=True):
-                    added = (
-                        multiply_add(spec.dot, total.value, w, x.bitcast(I8))
-                        if spec.dot
-                        else muladd(w, x, total.value)
-                    )
+                    if self.in_shorts:
+                        added = total.value + byte_products(w, x.bitcast(I8))
+                    elif spec.dot:
+                        added = multiply_add(spec.dot, total.value, w, x.bitcast(I8))
+                    else:
+                        added = muladd(w, x, total.value)
                     (total.value,) = settled([added])
 
     def add(self, totals: Registers, rows: Sequence[Value], x_at: Value, weights: Value) -> None:
         spec, lanes, vector_bytes = self.spec, self.lanes, 4 * self.lanes
         zeros = self._zeros(weights)
         starts = [constant(0, I32 if spec.dot else F32, lanes)] * (len(rows) + self.chains - 1)
-        if spec.dot and not spec.zeros:
+        if spec.dot and not spec.zeros and not self.in_shorts:
             starts[: len(rows)] = [load(row, x_at + 4, dtype=I32).splat(lanes) for row in rows]
         sums = [[Variable(start) for _ in range(self.vectors)] for start in starts]
         unrolled = math.gcd(self.words, _WORDS_UNROLLED if spec.dot else 1)
@@ -157,24 +170,30 @@ class _Block:
             at = weights + self.words_at + first * row_bytes
             for line in range(0, unrolled * row_bytes + self.words_at, _CACHE_LINE) if len(rows) == 1 else ():
                 prefetch(at, _FETCHED_AHEAD + line)
+            running = sums
+            if self.in_shorts:
+                running = [[Variable(constant(0, I16, 2 * lanes)) for _ in row] for row in sums]
             for word in range(unrolled):
                 words = [
                     load(at, word * row_bytes + v * vector_bytes, dtype=I32, lanes=lanes)
                     for v in range(self.vectors)
                 ]
                 self._add_word(
-                    sums,
+                    running,
                     rows,
                     x_at + (first + word) * x_step + (RECORD_HEAD if spec.dot else 0),
                     words,
                     zeros,
                 )
+            for total, shorts in zip(chain(*sums), chain(*running), strict=True) if self.in_shorts else ():
+                total.value = add_pairs(total.value, shorts.value)
         scales = self._floats(weights, 0, spec.scales)
         for r, row in enumerate(rows):
             for v, (total, scale) in enumerate(zip(totals[r], scales, strict=True)):
-                value = sum(
-                    (sums[r + chain][v].value for chain in range(1, self.chains)), sums[r][v].value
-                ).cast(F32)
+                value = sum((sums[r + c][v].value for c in range(1, self.chains)), sums[r][v].value)
+                if self.in_shorts and not spec.zeros:  # only now, as the registers were all taken
+                    value += load(row, x_at + 4, dtype=I32)
+                value = value.cast(F32)
                 if spec.dot and spec.zeros:
                     value = muladd(zeros[v], load(row, x_at + 4, dtype=F32), value)
                 total.value = muladd(

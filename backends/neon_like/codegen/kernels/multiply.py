@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from ....lowering.view import F32, I32, I64, ITEM_SIZE, U16
+from ....lowering.view import F32, I32, I64, ITEM_SIZE
 from ...specs import MultiplyHeader, MultiplySpec
 from ..simd import instructions, trace
 from ..simd.blocks import block, blocks
@@ -109,8 +109,8 @@ class _Tile:
     def _weights(self, address: Value, offset: int) -> Value:
         lanes = self.lanes * self.arithmetic.group // self.split
         stored = load(address, offset, dtype=self.spec.stored_weights, lanes=lanes)
-        if (stored.dtype, self.arithmetic.weights) == (U16, F32):
-            return (stored.cast(I32) << 16).bitcast(F32)
+        if self.arithmetic.weights == F32:
+            return instructions.stored_floats(stored)
         return instructions.convert(stored, self.arithmetic.weights)
 
     def advance(self, sums: Sums, rows: Sequence[Value], k: Value, panel: Value, count: int) -> Sums:

@@ -39,6 +39,17 @@ def multiplies_by_lane() -> bool:
     return trace.target().architecture == ARM
 
 
+def byte_products(unsigned: Value, signed: Value) -> Value:
+    """The int16 sums of neighbouring products, saturated. For x86."""
+    lanes = unsigned.lanes // 2
+    name = f"llvm.x86.{_BYTE_PRODUCTS[lanes // 2]}"
+    return Value(trace.call(type_text(I16, lanes), name, str(unsigned), str(signed)), I16, lanes)
+
+
+def add_pairs(sums: Value, shorts: Value) -> Value:
+    return multiply_add(PAIRS, sums, shorts, constant(1, I16, shorts.lanes))
+
+
 def multiply_add(arithmetic: Arithmetic, sums: Value, x: Value, weights: Value) -> Value:
     """Adds a group of products to each lane of one register."""
     lanes, bits = sums.lanes, 32 * sums.lanes
@@ -46,9 +57,7 @@ def multiply_add(arithmetic: Arithmetic, sums: Value, x: Value, weights: Value) 
         name = trace.call(sums.type, f"llvm.x86.{_PAIR_PRODUCTS[lanes]}", str(x), str(weights))
         return sums + Value(name, I32, lanes)
     if arithmetic == MIXED_DOT and trace.target().dot is None:  # saturates unless the weights have 7 bits
-        ones = constant(1, I16, 2 * lanes)
-        name = trace.call(ones.type, f"llvm.x86.{_BYTE_PRODUCTS[lanes]}", str(x), str(weights))
-        return multiply_add(PAIRS, sums, Value(name, I16, ones.lanes), ones)
+        return add_pairs(sums, byte_products(x, weights))
     if arithmetic == MIXED_DOT:
         function, operands = f"x86.avx512.vpdpbusd.{bits}", [str(v.bitcast(I32)) for v in (x, weights)]
     elif arithmetic == SIGNED_DOT:
@@ -134,6 +143,11 @@ def convert(value: Value, dtype: str) -> Value:
         return emit(f"fpext {halves} {half} to {type_text(F32, lanes)}", F32, lanes).cast(dtype)
     half = trace.instruction(f"fptrunc {value.cast(F32)} to {halves}")
     return emit(f"bitcast {halves} {half} to {type_text(F16, lanes)}", F16, lanes)
+
+
+def stored_floats(value: Value) -> Value:
+    """As float32. uint16 is a float's upper half."""
+    return (value.cast(I32) << 16).bitcast(F32) if value.dtype == U16 else convert(value, F32)
 
 
 def _from_half_bits(half: Value) -> Value:
