@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .backend.base import Backend, LayerSupport
+    from .backend.descriptions import QueueDescriptor, WorkloadInfo
     from .backend.factory import Kernel, WorkloadFactory, WorkloadRequest
     from .backend.memory import HostTensorHandle, Memory, TensorHandle
     from .backend.options import BackendOptions
     from .backend.registry import available_backends, get_backend, register_backend
-    from .backend.workload import QueueDescriptor, Workload, WorkloadInfo
+    from .backend.workload import Workload
     from .errors import (
         ArmnnError,
         BackendUnavailableError,
@@ -38,11 +39,12 @@ __version__ = "0.1.0"
 
 _NAMES = {  # by module. `layers` adds LayerType, the descriptors and their enums.
     "backend.base": "Backend LayerSupport",
+    "backend.descriptions": "QueueDescriptor WorkloadInfo",
     "backend.factory": "Kernel WorkloadFactory WorkloadRequest",
     "backend.memory": "HostTensorHandle Memory TensorHandle",
     "backend.options": "BackendOptions",
     "backend.registry": "available_backends get_backend register_backend",
-    "backend.workload": "QueueDescriptor Workload WorkloadInfo",
+    "backend.workload": "Workload",
     "errors": "ArmnnError BackendUnavailableError InvalidArgumentError ParseError UnsupportedError",
     "generation": "Generator",
     "graph": "Layer Tensor",

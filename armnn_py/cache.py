@@ -8,7 +8,6 @@ import os
 import re
 import stat
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -33,7 +32,7 @@ def cache_folder() -> Path:
         return Path(chosen)
     try:
         import platformdirs
-    except ImportError:  # an install with numpy alone compiles nothing
+    except ImportError:  # an install with numpy alone, where `load` goes on to say what it lacks
         return Path(os.devnull)
     with contextlib.suppress(RuntimeError):  # there is no home; older platformdirs leave the "~" in instead
         if (folder := Path(platformdirs.user_cache_dir("armnn-py"))).is_absolute():
@@ -43,6 +42,8 @@ def cache_folder() -> Path:
 
 def _temporary_folder() -> Path:
     """For a user without a home, as containers have. If another took the name first, nothing is cached."""
+    import tempfile
+
     user = "user" if sys.platform == "win32" else os.geteuid()
     with contextlib.suppress(OSError):
         folder = Path(tempfile.gettempdir(), f"armnn-py-{user}")
@@ -90,6 +91,8 @@ def read_cached(section: str, key: str) -> bytes | None:
 @contextlib.contextmanager
 def writing_cached(section: str, key: str, size: int) -> Iterator[BinaryIO]:
     """The entry appears whole or not at all."""
+    import tempfile  # slow, and a warm start writes nothing
+
     path = _path(section, key)
     for folder in (path.parent.parent, path.parent):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

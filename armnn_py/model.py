@@ -7,13 +7,13 @@ import functools
 import gc
 import io
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 
 import numpy as np
 
 from .backend.options import DEFAULT_BACKENDS, BackendOptions
-from .backend.registry import is_replaced
 from .description import RANDOM_STATE
 from .errors import BackendUnavailableError, InvalidArgumentError, require
 from .resources import no_full_collections
@@ -21,7 +21,6 @@ from .runtime.arguments import TensorSpec
 from .runtime.compiled import CompiledModel
 from .runtime.loaded import LoadedNetwork
 from .sources import InputShapes, Reading, Source, address_of, open_source
-from .storing import plan_cache
 from .storing.records import BACKEND
 from .variants import Variants
 
@@ -244,8 +243,10 @@ def load(
                     sorted(reading.fed),
                     reading.untied,
                 )
+                from .storing.plan_cache import Entry
+
                 with contextlib.suppress(BackendUnavailableError):  # it shows in the placement
-                    entry = plan_cache.Entry(stream, locate, backend_options, others)
+                    entry = Entry(stream, locate, backend_options, others)
             if entry and (found := entry.read()):
                 return Model._of(found, seed, entry.storer(found))
             from .graph import graph_of
@@ -285,10 +286,11 @@ def _is_cacheable(source: Source, backends: Any, input_shapes: Any) -> bool:
     if isinstance(source, bytes | bytearray | memoryview) and len(source) < _SMALLEST_CACHED:
         return False
     shapes = {} if input_shapes is None else input_shapes
+    registry = sys.modules.get(f"{__package__}.backend.registry")  # only through it are backends replaced
     return (
         isinstance(backends, list | tuple)
         and tuple(backends) in (DEFAULT_BACKENDS, DEFAULT_BACKENDS[:1])
-        and not any(map(is_replaced, backends))
+        and not (registry and any(map(registry.is_registered, backends)))
         and type(shapes) is dict
         and all(type(shape) in (list, tuple) for shape in shapes.values())
     )

@@ -105,6 +105,10 @@ def test_numpy_alone_runs_it_and_nothing_is_written(compiled, tmp_path):
         model, x = ann.load_compiled({str(compiled)!r}), np.ones((1, 5, 64), np.float32)
         session, runner = ort.InferenceSession(model), Interpreter(model_content=model).get_signature_runner()
         assert session.get_inputs()[0].type == "tensor(float)" and model.placement
+        try:
+            ann.load({str(compiled)!r})
+        except ann.ParseError as error:
+            assert "load_compiled" in str(error)
         print([float(y.sum()) for y in (model(x), session.run(None, {{"x": x}})[0], runner(x=x)["y"])])
     """
     sums = json.loads(printed_by(code, ARMNN_PY_CACHE="", HOME=tmp_path, XDG_CACHE_HOME=tmp_path))

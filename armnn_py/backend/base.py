@@ -11,13 +11,14 @@ from ..layers import ElementwiseUnaryDescriptor, LayerType, UnaryOperation
 from ..layers.control import CONTROL
 from ..layers.definition import canonical, definition_of
 from ..tensor_info import TensorInfo
+from .descriptions import WorkloadInfo
 from .device_arrays import DeviceArrays
 from .executable import CompileRequest, Executable
 from .factory import Kernel, WorkloadFactory
 from .memory import HostMemory, Memory
 from .options import BackendOptions
 from .weights import WeightCache
-from .workload import Label, WorkloadInfo
+from .workload import Label
 
 if TYPE_CHECKING:
     from ..graph import Layer

@@ -9,9 +9,10 @@ from ..dims import Size
 from ..layers import LayerType
 from ..sizes import Trace
 from ..tensor_info import DataType, TensorInfo
+from .descriptions import WorkloadInfo
 from .memory import Memory, TensorHandle
 from .weights import WeightCache
-from .workload import Timing, WorkloadInfo
+from .workload import Timing
 
 
 class CompileRequest(NamedTuple):

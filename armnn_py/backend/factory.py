@@ -13,9 +13,10 @@ from ..layers import LayerType
 from ..layers.definition import definition_of
 from ..resources import preparing
 from ..tensor_info import TensorInfo, check_size
+from .descriptions import QueueDescriptor, WorkloadInfo
 from .memory import Memory, TensorHandle
 from .weights import WeightCache
-from .workload import QueueDescriptor, Workload, WorkloadInfo
+from .workload import Workload
 
 if TYPE_CHECKING:
     from .base import Backend

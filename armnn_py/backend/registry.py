@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import functools
-import importlib
+import pkgutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from ..cache import read_cached, write_cached
 from ..errors import BackendUnavailableError, require
+from .base import Backend
 from .options import BackendOptions
-
-if TYPE_CHECKING:
-    from .base import Backend
 
 ENTRY_POINT_GROUP = "armnn_py.backends"
 _registered: dict[str, Callable[[], type[Backend]]] = {}
 
 
 @functools.cache
-def _entry_points() -> dict[str, str]:
-    """importlib.metadata takes a tenth of a warm start, so its answer is kept until a package changes."""
+def _installed() -> dict[str, Callable[[], type[Backend]]]:
+    """importlib.metadata is slow to import, so its answer is kept until a package changes."""
     lists = (path for folder in sys.path for path in Path(folder).glob("*-info/entry_points.txt"))
     key = repr([ENTRY_POINT_GROUP, sys.path, [(path, path.stat().st_ctime_ns) for path in lists]])
     if (found := read_cached("backends", key)) is None:
@@ -32,34 +29,18 @@ def _entry_points() -> dict[str, str]:
             f"{e.name}={e.module}:{e.attr}" for e in entry_points(group=ENTRY_POINT_GROUP)
         ).encode()
         write_cached("backends", key, found)
-    return dict(line.split("=") for line in found.decode().splitlines())
-
-
-def _installed() -> dict[str, Callable[[], type[Backend]]]:
-    return {name: functools.partial(_resolved, *place.split(":")) for name, place in _entry_points().items()}
-
-
-def _resolved(module: str, name: str) -> Any:
-    return functools.reduce(getattr, name.split("."), importlib.import_module(module))
-
-
-def is_replaced(backend_id: str) -> bool:
-    return backend_id in _registered
-
-
-def backend_part(backend_id: str, module: str) -> Any:
-    """A module of an installed backend's package."""
-    if backend_id not in _entry_points():
-        raise BackendUnavailableError(f"there is no backend {backend_id!r}: the package is not installed")
-    return importlib.import_module(f"{_entry_points()[backend_id].partition(':')[0]}.{module}")
+    entries = (line.split("=") for line in found.decode().splitlines())
+    return {name: functools.partial(pkgutil.resolve_name, place) for name, place in entries}
 
 
 def register_backend(backend: type[Backend]) -> None:
     """Makes a backend known to this process without an entry point."""
-    from .base import Backend
-
     require(isinstance(backend, type) and issubclass(backend, Backend), f"{backend!r} is not a Backend class")
     _registered[backend.id] = lambda: backend
+
+
+def is_registered(backend_id: str) -> bool:
+    return backend_id in _registered
 
 
 def backend_ids() -> list[str]:

@@ -6,7 +6,6 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -56,10 +55,9 @@ def as_weight(array: np.ndarray | Weight) -> Any:
     return Weight(array) if array.nbytes >= LARGE_BYTES else _apart(array)
 
 
-@dataclass(eq=False)
 class _Entry:
-    value: Any
-    sources: Sequence[object]  # kept, so that their ids stay theirs
+    def __init__(self, value: Any, sources: Sequence[object]) -> None:
+        self.value, self.sources = value, sources  # these are kept, so that their ids stay theirs
 
 
 class _Entries(OwnsLocks):

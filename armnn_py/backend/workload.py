@@ -3,37 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-import numpy as np
-
 from ..profiling import ProfilingEvent, active_profiler
-from ..tensor_info import TensorInfo
-from .memory import TensorHandle
-
-
-@dataclass(frozen=True)
-class QueueDescriptor:
-    """A workload's tensors, and its layer's descriptor."""
-
-    inputs: Sequence[TensorHandle]
-    outputs: Sequence[TensorHandle]
-    parameters: Any = None
-
-
-@dataclass(frozen=True)
-class WorkloadInfo:
-    """`constants` gives, by input slot, the values that never change, so that they can be packed once."""
-
-    inputs: Sequence[TensorInfo]
-    outputs: Sequence[TensorInfo]
-    constants: Sequence[np.ndarray | None] = ()
-    name: str = ""
-
-    def constant(self, slot: int) -> np.ndarray | None:
-        return self.constants[slot] if slot < len(self.constants) else None
 
 
 class Label(NamedTuple):

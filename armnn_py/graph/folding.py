@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from .. import dims
+from ..backend.descriptions import QueueDescriptor, WorkloadInfo
 from ..backend.registry import get_backend
-from ..backend.workload import QueueDescriptor, WorkloadInfo
 from ..layers import BinaryOperation, ComparisonOperation, LayerType, ReduceOperation, UnaryOperation
 from ..layers.definition import canonical
 from ..resources import limits, over_limit

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..backend.base import Backend
+from ..backend.descriptions import WorkloadInfo
 from ..backend.memory import memory_of
-from ..backend.workload import WorkloadInfo
 from ..errors import UnsupportedError
 from ..graph import ENDS, Graph, Layer, Tensor
 from ..layers import LayerType

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ..backend.base import Backend
-from ..backend.workload import WorkloadInfo
+from ..backend.descriptions import WorkloadInfo
 from ..graph import Graph, Layer, Tensor
 from ..layers import LayerType
 from ..layers.weighted import WeightedDescriptor

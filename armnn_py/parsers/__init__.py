@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+from collections.abc import Iterator
 from typing import BinaryIO
 
-from ..errors import InvalidArgumentError
+from ..errors import InvalidArgumentError, UnsupportedError
 from ..graph import graph_of
 from ..graph.copying import with_input_shapes
 from ..network import Network, network_of, read_saved
@@ -23,7 +25,18 @@ def parse(
     return read(*open_source(source), input_shapes, signature, Reading())
 
 
+@contextlib.contextmanager
+def _needing_packages() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UnsupportedError(
+            f"reading this model needs the package {error.name}; without it, only `load_compiled` works"
+        ) from None
+
+
 @preparing()
+@_needing_packages()
 def read(
     stream: BinaryIO,
     locate: Locate | None,

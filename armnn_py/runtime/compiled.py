@@ -12,10 +12,10 @@ from ..backend.weights import WeightCache
 from ..description import Description
 from ..tensor_info import TensorInfo
 from .plan import Plan, Plans, Shapes
-from .script import Script
 
 if TYPE_CHECKING:
     from .planner import Planner
+    from .script import Script
 
 
 class Outline(NamedTuple):

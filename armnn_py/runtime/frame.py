@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..backend.memory import HostTensorHandle, Memory, TensorHandle
-from ..backend.workload import Workload, WorkloadInfo
+from ..backend.workload import Workload
 from ..dims import Binding
 from ..profiling import active_profiler
 from .plan import Constant, Layout, Operation, Port
@@ -79,7 +79,8 @@ class Frame:
         if instance:
             self._ports[instance] = [*inputs, *outputs]
             return Workload(instance, event, names, factory.backend)
-        from ..backend.plumbing import copier  # a stored plan needs no layers
+        from ..backend.descriptions import WorkloadInfo  # a stored plan needs none of these
+        from ..backend.plumbing import copier
         from ..layers import LayerType
 
         assert layer

@@ -12,7 +12,6 @@ from ..resources import out_of_memory
 from .arguments import Run, as_input, output_buffers, outputs_by_slot, specs_of
 from .compiled import CompiledNetwork
 from .context import Context, Contexts
-from .stages import Stages
 from .state import State
 
 
@@ -25,6 +24,8 @@ class LoadedNetwork:
         self._store, self._grown = store, network.grown if store else ()
         self._contexts: Contexts | None = None
         if outline.script:
+            from .stages import Stages
+
             self._run: Run = Stages(outline.script, network).run
         else:
             infos = outline.inputs.values()

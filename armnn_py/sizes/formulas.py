@@ -6,8 +6,7 @@ import collections
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,14 +28,17 @@ def _plain(size: Any) -> Argument:
     return size.terms if type(size) is Traced else size
 
 
-@dataclass(frozen=True)
 class Formulas:
     """`evaluate(sizes)` takes a value for each symbol. It gives the results, or None if a guard fails."""
 
-    atoms: tuple[tuple[int, str, tuple[Argument, ...]], ...]  # number, function, arguments
-    results: tuple[Argument, ...]
-    ranges: tuple[tuple[int, int], ...] = ()
-    guards: tuple[tuple[str, Terms], ...] = ()
+    def __init__(
+        self,
+        atoms: tuple[tuple[int, str, tuple[Argument, ...]], ...],  # number, function, arguments
+        results: tuple[Argument, ...],
+        ranges: tuple[tuple[int, int], ...] = (),
+        guards: tuple[tuple[str, Terms], ...] = (),
+    ) -> None:
+        self.atoms, self.results, self.ranges, self.guards = atoms, results, ranges, guards
 
     @classmethod
     def of(cls, trace: Trace, results: Iterable[Any], guarded: bool = False) -> Formulas:
@@ -124,8 +126,7 @@ def _atoms_in(arguments: Iterable[Argument]) -> set[int]:
     return {n for terms in arguments if isinstance(terms, tuple) for monomial, _ in terms for n in monomial}
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     """Many int64 sizes. Those that change are `factor * formula + addend`, and share a few formulas."""
 
     fixed: np.ndarray  # with the addends of those that change

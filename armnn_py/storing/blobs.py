@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import zlib
+from collections.abc import Sequence
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..backend.memory import aligned_empty
+from ..backend.memory import ALIGNMENT, aligned_empty
 
+_ALONE = 2 << 20  # bytes
 _AT_ONCE = 1 << 18  # what has just been read is then summed from the CPU's cache
 
 
@@ -37,10 +40,20 @@ def write_blob(stream: BinaryIO, content: np.ndarray | bytes) -> Extent:
 
 def read_blob(stream: BinaryIO, extent: Extent) -> np.ndarray:
     """Into memory of its own. A mapping would let a change to the file crash the process."""
-    blob = aligned_empty(extent.size)
-    _read(stream, extent, blob.data)
-    blob.flags.writeable = False
-    return blob
+    return read_blobs([(stream, extent)])[0]
+
+
+def read_blobs(sources: Sequence[tuple[BinaryIO, Extent]]) -> list[np.ndarray]:
+    """Small ones share a block, whose pages are far quicker to get. Large ones can be let go one by one."""
+    sizes = [-(-x.size // ALIGNMENT) * ALIGNMENT if x.size < _ALONE else 0 for _, x in sources]
+    block, blobs = aligned_empty(sum(sizes)), []
+    for (stream, extent), start in zip(sources, itertools.accumulate(sizes, initial=0), strict=False):
+        blobs.append(
+            blob := block[start : start + extent.size] if extent.size < _ALONE else aligned_empty(extent.size)
+        )
+        _read(stream, extent, blob.data)
+        blob.flags.writeable = False
+    return blobs
 
 
 def check_blob(stream: BinaryIO, extent: Extent) -> None:

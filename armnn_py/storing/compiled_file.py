@@ -22,8 +22,7 @@ from ..runtime.arguments import Run
 from ..runtime.compiled import CompiledModel
 from ..sources import COMPILED_MAGIC
 from . import records
-from .blobs import DamageError, Extent, bytes_of, check_blob, read_blob, write_blob
-from .digests import release
+from .blobs import DamageError, Extent, bytes_of, check_blob, read_blob, read_blobs, write_blob
 
 VERSION = 1
 _HEAD = struct.Struct("<16sIQQI")  # the magic, the version, and the index's extent
@@ -62,7 +61,14 @@ class Writer:
         return number
 
     def add_build(self, build: Build, model: CompiledModel) -> None:
-        self._builds.append(build._asdict() | {"model": self._add(records.encoded(model, self._add))})
+        used: set[int] = set()
+
+        def add(content: np.ndarray | bytes) -> int:
+            used.add(number := self._add(content))
+            return number
+
+        number = add(records.encoded(model, add))
+        self._builds.append(build._asdict() | {"model": number, "blobs": sorted(used)})
 
     def finish(self, terms: Terms, planner: Any = None) -> None:
         index: dict[str, Any] = terms._asdict() | {"builds": self._builds, "blobs": self._extents}
@@ -83,6 +89,8 @@ class Opened(NamedTuple):
 
 
 def _release() -> str:
+    from .digests import release
+
     return f"{release()} numpy {np.__version__}"
 
 
@@ -134,8 +142,11 @@ def read(source: str | bytes, options: BackendOptions) -> Opened:
                 chosen = BackendOptions(threads=options.threads, fast_math=terms.fast_math)
                 return unpickled(get(index["planner"]["blob"]), get, chosen)
 
-        get = functools.partial(_blob, stream, extents, blobs)
-        model = records.decoded(get(index["builds"][builds.index(build)]["model"]), get, planner, threads)
+        entry = index["builds"][builds.index(build)]
+        blobs.update(
+            zip(entry["blobs"], read_blobs([(stream, extents[k]) for k in entry["blobs"]]), strict=True)
+        )
+        model = records.decoded(blobs[entry["model"]], blobs.__getitem__, planner, threads)
         for number, extent in enumerate(extents):
             if number not in blobs:
                 check_blob(stream, extent)

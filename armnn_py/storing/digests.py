@@ -59,7 +59,7 @@ def release() -> str:
     """A digest of the package's code."""
     folders = [os.path.dirname(os.path.dirname(path)) for path in (__file__, backend_side().__file__)]
     sources = [entry for folder in folders for entry in _sources(folder)]
-    key = repr([folders, [stamp(entry.stat()) for entry in sources]])
+    key = repr([folders, [(x.st_size, x.st_mtime_ns, x.st_ctime_ns) for x in map(os.DirEntry.stat, sources)]])
     if (known := read_cached("digests", key)) is None:
         digest = hashlib.blake2b()
         for entry in sources:

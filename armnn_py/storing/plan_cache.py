@@ -26,7 +26,7 @@ from ..resources import limits
 from ..runtime.compiled import CompiledModel, CompiledNetwork
 from ..sources import Locate
 from . import records
-from .blobs import DamageError, Extent, read_blob, write_blob
+from .blobs import DamageError, Extent, read_blobs, write_blob
 from .digests import digest_of, release, stamp, stamp_of
 
 _SECTION = "plans"
@@ -80,7 +80,7 @@ class Entry(OwnsLocks):
             with contextlib.ExitStack() as files:
                 packs = {x: files.enter_context(cache.open_cached(_SECTION, x)) for x in index["packs"]}
                 places = [_Place(pack, Extent(*extent)) for pack, extent in index["blobs"]]
-                blobs = [read_blob(packs[pack], extent) for pack, extent in places]
+                blobs = read_blobs([(packs[pack], extent) for pack, extent in places])
         except (DamageError, OSError, ParseError) as error:
             cache.report(f"the model's cached plans are passed over: {error}")
             for pack in index["packs"]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import json
 import zlib
 from collections.abc import Callable, Mapping
@@ -12,10 +13,8 @@ import numpy as np
 
 from .. import dims
 from ..backend.memory import HostMemory
-from ..backend.registry import backend_part
 from ..backend.workload import Label
 from ..description import Description
-from ..runtime import script
 from ..runtime.compiled import CompiledModel, CompiledNetwork, Outline
 from ..runtime.plan import Block, Constant, Operation, Plan
 from ..sizes.formulas import Formulas, Table
@@ -27,24 +26,16 @@ GetBlob: TypeAlias = Callable[[int], np.ndarray]
 
 
 def backend_side() -> Any:
-    """`RECORDS`, `host`, `with_threads`, `choose` and `cross_backend`."""
-    return backend_part(BACKEND, "storing")
+    """By name, since finding entry points can take longer than all else in a start."""
+    return importlib.import_module("armnn_backends.neon_like.storing")
 
 
 @functools.cache
-def _records() -> dict[str, tuple[type, list[str]]]:
+def _records(scripts: bool) -> dict[str, tuple[type, list[str]]]:
     """By name: a type, and the fields that it is made from. Changing one is a new version of the format."""
     records = {
         "Outline": (Outline, "inputs outputs initial_state script"),
         "Description": (Description, "metadata header axis_names defaults"),
-        "Script": (script.Script, "start actions results"),
-        "RunStage": (script.RunStage, "stage reads writes fixed"),
-        "Free": (script.Free, "slots"),
-        "Measure": (script.Measure, "what source target"),
-        "ReadSize": (script.ReadSize, "source axis target"),
-        "ComputeSize": (script.ComputeSize, "size sources target"),
-        "Branch": (script.Branch, "what branches reads writes"),
-        "Repeat": (script.Repeat, "what body carried reads writes rows symbols"),
         "Plan": (Plan, "symbols formulas memories blocks operations inputs outputs"),
         "Block": (Block, "info memory start end"),
         "Constant": (Constant, "info value"),
@@ -55,6 +46,19 @@ def _records() -> dict[str, tuple[type, list[str]]]:
         "Atom": (dims.Atom, "function arguments"),
         **backend_side().RECORDS,
     }
+    if scripts:
+        from ..runtime import script
+
+        records |= {
+            "Script": (script.Script, "start actions results"),
+            "RunStage": (script.RunStage, "stage reads writes fixed"),
+            "Free": (script.Free, "slots"),
+            "Measure": (script.Measure, "what source target"),
+            "ReadSize": (script.ReadSize, "source axis target"),
+            "ComputeSize": (script.ComputeSize, "size sources target"),
+            "Branch": (script.Branch, "what branches reads writes"),
+            "Repeat": (script.Repeat, "what body carried reads writes rows symbols"),
+        }
     return {name: (kind, fields.split()) for name, (kind, fields) in records.items()}
 
 
@@ -83,7 +87,7 @@ class StoredNetwork(NamedTuple):
 
 
 def encoded(model: CompiledModel, add: AddBlob) -> bytes:
-    names = {kind: (name, fields) for name, (kind, fields) in _records().items()}
+    names = {kind: (name, fields) for name, (kind, fields) in _records(True).items()}
 
     def plain(value: Any) -> Any:
         kind = type(value)
@@ -116,7 +120,8 @@ def encoded(model: CompiledModel, add: AddBlob) -> bytes:
 
 def decoded(content: Any, get: GetBlob, planner: Callable[[], Any], threads: int) -> CompiledModel:
     """Its plans use so many threads at most."""
-    records, with_threads = _records(), backend_side().with_threads
+    text = zlib.decompress(content)
+    records, with_threads = _records(b'{"Script":' in text), backend_side().with_threads
     makers: dict[str, Any] = {name: kind for name, (kind, _) in records.items()} | {
         "array": functools.cache(lambda number, dtype, shape: get(number).view(dtype).reshape(shape)),
         "bytes": functools.cache(lambda number: get(number).tobytes()),
@@ -134,7 +139,7 @@ def decoded(content: Any, get: GetBlob, planner: Callable[[], Any], threads: int
         ((name, fields),) = entry.items()
         return makers[name](*as_tuple(fields))
 
-    network, *others = as_tuple(json.loads(zlib.decompress(content), object_hook=record))
+    network, *others = as_tuple(json.loads(text, object_hook=record))
     return CompiledModel(network.compiled(planner), *others)
 
 

@@ -8,10 +8,11 @@ from types import MappingProxyType
 from typing import Any
 
 from armnn_py import Backend, BackendOptions, Kernel, Layer, LayerType, PreCompiledDescriptor, WorkloadRequest
+from armnn_py.backend.descriptions import WorkloadInfo
 from armnn_py.backend.executable import CompileRequest, Executable, Instance, workspace_info
 from armnn_py.backend.memory import TensorHandle
 from armnn_py.backend.plumbing import PLUMBING_KERNELS
-from armnn_py.backend.workload import Timing, WorkloadInfo
+from armnn_py.backend.workload import Timing
 from armnn_py.graph import ENDS
 from armnn_py.layers.definition import canonical
 from armnn_py.optimizer.assignment import workload_info

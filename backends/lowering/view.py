@@ -12,9 +12,8 @@ import numpy as np
 from armnn_py.dims import Shape, Size, is_fixed
 from armnn_py.sizes import divides, same_sizes, typical
 
-# Data types go by numpy's names, which are quick to compare and to print into cache keys.
-F16, F32, F64 = "float16", "float32", "float64"
-I8, U8, I16, U16, I32, I64, BOOL = "int8", "uint8", "int16", "uint16", "int32", "int64", "bool"
+from .dtypes import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16
+
 ITEM_SIZE = {F16: 2, F32: 4, F64: 8, I8: 1, U8: 1, I16: 2, U16: 2, I32: 4, I64: 8, BOOL: 1}
 _NAMES = {np.dtype(name): name for name in ITEM_SIZE}
 

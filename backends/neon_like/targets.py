@@ -12,7 +12,7 @@ from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[impor
 
 from armnn_py import BackendUnavailableError
 
-from ..lowering.view import F32, I8, I16, I32, I64, U8, U16
+from ..lowering.dtypes import F32, I8, I16, I32, I64, U8, U16
 
 X86, ARM, ANY = "x86_64", "aarch64", "any"
 

@@ -1,0 +1,34 @@
+"""What a workload is made from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..tensor_info import TensorInfo
+from .memory import TensorHandle
+
+
+@dataclass(frozen=True)
+class QueueDescriptor:
+    """A workload's tensors, and its layer's descriptor."""
+
+    inputs: Sequence[TensorHandle]
+    outputs: Sequence[TensorHandle]
+    parameters: Any = None
+
+
+@dataclass(frozen=True)
+class WorkloadInfo:
+    """`constants` gives, by input slot, the values that never change, so that they can be packed once."""
+
+    inputs: Sequence[TensorInfo]
+    outputs: Sequence[TensorInfo]
+    constants: Sequence[np.ndarray | None] = ()
+    name: str = ""
+
+    def constant(self, slot: int) -> np.ndarray | None:
+        return self.constants[slot] if slot < len(self.constants) else None
