@@ -1,4 +1,4 @@
-"""llvm-mca's estimate of the NEON inner loops on a Neoverse N1. No hardware is timed.
+"""llvm-mca's estimate of the NEON inner loops on a Neoverse N1, and with `i8mm` on a V1. No hardware is timed.
 
 python bench/arm_estimate.py
 """
@@ -17,3 +17,8 @@ for target, kernel, mode in itertools.product(("neon-dot", "neon"), ("multiply",
     reached, peak = share_of_peak(inner_loop(kernel, mode, target))
     name = f"{kernel}, {'float32' if mode == 'f32' else 'int8'}, `{target}`"
     print_row(name, f"{reached:.2f}", f"{peak:.2f}", f"{reached / peak:.0%}")
+for target in ("neon-dot", "neon-i8mm"):  # an `smmla` multiplies twice as much as an `sdot`
+    reached, peak = share_of_peak(inner_loop("multiply", "s8", target), "neoverse-v1")
+    print_row(
+        f"multiply, int8, `{target}`, on a V1", f"{reached:.2f}", f"{peak:.2f}", f"{reached / peak:.0%}"
+    )

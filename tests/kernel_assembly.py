@@ -18,7 +18,7 @@ from armnn_py.backend.executable import CompileRequest
 from armnn_py.backend.weights import WeightCache
 from armnn_py.sizes import Trace
 
-MULTIPLIES = re.compile(r"v?(fmadd\d+ps|pmaddwd|pdpbusd|pdpwssd|dpbf16ps)|fmla|sdot|smlal2?")
+MULTIPLIES = re.compile(r"v?(fmadd\d+ps|pmaddwd|pdpbusd|pdpwssd|dpbf16ps)|fmla|sdot|smmla|smlal2?")
 LLVM_MCA = next(filter(None, (shutil.which(f"llvm-mca-{version}") for version in range(30, 18, -1))), None)
 
 

@@ -14,6 +14,7 @@ INTENDED = {  # a register as wide as the target's, the 8-bit multiply, and the 
     "avx512": ("zmm", "vpmaddwd", _X86),
     "avx2-vnni": ("ymm", "vpdpbusd", _X86),
     "avx2": ("ymm", "vpmaddwd", _X86),
+    "neon-i8mm": (".4s", "smmla", {"f32": "fmla", "s8": "smlal"}),
     "neon-dot": (".4s", "sdot", {"f32": "fmla", "s8": "smlal"}),
     "neon": (".4s", "smlal", {"f32": "fmla", "s8": "smlal"}),
 }
@@ -34,8 +35,18 @@ def test_inner_loop(target, kernel, mode):
     multiplies = [line for line in loop if line.startswith(mnemonic) and register in line]
     assert len(multiplies) >= 16, loop
     assert [line for line in loop if VECTOR_ON_THE_STACK.match(line)] == []
-    if kernel == "multiply" and target.startswith("neon"):
+    if kernel == "multiply" and target.startswith("neon") and mnemonic != "smmla":
         assert all(line.endswith("]") for line in multiplies), "x is not taken by lane"
+
+
+def test_the_neoverse_v1_model_gains_from_i8mm():
+    if not LLVM_MCA:
+        missing("llvm-mca 19 or newer is not installed")
+    matrices, dots = (
+        share_of_peak(inner_loop("multiply", "s8", name), "neoverse-v1")[0]
+        for name in ("neon-i8mm", "neon-dot")
+    )
+    assert 32 * matrices >= 1.4 * 16 * dots
 
 
 @pytest.mark.parametrize("mode", ["f32", "s8"])

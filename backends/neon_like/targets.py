@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import os
 import sys
@@ -15,6 +16,7 @@ from armnn_py import BackendUnavailableError
 from ..lowering.dtypes import F32, I8, I16, I32, I64, U8, U16
 
 X86, ARM, ANY = "x86_64", "aarch64", "any"
+_AT_HWCAP2, _HWCAP2_I8MM = 26, 1 << 13
 
 
 class Arithmetic(NamedTuple):
@@ -37,6 +39,7 @@ WIDENING = Arithmetic(I16, I16, 1, I32)
 PAIRS = Arithmetic(I16, I16, 2, I32)
 MIXED_DOT = Arithmetic(U8, I8, 4, I32)
 SIGNED_DOT = Arithmetic(I8, I8, 4, I32)
+SIGNED_MATRIX = Arithmetic(I8, I8, 8, I32)  # one instruction takes two rows by two columns
 INT32 = Arithmetic(I32, I32, 1, I32)
 INT64 = Arithmetic(I64, I64, 1, I64)
 
@@ -64,6 +67,7 @@ class Target(NamedTuple):
     window_tiles: tuple[Tile, ...]  # of depthwise convolution and pooling
     crossed_tiles: tuple[Tile, ...] = ()  # where adding is cheaper than multiplying; see MultiplySpec
     seven_bit_tiles: tuple[Tile, ...] = ()  # where MIXED_DOT exists only with 16-bit sums of pairs
+    matrix_tiles: tuple[Tile, ...] = ()  # where there is SIGNED_MATRIX
     system: str = ""  # as `sys.platform`, if the code is for a file and not for this process
 
     @property
@@ -89,6 +93,9 @@ TARGETS = {
         Target("avx512", X86, _AVX512, 16, PAIRS, None, *_TILES_512)._replace(seven_bit_tiles=_TILES_512[0]),
         Target("avx2-vnni", X86, (*_AVX2, "avxvnni"), 8, PAIRS, MIXED_DOT, *_TILES_256),
         Target("avx2", X86, _AVX2, 8, PAIRS, None, *_TILES_256, *_TILES_WITHOUT_VNNI),
+        Target("neon-i8mm", ARM, ("neon", "dotprod", "i8mm"), 4, WIDENING, SIGNED_DOT, *_TILES_NEON)._replace(
+            matrix_tiles=_tiles("4x16 6x12 8x8 8x4")
+        ),
         Target("neon-dot", ARM, ("neon", "dotprod"), 4, WIDENING, SIGNED_DOT, *_TILES_NEON),
         Target("neon", ARM, ("neon",), 4, WIDENING, None, *_TILES_NEON),
         Target("portable", ANY, (), 4, WIDENING, None, *_TILES_128),
@@ -107,10 +114,17 @@ def process_architecture() -> str:
 def _host_features() -> frozenset[str]:
     if process_architecture() == ARM:
         # LLVM reads /proc/cpuinfo here, which macOS lacks and an emulator does not fill.
-        return frozenset(["neon", "dotprod"] if __cpu_features__["ASIMDDP"] else ["neon"])
+        present = {"neon": True, "dotprod": __cpu_features__["ASIMDDP"], "i8mm": _has_i8mm()}
+        return frozenset(filter(present.get, present))
     if process_architecture() == X86:
         return _x86_features()
     return frozenset()
+
+
+def _has_i8mm() -> bool:
+    """Only Linux is asked. Apple's cores multiply no faster with it."""
+    getauxval = getattr(ctypes.CDLL(None), "getauxval", None) if sys.platform == "linux" else None
+    return bool(getauxval and getauxval(ctypes.c_ulong(_AT_HWCAP2)) & _HWCAP2_I8MM)
 
 
 def _x86_features() -> frozenset[str]:

@@ -245,6 +245,9 @@ def _binary(p: Program, d: ElementwiseBinaryDescriptor, out: TensorInfo, a: Oper
         known = b.view.is_constant and b.view.size == 1 and not out.data_type.is_quantized
         if known and (function := _SMALL_POWERS.get(b.view.array().item())):
             return encode(function(left), out)
+    picks = d.operation in (BinaryOperation.Maximum, BinaryOperation.Minimum)
+    if picks and out.data_type.is_quantized and a.info.element == b.info.element == out.element:
+        return _BINARY[d.operation](a.stored.cast(I32), b.stored.cast(I32)).cast(a.view.dtype)
     value = _BINARY[d.operation](left, right)
     if d.propagate_nan and out.data_type.is_float and value.op in ("max", "min"):
         value = where(right.ne(right), right, value)

@@ -30,7 +30,7 @@ _TILES_A_BAND, _TILES_A_BAND_OF_LARGE_WEIGHTS = 4, 32
 _STEPS_A_PREFETCH = 4  # the inner loop's unrolling
 _CACHE_LINE = 64
 _BEYOND_THE_CACHE = 384 << 10  # bytes of x
-_MOST_UNROLLED = 32  # multiplies for each row of a tile
+_MOST_UNROLLED = 36  # multiplies for each row of a tile
 _WEIGHT_BYTES_A_CYCLE = 32
 _FEW_SHARES = 4  # of tiles or panels for each thread: with fewer, an uneven split leaves threads idle
 

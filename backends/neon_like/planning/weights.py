@@ -15,7 +15,18 @@ from armnn_py.layers.quantized import to_bfloat16
 
 from ...lowering.primitives import Convolution, MatMul
 from ...lowering.view import F16, F32, I8, I16, I64, U16, Buffer, View, name_of
-from ..targets import BFLOAT_PAIRS, FLOAT, INT32, INT64, MIXED_DOT, PAIRS, Arithmetic, Target, Tile
+from ..targets import (
+    BFLOAT_PAIRS,
+    FLOAT,
+    INT32,
+    INT64,
+    MIXED_DOT,
+    PAIRS,
+    SIGNED_MATRIX,
+    Arithmetic,
+    Target,
+    Tile,
+)
 from .builder import Builder
 from .packing import Panels, in_16_bits, pack_at_run_time, pack_constant, pack_split, unpack_constant
 from .sources import image_taps, staged_zero
@@ -88,6 +99,8 @@ def _plain_arithmetic(p: Multiplied, target: Target) -> Arithmetic:
 def _tiles(target: Target, arithmetic: Arithmetic, one_row: bool) -> tuple[Tile, ...]:
     if arithmetic == INT64:
         return (Tile(2, 4),)
+    if arithmetic == SIGNED_MATRIX:
+        return target.matrix_tiles
     if one_row:
         return (*(Tile(1, vectors * target.lanes) for vectors in (8, 4, 2, 1)), Tile(1, 4))
     if arithmetic == MIXED_DOT and not target.dot:
@@ -160,7 +173,8 @@ def _for_bytes(b: Builder, p: Multiplied, steps: np.ndarray, one_row: bool) -> P
     if dot and p.x.item_size == 1 and one_matrix:
         terms = np.int32(staged_zero(p, dot)) * steps.sum((-3, -2), np.int32)
         if fit_a_byte:
-            return Packed(dot, I8, [], terms)
+            by_matrices = target.matrix_tiles and not one_row and depth % SIGNED_MATRIX.group == 0
+            return Packed(SIGNED_MATRIX if by_matrices else dot, I8, [], terms)
         if (offsets == offsets[0]).all():
             return Packed(dot, I8, [], terms, "sums", int(offsets[0]) - 128 * (p.weights.dtype != I8))
     elif one_row and fit_a_byte:  # bound by reading the weights
@@ -254,6 +268,9 @@ def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:
     layout = type(p).__name__, getattr(p, "groups", 1), taps, depth, columns, one_row, streamed
     numbers = p.x.dtype, p.x_offset, p.accumulator, offsets, b.uses_bfloat16
     way = b.program.cached([p.weights], ("panels", target.name, layout, numbers), pack)
+    rows = 2 if way.arithmetic == SIGNED_MATRIX else 1
     return (
-        way._replace(parts=[x._replace(tile=Tile(1, x.tile.columns)) for x in way.parts]) if single else way
+        way._replace(parts=[x._replace(tile=Tile(rows, x.tile.columns)) for x in way.parts])
+        if single
+        else way
     )

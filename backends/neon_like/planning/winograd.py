@@ -21,6 +21,8 @@ from .maps import formula_cycles
 from .weights import Transformed
 
 _FEWEST_CHANNELS = 8
+_WEIGHT_CYCLES = 2.0
+_MARGIN = 1.25
 _POINTWISE = Window((1, 1), (1, 1), (1, 1), ((0, 0), (0, 0)))
 
 
@@ -65,10 +67,10 @@ def _best_side(b: Builder, p: Convolution) -> int:
         multiplying = (rows + 3) * cells * (channels + 4) * max(columns, lanes) / (2 * lanes)
         transforming = rows * cells * (channels + columns) * 3 / min(lanes, channels, columns) if side else 0
         return (
-            multiplying + transforming + cells * channels * columns * 2
+            multiplying + transforming + cells * channels * columns * _WEIGHT_CYCLES
         )  # more weights to fetch and to hold
 
-    return min((0, *WINOGRAD_POINTS), key=lambda side: cycles(side) * (1.25 if side else 1))
+    return min((0, *WINOGRAD_POINTS), key=lambda side: cycles(side) * (_MARGIN if side else 1))
 
 
 def _weight_transform(side: int) -> np.ndarray:

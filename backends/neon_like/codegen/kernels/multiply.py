@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from ....lowering.view import F32, I32, I64, ITEM_SIZE
+from ....lowering.view import F32, I8, I32, I64, ITEM_SIZE
 from ...specs import MultiplyHeader, MultiplySpec
+from ...targets import SIGNED_MATRIX
 from ..simd import instructions, trace
 from ..simd.blocks import block, blocks
 from ..simd.flow import Variable, loop, when
@@ -128,6 +129,8 @@ class _Tile:
         return sums
 
     def _advance(self, sums: Sums, rows: Sequence[tuple[Value, Operand]], panel: Value, count: int) -> Sums:
+        if self.arithmetic == SIGNED_MATRIX:
+            return self._advance_squares(sums, rows, panel, count)
         loaded = self.unroll if self.spec.short_runs else count  # a whole vector is one load
         factors, sums = [self._factors(row, k, loaded) for row, k in rows if self.by_lane], list(sums)
         for i in range(count):
@@ -142,6 +145,33 @@ class _Tile:
                 pairs = zip(sums[r], weights, strict=True)
                 sums[r] = settled([multiply_add(self.arithmetic, total, x, w) for total, w in pairs])
         return sums
+
+    def _advance_squares(
+        self, sums: Sums, rows: Sequence[tuple[Value, Operand]], panel: Value, count: int
+    ) -> Sums:
+        """The sums are as `_squares` gives them."""
+        squares = [list(row) for row in sums]
+        for i in range(count):
+            offsets = range(i * self.weights_step, (i + 1) * self.weights_step, 16)
+            weights = [load(panel, offset, dtype=I8, lanes=16) for offset in offsets]
+            for r in range(0, len(rows), 2):
+                x = concat([load(row, k, i * self.x_step) for row, k in rows[r : r + 2]]).bitcast(I8)
+                for half in (0, 1):
+                    pairs = zip(squares[r + half], weights[half::2], strict=True)
+                    squares[r + half] = settled(
+                        [multiply_add(SIGNED_MATRIX, total, x, w) for total, w in pairs]
+                    )
+        return squares
+
+    def _squares(self, sums: Sums) -> Sums:
+        """Between rows and squares of 2x2 sums, either way. Two rows of four columns make two squares."""
+        if self.arithmetic != SIGNED_MATRIX:
+            return sums
+        return [
+            [a.shuffle(picks, b) for a, b in zip(sums[r], sums[r + 1], strict=True)]
+            for r in range(0, len(sums), 2)
+            for picks in ((0, 1, 4, 5), (2, 3, 6, 7))
+        ]
 
     def advance_crossed(self, sums: Sums, rows: Sequence[Value], k: Value, panel: Value, count: int) -> Sums:
         sums = list(sums)
@@ -206,12 +236,14 @@ class _Tile:
             picks = [columns if i % self.split else i // self.split for i in range(columns * self.split)]
             sums = sums.shuffle(picks, constant(0, F32, columns))
         vectors = sums.split(self.lanes)
-        return [[v - correction for v in vectors] for correction in corrections] or [vectors] * rows
+        return self._squares(
+            [[v - correction for v in vectors] for correction in corrections] or [vectors] * rows
+        )
 
     def joined(self, sums: Sums) -> Sums:
         """With one lane for each column. Rows are added up together, in full vectors."""
         if self.split == 1:
-            return sums
+            return self._squares(sums)
         vectors = [vector for row in sums for vector in row]
         for _ in range(self.split.bit_length() - 1):
             vectors += vectors[-1:] * (len(vectors) % 2)

@@ -19,6 +19,7 @@ def bilinear(spec: BilinearSpec) -> Kernel:
     formula = Formula(spec.formula, BilinearHeader)
     header, lesser, _ = common_blocks(BilinearHeader)
     open_rows = block(formula.open)
+    widest = trace.target().lanes
     source_row = block(lambda p, y: load_at(p.row_low, y, I32).cast(I64))
 
     def read(p: Any, index: Value, lanes: int) -> Value:
@@ -30,7 +31,7 @@ def bilinear(spec: BilinearSpec) -> Kernel:
         with loop(0, p.out_width) as pixel:
             low, weight = load_at(p.column_low, pixel, I32).cast(I64), load_at(p.column_weight, pixel, F32)
             left, right = ((row * p.width + x) * p.channels for x in (low, minimum(low + 1, p.width - 1)))
-            for start, lanes in spans(p.channels, (trace.target().lanes, 2, 1)):
+            for start, lanes in spans(p.channels, list(dict.fromkeys((widest, widest // 2, 2, 1)))):
                 a, b = read(p, left + start, lanes), read(p, right + start, lanes)
                 store_at(buffer, pixel * p.channels + start, a + (b - a) * weight)
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....lowering.view import BOOL, F16, F32, F64, I16, I32, I64, ITEM_SIZE, U8, U16
-from ...targets import ANY, ARM, BFLOAT_PAIRS, MIXED_DOT, PAIRS, SIGNED_DOT, X86, Arithmetic
+from ...targets import ANY, ARM, BFLOAT_PAIRS, MIXED_DOT, PAIRS, SIGNED_DOT, SIGNED_MATRIX, X86, Arithmetic
 from . import trace
 from .values import (
     Operand,
@@ -62,6 +62,8 @@ def multiply_add(arithmetic: Arithmetic, sums: Value, x: Value, weights: Value) 
         function, operands = f"x86.avx512.vpdpbusd.{bits}", [str(v.bitcast(I32)) for v in (x, weights)]
     elif arithmetic == SIGNED_DOT:
         function, operands = "aarch64.neon.sdot.v4i32.v16i8", [str(weights), str(x)]
+    elif arithmetic == SIGNED_MATRIX:
+        function, operands = "aarch64.neon.smmla.v4i32.v16i8", [str(x), str(weights)]
     elif arithmetic == BFLOAT_PAIRS:
         halves = f"<{2 * lanes} x bfloat>"
         operands = [f"{halves} {trace.instruction(f'bitcast {v} to {halves}')}" for v in (x, weights)]
