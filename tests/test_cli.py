@@ -268,7 +268,8 @@ def command(*words, **environment):
 
 
 def test_devices_says_how_to_get_a_driver(tmp_path):
-    assert "pocl-opencl-icd" in command("devices", OCL_ICD_VENDORS=str(tmp_path)).stdout
+    no_driver = {"OCL_ICD_VENDORS": str(tmp_path), "OCL_ICD_FILENAMES": ""}
+    assert "pocl-opencl-icd" in command("devices", **no_driver).stdout
 
 
 def test_a_label_that_the_terminal_cannot_show(cli):

@@ -5,10 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from armnn_backends.cl import compiler, windows
+from armnn_backends.cl import compiler, source, windows
 from armnn_backends.cl.tilings import Tiling
 from cases import language
 from cases.weighted import batch_matmul, convolution, depthwise, fully_connected
@@ -67,6 +68,43 @@ def test_portable_product(pretend, monkeypatch, tiling, mode, dot):
     check("GpuAcc", products(np.random.default_rng(0))[mode])
 
 
+@pytest.fixture
+def tensor_cores(device, monkeypatch):
+    """The device's own or, under oclgrind, an emulation. A CPU driver takes minutes to build that."""
+    if device.traits.staging:
+        return
+    if "Oclgrind" not in device.identity:
+        pytest.skip("the device has no tensor cores")
+    read, text = source._file, source.Source.text
+    emulation = Path(__file__).with_name("emulated_nvidia.cl").read_text()
+
+    def with_exchange(self):
+        result = text(self).replace("#define PARAMETERS ", "#define PARAMETERS local int *exchange, ")
+        result = result.replace("#define ARGUMENTS ", "#define ARGUMENTS exchange, ")
+        return result.replace("(KERNEL_PARAMETERS) {", "(KERNEL_PARAMETERS) { local int exchange[GROUP * 6];")
+
+    once = f"#ifndef mma\n{emulation}\n#endif"
+    monkeypatch.setattr(source, "_file", lambda name: once if name in ("mma", "staging") else read(name))
+    monkeypatch.setattr(source.Source, "text", with_exchange)
+    like_a_card = {"gpu": True, "units": 64, "local_bytes": 49152, "mma": True, "staging": True}
+    monkeypatch.setattr(
+        device, "traits", dataclasses.replace(device.traits, dot="DOT_PORTABLE", **like_a_card)
+    )
+
+
+@pytest.mark.parametrize(
+    ("tiling", "mode"),
+    [
+        (Tiling("staged_mma", 16, 64, 16, 32, 1, 3), "f16"),
+        (Tiling("staged_mma", 32, 32, 32, 32, 2, 2), "u8"),
+        (Tiling("staged", 32, 32, 8, 4, 2, 3), "f32"),
+    ],
+)
+def test_product_on_tensor_cores(tensor_cores, monkeypatch, tiling, mode):
+    monkeypatch.setattr(compiler, "tilings", lambda *_: [tiling])
+    check("GpuAcc", convolution(np.random.default_rng(0), mode, (1, 5, 4, 12), 36, (3, 3), pads=SAME))
+
+
 @pytest.mark.parametrize("tiling", [SPLIT, TILED])
 def test_deep_product(pretend, monkeypatch, tiling):
     monkeypatch.setattr(compiler, "tilings", lambda *_: [tiling])
@@ -81,15 +119,18 @@ def product_sweep(rng):
     yield fully_connected(rng, "s8", 130, 400, 72)
 
 
+@pytest.mark.parametrize("part", range(4))
 @pytest.mark.parametrize(("number", "mma"), [(n, False) for n in range(4)] + [(n, True) for n in range(1, 6)])
-def test_every_tiling_on_a_gpu(device, monkeypatch, number, mma):
-    """A CPU driver has one tiling; a GPU has dozens, which the tuner may pick."""
+def test_every_tiling_on_a_gpu(device, monkeypatch, number, mma, part):
+    """A CPU driver has one tiling; a GPU has dozens, which the tuner may pick. Each takes a build."""
     monkeypatch.setattr(device, "traits", dataclasses.replace(device.traits, mma=mma and device.traits.mma))
+    if part and not device.traits.gpu:
+        pytest.skip("a CPU driver has one tiling")
     case = list(product_sweep(np.random.default_rng(0)))[number]
     all_tilings, pending = compiler.tilings, []
 
     def next_tiling(problem, traits):
-        pending[:] = pending or all_tilings(problem, traits)
+        pending[:] = pending or all_tilings(problem, traits)[part::4]
         return [pending.pop()]
 
     monkeypatch.setattr(compiler, "tilings", next_tiling)
@@ -156,14 +197,24 @@ def test_division_is_exact_without_the_devices_help(pretend):
         ("float32", 70, 12, True, False, 1),
         ("float16", 9, 5, False, False, 1),
         ("float32", 9, 4, True, True, 3),
+        ("float32", 1100, 4, True, False, 1),
     ],
 )
 def test_attention(pretend, precision, keys, depth, transposed, also_weights, launches):
     """Small attention is one launch, unless something else needs its weights."""
-    rng, network = np.random.default_rng(0), ann.Network()
+    pretend(units=4)
     shapes = (2, 3, 7, depth), (2, 3, keys, depth), (2, 1, keys, 19), (2, 1, 1, keys)
+    check_attention(shapes, precision, transposed, also_weights, launches)
+
+
+def test_attention_on_tensor_cores(tensor_cores):
+    check_attention([(1, 1, 9, 24), (1, 1, 70, 24), (1, 1, 70, 8), (1, 1, 1, 70)], "float16", True, False, 1)
+
+
+def check_attention(shapes, precision, transposed, also_weights, launches):
+    rng, network = np.random.default_rng(0), ann.Network()
     q, k, v, mask = (rng.standard_normal(shape).astype(precision) for shape in shapes)
-    mask[0, 0, 0, -2:] = -np.inf
+    mask[0, 0, 0, -2:] = mask[-1, 0, 0, : mask.shape[3] // 2] = -np.inf
     powers = np.exp(0.5 * (q.astype(float) @ k.swapaxes(2, 3) + mask))
     weights = powers / powers.sum(-1, keepdims=True)
     feeds = {"q": q, "k": k if transposed else k.swapaxes(2, 3), "v": v, "mask": mask}
@@ -188,8 +239,17 @@ def test_attention(pretend, precision, keys, depth, transposed, also_weights, la
 def test_oclgrind_finds_no_bad_access_or_race(tmp_path):
     """At its default level of optimization, oclgrind makes 128-bit integers that it cannot run."""
     log = tmp_path / "log"
-    chosen = "portable_product or depthwise_shares or test_kernel or (attention and False-1)"
-    oclgrind = ["oclgrind", "--data-races", "--build-options", "-O2", "--log", log]
+    chosen = "portable_product or depthwise_shares or test_kernel or (attention and 12-True) or tensor_cores"
+    oclgrind = [
+        "oclgrind",
+        "--data-races",
+        "--local-mem-size",
+        "65536",
+        "--build-options",
+        "-O2",
+        "--log",
+        log,
+    ]
     env = os.environ | {"ARMNN_PY_NO_SKIPS": "1", "ARMNN_PY_CACHE": str(tmp_path)}
     command = [*oclgrind, sys.executable, "-m", "pytest", __file__, "-k", chosen]
     run = subprocess.run(command, capture_output=True, text=True, env=env)

@@ -235,3 +235,26 @@ def test_tuner_keeps_its_winners(monkeypatch, tmp_path, capsys):
     file.write_text("notes")
     with pytest.raises(ann.InvalidArgumentError, match="not a tuning file"):
         loaded_item_m(tune=True)
+
+
+def test_compile_counts_its_kernels_and_says_why_one_was_not_cached(tmp_path):
+    dense().save(tmp_path / "model")
+    code = f"""
+from armnn_py.cli import main
+sys.stderr = sys.stdout
+assert main(["compile", {str(tmp_path / "model")!r}, "-c", "GpuAcc"]) == 0
+"""
+    printed = python(code, ARMNN_PY_CACHE=tmp_path)
+    entries = list((tmp_path / "opencl").iterdir())
+    assert f"GpuAcc: compiled {len(entries)} kernel(s)" in printed
+    entries[0].write_bytes(entries[0].read_bytes()[:-1])
+    printed = python(code, ARMNN_PY_CACHE=tmp_path)
+    assert f"passed over: {entries[0]} is damaged" in printed and "GpuAcc: compiled 1 kernel(s)" in printed
+
+
+def test_a_cached_kernel_that_the_driver_refuses_is_built_again(device, monkeypatch, caplog):
+    monkeypatch.setattr("armnn_backends.cl.device.read_cached", lambda *_: b"of another driver")
+    device._program.cache_clear()
+    with caplog.at_level("INFO", "armnn_py.compile"):
+        np.testing.assert_array_equal(ann.load(dense(), ["GpuAcc"])(X), X @ WEIGHTS)
+    assert "passed over, since the driver refuses it" in caplog.text

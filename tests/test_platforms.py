@@ -43,14 +43,14 @@ def placed(*backends, before="", **environment):
 
 def test_without_an_opencl_driver_the_gpu_is_passed_over(tmp_path):
     code = "from armnn_py.cli import main; assert main(['devices']) == 0"
-    printed = placed("GpuAcc", "CpuAcc", before=code, OCL_ICD_VENDORS=tmp_path)
+    printed = placed("GpuAcc", "CpuAcc", before=code, OCL_ICD_VENDORS=tmp_path, OCL_ICD_FILENAMES="")
     assert "GpuAcc: not available: GpuAcc found no OpenCL device" in printed
     assert re.match("CpuAcc .*GpuAcc found no OpenCL device", printed.splitlines()[-1])
 
 
 def test_the_demo_needs_no_opencl_driver(tmp_path):
     code = "from armnn_py.cli import main; assert main(['demo', '--size', '32', '--runs', '1']) == 0"
-    printed = printed_by(code, 600, OCL_ICD_VENDORS=tmp_path)
+    printed = printed_by(code, 600, OCL_ICD_VENDORS=tmp_path, OCL_ICD_FILENAMES="")
     assert "GpuAcc is not available" in printed and "All agree" in printed
 
 

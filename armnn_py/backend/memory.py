@@ -47,6 +47,23 @@ def aligned_empty(size: int, huge_pages: bool = True) -> np.ndarray:
     return block[start : start + size]
 
 
+class Mirror:
+    """A device's copy of a `GrowingArray`, which has its first `valid` positions."""
+
+    copy: Any = None
+    valid = 0
+
+
+class GrowingArray(np.ndarray):
+    """An input [..., positions, size] of which a run reads `filled` positions, most of them as the last did.
+
+    A memory that knows this may keep them in the `mirror`. For any other it is an array like all.
+    """
+
+    filled = 0
+    mirror: Mirror | None = None
+
+
 class TensorHandle(abc.ABC):
     """Where a backend keeps one tensor."""
 

@@ -14,7 +14,13 @@ from .terminal import Report, amount, table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """There are no arguments."""
+    parser.add_argument(
+        "--check",
+        nargs="?",
+        const="",
+        metavar="DEVICE",
+        help="compare GpuAcc's kernels with CpuRef and time them, on the default device or on this one",
+    )
 
 
 def backend_problems() -> dict[str, str | None]:
@@ -53,4 +59,33 @@ def execute(args: argparse.Namespace) -> Report:
         )
         lines += ["", "OpenCL devices, the default first:"]
         lines += table([">#", "kind", "name", "platform", "driver", ">memory"], cells)
-    return Report(data, lines)
+    if args.check is None:
+        return Report(data, lines)
+    gpu: Any = get_backend("GpuAcc", BackendOptions(device=args.check or None))
+    data["check"] = gpu._check_device()
+    failed = not all(case["passed"] for case in data["check"]["cases"])
+    return Report(data, [*lines, "", *_check_lines(data["check"])], failed)
+
+
+def _check_lines(check: dict[str, Any]) -> list[str]:
+    cases = check["cases"]
+    cells = (
+        [x["name"], x["type"], "ok" if x["passed"] else "FAILED"]
+        + (["", ""] if x["error"] else [f"{x['difference']:.0e}", f"{x['seconds'] * 1e3:.3f}"])
+        for x in cases
+    )
+    return [
+        f"Checked: {check['device']}",
+        "Traits: " + ", ".join(f"{key}={value}" for key, value in check["traits"].items()),
+        "Extensions: " + " ".join(check["extensions"]),
+        "",
+        *table(["kernel", "type", "result", ">difference", ">ms"], cells),
+        *(
+            line
+            for x in cases
+            if x["error"]
+            for line in f"{x['name']}, {x['type']}: {x['error']}".splitlines()
+        ),
+        "",
+        f"{sum(x['passed'] for x in cases)} of {len(cases)} agree with CpuRef.",
+    ]

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .. import dims
-from ..backend.memory import aligned_empty
+from ..backend.memory import GrowingArray, Mirror, aligned_empty
 from ..errors import InvalidArgumentError, require
 from ..model import Model
 from ..runtime.arguments import as_input
@@ -21,6 +21,7 @@ from .decoder import LIMITS, MOST_AT_ONCE, STEPS, defaults, roles_of
 from .sampling import Sampler
 from .shelves import shelves_for
 
+_LEAST_ROOM = 256
 _DEFAULTS: weakref.WeakKeyDictionary[Model, tuple[tuple[int, ...], int]] = weakref.WeakKeyDictionary()
 
 
@@ -58,6 +59,7 @@ class Generator:
             capacity = max(capacity, longest)
         self._shelves = shelves_for(outline, self._roles, capacity)
         self._cache = [_untouched(x.shape(capacity), x.element.data_type.dtype) for x in self._shelves]
+        self._mirrors = [Mirror() for _ in self._cache]
         self._in_place = all(backend.host_memory for backend in compiled.network.backends.values())
         ids, vocabulary = specs[self._roles.ids], outline.results[self._roles.logits].shape[-1]
         require(ids.shape[1] in (None, 1), f"{ids.name!r} must take 1 token, not {ids.shape[1]}")
@@ -165,7 +167,7 @@ class Generator:
     def _run(self, ids: list[int], held: int) -> np.ndarray:
         roles, first = self._roles, bool(self._roles.branch) and not held
         step = STEPS.get(self._model, roles, self._shelves, first)
-        cache = self._cache if self._in_place else [shelf[..., :held, :] for shelf in self._cache]
+        cache = self._cache if self._in_place else self._mirrored(held)
         fixed = [self._fixed[x.name.removeprefix("fixed ")] for x in step.inputs[2 + len(cache) :]]
         *new, logits = step.run([np.array([ids], self._id_type), np.empty((held, 0), bool), *cache, *fixed])
         for shelf, part in zip(self._cache, new, strict=False):
@@ -173,6 +175,15 @@ class Generator:
         if first:
             self._fixed.update(zip(roles.kept, new[len(cache) :], strict=True))
         return logits.reshape(-1, logits.shape[-1])[-1]
+
+    def _mirrored(self, held: int) -> list[np.ndarray]:
+        """A device gets room that doubles as the conversation grows, and then only the new positions."""
+        room, arrays = max(1 << held.bit_length(), _LEAST_ROOM), list[np.ndarray]()
+        for shelf, mirror in zip(self._cache, self._mirrors, strict=True):
+            array = shelf[..., :room, :].view(GrowingArray)
+            array.filled, array.mirror, mirror.valid = held, mirror, min(mirror.valid, held)
+            arrays.append(array)
+        return arrays
 
 
 def _untouched(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..backend.memory import GrowingArray
 from ..errors import InvalidArgumentError
 from ..input_shapes import public_shape
 from ..tensor_info import Quantization, TensorInfo
@@ -35,7 +36,7 @@ def specs_of(tensors: Mapping[str, Any]) -> tuple[TensorSpec, ...]:
 
 def as_input(value: Any, spec: TensorSpec) -> np.ndarray:
     """Arrays must have the input's dtype. Python numbers and lists have none, and take it if they fit."""
-    if type(value) is np.ndarray and value.dtype == spec.dtype:
+    if type(value) in (np.ndarray, GrowingArray) and value.dtype == spec.dtype:
         return value
     try:
         foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)

@@ -8,17 +8,17 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
-from armnn_py import BackendOptions, LayerType
+from armnn_py import BackendOptions, LayerType, WorkloadInfo
 from armnn_py.backend.executable import CompileRequest
 from armnn_py.backend.weights import WeightCache
 
 from ..lowering.backend import LoweringBackend
-from ..lowering.primitives import Attend, BlockProduct
+from ..lowering.primitives import Attend, AttendToHalves, BlockProduct
 from ..lowering.program import Program
+from ..lowering.workloads import needs_int64
 from .arrays import ClArrays, is_device_array
 from .compiler import Compiler
 from .device import DeviceInfo, driver_errors, list_devices, open_device
-from .language import MOST_BLOCK_ROWS
 from .launch import ClExecutable
 from .memory import ClMemory
 from .tuner import Tuner
@@ -30,7 +30,7 @@ class ClBackend(LoweringBackend):
     id = "GpuAcc"
     event_prefix = "Cl"
     host_memory = False
-    _offered = MappingProxyType({Attend: math.inf, BlockProduct: MOST_BLOCK_ROWS})
+    _offered = MappingProxyType(dict.fromkeys((Attend, AttendToHalves, BlockProduct), math.inf))
 
     def __init__(self, options: BackendOptions) -> None:
         super().__init__(options)
@@ -38,6 +38,21 @@ class ClBackend(LoweringBackend):
         self._has_float64 = "cl_khr_fp64" in self._device.handle.extensions.split()
         self._tuner = Tuner(self._device.identity, options.tune, options.tuning_file)
         self._twin: ClBackend | None = None
+
+    def _refusals(self, layer_type: LayerType, descriptor: Any, info: WorkloadInfo) -> tuple[str, ...]:
+        reasons = super()._refusals(layer_type, descriptor, info)
+        if (
+            reasons
+            or self._device.traits.int64
+            or not needs_int64(layer_type, descriptor, info, self._offered)
+        ):
+            return reasons
+        return ("the device has no 64-bit integers",)
+
+    def _check_device(self) -> dict[str, Any]:
+        from .checking import check_device
+
+        return check_device(self.options.device)
 
     def create_memory(self, weights: WeightCache) -> ClMemory:
         return ClMemory(self._device, self.options.thread_count)

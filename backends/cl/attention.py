@@ -1,39 +1,94 @@
-"""A product, a softmax and a second product in one launch, where the launches cost more than the sums."""
+"""Attention in one launch, without a table of scores: the layer, and products with a softmax between."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
 
+from armnn_py import AttentionDescriptor
+from armnn_py.dims import is_fixed
 from armnn_py.sizes import same, same_sizes, typical
 
-from ..lowering.primitives import MatMul, Primitive, Producer, Softmax, private_buffers
-from ..lowering.view import F32, View
-from .call import WIDEST_ACCESS, Call, access_width, in_fewest_axes, tiles, without_axes
+from ..lowering import expr as ex
+from ..lowering.expr import Expr
+from ..lowering.primitives import Attend, MatMul, Primitive, Softmax, private_buffers
+from ..lowering.view import F16, F32, View
+from .call import (
+    WIDEST_ACCESS,
+    Call,
+    access_width,
+    formula_views,
+    in_fewest_axes,
+    power_of_two,
+    tiles,
+    without_axes,
+)
 from .source import Traits
 
-_QUERIES = 4  # of a work-group
-_MOST_KEYS = 512
-_MOST_PRODUCTS_PER_UNIT = 1 << 19  # beyond this the tiled products win
+_BLOCK = 512  # keys
+_DEEPEST = 128  # that tensor cores take; beyond it the tiled products win too
+_MOST_PRODUCTS_PER_UNIT = 1 << 19  # in float32, beyond this the tiled products win
+_MOST_STORED_SCORES = 1 << 26  # unless their table would be as large as this
 _LOCAL_BYTES = 16384
+_STAGING_BYTES = 40960
+_FEWEST_MMA_QUERIES = 8
 
 
-@dataclass(eq=False)
-class Attention(Primitive):
-    """`mix` reads the output of `softmax`, which reads that of `scores`. Neither is stored."""
+@dataclass(eq=False, repr=False)
+class Heads(Primitive):
+    """`epilogue(weight(softmax(beta * score(query @ keys.T))) @ values)`, for each of many matrices.
 
-    scores: MatMul
-    softmax: Softmax
-    mix: MatMul
+    Keys and values are [*matrices, positions, depth], in one or two parts. `weight` is None if it changes
+    nothing. With a descriptor, queries see only the keys that it allows.
+    """
+
+    query: View
+    keys: list[View]
+    values: list[View]
+    score: Expr
+    beta: float
+    weight: Expr | None
+    epilogue: Expr
+    descriptor: AttentionDescriptor | None = None
 
     def reads(self) -> list[View]:
-        inner = self.scores.out.buffer, self.softmax.out.buffer
-        parts = self.scores, self.softmax, self.mix
-        return [view for part in parts for view in part.reads() if view.buffer not in inner]
+        return [*super().reads(), *self.keys, *self.values]
+
+    def fits_tensor_cores(self, traits: Traits) -> bool:
+        views, depths = [self.query, *self.keys, *self.values], (self.query.shape[-1], self.out.shape[-1])
+        return (
+            traits.mma
+            and traits.staging
+            and traits.local_bytes >= _STAGING_BYTES
+            and traits.max_group >= 128
+            and self.weight is None
+            and all(x.dtype == F16 and same(x.strides[-1], 1) and access_width([x], 8) == 8 for x in views)
+            and is_fixed(*depths)
+            and max(depths) <= _DEEPEST
+            and typical(self.query.shape[-2]) >= _FEWEST_MMA_QUERIES
+        )
+
+
+def as_heads(p: Attend) -> Heads:
+    """The heads that share their keys are one more axis of matrices."""
+    d, (batch, heads, *_), shared = p.descriptor, p.query.shape, p.key.shape[1]
+    matrices = batch, shared, heads // shared
+
+    def repeated(*parts: View | None) -> list[View]:
+        return [x.strided((*matrices, *x.shape[2:]), (*x.strides[:2], 0, *x.strides[2:])) for x in parts if x]
+
+    score = ex.result(F32) * ex.scalar(d.scale, F32)
+    if d.soft_cap:
+        score = ex.scalar(d.soft_cap, F32) * ex.apply("tanh", score / ex.scalar(d.soft_cap, F32))
+    if p.mask:
+        score = score + ex.load(p.mask).cast(F32)
+    query, result = p.query.reshape((*matrices, *p.query.shape[2:])), ex.result(F32).cast(p.out.dtype)
+    keys, values = repeated(p.past_key, p.key), repeated(p.past_value, p.value)
+    return Heads(p.out, query, keys, values, score, 1.0, None, result, d, layers=p.layers)
 
 
 def fuse_attention(primitives: list[Primitive], traits: Traits) -> list[Primitive]:
-    if not (traits.gpu and traits.local_bytes >= _LOCAL_BYTES and traits.group >= 8 * _QUERIES):
+    if not (traits.gpu and traits.local_bytes >= _LOCAL_BYTES and traits.group >= 32):
         return primitives
     private, writers = private_buffers(primitives), {p.out.buffer: p for p in primitives}
 
@@ -55,49 +110,82 @@ def fuse_attention(primitives: list[Primitive], traits: Traits) -> list[Primitiv
             and isinstance(softmax := private_source(mix.x), Softmax)
             and isinstance(scores := private_source(softmax.x), MatMul)
             and scores not in changes
-            and _is_small_attention(scores, softmax, mix, traits)
+            and (heads := _joined(scores, softmax, mix))
+            and _pays(heads, traits)
         ):
-            layers = tuple(dict.fromkeys(scores.layers + softmax.layers + mix.layers))
-            changes |= {
-                scores: None,
-                softmax: None,
-                mix: Attention(mix.out, scores, softmax, mix, layers=layers),
-            }
+            changes |= {scores: None, softmax: None, mix: heads}
     return [kept for p in primitives if (kept := changes.get(p, p)) is not None]
 
 
-def _is_small_attention(scores: MatMul, softmax: Softmax, mix: MatMul, traits: Traits) -> bool:
-    parts: tuple[Producer, ...] = scores, softmax, mix
-    depths = scores.x.shape[-1], mix.out.shape[-1]
-    return (
-        all(part.accumulator == F32 for part in parts)
-        and not softmax.log
-        and same(scores.out.shape[-2], mix.x.shape[-2])
-        and max(map(typical, depths)) <= _MOST_KEYS // 4
-        and typical(scores.out.size * sum(depths)) <= _MOST_PRODUCTS_PER_UNIT * traits.units
-        and scores.out.shape[-1] <= _MOST_KEYS
+def _joined(scores: MatMul, softmax: Softmax, mix: MatMul) -> Heads | None:
+    in_floats = scores.accumulator == mix.accumulator == F32
+    if not in_floats or softmax.log or not same(scores.out.shape[-2], mix.x.shape[-2]):
+        return None
+    keys = scores.weights.transpose((*range(len(scores.weights.shape) - 2), -1, -2))
+    only_rounds = all(
+        x.op in ("result", "cast") and x.dtype in (F16, F32) for x in ex.nodes(softmax.epilogue)
+    )
+    formulas = scores.epilogue, softmax.beta, None if only_rounds else softmax.epilogue, mix.epilogue
+    layers = tuple(dict.fromkeys(scores.layers + softmax.layers + mix.layers))
+    return Heads(mix.out, scores.x, [keys], [mix.weights], *formulas, layers=layers)
+
+
+def _pays(p: Heads, traits: Traits) -> bool:
+    keys, depths = p.keys[0].shape[-2], [typical(x.shape[-1]) for x in (p.query, p.out)]
+    scores = typical(math.prod(p.query.shape[:-1]) * keys)
+    small = scores * sum(depths) <= _MOST_PRODUCTS_PER_UNIT * traits.units
+    return p.fits_tensor_cores(traits) or (
+        max(depths) <= _DEEPEST
+        and (small or scores >= _MOST_STORED_SCORES)
+        and (not p.weight or keys <= _BLOCK)
     )
 
 
-def attention_call(p: Attention, traits: Traits) -> Call:
-    call = Call(traits, "team", "attention")
-    q, k, v = p.scores.x, p.scores.weights, p.mix.weights
-    *matrices, queries, keys = p.scores.out.shape
-    k_rows = k.transpose((*range(len(matrices)), -1, -2))
-    widest = WIDEST_ACCESS // max(q.item_size, k.item_size)
-    width = access_width([q, k_rows], widest) if q.strides[-1] == k_rows.strides[-1] == 1 else 1
+def _width(views: list[View], most: int) -> int:
+    widest = min(most, WIDEST_ACCESS // max(view.item_size for view in views))
+    return access_width(views, widest) if all(same(view.strides[-1], 1) for view in views) else 1
+
+
+def heads_call(p: Heads, traits: Traits) -> Call:
+    (*matrices, queries, depth), columns = p.query.shape, p.out.shape[-1]
+    if p.fits_tensor_cores(traits):
+        many = typical(math.prod(matrices) * tiles(queries, 64)) >= traits.units // 4
+        call = Call(traits, "mma", "staging", "heads", "attention_mma", group=128 if many else 64)
+        call.define(BLOCK=64 if depth + columns <= _DEEPEST else 32)
+        k_width, v_width, out_width = 8, 8, access_width(formula_views(p.out, p.epilogue), 2)
+        call.groups = math.prod(matrices) * tiles(queries, call.group // 2)
+    else:
+        # A CPU driver gets teams of one, and so few barriers.
+        rows = 4 if typical(queries) > 1 or not traits.gpu else 1
+        group = min(traits.max_group, 4) if not traits.gpu else traits.group if rows > 1 else traits.max_group
+        rows, call = min(rows, group), Call(traits, "team", "heads", "attention", group=group)
+        k_width, v_width, out_width = (
+            _width([p.query, *p.keys], 8 if traits.gpu else 1),
+            _width(p.values, 4),
+            1,
+        )
+        lanes = min(power_of_two(2 * typical(columns) // v_width - 1), group) if traits.gpu else group
+        block = _BLOCK if traits.local_bytes >= _LOCAL_BYTES else _BLOCK // 16
+        call.define(QUERIES=rows, TEAM=group // rows, SPACING=1, LANES=lanes, BLOCK=block)
+        call.groups = math.prod(matrices) * tiles(queries, rows) * tiles(columns, lanes * v_width)
     call.accumulates(F32)
-    call.define(QUERIES=_QUERIES, MOST_KEYS=_MOST_KEYS, TEAM=call.group // _QUERIES, SPACING=1)
-    call.constants(DEPTH=q.shape[-1], COLUMNS=v.shape[-1])
-    call.numbers(M=queries, KEYS=keys, BETA=float(p.softmax.beta), Q_STEP=q.strides[-2])
-    call.numbers(
-        K_STEP=k.strides[-1], K_STEP_DEPTH=k.strides[-2], V_STEP=v.strides[-2], V_STEP_COLUMN=v.strides[-1]
-    )
-    for name, view, lanes in ("Q", q, width), ("K", k, width), ("V", v, 1):
-        call.tensor(name, view, lanes)
+    call.constants(DEPTH=depth, COLUMNS=columns)
+    call.numbers(M=queries, KEYS=sum(key.shape[-2] for key in p.keys), BETA=float(p.beta))
+    if d := p.descriptor:
+        call.numbers(QUERY_OFFSET=d.query_offset)
+        call.constants(WINDOW=d.window, CAUSAL=int(d.causal))
+    views = [("Q", p.query, k_width), ("K", p.keys[-1], k_width), ("V", p.values[-1], v_width)]
+    if len(p.keys) > 1:
+        call.numbers(PAST=p.keys[0].shape[-2])
+        views += [("PAST_K", p.keys[0], k_width), ("PAST_V", p.values[0], v_width)]
+    for name, view, width in views:
+        call.tensor(name, view, width)
+        call.numbers(**{f"{name}_STEP": view.strides[-2]})
         call.index_by({f"{name}_MATRIX": in_fewest_axes([without_axes(view, 2)])[0]})
-    call.continues_with("score", p.scores.epilogue)
-    call.continues_with("weight", p.softmax.epilogue)
-    call.finish_with(p.out, p.mix.epilogue, 1)
-    call.groups = math.prod(matrices) * tiles(queries, _QUERIES)
+    call.constants(K_STEP_ALONG=p.keys[-1].strides[-1], V_STEP_ALONG=p.values[-1].strides[-1])
+    call.continues_with("score", p.score)
+    if p.weight:
+        call.define(WEIGHTS=True)
+        call.continues_with("weight", p.weight)
+    call.finish_with(p.out, p.epilogue, out_width)
     return call

@@ -19,7 +19,7 @@ from .formula import C_TYPES, print_formula
 from .source import Source, Traits
 
 WIDEST_ACCESS = 16  # bytes
-_VECTORS = {I32: ("INTS", "int16", 16), I64: ("LONGS", "long8", 8)}
+LANES = 16  # of a vector of numbers
 _BITS = {
     1: "uchar",
     2: "ushort",
@@ -53,35 +53,35 @@ def access_width(views: Sequence[View], most: int) -> int:
 
 
 def formula_views(out: View, value: Expr) -> list[View]:
-    return [out, *(node.payload for node in ex.nodes(value) if node.op == "load")]
-
-
-class Slot(NamedTuple):
-    """A number's place among a kernel's arguments."""
-
-    position: int
-    lane: int
+    return [out, *ex.loaded(value)]
 
 
 class Pointer(NamedTuple):
-    """A buffer among a kernel's arguments, and the slot that tells at which element a view starts."""
+    """A buffer among a kernel's arguments, and the number that tells at which element a view starts."""
 
     buffer: Buffer
     position: int
     item_size: int
-    start: Slot
+    start: int
 
 
 class Call(Source):
-    """Numbers travel in vectors, because a driver's time for a launch grows with its arguments."""
+    """Numbers travel in vectors of ints, because a driver's time for a launch grows with its arguments.
+
+    Setting an argument takes as long as a third of a launch. So where every run may bring other sizes
+    (`sizes_in_memory`), kernels read their numbers from one table on the device, which is written once.
+    """
 
     def __init__(self, traits: Traits, *files: str, group: int | None = None) -> None:
         super().__init__(traits, *files, group=group)
         self.pointers: list[Pointer] = []
-        self.vectors: dict[int, tuple[str, list[Size]]] = {}  # by position: the type, and the lanes in use
+        self.lanes: list[Size] = []  # the numbers
+        self.wide: list[int] = []  # those of 64 bits; the next lane gets the upper half
+        self.vectors: list[int] = []  # the position of each LANES of them
+        self.table: int | None = None  # or the table's, which is followed by that of their place in it
         self.status: int | None = None  # the position of the word that is set when an index is out of range
-        self._last_slots: dict[str, Slot] = {}
         self.groups: Size = 0
+        self._memories: dict[object, tuple[str, int]] = {}  # the pointers' names and positions
 
     def for_items(self, count: int) -> Call:
         """Launches at least `count` work-items; the kernel leaves out those from ITEMS on."""
@@ -94,10 +94,10 @@ class Call(Source):
         for name, value in values.items():
             if isinstance(value, float):
                 with np.errstate(over="ignore"):
-                    self._pass(name, I32, np.float32(value).view(np.int32).item())
+                    self._pass(name, np.float32(value).view(np.int32).item())
                 self.defines[name] = f"as_float({self.defines[name]})"
             elif -(2**31) < value < 2**31:
-                self._pass(name, I32, value)
+                self._pass(name, value)
             else:
                 raise UnsupportedError(
                     f"GpuAcc indexes with 32 bits, which cannot hold {name.lower()} {value}"
@@ -112,37 +112,82 @@ class Call(Source):
         self.parameters[name] = type_name
         return len(self.parameters) - 1
 
-    def _pass(self, name: str, dtype: str, value: int) -> Slot:
-        prefix, type_name, lanes = _VECTORS[dtype]
-        last = self._last_slots.get(dtype)
-        if last is None or last.lane == lanes - 1:
-            slot = Slot(self._declare(f"{prefix}{len(self.parameters)}", type_name), 0)
-            self.vectors[slot.position] = dtype, []
-        else:
-            slot = last._replace(lane=last.lane + 1)
-        self.vectors[slot.position][1].append(value)
-        self._last_slots[dtype] = slot
-        self.defines[name] = f"{prefix}{slot.position}.s{slot.lane:x}"
-        return slot
+    def _lane(self, value: Size) -> str:
+        number = len(self.lanes)
+        self.lanes.append(value)
+        if self.traits.sizes_in_memory:
+            if self.table is None:
+                self.table = self._declare("NUMBERS", "global const int *")
+                self._declare("FIRST_NUMBER", "int")
+            return f"(NUMBERS + FIRST_NUMBER)[{number}]"
+        if number % LANES == 0:
+            self.vectors.append(self._declare(f"NUMBERS{number // LANES}", "int16"))
+        return f"NUMBERS{number // LANES}.s{number % LANES:x}"
+
+    def _pass(self, name: str, value: Size, wide: bool = False) -> int:
+        number, text = len(self.lanes), self._lane(value)
+        if wide:
+            self.wide.append(number)
+            text = f"(long)((ulong){self._lane(0)} << 32 | (uint){text})"
+        self.defines[name] = text
+        return number
 
     def reports_errors(self) -> None:
         if self.status is None:
             self.status = self._declare("STATUS", "global int *")
 
     def tensor(self, name: str, view: View, width: int = 1) -> None:
-        """Only OUT is written."""
-        element, bits = C_TYPES[view.dtype], _BITS[width * view.item_size]
-        position = self._declare(f"{name}_MEMORY", f"global {'' if name == 'OUT' else 'const '}{element} *")
-        start = self._pass(f"{name}_START", I64, view.offset)
-        self.pointers.append(Pointer(view.buffer, position, view.item_size, start))
+        """Only a name that ends in OUT is written.
+
+        Each pointer adds a twentieth to the time of a launch, so on a GPU the tensors in one buffer share
+        theirs: one for reading and one for writing. All temporaries lie in one buffer.
+        """
+        constness, buffer = "" if name.endswith("OUT") else "const ", view.buffer
+        in_workspace = buffer.is_temporary and not buffer.shared
+        key = (None if in_workspace else buffer, constness) if self.traits.gpu else name
+        if key not in self._memories:
+            self._memories[key] = (
+                f"{name}_MEMORY",
+                self._declare(f"{name}_MEMORY", f"global {constness}uchar *"),
+            )
+        memory, position = self._memories[key]
+        wide = self.traits.huge_buffers and not (self.traits.gpu and buffer.value is not None)
+        start = self._pass(f"{name}_START", view.offset, wide)
+        self.pointers.append(Pointer(buffer, position, view.item_size, start))
+        self.defines[name] = (
+            f"((global {constness}{name}_T *){memory} + {'' if wide else '(uint)'}{name}_START)"
+        )
+        self._elements(name, view.dtype, width)
+
+    def _elements(self, name: str, dtype: str, width: int) -> None:
+        element, bits = C_TYPES[dtype], _BITS[width * ITEM_SIZE[dtype]]
         self.defines |= {
-            name: f"({name}_MEMORY + {name}_START)",
             f"{name}_T": element,
             f"{name}_WIDTH": width,
             f"{name}_BITS": bits,
-            f"{name}_VALUE(e)": "from_half(e)" if view.dtype == F16 else "(e)",
+            f"{name}_VALUE(e)": "from_half(e)" if dtype == F16 else "(e)",
         }
         self.generated.append(f"typedef union {{ {bits} bits; {element} at[{width}]; }} {name}_LANES;")
+
+    def computes(self, name: str, value: Expr, width: int) -> None:
+        """A tensor that lies nowhere. `compute_x`, say, gives its lanes, and is told the formula's result."""
+        self._elements(name, value.dtype, width)
+        _, reads, statements = self._formula(f"{name}_", {}, value, width)
+        self.defines[f"{name}_COMPUTED"] = 1
+        self.generated += [
+            f"INLINE {name}_LANES compute_{name.lower()}(PARAMETERS, uint row, int column, float result) {{",
+            f"    const float results[] = {{{', '.join(['result'] * width)}}};",
+            *_for_lanes(name, reads, statements),
+            "    return out;",
+            "}",
+        ]
+
+    def takes_x(self, x: View, value: Expr | None, width: int) -> None:
+        """As X, from memory or from the formula that stands for it."""
+        if value:
+            self.computes("X", value, width)
+        else:
+            self.tensor("X", x, width)
 
     def width_for(self, views: Sequence[View], most: int = WIDEST_ACCESS) -> int:
         """A work-item's share of a row: one access of the widest type."""
@@ -195,21 +240,25 @@ class Call(Source):
                 position += f" / {size}"
             self.defines[f"{name}(i)"] = f"({' + '.join(terms) or 0})"
 
-    def finish_with(self, out: View, value: Expr, width: int) -> None:
+    def finish_with(self, out: View, value: Expr, width: int, prefix: str = "") -> None:
         """Prints `finish`. Its rows count through all axes but the last."""
-        places, reads, statements = self._formula("", {"OUT": out}, value, width)
+        places, reads, statements = self._formula(prefix, {f"{prefix}OUT": out}, value, width)
         sums = self.defines.get("ACC", "void")
         self.generated += [
-            f"INLINE void finish(PARAMETERS, uint row, int column, const {sums} *results) {{",
-            *(f"    {read}" for read in reads),
-            "    OUT_LANES out;",
-            "    UNROLL for (int lane = 0; lane < OUT_WIDTH; lane++) {",
-            *(f"        {statement}" for statement in statements),
-            f"        out.at[lane] = v{len(statements) - 1};",
-            "    }",
-            f"    WRITE({places['OUT']}) = out.bits;",
+            f"INLINE void {prefix.lower()}finish(PARAMETERS, uint row, int column, const {sums} *results) {{",
+            *_for_lanes(f"{prefix}OUT", reads, statements),
+            f"    WRITE({places[f'{prefix}OUT']}) = out.bits;",
+            "    STORE_HALVES",
             "}",
         ]
+
+    def also_stores(self, halves: View) -> None:
+        """Makes `finish` write its floats as halves too, to a dense tensor."""
+        width, printed = self.defines["OUT_WIDTH"], len(self.generated)
+        assert isinstance(width, int)
+        self.tensor("HALVES_OUT", halves, width)
+        self.numbers(HALVES_COLUMNS=halves.shape[-1])
+        self.generated = self.generated[printed:] + self.generated[:printed]  # its types come first
 
     def continues_with(self, name: str, value: Expr) -> None:
         """Prints a function that gives what `finish` would store of one float result, as a float."""
@@ -235,8 +284,7 @@ class Call(Source):
             self.numbers(**{f"{prefix}TABLE{number}_LAST": table.size - 1})
         for op, dtype, _, which in formula.code:
             if op == "scalar" and which is not None:
-                bits = I64 if ITEM_SIZE[dtype] == 8 else I32
-                self._pass(f"{prefix}SCALAR{which}", bits, formula.scalars[which])
+                self._pass(f"{prefix}SCALAR{which}", formula.scalars[which], ITEM_SIZE[dtype] == 8)
             elif op == "check":
                 self.reports_errors()
         reads = [f"const {name}_LANES {name.lower()} = {{READ({places[name]})}};" for name in inputs]
@@ -255,6 +303,18 @@ class Call(Source):
             self.tensor(name, view, width if view.strides[-1] else 1)
             places[name] = f"{name}, {name}_ROW(row) + column * {step}"
         return places
+
+
+def _for_lanes(name: str, reads: list[str], statements: list[str]) -> list[str]:
+    """Lines that fill `out`, which has the tensor's lanes."""
+    return [
+        *(f"    {read}" for read in reads),
+        f"    {name}_LANES out;",
+        f"    UNROLL for (int lane = 0; lane < {name}_WIDTH; lane++) {{",
+        *(f"        {statement}" for statement in statements),
+        f"        out.at[lane] = v{len(statements) - 1};",
+        "    }",
+    ]
 
 
 def without_axes(view: View, count: int) -> View:

@@ -9,30 +9,31 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from armnn_py import ArmnnError
+from armnn_py import ArmnnError, UnsupportedError
 from armnn_py.dims import Size
 from armnn_py.sizes import typical
 from armnn_py.sizes.formulas import Table
 
 from ..lowering import primitives as prim
+from ..lowering.feeding import Fed, feed
 from ..lowering.fusion import fuse
 from ..lowering.placement import place_temporaries
 from ..lowering.program import Program
-from ..lowering.view import I64, Buffer, View, name_of
-from . import attention, language, maps, reductions, windows
-from .call import Call
+from ..lowering.view import Buffer, View, name_of
+from . import attention, halves, images, maps, reductions, sequences, windows
+from .call import LANES, Call
 from .device import Device
-from .launch import LANES, WORKSPACE, ClExecutable, Launch, Repeat
+from .launch import WORKSPACE, ClExecutable, Launch, Repeat, in_lanes
 from .memory import allocate
-from .products import ImplicitProduct, with_flat_filters
+from .products import PlainProduct, ProductOfBlocks, feeding_pays, with_flat_filters
 from .source import Traits
 from .tilings import Problem, tilings
 from .tuner import Choices, Tuner
 
-_CALLS: dict[type, Callable[[Any, Traits], Call]] = {
-    attention.Attention: attention.attention_call,
-    prim.Attend: language.attend_call,
-    prim.BlockProduct: language.block_product_call,
+_CALLS: dict[type, Callable[..., Call]] = {
+    attention.Heads: attention.heads_call,
+    images.Interleave: images.interleave_call,
+    sequences.Sequence: sequences.sequence_call,
     prim.Map: maps.map_call,
     prim.Bilinear: maps.bilinear_call,
     prim.Gather: maps.gather_call,
@@ -53,23 +54,19 @@ class Compiler:
         self._program, self._device, self._tuner = program, device, tuner
         self._constants: dict[Buffer, cl.Buffer] = {}
         self._numbers: list[Size] = []  # LANES for each vector
+        self._wide: list[int] = []
         self._offsets: dict[Buffer, Size] = {}
 
     def executable(self, alone: bool) -> ClExecutable:
-        def as_kernels(fused: list[prim.Primitive]) -> list[prim.Primitive]:
-            return [
-                part
-                for p in attention.fuse_attention(fused, self._device.traits)
-                for part in self._prepared(p)
-            ]
-
-        primitives, trace = prim.rewritten(fuse(self._program.primitives), as_kernels), self._program.trace
+        primitives, trace = self._as_kernels(), self._program.trace
         self._offsets, workspace_bytes = place_temporaries(primitives)
         launches: list[Launch] = []
-        loops = []
+        loops, resizes = [], self._device.traits.gpu and any(low < high for low, high in trace.ranges)
         for p in primitives:
             first, first_number = len(launches), len(self._numbers)
-            launches += map(self._launch, prim.in_order([p]))
+            # A loop's numbers move between launches, which only arguments can.
+            traits = replace(self._device.traits, sizes_in_memory=resizes and not isinstance(p, prim.Loop))
+            launches += [self._launch(part, traits) for part in prim.in_order([p])]
             if isinstance(p, prim.Loop):
                 loops.append((range(first, len(launches)), range(first_number, len(self._numbers)), p.turns))
         numbers, repeats = self._numbers, []
@@ -81,7 +78,21 @@ class Compiler:
                     moving.append((position, self._number(step)))
             repeats.append(Repeat(body, self._number(turns), tuple(moving)))
         numbers += [0] * (-len(numbers) % LANES)
-        return ClExecutable(tuple(launches), tuple(repeats), Table.of(trace, numbers), workspace_bytes, alone)
+        table = Table.of(trace, numbers)
+        return ClExecutable(tuple(launches), tuple(repeats), table, tuple(self._wide), workspace_bytes, alone)
+
+    def _as_kernels(self) -> list[prim.Primitive]:
+        """A primitive for each launch. A CPU driver builds slowly, so it is spared kernels that save one."""
+        program, traits = self._program, self._device.traits
+
+        def prepared(fused: list[prim.Primitive]) -> list[prim.Primitive]:
+            return [part for p in attention.fuse_attention(fused, traits) for part in self._prepared(p)]
+
+        primitives = prim.rewritten(fuse(program.primitives), prepared)
+        if not traits.gpu:
+            return primitives
+        primitives = feed(images.with_four_channels(primitives, program), lambda p: feeding_pays(p, traits))
+        return sequences.in_sequences(halves.with_halves(primitives), traits)
 
     def _number(self, size: Size) -> int:
         self._numbers.append(size)
@@ -89,6 +100,8 @@ class Compiler:
 
     def _prepared(self, p: prim.Primitive) -> list[prim.Primitive]:
         """The primitive as the kernels take it, after those that this needs."""
+        if isinstance(p, prim.Attend):
+            return [attention.as_heads(p)]
         if isinstance(p, prim.Convolution):
             return with_flat_filters(p, self._program)
         if isinstance(p, prim.Depthwise):
@@ -99,47 +112,51 @@ class Compiler:
             return reductions.after_ranking(p, self._program)
         return [p]
 
-    def _launch(self, p: prim.Primitive) -> Launch:
+    def _launch(self, p: prim.Primitive, traits: Traits) -> Launch:
         """A kernel may allow smaller work-groups than its device does; it is then built again for those."""
-        traits = self._device.traits
         while (kernel := self._kernel(call := self._call(p, traits))) is None:
             if call.group == 1:
                 raise ArmnnError(f"GpuAcc: {self._device.handle.name} cannot run a kernel of {p.layers}")
             traits = replace(traits, max_group=call.group // 2, mma=traits.mma and call.group > 64)
-        numbers, starts = self._numbers, {}
-        for position, (_, lanes) in call.vectors.items():
-            starts[position] = len(numbers)
-            numbers += lanes + [0] * (LANES - len(lanes))
+        numbers, first = self._numbers, len(self._numbers)
+        numbers += call.lanes + [0] * (-len(call.lanes) % LANES)
+        self._wide += [first + number for number in call.wide]
         pointers = []
         for buffer, position, item_size, start in call.pointers:
-            number = starts[start.position] + start.lane
+            number = first + start
             if buffer in self._constants or buffer.value is not None:
                 memory = self._constant(buffer)
             elif (memory := buffer.port) is None:
                 memory, numbers[number] = WORKSPACE, numbers[number] + self._offsets[buffer] // item_size
             pointers.append((position, memory, number, item_size))
-        vectors = tuple(
-            (position, starts[position], dtype == I64) for position, (dtype, _) in call.vectors.items()
-        )
         items = len(numbers)
         numbers += [call.groups * call.group] + [0] * (LANES - 1)
-        return Launch(kernel[0], call.group, items, vectors, tuple(pointers), call.status, p.layers)
+        arguments = first, tuple(call.vectors), call.table, tuple(pointers), call.status
+        return Launch(kernel[0], call.group, items, *arguments, p.layers)
 
     def _call(self, p: prim.Primitive, traits: Traits) -> Call:
-        if isinstance(p, prim.MatMul | prim.Convolution):
-            product = ImplicitProduct(p, traits, self._upload)
+        if isinstance(p, halves.AlsoHalves):
+            call = self._call(p.producer, traits)
+            call.also_stores(p.halves)
+            return call
+        p, fed = (p.reader, p) if isinstance(p, Fed) else (p, None)
+        if isinstance(p, prim.MatMul | prim.Convolution | prim.BlockProduct):
+            kind: Any = ProductOfBlocks if isinstance(p, prim.BlockProduct) else PlainProduct
+            product = kind(p, fed, traits, self._upload)
             problem = Problem(*map(typical, product.problem))
-            choices = Choices(problem, tilings(problem, traits), product.call)
+            choices = Choices(problem[:-1], tilings(problem, traits), product.call)
         elif isinstance(p, prim.Depthwise):
             choices = Choices(
                 p.positions, windows.shares(p, traits), lambda s: windows.window_call(p, traits, s)
             )
         else:
-            return _CALLS[type(p)](p, traits)
+            return _CALLS[type(p)](p, traits, *([fed.value] if fed else []))
         return self._tuner.choose(p, choices, self._seconds)
 
     def _kernel(self, call: Call) -> tuple[cl.Program, cl.Kernel] | None:
         """None if it cannot have work-groups of the call's size."""
+        if not call.traits.int64 and call.has_int64:
+            raise UnsupportedError(f"GpuAcc: {self._device.handle.name} has no 64-bit integers")
         program = self._device.program(call)
         kernel = cl.Kernel(program, "run")
         most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device.handle)
@@ -150,15 +167,22 @@ class Compiler:
         if (built := self._kernel(call)) is None or call.status is not None:
             return float("inf")
         device, kernel, buffers = self._device, built[1], {}
-        for position, (dtype, lanes) in call.vectors.items():
-            vector = np.zeros(LANES // (2 if dtype == I64 else 1), dtype)
-            vector[: len(lanes)] = list(map(typical, lanes))
-            kernel.set_arg(position, vector)
-        for buffer, position, _, _ in call.pointers:
-            if buffer not in buffers:
+        lanes = in_lanes(np.array([*map(typical, call.lanes), *[0] * LANES], np.int64), call.wide)
+        for row, position in enumerate(call.vectors):
+            kernel.set_arg(position, lanes[row * LANES : (row + 1) * LANES])
+        if call.table is not None:
+            table = allocate(device, lanes.nbytes, lanes)
+            kernel.set_arg(call.table, table)
+            kernel.set_arg(call.table + 1, np.int32(0))
+        for buffer, position, _, _ in sorted(
+            call.pointers, key=lambda pointer: -typical(pointer.buffer.size)
+        ):
+            if position not in buffers:  # temporaries that share a pointer all lie in the largest
                 stored = buffer in self._constants or buffer.value is not None
-                buffers[buffer] = self._constant(buffer) if stored else allocate(device, typical(buffer.size))
-            kernel.set_arg(position, buffers[buffer])
+                buffers[position] = (
+                    self._constant(buffer) if stored else allocate(device, typical(buffer.size))
+                )
+                kernel.set_arg(position, buffers[position])
         queue = cl.CommandQueue(device.context, device.handle, cl.command_queue_properties.PROFILING_ENABLE)
         sizes = (typical(call.groups) * call.group,), (call.group,)
         events = [cl.enqueue_nd_range_kernel(queue, kernel, *sizes) for _ in range(6)]
@@ -181,6 +205,6 @@ class Compiler:
             return allocate(self._device, value.nbytes, value), name_of(value.dtype), value.shape
 
         stored, dtype, shape = self._program.cached(sources, (key, self._device), upload)
-        buffer = Buffer(stored.size)
+        buffer = Buffer(stored.size, shared=True)
         self._constants[buffer] = stored
         return View.of(buffer, dtype, shape)

@@ -21,7 +21,7 @@ import numpy as np
 import pyopencl as cl
 
 from armnn_py import ArmnnError, BackendUnavailableError, InvalidArgumentError
-from armnn_py.cache import read_cached, write_cached
+from armnn_py.cache import read_cached, report, write_cached
 
 from .source import Source, Traits
 
@@ -118,6 +118,8 @@ class Device:
         self._program = functools.lru_cache(_PROGRAMS_IN_MEMORY)(self._load_or_build)
         self._exact = bool(handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
         self.traits = self._probed_traits()
+        if not self.traits.huge_buffers:
+            self.largest_buffer = min(self.largest_buffer, 2**32 - 1)
         owns_driver_objects(self)
 
     def program(self, source: Source) -> cl.Program:
@@ -136,21 +138,25 @@ class Device:
 
         key = f"{self.identity}\n{options}\n{text}"
         if binary := read_cached("opencl", key):
-            with contextlib.suppress(cl.Error):
+            try:
                 return built([self.handle], [binary])
+            except cl.Error as error:
+                report(f"a cached kernel is passed over, since the driver refuses it: {error}")
         self.source_builds += 1
+        report(f"compiling a kernel for {self.handle.name.strip()}")
         program = cl._cl._Program(self.context, text)
         try:
             program._build(options=options.encode(), devices=[self.handle])
         except cl.Error as error:
             log = program.get_build_info(self.handle, cl.program_build_info.LOG)
             raise ArmnnError(f"GpuAcc: a kernel does not build on {self.handle.name}: {log}") from error
+        report(f"compiled a kernel for {self.handle.name.strip()}", compiled=1)
         binaries = program.get_info(cl.program_info.BINARIES)
         write_cached("opencl", key, binaries[program.get_info(cl.program_info.DEVICES).index(self.handle)])
         return program
 
     def _probed_traits(self) -> Traits:
-        handle = self.handle
+        handle, extensions = self.handle, self.handle.extensions.split()
         traits = Traits(
             gpu=_kind(handle) != "cpu",
             units=handle.max_compute_units,
@@ -159,17 +165,25 @@ class Device:
             local_bytes=handle.local_mem_size,
             fast_local=handle.local_mem_type == cl.device_local_mem_type.LOCAL,
             exact_division=self._exact,
+            parameter_bytes=handle.max_parameter_size,
+            separate_multiply=_kind(handle) != "cpu" and "cl_nv_compiler_options" not in extensions,
         )
+        if handle.profile == "FULL_PROFILE" or "cles_khr_int64" in extensions:
+            traits = replace(traits, int64=True, huge_buffers=handle.max_mem_alloc_size >= 2**32)
         if handle.platform.name == "Portable Computing Language" and not traits.gpu:
             with contextlib.suppress(ArmnnError, cl.Error):
                 return self._probe(replace(traits, own_builtins=True))
-        traits = self._probe(traits)
-        extensions = handle.extensions.split()
+        try:
+            traits = self._probe(traits)
+        except (ArmnnError, cl.Error):
+            if not traits.int64:
+                raise
+            traits = self._probe(replace(traits, int64=False, huge_buffers=False))
         paths: list[dict[str, Any]] = [
             {"dot": dot} for name, dot in _DOT_EXTENSIONS.items() if name in extensions
         ]
         if "cl_nv_compiler_options" in extensions:
-            paths = [{"ptx": True}, *paths, {"mma": True}]
+            paths = [{"ptx": True}, *paths, {"mma": True}, {"staging": True}]
         for path in paths:
             with contextlib.suppress(ArmnnError, cl.Error):
                 traits = self._probe(replace(traits, **path))
@@ -177,8 +191,15 @@ class Device:
 
     def _probe(self, traits: Traits) -> Traits:
         """Gives the traits back if a kernel that relies on them computes a known number."""
-        source = Source(traits, *["mma"] * traits.mma, "probe", group=min(32, traits.max_group))
-        source.parameters["OUT"] = "global int *"
+        source = Source(
+            traits,
+            *["mma"] * traits.mma,
+            *["staging"] * traits.staging,
+            "probe",
+            group=min(32, traits.max_group),
+        )
+        source.parameters |= {"OUT": "global int *", "NUMBERS": "int16"}
+        source.define(WIDEST="long" if traits.int64 else "int", STAGING=traits.staging)
         source.define(ACC="int", **({"MMA": 1} if traits.mma else {"DOT": traits.dot} if traits.dot else {}))
         words = np.tile(np.array([-128, 127, -3, 5], np.int8), source.group).view(np.int32)
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
@@ -188,6 +209,7 @@ class Device:
         )
         kernel = cl.Kernel(self.program(source), "run")
         kernel.set_arg(0, buffer)
+        kernel.set_arg(1, np.arange(16, dtype=np.int32))
         cl.enqueue_nd_range_kernel(queue, kernel, words.shape, words.shape)
         cl.enqueue_copy(queue, words, buffer)
         if (words != 128 * 128 + 127 * 127 + 3 * 3 + 5 * 5).any():

@@ -77,7 +77,8 @@ def _value(instruction: Instruction, code: tuple[Instruction, ...], loads: list[
             return loads[payload]
         if op == "lookup":  # after a failed check the index may be anything
             return f"{prefix}TABLE{payload}[min((uint){operands[0]}, (uint){prefix}TABLE{payload}_LAST)]"
-        bits = f"{prefix}SCALAR{payload}" if op == "scalar" else f"{payload % 2**64:#x}UL"
+        literal = f"{payload % 2**64:#x}UL" if dtype in (I64, F64) else f"{payload % 2**32:#x}U"
+        bits = f"{prefix}SCALAR{payload}" if op == "scalar" else literal
         return _FROM_BITS.get(dtype, "({t}){0}").format(bits, t=C_TYPES[dtype])
     if op == "result":
         return "results[lane]"

@@ -6,6 +6,7 @@ import ctypes
 import itertools
 import sys
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,10 +20,10 @@ from armnn_py.backend.workload import Timing
 from armnn_py.dims import Size
 from armnn_py.sizes.formulas import Table
 
+from .call import LANES
 from .device import driver_errors, owns_driver_objects, require_own_process
 from .memory import ClMemory, Region
 
-LANES = 16  # numbers kept for a vector: an int16, or a long8 in the first half
 WORKSPACE = -1  # the last port
 _VECTOR_BYTES = ctypes.c_size_t(64)
 
@@ -47,7 +48,9 @@ class Launch(NamedTuple):
     program: cl.Program
     group: int
     items: int  # the number that counts them
-    vectors: tuple[tuple[int, int, bool], ...]  # position, first number, whether of longs
+    first: int  # of its other numbers
+    vectors: tuple[int, ...]  # the position of each LANES of them
+    table: int | None  # or that of the whole table on the device, with `first` in the next
     pointers: tuple[tuple[int, Any, int, int], ...]  # position, port or constant, start's number, item size
     status: int | None  # position
     layers: tuple[Any, ...]
@@ -63,6 +66,7 @@ class ClExecutable(NamedTuple):
     launches: tuple[Launch, ...]
     repeats: tuple[Repeat, ...]
     numbers: Table
+    wide: tuple[int, ...]  # those of 64 bits
     workspace_bytes: Size
     alone: bool  # waits for its index checks at once, instead of with the outputs
 
@@ -81,6 +85,13 @@ def _check(status: int) -> None:
         raise ArmnnError(f"GpuAcc: a launch failed: {cl.status_code.to_string(status, 'error %d')}")
 
 
+def in_lanes(numbers: np.ndarray, wide: Any) -> np.ndarray:
+    """As kernels take them: in 32 bits, and the upper half of a wide one in the lane after it."""
+    lanes, wide = numbers.astype(np.int32), np.asarray(wide, np.intp)
+    lanes[1:][wide] = numbers.take(wide) >> 32
+    return lanes
+
+
 class ClInstance:
     """The driver copies an argument when it is set, so only those that have changed are set again.
 
@@ -91,50 +102,69 @@ class ClInstance:
         self._executable, self._memory = executable, memory
         self._kernels = [cl.Kernel(launch.program, "run") for launch in executable.launches]
         self._sized = executable.numbers.fixed.copy()  # for the sizes, with every port at offset 0
-        self._longs = np.full(self._sized.shape, np.iinfo(np.int64).min)  # as the kernels have them
-        self._ints = self._longs.astype(np.int32)
-        self._driver_calls: list[tuple[Any, tuple[Any, ...]]] = []  # for each row of LANES numbers
-        self._changed: np.ndarray | None = None  # the rows that the kernels have yet to get
+        self._addends = self._sized.take(executable.numbers.positions)
+        self._numbers = np.zeros_like(self._sized)  # for the ports' places as well
+        self._lanes = self._numbers.astype(np.int32)
+        self._wide, self._wide_set = np.array(executable.wide, np.intp), frozenset(executable.wide)
+        self._moved: list[weakref.ref[Region]] | None = None  # the ports, if the numbers are out of date
+        self._changed: np.ndarray | None = None  # the driver calls whose vectors the kernels have yet to get
+        self._sizes: Sequence[int] | None = None  # if those have changed too
+        self._is_new = True
         self._readers: dict[int, list[tuple[cl.Kernel, int]]] = {}  # by port
         self._buffers: dict[int, object] = {}  # by port: the identity of the one that its readers have
-        self._enqueues, starts = [], []
-        queue, longs, ints = (
-            ctypes.c_void_p(memory.queue.int_ptr),
-            self._longs.ctypes.data,
-            self._ints.ctypes.data,
-        )
+        self._table: Region | None = None
+        self._enqueues: list[tuple[Any, ...]] = []
+        self._driver_calls: dict[int, tuple[Any, tuple[Any, ...]]] = {}  # by row of LANES numbers
+        starts = []
         for launch, kernel in zip(executable.launches, self._kernels, strict=True):
-            handle = ctypes.c_void_p(kernel.int_ptr)
-            for position, number, wide in launch.vectors:
-                lanes = ctypes.c_void_p(longs + 8 * number if wide else ints + 4 * number)
-                self._driver_calls.append((_set_argument, (handle, position, _VECTOR_BYTES, lanes)))
-            for position, source, number, item_size in launch.pointers:
-                if isinstance(source, int):
-                    self._readers.setdefault(source, []).append((kernel, position))
-                    starts.append((number, source, item_size))
-                else:
-                    kernel.set_arg(position, source)
-            if launch.status is not None:
-                kernel.set_arg(launch.status, memory.status.region.buffer)
-            sizes = ctypes.c_void_p(longs + 8 * launch.items), (ctypes.c_size_t * 1)(launch.group)
-            self._enqueues.append((queue, handle, 1, None, *sizes, 0, None, None))
-            self._driver_calls.append((_enqueue, self._enqueues[-1]))
-        self._is_launch = np.array([function is _enqueue for function, _ in self._driver_calls], bool)
-        self._starts, self._start_ports, self._item_sizes = np.array(starts, np.int64).reshape(-1, 3).T.copy()
+            self._prepare(launch, kernel)
+            starts += [(number, x, size) for _, x, number, size in launch.pointers if isinstance(x, int)]
+        self._rows = np.array(list(self._driver_calls), np.intp)
+        self._is_launch = np.array([call[0] is _enqueue for call in self._driver_calls.values()], bool)
+        self._has_vectors = not self._is_launch.all()
+        self._starts, self._start_ports, sizes = np.array(starts, np.int64).reshape(-1, 3).T.copy()
+        self._shifts = np.log2(sizes).astype(np.int64)
         self._checks = any(launch.status is not None for launch in executable.launches)
         owns_driver_objects(self)
 
+    def _prepare(self, launch: Launch, kernel: cl.Kernel) -> None:
+        """Sets the arguments that never change, and notes the calls that set the others and launch it."""
+        memory, handle = self._memory, ctypes.c_void_p(kernel.int_ptr)
+        for row, position in enumerate(launch.vectors, launch.first // LANES):
+            lanes = ctypes.c_void_p(self._lanes.ctypes.data + 4 * LANES * row)
+            self._driver_calls[row] = _set_argument, (handle, position, _VECTOR_BYTES, lanes)
+        if launch.table is not None:
+            self._table = self._table or memory.allocate(self._lanes.nbytes)
+            kernel.set_arg(launch.table, self._table.buffer)
+            kernel.set_arg(launch.table + 1, np.int32(launch.first))
+        for position, source in {position: source for position, source, _, _ in launch.pointers}.items():
+            if isinstance(source, int):
+                self._readers.setdefault(source, []).append((kernel, position))
+            else:
+                kernel.set_arg(position, source)
+        if launch.status is not None:
+            kernel.set_arg(launch.status, memory.status.region.buffer)
+        items = ctypes.c_void_p(self._numbers.ctypes.data + 8 * launch.items)
+        queue, group = ctypes.c_void_p(memory.queue.int_ptr), (ctypes.c_size_t * 1)(launch.group)
+        self._enqueues.append((queue, handle, 1, None, items, group, 0, None, None))
+        self._driver_calls[launch.items // LANES] = _enqueue, self._enqueues[-1]
+
     def bind(self, sizes: Sequence[int], ports: Sequence[Any]) -> None:
-        numbers = self._executable.numbers
-        if len(numbers.positions):
-            self._sized[numbers.positions] = numbers.fixed.take(numbers.positions) + numbers.changes(sizes)
-        regions = [port.region for port in ports]
+        self._sizes, regions = sizes, [port.region for port in ports]
         for region in regions:
             region.users[self] = regions
         self.follow(regions)
 
     def follow(self, regions: Sequence[Region]) -> None:
-        """Points the kernels at the ports' present places."""
+        """The ports have moved. They may again before the next run, which is when the kernels are told."""
+        self._moved = list(map(weakref.ref, regions))
+
+    def _point_at_ports(self) -> None:
+        """Part of a run, so that the device fetches the inputs meanwhile."""
+        table = self._executable.numbers
+        if self._sizes is not None and len(table.positions):
+            self._sized[table.positions] = self._addends + table.changes(self._sizes)
+        regions: list[Any] = [reference() for reference in self._moved or ()]
         with driver_errors():
             for port, readers in self._readers.items():
                 region = regions[port]
@@ -142,24 +172,32 @@ class ClInstance:
                     for kernel, position in readers:
                         kernel.set_arg(position, region.buffer)
                     self._buffers[port] = region.identity
-        offsets, longs = np.array([region.offset for region in regions]), self._sized.copy()
-        longs[self._starts] += offsets.take(self._start_ports) // self._item_sizes
-        halves = (longs != self._longs).view(np.uint64)[: 2 * len(self._driver_calls)]  # of a row's 16 flags
-        changed = (halves[::2] | halves[1::2]) != 0
-        self._changed = changed if self._changed is None else changed | self._changed
-        self._longs[:] = self._ints[:] = longs
+        numbers, offsets = self._numbers, np.array([region.offset for region in regions])
+        numbers[:] = self._sized
+        numbers[self._starts] += offsets.take(self._start_ports) >> self._shifts
+        lanes = in_lanes(numbers, self._wide)
+        if self._has_vectors:
+            halves = (lanes != self._lanes).view(np.uint64)  # of a row's 16 flags
+            changed = ((halves[::2] | halves[1::2]).take(self._rows) != 0) | self._is_new
+            self._changed = changed if self._changed is None else changed | self._changed
+            self._lanes[:] = lanes
+        if self._table:
+            self._memory.upload(self._table, lanes.view(np.uint8))
+        self._sizes, self._moved, self._is_new = None, None, False
 
     def _catch_up(self, launching: bool) -> None:
-        """Sets the vectors that have changed. Each launch's are followed by a row for its count of items."""
+        """Sets the vectors that have changed."""
         assert self._changed is not None
         wanted = self._changed | self._is_launch if launching else self._changed & ~self._is_launch
-        for function, arguments in itertools.compress(self._driver_calls, wanted.tolist()):
+        for function, arguments in itertools.compress(self._driver_calls.values(), wanted.tolist()):
             if status := function(*arguments):
                 _check(status)
         self._changed = None
 
     def __call__(self) -> None:
         require_own_process()
+        if self._moved is not None:
+            self._point_at_ports()
         if self._executable.repeats:
             self._walk(lambda number: _check(_enqueue(*self._enqueues[number])))
         elif self._changed is not None:
@@ -178,9 +216,11 @@ class ClInstance:
         for body, turns, moving in self._executable.repeats:
             for number in range(done, body.start):
                 launch(number)
-            lines = [(number, int(self._longs[number]), int(self._longs[step])) for number, step in moving]
+            lines = [
+                (number, int(self._numbers[number]), int(self._numbers[step])) for number, step in moving
+            ]
             try:
-                for turn in range(self._longs[turns]):
+                for turn in range(self._numbers[turns]):
                     self._move(lines, turn)
                     for number in body:
                         launch(number)
@@ -192,9 +232,12 @@ class ClInstance:
 
     def _move(self, lines: Sequence[tuple[int, int, int]], turn: int) -> None:
         for number, start, step in lines:
-            self._longs[number] = value = start + turn * step
-            self._ints[number] = ctypes.c_int32(value).value
-            _check(_set_argument(*self._driver_calls[number // LANES][1]))
+            self._numbers[number] = value = start + turn * step
+            halves = (value, value >> 32) if number in self._wide_set else (value,)
+            for lane, half in enumerate(halves, number):
+                self._lanes[lane] = ctypes.c_int32(half).value
+            for row in {number // LANES, lane // LANES}:
+                _check(_set_argument(*self._driver_calls[row][1]))
 
     def _launched(self) -> None:
         if self._checks:
@@ -208,10 +251,12 @@ class ClInstance:
         events: list[list[cl.Event]] = [[] for _ in launches]
 
         def launch(number: int) -> None:
-            sizes = (int(self._longs[launches[number].items]),), (launches[number].group,)
+            sizes = (int(self._numbers[launches[number].items]),), (launches[number].group,)
             events[number].append(cl.enqueue_nd_range_kernel(queue, self._kernels[number], *sizes))
 
         with driver_errors():
+            if self._moved is not None:
+                self._point_at_ports()
             self._memory.queue.finish()
             waited = time.perf_counter() - start
             self._walk(launch)

@@ -22,13 +22,24 @@ def _bits(view: View) -> View:
     return view._replace(dtype=_AS_BITS[view.item_size])
 
 
-def map_call(p: Map, traits: Traits) -> Call:
+def in_fewest_rows(p: Map) -> tuple[View, ex.Expr, list[View]]:
+    """The output, the formula, and the views of both."""
     views = formula_views(p.out, p.value)
     collapsed = collapse(views)
-    out, value = collapsed[0], ex.with_views(p.value, dict(zip(views, collapsed, strict=True)).__getitem__)
-    if value.op == "load":
+    if p.value.op == "load":
         out, x = map(_bits, collapsed)
-        value, collapsed = ex.Expr("load", x.dtype, (), x), [out, x]
+        return out, ex.Expr("load", x.dtype, (), x), [out, x]
+    return (
+        collapsed[0],
+        ex.with_views(p.value, dict(zip(views, collapsed, strict=True)).__getitem__),
+        collapsed,
+    )
+
+
+def map_call(p: Map, traits: Traits) -> Call:
+    out, value, collapsed = in_fewest_rows(p)
+    if value.op == "load":
+        x = value.payload
         if (
             traits.gpu
             and typical(out.size) >= _SMALLEST_TILED_COPY

@@ -13,7 +13,7 @@ import numpy as np
 import pyopencl as cl
 
 from armnn_py import DataType, InvalidArgumentError, TensorInfo
-from armnn_py.backend.memory import Memory, TensorHandle
+from armnn_py.backend.memory import GrowingArray, Memory, TensorHandle
 from armnn_py.runtime.memory_plan import aligned_size
 
 from .device import Device, driver_errors, owns_driver_objects
@@ -31,8 +31,8 @@ class Region:
         self.identity = identity or object()  # stands for the buffer without keeping it alive
         self.users: dict[Any, Sequence[Region]] = {}  # instances, each with the regions of all its ports
 
-    def move_to(self, buffer: cl.Buffer, offset: int) -> None:
-        self.buffer, self.offset, self.identity = buffer, offset, object()
+    def move_to(self, buffer: cl.Buffer, offset: int, identity: object = None) -> None:
+        self.buffer, self.offset, self.identity = buffer, offset, identity or object()
         for instance, regions in self.users.items():
             instance.follow(regions)
 
@@ -85,6 +85,7 @@ class ClMemory(Memory):
     def _move(self, handle: ClTensorHandle, info: TensorInfo, arena: Region, offset: int) -> None:
         handle.info, region = info, handle.region
         region.buffer, region.offset, region.identity = arena.buffer, offset, arena.identity
+        handle.home = None
 
     def constant(self, info: TensorInfo, value: np.ndarray) -> ClTensorHandle:
         return self.handle(info, Region(allocate(self.device, info.num_bytes, value)), 0)
@@ -136,6 +137,31 @@ class ClMemory(Memory):
                 )
                 self.queue.flush()
 
+    def mirrored(self, array: GrowingArray) -> Region:
+        """The array's copy on this device, once what it lacks is on its way there."""
+        mirror, room, line = array.mirror, array.shape[-2], array.shape[-1] * array.itemsize
+        assert mirror is not None
+        if not mirror.copy or mirror.copy[:2] != (self.device, array.shape):
+            mirror.copy, mirror.valid = (self.device, array.shape, self.allocate(array.nbytes)), 0
+            owns_driver_objects(mirror)
+        region, new = mirror.copy[2], np.asarray(array)[..., mirror.valid : array.filled, :]
+        if new.size:
+            with driver_errors():
+                staging = self._staging(new.nbytes)
+                dense = np.ndarray(new.shape, new.dtype, staging)
+                dense[...] = new
+                width = new.shape[-2] * line
+                self._transfers.append(
+                    cl.enqueue_copy(
+                        self.queue, region.buffer, dense, is_blocking=False,
+                        buffer_origin=(mirror.valid * line, 0), host_origin=(0, 0),
+                        region=(width, new.nbytes // width),
+                        buffer_pitches=(room * line,), host_pitches=(width,),
+                    )
+                )  # fmt: skip
+        mirror.valid = array.filled
+        return region
+
     def read(self, handles: Sequence[Any]) -> list[np.ndarray]:
         """Waits once, for the tensors and for the status of the kernels before them."""
         checking, self.unchecked = self.unchecked, False
@@ -168,9 +194,19 @@ class ClTensorHandle(TensorHandle):
     def __init__(self, info: TensorInfo, region: Region, memory: ClMemory) -> None:
         super().__init__(info)
         self.region, self.memory = region, memory
+        self.home: tuple[cl.Buffer, int, object] | None = None  # its own place, while it stands on a mirror
         owns_driver_objects(self)
 
     def _write(self, array: np.ndarray) -> None:
+        region = self.region
+        if type(array) is GrowingArray and array.mirror:
+            copy = self.memory.mirrored(array)
+            self.home = self.home or (region.buffer, region.offset, region.identity)
+            region.move_to(copy.buffer, 0, copy.identity)
+            return
+        if self.home:
+            region.move_to(*self.home)
+            self.home = None
         self.memory.upload(
             self.region, np.ascontiguousarray(array, self.info.dtype).reshape(-1).view(np.uint8)
         )

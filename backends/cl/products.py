@@ -8,20 +8,30 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 
 from armnn_py.dims import is_fixed
-from armnn_py.sizes import common_factor
+from armnn_py.sizes import common_factor, typical
 
 from ..lowering import expr as ex
-from ..lowering.primitives import Convolution, Map, MatMul, Primitive
+from ..lowering.feeding import Fed, Reader
+from ..lowering.primitives import BlockProduct, Convolution, Map, MatMul, Primitive, Reduce
 from ..lowering.program import Program
-from ..lowering.support import LONGEST_SERIAL_SUM
 from ..lowering.view import F16, F32, I16, I32, ITEM_SIZE, U8, View
 from .call import WIDEST_ACCESS, Call, access_width, formula_views, in_fewest_axes, tiles, without_axes
 from .source import Traits
-from .tilings import STEP_BYTES, Problem, Tiling
+from .tilings import STEP_BYTES, Problem, Tiling, is_long
 
 # Puts `make()` on the device, once a model for these constants and this key.
 Upload = Callable[[Sequence[View], Hashable, Callable[[], np.ndarray]], View]
 _PADDED_BYTES = 4 * STEP_BYTES  # packed weights reach to a multiple of this along K, so reads need no guard
+_FEW_ROWS = 8
+_MOST_FED_PRODUCTS = 1 << 18  # for each unit: up to here a launch takes longer than computing x again
+_MOST_FED_ELEMENTS = 1 << 13  # the same, for a softmax or a normalization, which reads x three times
+
+
+def feeding_pays(p: Reader, traits: Traits) -> bool:
+    if isinstance(p, MatMul | BlockProduct):
+        one_row = typical(p.x.size) == typical(p.x.shape[-1])
+        return one_row or typical(p.x.size * p.out.shape[-1]) <= _MOST_FED_PRODUCTS * traits.units
+    return isinstance(p, Reduce) or typical(p.x.size) <= _MOST_FED_ELEMENTS * traits.units
 
 
 def with_flat_filters(p: Convolution, program: Program) -> list[Primitive]:
@@ -37,67 +47,125 @@ def with_flat_filters(p: Convolution, program: Program) -> list[Primitive]:
 
 
 class ImplicitProduct:
-    def __init__(self, p: MatMul | Convolution, traits: Traits, upload: Upload) -> None:
-        self.p, self.traits, self._upload = p, traits, upload
-        x, w = p.x, p.weights
+    """What all products do with their tiles, their x and their results. A subclass passes the weights."""
+
+    problem: Problem
+    packed = False
+
+    def __init__(
+        self, p: MatMul | Convolution | BlockProduct, fed: Fed | None, traits: Traits, upload: Upload
+    ):
+        self.p, self.fed, self.traits, self._upload = p, fed, traits, upload
+
+    def _x_width(self, depth: int) -> int:
+        p, x = self.p, self.p.x
         if isinstance(p, Convolution):
-            filters, tap_depth = w.shape[0] // p.groups, w.shape[3]
-            w = w.reshape((p.groups, filters, w.size // w.shape[0])).transpose((0, 2, 1))
-            aligned = common_factor(tap_depth, x.offset)
+            aligned = common_factor(p.weights.shape[3], x.offset)
         else:
             aligned = common_factor(x.shape[-1], x.offset, *x.strides[:-1])
+        width = math.gcd(aligned, depth, WIDEST_ACCESS // x.item_size)
+        return access_width([x, *ex.loaded(self.fed.value)], width) if self.fed else width
+
+    def _pass_operands(self, call: Call, run: int) -> ex.Expr:
+        """Gives the epilogue."""
+        raise NotImplementedError
+
+    def call(self, tiling: Tiling) -> Call:
+        p, (matrices, m, n, k, depth, _, mma, _) = self.p, self.problem
+        statistic = self.fed and self.fed.statistic
+        files = ["mma"] * mma + ["staging"] * tiling.is_staged + ["team"] * bool(statistic) + ["operands"]
+        files += ["fragments"] * mma + ["pipeline"] * tiling.is_staged
+        call = Call(self.traits, *files, f"product_{tiling.kernel}", group=tiling.group)
+        run = 8 if mma else tiling.item_n if tiling.kernel == "direct" else 4
+        call.accumulates(p.accumulator)
+        call.define(
+            **{name.upper(): value for name, value in zip(tiling._fields[1:], tiling[1:], strict=True)}
+        )
+        call.define(RUN=run, DEPTH=depth, MMA=mma, PACKED=self.packed, CONVOLUTION=isinstance(p, Convolution))
+        call.define(LONG_SUMS=p.accumulator == F32 and is_long(k, tiling.slices, mma))
+        call.define(MANY_MATRICES=not is_fixed(matrices) or matrices > 1 or not self.traits.gpu)
+        call.define(UNROLL_STORES="UNROLL" if self.traits.gpu else '_Pragma("nounroll")')
+        call.define(SIGN_BITS="(int)0x80808080" if self.packed and p.x.dtype == U8 else 0)
+        call.numbers(M=m, N=n)
+        call.takes_x(p.x, self.fed.value if self.fed else None, self._x_width(depth))
+        if statistic:
+            call.define(TEAM=call.group, SPACING=1)
+            call.computes("TERMS", statistic.value, access_width([p.x, *ex.loaded(statistic.value)], 4))
+            call.continues_with("statistic", statistic.reader.epilogue)
+        if isinstance(p, Convolution):
+            call.slides(p.x, p.window, p.positions)
+            call.constants(CHANNELS=p.x.shape[3], TAP_DEPTH=p.weights.shape[3])
+        elif not self.fed:
+            call.numbers(X_STEP=p.x.strides[-2])
+            call.index_by({"X_MATRIX": in_fewest_axes([without_axes(p.x, 2)])[0]})
+        epilogue = self._pass_operands(call, run)
+        width = common_factor(n, access_width(formula_views(p.out, epilogue), run)) if self.traits.gpu else 1
+        call.finish_with(p.out, epilogue, min(width, 4) if tiling.slices > 1 else width)
+        call.groups = matrices * tiles(m, tiling.tile_m) * tiles(n, tiling.tile_n)
+        return call
+
+
+class ProductOfBlocks(ImplicitProduct):
+    """Codes are widened as they are read. A few rows take all that a word has at once."""
+
+    p: BlockProduct
+
+    def __init__(self, p: BlockProduct, fed: Fed | None, traits: Traits, upload: Upload) -> None:
+        super().__init__(p, fed, traits, upload)
+        (m, k), n = p.x.shape, p.out.shape[1]
+        self.problem = Problem(1, m, n, k, 8 if typical(m) <= _FEW_ROWS or not traits.gpu else 4, 4, False)
+
+    def _pass_operands(self, call: Call, run: int) -> ex.Expr:
+        p, (n, blocks, size) = self.p, self.p.codes.shape
+        columns = tiles(n, run) * run
+        call.define(BITS=p.bits)
+        call.constants(K=self.problem.k, BLOCK_WORDS=size // 4, W_COLUMNS=columns)
+        call.offset_of_x(p.x, 0)
+        words = View.of(p.codes.buffer, I32, (n, blocks * size // 4))
+        for name, view in {"W": words, "SCALES": p.scales, "ZEROS": p.zeros}.items():
+            if view:
+
+                def by_columns(view: View = view) -> np.ndarray:
+                    return np.pad(view.array().reshape(n, -1).T, [(0, 0), (0, columns - n)])
+
+                call.tensor(name, self._upload([view], ("by columns", run), by_columns), run)
+        return p.epilogue
+
+
+class PlainProduct(ImplicitProduct):
+    p: MatMul | Convolution
+
+    def __init__(self, p: MatMul | Convolution, fed: Fed | None, traits: Traits, upload: Upload) -> None:
+        super().__init__(p, fed, traits, upload)
+        x, w = p.x, p.weights
+        if isinstance(p, Convolution):
+            filters = w.shape[0] // p.groups
+            w = w.reshape((p.groups, filters, w.size // w.shape[0])).transpose((0, 2, 1))
         self.weights = w  # [*matrices, K, N]
         self.packed = (
             bool(traits.dot and w.is_constant and x.item_size == w.item_size == 1) and p.accumulator == I32
         )
         mma = traits.mma and (self.packed or x.dtype == w.dtype == F16)
         depth = WIDEST_ACCESS // x.item_size if self.packed or mma else 4 if traits.gpu else 1
-        self.x_width = math.gcd(aligned, depth, WIDEST_ACCESS // x.item_size)
         *matrices, k, n = w.shape
+        # Staged operands are copied as they lie, at least a word at a time.
+        as_they_lie = w.is_constant and not fed and (mma or x.dtype == w.dtype == F32)
+        staged = traits.staging and as_they_lie and self._x_width(depth) * x.item_size >= 4
         self.problem = Problem(
-            math.prod(matrices), p.out.shape[-2], n, k, depth, ITEM_SIZE[p.accumulator], mma
+            math.prod(matrices), p.out.shape[-2], n, k, depth, ITEM_SIZE[p.accumulator], mma, staged
         )
 
-    def call(self, tiling: Tiling) -> Call:
-        p, (matrices, m, n, k, depth, _, mma) = self.p, self.problem
-        files = *["mma"] * mma, "operands", f"product_{tiling.kernel}"
-        call = Call(self.traits, *files, group=tiling.group)
-        run = 8 if mma else 4 if tiling.kernel == "tiled" else tiling.item_n
-        call.accumulates(p.accumulator)
-        call.define(
-            **{name.upper(): value for name, value in zip(tiling._fields[1:], tiling[1:], strict=True)}
-        )
-        call.define(RUN=run, DEPTH=depth, MMA=mma, PACKED=self.packed, CONVOLUTION=isinstance(p, Convolution))
-        additions = k // tiling.slices // (16 if mma else 1)  # a tensor core adds 16 products at once
-        is_long = additions > LONGEST_SERIAL_SUM or k > 4 * LONGEST_SERIAL_SUM  # however K is sliced
-        call.define(LONG_SUMS=p.accumulator == F32 and is_long)
-        call.define(MANY_MATRICES=not is_fixed(matrices) or matrices > 1 or not self.traits.gpu)
-        call.define(UNROLL_STORES="UNROLL" if self.traits.gpu else '_Pragma("nounroll")')
-        call.define(SIGN_BITS="(int)0x80808080" if self.packed and p.x.dtype == U8 else 0)
-        call.numbers(M=m, N=n)
-        (call.constants if self.weights.is_constant else call.numbers)(K=k)
+    def _pass_operands(self, call: Call, run: int) -> ex.Expr:
+        p, constant = self.p, self.weights.is_constant
+        (call.constants if constant else call.numbers)(K=self.problem.k)
         call.offset_of_x(p.x, p.x_offset)
-        call.tensor("X", p.x, self.x_width)
-        if isinstance(p, Convolution):
-            call.slides(p.x, p.window, p.positions)
-            call.constants(CHANNELS=p.x.shape[3], TAP_DEPTH=p.weights.shape[3])
-        else:
-            call.numbers(X_STEP=p.x.strides[-2])
-            call.index_by({"X_MATRIX": in_fewest_axes([without_axes(p.x, 2)])[0]})
         epilogue = p.epilogue
         if self.packed:
             call.define(DOT=self.traits.dot)
             epilogue = self._settle_offsets(call)
-        w = (
-            self._pass_constant_weights(call, run)
-            if self.weights.is_constant
-            else self._pass_weights(call, run)
-        )
+        w = self._pass_constant_weights(call, run) if constant else self._pass_weights(call, run)
         call.index_by({"W_MATRIX": in_fewest_axes([without_axes(w, 2)])[0]})
-        width = common_factor(n, access_width(formula_views(p.out, epilogue), run)) if self.traits.gpu else 1
-        call.finish_with(p.out, epilogue, min(width, 4) if tiling.slices > 1 else width)
-        call.groups = matrices * tiles(m, tiling.tile_m) * tiles(n, tiling.tile_n)
-        return call
+        return epilogue
 
     def _pass_weights(self, call: Call, run: int) -> View:
         """Weights that arrive at run time are read where they lie."""
@@ -165,7 +233,7 @@ class ImplicitProduct:
         ]
 
     def _fragments(self) -> np.ndarray:
-        """[*matrices, panels, a panel as `product_mma.cl` reads it]"""
+        """[*matrices, panels, a panel as `fragments.cl` has it]"""
         padded, depth = self._padded(32), self.problem.depth
         *matrices, k, n = padded.shape
         # K is (step, t, element); a column is (panel, g // 2, instruction, g % 2).

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from armnn_py.sizes import typical
+from armnn_py.sizes import same, typical
 
 from ..lowering import expr as ex
 from ..lowering.primitives import CumSum, Primitive, Reduce, Softmax, Standardize, Suppress, TopK
@@ -53,7 +53,7 @@ def in_teams(traits: Traits, file: str, teams: int, length: int, neighbours: int
     return call
 
 
-def reduce_call(p: Reduce, traits: Traits) -> Call:
+def reduce_call(p: Reduce, traits: Traits, x: ex.Expr | None = None) -> Call:
     _, length, columns = p.x.shape
     part = p.part if isinstance(p, PartialReduce) else length
     call = in_teams(traits, "reduce", p.out.size, tiles(part, 4), columns)
@@ -64,14 +64,16 @@ def reduce_call(p: Reduce, traits: Traits) -> Call:
         PART=part,
         PARTS=tiles(length, part) if isinstance(p, PartialReduce) else 1,
     )
-    call.tensor("X", p.x)
+    call.takes_x(p.x, x, 1)
+    if x:
+        call.define(ALONG_ROWS=same(columns, 1))
     call.finish_with(p.out, p.epilogue, 1)
     return call
 
 
-def normalize_call(p: Softmax | Standardize, traits: Traits) -> Call:
+def normalize_call(p: Softmax | Standardize, traits: Traits, x: ex.Expr | None = None) -> Call:
     rows, columns = p.x.shape
-    width = Call(traits).width_for([*formula_views(p.out, p.epilogue), p.x], 4)
+    width = Call(traits).width_for([*formula_views(p.out, p.epilogue), p.x, *(ex.loaded(x) if x else [])], 4)
     call = in_teams(traits, "normalize", rows, columns // width)
     call.accumulates(F32)
     if isinstance(p, Softmax):
@@ -80,7 +82,7 @@ def normalize_call(p: Softmax | Standardize, traits: Traits) -> Call:
     else:
         call.numbers(EPSILON=float(p.eps))
     call.numbers(COLUMNS=columns)
-    call.tensor("X", p.x, width)
+    call.takes_x(p.x, x, width)
     call.finish_with(p.out, p.epilogue, width)
     return call
 

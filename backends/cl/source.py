@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from armnn_py.sizes import Traced
+
+_INT64 = re.compile(r"(\b|_)u?long")
 
 
 @dataclass(frozen=True)
@@ -19,10 +22,16 @@ class Traits:
     local_bytes: int
     fast_local: bool  # local memory is on the chip, and not a part of the cache
     exact_division: bool
+    int64: bool = False  # an embedded profile may lack it
+    huge_buffers: bool = False  # beyond 4 GiB, so that a tensor's start takes 64 bits
+    parameter_bytes: int = 256
+    separate_multiply: bool = False  # `fma` may be emulated, unless the compiler says that it is fast
+    sizes_in_memory: bool = False  # of one executable, not of the device; see call.py
     own_builtins: bool = False  # see pocl_builtins.cl
     ptx: bool = False  # NVIDIA's inline assembly works
     dot: str = ""  # a way to multiply four pairs of bytes; see common.cl
     mma: bool = False
+    staging: bool = False  # see staging.cl
 
     @property
     def group(self) -> int:
@@ -43,16 +52,24 @@ class Source:
         self.parameters: dict[str, str] = {}  # name to type
         self.defines: dict[str, object] = {}
         self.generated: list[str] = []
+        self.rereads = False  # the kernel reads what it has written, so its pointers cannot be `restrict`
         self.define(GROUP=self.group, PTX=traits.ptx, EXACT_DIVISION=traits.exact_division)
+        self.define(SEPARATE_MULTIPLY=traits.separate_multiply)
 
     def define(self, **values: object) -> None:
         """A free size that is compiled in becomes fixed."""
         self.defines |= {name: int(v) if isinstance(v, bool | Traced) else v for name, v in values.items()}
 
+    @property
+    def has_int64(self) -> bool:
+        """The files name no such type, so it can only come from the host's text."""
+        texts = *self.parameters.values(), *map(str, self.defines.values()), *self.generated
+        return any(map(_INT64.search, texts))
+
     def text(self) -> str:
         parameters = ", ".join(f"{type_name} {name}" for name, type_name in self.parameters.items())
         lists = {
-            "KERNEL_PARAMETERS": parameters.replace("*", "*restrict"),
+            "KERNEL_PARAMETERS": parameters if self.rereads else parameters.replace("*", "*restrict"),
             "PARAMETERS": parameters,  # oclgrind cannot run an inlined function that has `restrict`
             "ARGUMENTS": ", ".join(self.parameters),
         }

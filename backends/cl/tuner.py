@@ -16,7 +16,7 @@ from armnn_py import ArmnnError, InvalidArgumentError
 from armnn_py.cache import cache_folder
 
 from ..lowering import expr as ex
-from ..lowering.primitives import Product
+from ..lowering.primitives import BlockProduct, Product
 from .call import Call
 
 _FORMAT = "armnn_py GpuAcc tuning 1"
@@ -43,19 +43,14 @@ class Tuner:
         self._winners = self._read().get(device, {})
         self._tuned = 0
 
-    def choose(self, p: Product, choices: Choices, seconds: Callable[[Call], float]) -> Call:
+    def choose(self, p: Product | BlockProduct, choices: Choices, seconds: Callable[[Call], float]) -> Call:
         problem, options, call = choices
         if len(options) == 1 or not (self._tune or self._winners):
             return call(options[0])
         loads = sum(node.op == "load" for node in ex.nodes(p.epilogue))
-        facts = (
-            *problem,
-            p.x.dtype,
-            p.x.shape,
-            p.weights.shape,
-            p.weights.is_constant,
-            loads,
-        )  # free sizes print as their examples
+        weights = p.codes if isinstance(p, BlockProduct) else p.weights
+        # Free sizes print as their examples.
+        facts = *problem, p.x.dtype, p.x.shape, weights.shape, weights.is_constant, loads
         key = f"{type(p).__name__} {facts} {tuple(getattr(p, 'window', ()))}"
         known = [option for option in options if list(option) == self._winners.get(key)]
         if known or not self._tune:
@@ -65,7 +60,7 @@ class Tuner:
         self._winners[key] = list(best)
         self._tuned += 1
         print(
-            f"GpuAcc tuning {self._tuned}: {type(p).__name__} {p.x.dtype} {p.x.shape} x {p.weights.shape}, "
+            f"GpuAcc tuning {self._tuned}: {type(p).__name__} {p.x.dtype} {p.x.shape} x {weights.shape}, "
             f"best of {len(times)}: {times[best] * 1e6:.1f} us, default {times[options[0]] * 1e6:.1f} us",
             file=sys.stderr,
         )

@@ -171,6 +171,10 @@ def _visit(node: Expr, found: dict[Expr, None]) -> None:
     found[node] = None
 
 
+def loaded(root: Expr) -> list[View]:
+    return list(dict.fromkeys(node.payload for node in nodes(root) if node.op == "load"))
+
+
 def transform(root: Expr, change: Callable[[Expr], Expr]) -> Expr:
     """Rebuilds a formula from the leaves up, passing each node through `change`."""
     rebuilt: dict[Expr, Expr] = {}

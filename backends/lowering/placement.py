@@ -14,7 +14,7 @@ def place_temporaries(primitives: list[Primitive]) -> tuple[dict[Buffer, Size], 
     for primitive in primitives:
         parts = in_order([primitive])
         for step, part in enumerate(parts, start):
-            for view in (part.out, *part.reads()):
+            for view in (*part.writes(), *part.reads()):
                 if (buffer := view.buffer).is_temporary:
                     first = lifetimes[buffer].first if buffer in lifetimes else step
                     looped = isinstance(primitive, Loop) and first < start

@@ -291,3 +291,7 @@ class Attend(Primitive):
     past_key: View | None
     past_value: View | None
     mask: View | None
+
+
+class AttendToHalves(Attend):
+    """Offered as well, it lets all views be float16."""

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from armnn_py import LayerType, Network, Tensor, TensorInfo
+from armnn_py import LayerType, Network, Tensor, TensorInfo, WorkloadInfo
 from armnn_py.backend.executable import CompileRequest
+from armnn_py.backend.weights import WeightCache
 from armnn_py.layers.definition import canonical, definition_of
+from armnn_py.sizes import Trace
 
 from . import layers  # noqa: F401 - fills LOWERINGS
+from .expr import Expr, nodes
+from .primitives import in_order
 from .program import LOWERINGS, Offered, Operand, Program
-from .view import Buffer, View, name_of
+from .view import I64, Buffer, View, name_of
 
 
 def lower_request(request: CompileRequest, offered: Offered) -> Program:
@@ -38,6 +42,18 @@ def lower_request(request: CompileRequest, offered: Offered) -> Program:
         else:
             program.store(_view_of(port, tensor).reshape(view.shape), view)
     return program
+
+
+def needs_int64(layer_type: LayerType, descriptor: Any, info: WorkloadInfo, offered: Offered) -> bool:
+    """For a tensor or, as far as fixed shapes let that be told ahead, for exact sums."""
+    tensors = *info.inputs, *info.outputs
+    if any(x.dtype.itemsize == 8 for x in tensors):
+        return True
+    if canonical(layer_type, descriptor)[0] not in LOWERINGS or not all(x.is_fixed for x in tensors):
+        return False
+    program = lower_request(CompileRequest(layer_type, descriptor, info, Trace(), WeightCache()), offered)
+    formulas = [x for p in in_order(program.primitives) for x in vars(p).values() if isinstance(x, Expr)]
+    return any(node.dtype == I64 for formula in formulas for node in nodes(formula))
 
 
 def _settled(info: TensorInfo) -> TensorInfo:

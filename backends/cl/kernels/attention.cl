@@ -1,56 +1,85 @@
-// softmax(Q K) V for matrices Q [M, DEPTH], K [DEPTH, KEYS] and V [KEYS, COLUMNS]. A work-group takes
-// QUERIES rows, and keeps their scores in local memory. It has as many teams, which take a row each in the
-// softmax and a share of the keys in the second product. `score` and `weight` finish the first two stages.
+// Attention on any device. A work-group takes QUERIES rows and LANES * V_WIDTH columns, and keeps one BLOCK of
+// their scores in local memory. Each key of it has a work-item in the first product, and each row a team in the
+// softmax. In the second product LANES neighbours take a row of V, and the SHARES of them take the keys in turn.
+//
+// With WEIGHTS, a formula `weight` follows the softmax. There is then only one block.
 
-#define AHEAD 8  // rows of V whose loads are in flight together
+#define SHARES (GROUP / LANES)
+#define AHEAD 4  // rows of V whose loads are in flight together
+#define CELLS (QUERIES * (BLOCK > GROUP * V_WIDTH ? BLOCK : GROUP * V_WIDTH))
 
 KERNEL run(KERNEL_PARAMETERS) {
-    local float weights[QUERIES][MOST_KEYS], partial[QUERIES][GROUP];
+    local float table[CELLS] __attribute__((aligned(16))), factors[QUERIES];
     SHARED(float, board);
-    const uint down = TILES(M, QUERIES), matrix = get_group_id(0) / down, team = get_local_id(0) / TEAM;
-    const int top = get_group_id(0) % down * QUERIES;
+    const uint self = get_local_id(0), team = self / TEAM, across = TILES(COLUMNS, LANES * V_WIDTH);
+    const uint down = TILES(M, QUERIES), matrix = get_group_id(0) / across / down;
+    const int top = get_group_id(0) / across % down * QUERIES, left = get_group_id(0) % across * LANES * V_WIDTH;
+    const int column = min(left + (int)(self % LANES) * V_WIDTH, COLUMNS - V_WIDTH);
+    const int end = END_SEEN(min(top + QUERIES, M) - 1);
+    local float *own = table + team * BLOCK;
+    float largest = -INFINITY, total = 0, mixed[QUERIES][V_WIDTH] = {{0}};
 
-    for (int key = get_local_id(0); key < KEYS; key += GROUP) {
-        float sums[QUERIES] = {0};
-        _Pragma("unroll 8") for (int d = 0; d < DEPTH; d += Q_WIDTH) {
-            const K_LANES k = {READ(K, K_MATRIX(matrix) + key * K_STEP + d * (K_WIDTH > 1 ? 1 : K_STEP_DEPTH))};
-            UNROLL for (int i = 0; i < QUERIES; i++) {
-                const Q_LANES q = {READ(Q, Q_MATRIX(matrix) + min(top + i, M - 1) * Q_STEP + d)};
-                UNROLL for (int lane = 0; lane < Q_WIDTH; lane++)
-                    sums[i] = fma(Q_VALUE(q.at[lane]), K_VALUE(k.at[lane]), sums[i]);
+    for (int start = FIRST_SEEN(top); start < end; start += BLOCK) {
+        const int count = min(end - start, BLOCK);
+        for (int key = self; key < count; key += GROUP) {
+            global const K_T *keys = K_ROW(start + key);
+            float sums[QUERIES] = {0};
+            _Pragma("unroll 8") for (int d = 0; d < DEPTH; d += Q_WIDTH) {
+                const K_LANES k = {*(global const K_BITS *)(keys + d * K_STEP_ALONG)};
+                UNROLL for (int i = 0; i < QUERIES; i++) {
+                    const Q_LANES q = {READ(Q, Q_MATRIX(matrix) + min(top + i, M - 1) * Q_STEP + d)};
+                    UNROLL for (int lane = 0; lane < Q_WIDTH; lane++)
+                        sums[i] = add_product(Q_VALUE(q.at[lane]), K_VALUE(k.at[lane]), sums[i]);
+                }
             }
+            UNROLL for (int i = 0; i < QUERIES; i++)
+                table[i * BLOCK + key] = visible_score(ARGUMENTS, matrix, top + i, start + key, sums[i]);
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+
+        float next = largest, sum = 0;
+        for (int key = MEMBER; key < count; key += TEAM) next = COMBINE_max(next, own[key]);
+        GATHER(board, next, COMBINE_max);
+        for (int key = MEMBER; key < count; key += TEAM) sum += own[key] = exp(own[key] - shift_for(next));
+        GATHER(board, sum, COMBINE_sum);
+        const float fading = exp(largest - shift_for(next));
+        largest = next;
+        total = total * fading + sum;
+#if WEIGHTS
+        const uint row = matrix * M + min(top + (int)team, M - 1);
+        for (int key = MEMBER; key < count; key += TEAM) own[key] = weight(ARGUMENTS, row, key, own[key] / total);
+        total = 1;
+#endif
+        if (MEMBER == 0) factors[team] = fading;
+        barrier(CLK_LOCAL_MEM_FENCE);
+
+        float sums[QUERIES][V_WIDTH] = {{0}};
+        for (int first = self / LANES * AHEAD; first < count; first += SHARES * AHEAD) {
+            V_LANES values[AHEAD];
+            UNROLL for (int j = 0; j < AHEAD; j++) {
+                const int key = start + min(first + j, count - 1);
+                values[j].bits = *(global const V_BITS *)(V_ROW(key) + column * V_STEP_ALONG);
+            }
+            UNROLL for (int j = 0; j < AHEAD; j++)
+                if (first + j < count)
+                    UNROLL for (int i = 0; i < QUERIES; i++)
+                        UNROLL for (int lane = 0; lane < V_WIDTH; lane++)
+                            sums[i][lane] =
+                                add_product(table[i * BLOCK + first + j], V_VALUE(values[j].at[lane]), sums[i][lane]);
         }
         UNROLL for (int i = 0; i < QUERIES; i++)
-            weights[i][key] = BETA * score(ARGUMENTS, matrix * M + min(top + i, M - 1), key, sums[i]);
+            UNROLL for (int lane = 0; lane < V_WIDTH; lane++)
+                mixed[i][lane] = add_product(mixed[i][lane], factors[i], sums[i][lane]);
+        barrier(CLK_LOCAL_MEM_FENCE);
     }
+
+    UNROLL for (int i = 0; i < QUERIES; i++)
+        UNROLL for (int lane = 0; lane < V_WIDTH; lane++) table[(i * GROUP + self) * V_WIDTH + lane] = mixed[i][lane];
     barrier(CLK_LOCAL_MEM_FENCE);
-
-    const uint row = matrix * M + min(top + (int)team, M - 1);
-    local float *own = weights[team];
-    float largest = -INFINITY, sum = 0;
-    for (int key = MEMBER; key < KEYS; key += TEAM) largest = COMBINE_max(largest, own[key]);
-    GATHER(board, largest, COMBINE_max);
-    for (int key = MEMBER; key < KEYS; key += TEAM) sum += own[key] = exp(own[key] - largest);
-    GATHER(board, sum, COMBINE_sum);
-    const float scale = 1 / sum;
-    for (int key = MEMBER; key < KEYS; key += TEAM) own[key] = weight(ARGUMENTS, row, key, own[key] * scale);
-
-    for (int left = 0; left < COLUMNS; left += TEAM) {
-        barrier(CLK_LOCAL_MEM_FENCE);
-        global const V_T *v = V + V_MATRIX(matrix) + min(left + MEMBER, COLUMNS - 1) * V_STEP_COLUMN;
-        float sums[QUERIES] = {0};
-        for (int first = team * AHEAD; first < KEYS; first += QUERIES * AHEAD) {
-            V_T values[AHEAD];
-            UNROLL for (int j = 0; j < AHEAD; j++) values[j] = v[min(first + j, KEYS - 1) * V_STEP];
-            UNROLL for (int j = 0; j < AHEAD; j++)
-                if (first + j < KEYS)
-                    UNROLL for (int i = 0; i < QUERIES; i++)
-                        sums[i] = fma(weights[i][first + j], V_VALUE(values[j]), sums[i]);
-        }
-        UNROLL for (int i = 0; i < QUERIES; i++) partial[i][get_local_id(0)] = sums[i];
-        barrier(CLK_LOCAL_MEM_FENCE);
+    for (int cell = MEMBER; cell < LANES * V_WIDTH; cell += TEAM) {
         float result = 0;
-        UNROLL for (int i = 0; i < QUERIES; i++) result += partial[team][i * TEAM + MEMBER];
-        if (top + team < M && left + MEMBER < COLUMNS) finish(ARGUMENTS, row, left + MEMBER, &result);
+        for (int share = 0; share < SHARES; share++) result += table[(team * GROUP + share * LANES) * V_WIDTH + cell];
+        result /= total;
+        if (top + team < M && left + cell < COLUMNS) finish(ARGUMENTS, matrix * M + top + team, left + cell, &result);
     }
 }

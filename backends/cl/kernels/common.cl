@@ -21,6 +21,11 @@
 #define VECTOR(type, count) PASTE(type, count)
 #define READ(tensor, index) (*(global const tensor##_BITS *)(tensor + (index)))
 #define WRITE(tensor, index) (*(global tensor##_BITS *)(tensor + (index)))
+#if X_COMPUTED
+#define X_AT(row, column, columns) compute_x(ARGUMENTS, row, column, 0)
+#else
+#define X_AT(row, column, columns) ((X_LANES){READ(X, (row) * (columns) + (column))})
+#endif
 #define TILES(size, tile) (((uint)(size) + (tile) - 1) / (tile))
 
 INLINE float from_half(ushort bits) {
@@ -41,6 +46,31 @@ INLINE ushort to_half(float value) {
     vstore_half_rte(value, 0, (private half *)&bits);
 #endif
     return bits;
+}
+
+// The end of `finish`, where a kernel has a second output.
+#ifdef HALVES_OUT
+#define STORE_HALVES                                                                          \
+    HALVES_OUT_LANES halves;                                                                  \
+    UNROLL for (int lane = 0; lane < OUT_WIDTH; lane++) halves.at[lane] = to_half(out.at[lane]); \
+    WRITE(HALVES_OUT, row * HALVES_COLUMNS + column) = halves.bits;
+#else
+#define STORE_HALVES
+#endif
+
+// For sums of products, which may round twice. Where hardware has no fused instruction, as on some Mali
+// GPUs, `fma` is a slow routine; there the compiler is left to choose.
+#if SEPARATE_MULTIPLY && !defined(FP_FAST_FMAF)
+#define ADD_PRODUCT(a, b, c) ((a) * (b) + (c))
+#define MAY_CONTRACT _Pragma("OPENCL FP_CONTRACT ON")
+#else
+#define ADD_PRODUCT fma
+#define MAY_CONTRACT
+#endif
+
+INLINE float add_product(float a, float b, float c) {
+    MAY_CONTRACT
+    return ADD_PRODUCT(a, b, c);
 }
 
 // Where the device cannot round these correctly, one step on the exact remainder does.

@@ -3,8 +3,7 @@
 // Runs the statement with each `value` of this member's share of the row.
 #define FOR_SHARE(statement, after)                                                  \
     for (uint column = MEMBER * X_WIDTH; column < COLUMNS; column += TEAM * X_WIDTH) { \
-        X_LANES x;                                                                   \
-        x.bits = READ(X, row * COLUMNS + column);                                    \
+        const X_LANES x = X_AT(row, column, COLUMNS);                                \
         UNROLL for (int lane = 0; lane < X_WIDTH; lane++) {                          \
             const float value = X_VALUE(x.at[lane]);                                 \
             statement;                                                               \

@@ -11,16 +11,32 @@
 typedef struct {
     uint matrix;
     int top, left;
+    float statistic;  // of x's one row, for the formula that gives x
 } Tile;
 
 INLINE Tile own_tile(PARAMETERS) {
     const uint group = get_group_id(0), across = TILES(N, TILE_N), down = TILES(M, TILE_M);
     const Tile tile = {MANY_MATRICES ? group / across / down : 0,
-                       (MANY_MATRICES ? group / across % down : group / across) * TILE_M, group % across * TILE_N};
+                       (MANY_MATRICES ? group / across % down : group / across) * TILE_M, group % across * TILE_N, 0};
     return tile;
 }
 
-// A row of x. For a convolution, `at` is where its window would start, perhaps before the image.
+// Every work-group sums the row for itself, which takes less time than a launch.
+#if TERMS_COMPUTED
+#define TAKE_STATISTIC(tile)                                                                       \
+    SHARED(float, board);                                                                          \
+    float sum = 0;                                                                                 \
+    for (int k = get_local_id(0) * TERMS_WIDTH; k < K; k += GROUP * TERMS_WIDTH) {                 \
+        const TERMS_LANES terms = compute_terms(ARGUMENTS, 0, k, 0);                               \
+        UNROLL for (int lane = 0; lane < TERMS_WIDTH; lane++) sum += TERMS_VALUE(terms.at[lane]);  \
+    }                                                                                              \
+    GATHER(board, sum, COMBINE_sum);                                                               \
+    tile.statistic = statistic(ARGUMENTS, 0, 0, sum)
+#else
+#define TAKE_STATISTIC(tile)
+#endif
+
+// A row of x, or its number if x is computed. For a convolution, `at` is where its window would start, perhaps before the image.
 typedef struct {
     uint at;
     int y, x;
@@ -33,6 +49,8 @@ INLINE Row row_of(PARAMETERS, Tile tile, int index) {
     row.y = m / OUT_X % OUT_Y * STRIDE_Y - PAD_Y;
     row.x = m % OUT_X * STRIDE_X - PAD_X;
     row.at = ((m / OUT_X / OUT_Y * IN_Y + row.y) * IN_X + row.x) * CHANNELS + tile.matrix * TAP_DEPTH;
+#elif X_COMPUTED
+    row.at = tile.matrix * M + m;
 #else
     row.at = X_MATRIX(tile.matrix) + m * X_STEP;
 #endif
@@ -56,15 +74,21 @@ typedef union {
     X_T at[DEPTH];
 #if PACKED || MMA
     int words[4];
+    uint4 bits;
 #endif
 } Chunk;
 
-INLINE Chunk load_x(PARAMETERS, Row row, int k) {
+INLINE Chunk load_x(PARAMETERS, Tile tile, Row row, int k) {
     Chunk chunk;
     UNROLL for (int part = 0; part < DEPTH / X_WIDTH; part++) {
         int at;
         chunk.parts[part] = (X_BITS)(X_PADDING);
-        if (locate(ARGUMENTS, row, k + part * X_WIDTH, &at)) chunk.parts[part] = READ(X, at);
+        if (!locate(ARGUMENTS, row, k + part * X_WIDTH, &at)) continue;
+#if X_COMPUTED
+        chunk.parts[part] = compute_x(ARGUMENTS, row.at, k + part * X_WIDTH, tile.statistic).bits;
+#else
+        chunk.parts[part] = READ(X, at);
+#endif
     }
     return chunk;
 }
@@ -87,6 +111,30 @@ typedef union {
 } Run;
 
 // Columns beyond the last repeat others; their results are not stored.
+#ifdef BITS
+// Block-quantized weights: W [words of K, N] has codes of BITS, and SCALES and ZEROS are [blocks, N].
+INLINE Run load_weights(PARAMETERS, Tile tile, uint k, int column) {
+    const uint word = min(k / (32 / BITS), (uint)K / (32 / BITS) - 1), n = min(column, W_COLUMNS - RUN);
+    const uint block = word / BLOCK_WORDS * W_COLUMNS + n;
+    const W_LANES codes = {READ(W, word * W_COLUMNS + n)};
+    const SCALES_LANES scales = {READ(SCALES, block)};
+#ifdef ZEROS
+    const ZEROS_LANES zeros = {READ(ZEROS, block)};
+#endif
+    Run run;
+    UNROLL for (int lane = 0; lane < RUN; lane++) {
+        // A code in the low bits of 2^23 is a float at once; a conversion is several times slower.
+        const float raised = as_float(0x4b000000 | (uint)codes.at[lane] >> k % (32 / BITS) * BITS & (1 << BITS) - 1);
+#ifdef ZEROS
+        const float steps = raised - 0x1p23f - ZEROS_VALUE(zeros.at[lane]);
+#else
+        const float steps = raised - (0x1p23f + (1 << BITS - 1));
+#endif
+        run.at[lane] = steps * SCALES_VALUE(scales.at[lane]);
+    }
+    return run;
+}
+#else
 INLINE Run load_weights(PARAMETERS, Tile tile, int k, int column) {
     Run run;
     run.all = 0;
@@ -104,12 +152,14 @@ INLINE Run load_weights(PARAMETERS, Tile tile, int k, int column) {
     }
     return run;
 }
+#endif
 
 INLINE void multiply_add(Run *sums, ACC x, Run weights) {
 #if PACKED
     UNROLL for (int lane = 0; lane < RUN; lane++) sums->at[lane] = dot4(x, weights.at[lane], sums->at[lane]);
 #elif FLOATING
-    sums->all = fma((VECTOR(ACC, RUN))(x), weights.all, sums->all);
+    MAY_CONTRACT
+    sums->all = ADD_PRODUCT((VECTOR(ACC, RUN))(x), weights.all, sums->all);
 #else
     sums->all += x * weights.all;
 #endif

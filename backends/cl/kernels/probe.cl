@@ -1,7 +1,18 @@
 // Shows that the device builds and runs a kernel, and that each vendor path gives the right number.
 
 KERNEL run(KERNEL_PARAMETERS) {
+#if STAGING
+    local uint4 square[32] __attribute__((aligned(128)));
+    start_copy(square + get_local_id(0), OUT + get_local_id(0) % 8 * 4, 16, true);
+    END_BATCH();
+    AWAIT_BATCHES(0);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    int words[4];
+    load_square(words, (local ushort *)square, 16, false);
+    const int given = words[3] * (two_halves(1, from_lane(power_of_two(1), 1)) == 0x40003c00);
+#else
     const int given = OUT[get_global_id(0)];
+#endif
 #if defined(MMA)
     const int a[4] = {given, given, given, given};
     int sums[4] = {0, 0, 0, 0};
@@ -10,10 +21,11 @@ KERNEL run(KERNEL_PARAMETERS) {
 #elif defined(DOT)
     OUT[get_global_id(0)] = dot4(given, given, 0);
 #else
-    float sum = 0;
+    // What every kernel relies on: a vector argument, halves, and the widest integers that it may be given.
+    float sum = ((WIDEST)NUMBERS.sf << (8 * sizeof(WIDEST) - 8) >> (8 * sizeof(WIDEST) - 8)) - 5 * NUMBERS.s3;
     for (int shift = 0; shift < 32; shift += 8) {
         const float byte = from_half(to_half((char)(given >> shift)));
-        sum = fma(byte, byte, sum);
+        sum = add_product(byte, byte, sum);
     }
     OUT[get_global_id(0)] = convert_int_rte(sum);
 #endif

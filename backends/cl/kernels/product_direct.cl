@@ -5,7 +5,8 @@
 
 KERNEL run(KERNEL_PARAMETERS) {
     PARTIAL_SUMS;
-    const Tile tile = own_tile(ARGUMENTS);
+    Tile tile = own_tile(ARGUMENTS);
+    TAKE_STATISTIC(tile);
     const uint self = get_local_id(0);
     const int n = self % ACROSS * RUN, slice = self / ACROSS % SLICES, m = self / ACROSS / SLICES * ITEM_M;
 #if SLICES == 1
@@ -24,7 +25,7 @@ KERNEL run(KERNEL_PARAMETERS) {
         Run weights[STEPS][WORDS];
         UNROLL for (int step = 0; step < STEPS; step++) {
             const int k = start + step * DEPTH;
-            UNROLL for (int i = 0; i < ITEM_M; i++) x[step][i] = load_x(ARGUMENTS, rows[i], k);
+            UNROLL for (int i = 0; i < ITEM_M; i++) x[step][i] = load_x(ARGUMENTS, tile, rows[i], k);
             UNROLL for (int word = 0; word < WORDS; word++)
                 weights[step][word] = load_weights(ARGUMENTS, tile, k + word * PER_WORD, tile.left + n);
         }

@@ -12,7 +12,8 @@ typedef VECTOR(ACC, 4) Four;
 
 KERNEL run(KERNEL_PARAMETERS) {
     local Four staged_x[TILE_K][TILE_M / 4 + 1], staged_weights[TILE_K][TILE_N / 4];
-    const Tile tile = own_tile(ARGUMENTS);
+    Tile tile = own_tile(ARGUMENTS);
+    TAKE_STATISTIC(tile);
     const uint self = get_local_id(0), across = self % ACROSS, down = self / ACROSS;
 
     Row rows[X_TURNS];
@@ -25,7 +26,7 @@ KERNEL run(KERNEL_PARAMETERS) {
 
 #define FETCH(start)                                                                              \
     UNROLL for (int turn = 0; turn < X_TURNS; turn++)                                             \
-        next_x[turn] = load_x(ARGUMENTS, rows[turn], (start) + self % STEPS * DEPTH);             \
+        next_x[turn] = load_x(ARGUMENTS, tile, rows[turn], (start) + self % STEPS * DEPTH);             \
     UNROLL for (int turn = 0; turn < W_TURNS; turn++) {                                           \
         const uint cell = turn * GROUP + self, word = cell / (TILE_N / 4) % TILE_K;               \
         next_weights[turn] =                                                                      \

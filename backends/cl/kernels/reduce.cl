@@ -4,11 +4,15 @@ KERNEL run(KERNEL_PARAMETERS) {
     SHARED(ACC, board);
     const uint team = min(TEAM_INDEX, (uint)TEAMS - 1), row = team / COLUMNS;
     const int column = team % COLUMNS, start = row % PARTS * PART, count = min(PART, LENGTH - start);
-    global const X_T *x = X + ((int)(row / PARTS) * LENGTH + start) * COLUMNS + column;
+    const int matrix = row / PARTS;
 
     ACC result = NEUTRAL, lost = 0;
     for (int i = MEMBER; i < count; i += TEAM) {
-        const ACC value = X_VALUE(x[i * COLUMNS]);
+#if ALONG_ROWS
+        const ACC value = X_VALUE(X_AT(matrix, start + i, LENGTH).at[0]);
+#else
+        const ACC value = X_VALUE(X_AT(matrix * LENGTH + start + i, column, COLUMNS).at[0]);
+#endif
 #if FLOAT_SUMS
         lost += value;
         carry(&result, &lost);

@@ -19,7 +19,7 @@ INLINE void take(PARAMETERS, ACC *results, X_LANES cell, int tap, int channel) {
 #ifndef W
         results[lane] = COMBINE(results[lane], value);
 #elif FLOATING
-        results[lane] = fma(value, W_VALUE(weights.at[lane]), results[lane]);
+        results[lane] = add_product(value, W_VALUE(weights.at[lane]), results[lane]);
 #else
         results[lane] += (value - X_OFFSET) * weights.at[lane];
 #endif

@@ -9,9 +9,9 @@ from armnn_py.layers.shapes import replaced
 from .. import expr as ex
 from ..encoding import encode
 from ..numbers import sized
-from ..primitives import Attend, Softmax
+from ..primitives import Attend, AttendToHalves, Softmax
 from ..program import Operand, Program, lowers
-from ..view import F32, I32, View
+from ..view import F16, F32, I32, View
 from .products import float_sums
 
 
@@ -56,7 +56,7 @@ def _in_blocks(
         return view if view.strides[3] == 1 or view.shape[3] == 1 else p.dense(view)
 
     (batch, heads, queries, _), length = query.shape, sum(key.shape[2] for key in keys)
-    out = p.empty((batch, queries, heads, values[0].shape[3]), F32).transpose((0, 2, 1, 3))
+    out = p.empty((batch, queries, heads, values[0].shape[3]), query.dtype).transpose((0, 2, 1, 3))
     past_key, past_value = (by_rows(parts[0]) if len(parts) == 2 else None for parts in (keys, values))
     mask = mask and mask.broadcast((batch, heads, queries, length))
     return p.emit(
@@ -66,13 +66,16 @@ def _in_blocks(
 
 @lowers(LayerType.Attention)
 def _attention(p: Program, d: AttentionDescriptor, out: TensorInfo, *operands: Operand) -> View:
-    floats = [x.view if x.view.dtype == F32 else p.map(x.view.shape, x.real) for x in operands]
+    rows, depth = operands[0].view.shape[2:]
+    halves = out.dtype == F16 and all(x.view.dtype == F16 for x in operands)
+    kept = F16 if halves and p.offers(AttendToHalves, rows) and depth else F32
+    floats = [x.view if x.view.dtype == kept else p.map(x.view.shape, x.real) for x in operands]
     query, keys, values, mask = attention_inputs(d, floats)
     keys, values = ([part for part in parts if part.shape[2]] for parts in (keys, values))
     if not keys:
         return p.filled(out.shape, 0, out.data_type)
     if p.offers(Attend, query.shape[2]) and query.shape[3]:
         result = _in_blocks(p, d, query, keys, values, mask)
-        return result if out.dtype == F32 else p.map(result.shape, encode(ex.load(result), out))
+        return result if out.dtype == kept else p.map(result.shape, encode(ex.load(result), out))
     result = _by_products(p, d, query, _joined(p, keys), _joined(p, values), mask)
     return p.map(result.shape, encode(ex.load(result), out))
