@@ -1,30 +1,40 @@
 """GpuAcc beside PyTorch's CUDA graph replay, and its elementwise workloads beside a device copy.
 
-    python bench/gpu.py [--tune] [--only networks|bandwidth] [--json FILE]
+    python bench/gpu.py [--tune] [--compile MODE] [--only networks|bandwidth] [--json FILE]
 
-Needs an NVIDIA GPU, torch and torchvision. Networks are timed from host array to host array. PyTorch runs
+Needs an NVIDIA GPU, torch, torchvision and timm. Times are from host array to host array. PyTorch runs
 channels-last with cuDNN's autotuner on and tf32 off, and takes the faster of pinned and pageable transfers.
+The first peer replays the module as it is written, with batch normalization unfolded. The second replays
+what `torch.compile` makes of it with frozen weights, which folds that and fuses elementwise layers.
+
+Each row has a process. They compile side by side, and are then timed one after another.
 """
 
 import argparse
 import copy
 import json
+import multiprocessing
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyopencl as cl
 from armnn_backends.cl import list_devices
+from timing import wait_for_quiet
 
 import armnn_py as ann
 
 # Network, batch, precision.
 ROWS = [
     (name, batch, precision)
-    for name, batch in [("MobileNetV2", 1), ("ResNet-50", 1), ("MiniLM", 1), ("ResNet-50", 32)]
+    for name, batch in [
+        ("MobileNetV2", 1), ("ResNet-50", 1), ("MiniLM", 1), ("ResNet-50", 32), ("EfficientNet-B0", 1),
+        ("ConvNeXt-T", 1), ("ViT-B/16", 1), ("ViT-B/16", 16), ("ResNet-18 at 640", 1),
+    ]
     for precision in ("float32", "float16")
-]
-ROUNDS = 20
+]  # fmt: skip
+ROUNDS = 10
 
 
 def medians(runs, calls):
@@ -40,22 +50,32 @@ def medians(runs, calls):
     return [statistics.median(seconds) for seconds in times]
 
 
-def graph_replays(module, inputs, precision):
-    """Two functions that replay a graph of the module: with pageable transfers, and with pinned ones."""
+def forward_of(module, inputs, precision, mode=None):
+    """A function of the module on inputs that stay in one place on the device, and those inputs."""
+    import torch
+    from torch._inductor import config
+
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    dtype, statics = getattr(torch, precision), [torch.from_numpy(x).cuda() for x in inputs]
+    module = copy.deepcopy(module).to("cuda", dtype, memory_format=torch.channels_last)
+
+    def converting(*given):
+        return module(
+            *(x.to(dtype, memory_format=torch.channels_last) if x.ndim == 4 else x for x in given)
+        ).float()
+
+    if mode:
+        config.freezing, config.compile_threads = True, 1
+        converting = torch.compile(converting, mode=mode)
+    return torch.no_grad()(lambda: converting(*statics)), statics
+
+
+def graph_replays(forward, statics, inputs):
+    """Two functions that replay a graph of `forward`: with pageable transfers, and with pinned ones."""
     import torch
 
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    dtype = getattr(torch, precision)
-    module = copy.deepcopy(module).to("cuda", dtype, memory_format=torch.channels_last)
     hosts = [torch.from_numpy(x) for x in inputs]
-    statics, pinned = [x.cuda() for x in hosts], [x.pin_memory() for x in hosts]
-
-    @torch.no_grad()
-    def forward():
-        given = (x.to(dtype, memory_format=torch.channels_last) if x.ndim == 4 else x for x in statics)
-        return module(*given).float()
-
+    pinned = [x.pin_memory() for x in hosts]
     with torch.cuda.stream(torch.cuda.Stream()):
         for _ in range(3):
             forward()
@@ -77,7 +97,7 @@ def graph_replays(module, inputs, precision):
         graph.replay()
         return pinned_result.copy_(result).numpy().copy()
 
-    graph.module = module  # the graph reads its weights
+    graph.forward = forward  # the graph reads its weights
     return replay_pageable, replay_pinned
 
 
@@ -85,33 +105,54 @@ def relative_error(actual, expected):
     return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
 
 
-def network_rows(tune):
+def network_row(pipe, name, batch, precision, tune, mode):
+    """Says when it has compiled, waits for its turn, and sends its row."""
+    import torch
     from gpu_networks import exported, inputs_for, seeded
 
-    for name, batch, precision in ROWS:
-        inputs = inputs_for(name, batch)
-        if precision == "float32":
-            module = seeded(name)
-            file = exported(module, inputs)
-        replays = graph_replays(module, inputs, precision)
-        if precision == "float32":
-            expected = replays[0]()
-        model = ann.load(file, ["GpuAcc"], precision=precision, tune=tune)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    inputs, module = inputs_for(name, batch), seeded(name)
+    file = exported(module, inputs)
+    model, expected = (
+        ann.load(file, ["GpuAcc"], precision=precision),
+        forward_of(module, inputs, "float32")[0](),
+    )
+    peers = [forward_of(module, inputs, precision, x) for x in ([None, mode] if mode else [None])]
+    peers[-1][0]()
+    pipe.send(None)
+    pipe.recv()
+    torch.set_num_threads(threads)
+    torch.backends.cudnn.benchmark = True
+    if tune:
+        model = ann.load(file, ["GpuAcc"], precision=precision, tune=True)
+    # cuDNN keeps a thread's first choice for each layer, so its autotuner needs another thread.
+    with ThreadPoolExecutor(1) as pool:
+        replays = pool.submit(lambda: [x for peer in peers for x in graph_replays(*peer, inputs)]).result()
+    ours, *theirs = medians([lambda: model(*inputs), *replays], 15 if batch == 1 else 2)
+    row = {"network": name, "batch": batch, "precision": precision, "GpuAcc ms": round(ours * 1e3, 3)}
+    for peer, times in zip(("PyTorch", "compiled"), (theirs[:2], theirs[2:]), strict=True):
+        if times:
+            row |= {f"{peer} ms": round(min(times) * 1e3, 3), f"ratio to {peer}": round(min(times) / ours, 2)}
+    for engine, result in ("GpuAcc", model(*inputs)), ("PyTorch", replays[1]()):
+        row[f"{engine} error"] = f"{relative_error(result, expected.cpu().numpy()):.0e}"
+    pipe.send(row)
+    pipe.poll(None)  # until the table is done: ending now would disturb the next
 
-        def run(model=model, inputs=inputs):
-            return model(*inputs)
 
-        ours, *theirs = medians([run, *replays], 40 if batch == 1 else 3)
-        yield {
-            "network": name,
-            "batch": batch,
-            "precision": precision,
-            "GpuAcc ms": round(ours * 1e3, 3),
-            "PyTorch ms": round(min(theirs) * 1e3, 3),
-            "speed ratio": round(min(theirs) / ours, 2),
-            "GpuAcc error": f"{relative_error(run(), expected):.0e}",
-            "PyTorch error": f"{relative_error(replays[1](), expected):.0e}",
-        }
+def network_rows(tune, mode):
+    context, pipes = multiprocessing.get_context("spawn"), []
+    for row in ROWS:
+        ours, theirs = context.Pipe()
+        context.Process(target=network_row, args=(theirs, *row, tune, mode), daemon=True).start()
+        theirs.close()
+        pipes.append(ours)
+    for pipe in pipes:
+        pipe.recv()
+    wait_for_quiet()
+    for pipe in pipes:
+        pipe.send(None)
+        yield pipe.recv()
 
 
 def bandwidth_rows():
@@ -181,12 +222,18 @@ def print_table(rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--tune", action="store_true", help="run the tuner first")
+    parser.add_argument(
+        "--compile",
+        default="max-autotune-no-cudagraphs",
+        metavar="MODE",
+        help="of torch.compile, without its own graphs; the default takes many minutes, and '' leaves it out",
+    )
     parser.add_argument("--only", choices=["networks", "bandwidth"])
     parser.add_argument("--json", help="also write the rows to this file")
     arguments = parser.parse_args()
     device = list_devices()[0]
     print(f"{device.name}, driver {device.driver}")
-    tables = {"networks": network_rows(arguments.tune), "bandwidth": bandwidth_rows()}
+    tables = {"networks": network_rows(arguments.tune, arguments.compile), "bandwidth": bandwidth_rows()}
     results = {name: print_table(rows) for name, rows in tables.items() if arguments.only in (None, name)}
     if arguments.json:
         with open(arguments.json, "w", encoding="utf-8") as file:

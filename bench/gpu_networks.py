@@ -1,9 +1,11 @@
 """The networks that `gpu.py` times, in PyTorch with seeded weights, and their ONNX exports."""
 
+import functools
 import io
 import warnings
 
 import numpy as np
+import timm
 import torch
 import torchvision
 from torch import nn
@@ -51,6 +53,10 @@ NETWORKS = {
     "MobileNetV2": torchvision.models.mobilenet_v2,
     "ResNet-50": torchvision.models.resnet50,
     "MiniLM": MiniLM,
+    "EfficientNet-B0": functools.partial(timm.create_model, "efficientnet_b0"),
+    "ConvNeXt-T": functools.partial(timm.create_model, "convnext_tiny", ls_init_value=0.1),
+    "ViT-B/16": functools.partial(timm.create_model, "vit_base_patch16_224"),
+    "ResNet-18 at 640": functools.partial(timm.create_model, "resnet18"),
 }
 
 
@@ -59,7 +65,8 @@ def inputs_for(name, batch):
     if name == "MiniLM":
         mask = np.tile(np.arange(TOKENS) < TOKENS - 8, (batch, 1))
         return [rng.integers(0, 30522, (batch, TOKENS)), mask.astype(np.int64)]
-    return [rng.standard_normal((batch, 3, 224, 224), np.float32)]
+    side = 640 if name.endswith("at 640") else 224
+    return [rng.standard_normal((batch, 3, side, side), np.float32)]
 
 
 def seeded(name):
