@@ -1,4 +1,4 @@
-"""llvm-mca's estimate of the NEON inner loops on a Neoverse N1, and with `i8mm` on a V1. No hardware is timed.
+"""llvm-mca's estimate of the NEON inner loops on a Neoverse N1, and with `i8mm` on a V1. Nothing is timed.
 
 python bench/arm_estimate.py
 """

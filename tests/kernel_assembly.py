@@ -9,7 +9,7 @@ import numpy as np
 from armnn_backends.lowering.workloads import lower_request
 from armnn_backends.neon_like.codegen.simd.compiler import assembly
 from armnn_backends.neon_like.planning import assemble
-from armnn_backends.neon_like.specs import MultiplySpec, WindowSpec
+from armnn_backends.neon_like.specs import AmxMultiplySpec, MultiplySpec, WindowSpec
 from armnn_backends.neon_like.targets import TARGETS
 from cases.weighted import convolution, depthwise
 
@@ -22,13 +22,15 @@ MULTIPLIES = re.compile(r"v?(fmadd\d+ps|pmaddwd|pdpbusd|pdpwssd|dpbf16ps)|fmla|s
 LLVM_MCA = next(filter(None, (shutil.which(f"llvm-mca-{version}") for version in range(30, 18, -1))), None)
 
 
-def _planned_spec(case, target):
+def planned_spec(case, target, fast_math=False):
     """Of the layer's main kernel, as it would be chosen on that target."""
     constants = [x.stored if x.constant else None for x in case.inputs]
     info = ann.WorkloadInfo([x.info for x in case.inputs], [y.info for y in case.expected], constants)
     request = CompileRequest(case.layer_type, case.descriptor, info, Trace(), WeightCache())
-    tables, _ = assemble(lower_request(request, {}), target, 1, False)
-    return next(spec for spec in tables.segments if isinstance(spec, MultiplySpec | WindowSpec))
+    tables, _ = assemble(lower_request(request, {}), target, 1, fast_math)
+    return next(
+        spec for spec in tables.segments if isinstance(spec, MultiplySpec | AmxMultiplySpec | WindowSpec)
+    )
 
 
 def _multiplies(lines):
@@ -43,7 +45,7 @@ def inner_loop(kernel, mode, target_name):
         case = convolution(rng, mode, (1, 8, 8, 64), 64, (1, 1))
     else:
         case = depthwise(rng, mode, (1, 8, 8, 64), (3, 3))
-    text = assembly(_planned_spec(case, target), target)
+    text = assembly(planned_spec(case, target), target)
     loops = re.findall(r"^(\.LBB\w+):.*\n((?:\t.*\n)*?\t(?:j\w+|b\.\w+|[ct]bn?z)\t.*\1)$", text, re.MULTILINE)
     bodies = [
         [line.strip().removeprefix("{vex}\t") for line in body.splitlines() if line[1] not in "#/."]

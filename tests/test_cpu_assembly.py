@@ -22,7 +22,7 @@ VECTOR_ON_THE_STACK = re.compile(r"(?=.*%[xyz]mm).*\(%rsp|(?=.*\b[bhsdqv]\d).*\[
 
 
 def test_every_vector_target_is_listed():
-    assert {*INTENDED, "portable"} == {*TARGETS}
+    assert {*INTENDED, "amx", "portable"} == {*TARGETS}
 
 
 @pytest.mark.parametrize("mode", ["f32", "s8"])

@@ -270,7 +270,7 @@ def test_fast_math_is_close_and_only_differs_with_bfloat16():
     case = fully_connected(np.random.default_rng(0), "f32", 20, 96, 80)
     (exact,), (fast,) = (run_workload("CpuAcc", case, ann.BackendOptions(fast_math=f)) for f in (False, True))
     assert relative_error(fast, case.expected[0].real) < 2**-7
-    assert np.array_equal(fast, exact) == (ann.get_backend("CpuAcc").target.name != "avx512-bf16")
+    assert np.array_equal(fast, exact) == ("avx512bf16" not in ann.get_backend("CpuAcc").target.features)
 
 
 def test_a_target_that_the_cpu_lacks_is_an_error(monkeypatch):

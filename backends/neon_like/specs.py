@@ -81,6 +81,14 @@ class MultiplySpec(NamedTuple):
     short_runs: tuple[int, ...]
 
 
+class AmxMultiplySpec(NamedTuple):
+    """A unit is a row of results. A panel's taps are one run, with zeros up to a whole AMX_STEP."""
+
+    formula: FormulaSpec
+    arithmetic: Arithmetic
+    row_terms: str  # empty or "sums"
+
+
 class MultiplyHeader(NamedTuple):
     planes: int
     rows: int
@@ -110,6 +118,9 @@ class MultiplyHeader(NamedTuple):
     upcoming_row: int  # so many 256ths of a byte for each row
     row_mask: int  # picks what counts for a row's term out of a run of x
     weight_offset: int
+    gathered: Address = 0  # for AMX: a band of x with its taps joined,
+    gathered_row: int = 0  # each row in so many bytes, whose last word is its term
+    gathered_rows: int = 0
 
 
 class QuantizeBlocksSpec(NamedTuple):

@@ -17,6 +17,8 @@ from ..lowering.dtypes import F32, I8, I16, I32, I64, U8, U16
 
 X86, ARM, ANY = "x86_64", "aarch64", "any"
 _AT_HWCAP2, _HWCAP2_I8MM = 26, 1 << 13
+_ARCH_PRCTL, _REQUEST_STATE, _TILE_DATA = 158, 0x1023, 18
+_AMX = ("amx-tile", "amx-int8", "amx-bf16")
 
 
 class Arithmetic(NamedTuple):
@@ -40,6 +42,8 @@ PAIRS = Arithmetic(I16, I16, 2, I32)
 MIXED_DOT = Arithmetic(U8, I8, 4, I32)
 SIGNED_DOT = Arithmetic(I8, I8, 4, I32)
 SIGNED_MATRIX = Arithmetic(I8, I8, 8, I32)  # one instruction takes two rows by two columns
+AMX_BYTES = {x: Arithmetic(x, I8, 4, I32) for x in (U8, I8)}
+AMX_BFLOAT = Arithmetic(F32, U16, 2, F32)  # x is rounded as it is gathered
 INT32 = Arithmetic(I32, I32, 1, I32)
 INT64 = Arithmetic(I64, I64, 1, I64)
 
@@ -49,6 +53,10 @@ class Tile(NamedTuple):
 
     rows: int
     columns: int
+
+
+AMX_TILE = Tile(32, 32)  # four registers of sums, which leaves two for x and two for the weights
+AMX_STEP = 64  # bytes of a row of x that one instruction takes
 
 
 def _tiles(text: str) -> tuple[Tile, ...]:
@@ -71,6 +79,10 @@ class Target(NamedTuple):
     system: str = ""  # as `sys.platform`, if the code is for a file and not for this process
 
     @property
+    def has_amx(self) -> bool:
+        return _AMX[0] in self.features
+
+    @property
     def registers(self) -> int:
         """Of vectors."""
         return 32 if self.lanes == 16 or self.architecture == ARM else 16
@@ -78,6 +90,7 @@ class Target(NamedTuple):
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+_AVX512_BF16 = (*_AVX512, "avx512vnni", "avx512bf16")
 _TILES_256 = _tiles("6x16 4x24 8x8 8x4"), _tiles("6x16 3x24 8x8 8x4"), _tiles("4x16 8x8")
 _TILES_WITHOUT_VNNI = _tiles("4x16 8x8"), _tiles("5x16 3x24 8x8 8x4")
 _TILES_512: Any = (*[_tiles("6x64 8x48 8x32 8x16 8x8 8x4")] * 2, _tiles("7x32 8x16 8x8"))
@@ -88,7 +101,8 @@ _TILES_128: Any = (*[_tiles("4x8 8x4")] * 2, _tiles("4x8"))
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512-bf16", X86, (*_AVX512, "avx512vnni", "avx512bf16"), 16, PAIRS, MIXED_DOT, *_TILES_512),
+        Target("amx", X86, (*_AVX512_BF16, *_AMX), 16, PAIRS, MIXED_DOT, *_TILES_512),
+        Target("avx512-bf16", X86, _AVX512_BF16, 16, PAIRS, MIXED_DOT, *_TILES_512),
         Target("avx512-vnni", X86, (*_AVX512, "avx512vnni"), 16, PAIRS, MIXED_DOT, *_TILES_512),
         Target("avx512", X86, _AVX512, 16, PAIRS, None, *_TILES_512)._replace(seven_bit_tiles=_TILES_512[0]),
         Target("avx2-vnni", X86, (*_AVX2, "avxvnni"), 8, PAIRS, MIXED_DOT, *_TILES_256),
@@ -117,8 +131,16 @@ def _host_features() -> frozenset[str]:
         present = {"neon": True, "dotprod": __cpu_features__["ASIMDDP"], "i8mm": _has_i8mm()}
         return frozenset(filter(present.get, present))
     if process_architecture() == X86:
-        return _x86_features()
+        features = _x86_features()
+        listed = all(name in features or name.replace("-", "") in features for name in _AMX)
+        return features.union(_AMX) if listed and _may_use_amx() else features.difference(_AMX)
     return frozenset()
+
+
+def _may_use_amx() -> bool:
+    """Linux must first be asked to save the registers, for all threads and forks. Windows is untried."""
+    request = map(ctypes.c_long, (_ARCH_PRCTL, _REQUEST_STATE, _TILE_DATA))
+    return sys.platform == "linux" and ctypes.CDLL(None).syscall(*request) == 0
 
 
 def _has_i8mm() -> bool:

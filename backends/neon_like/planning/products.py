@@ -15,7 +15,9 @@ from ...lowering.primitives import Convolution, MatMul
 from ...lowering.support import LONGEST_SERIAL_SUM
 from ...lowering.view import F32, ITEM_SIZE
 from ..abi import Task
-from ..specs import MultiplyHeader, MultiplySpec
+from ..specs import AmxMultiplySpec, MultiplyHeader, MultiplySpec
+from ..targets import AMX_STEP, AMX_TILE
+from . import amx
 from .builder import HANDOVER_COST, Builder, Work, formula_spec, four_axes
 from .maps import formula_cycles
 from .packing import without_bias
@@ -44,7 +46,9 @@ class Multiply:
         arithmetic, parts = self._weights.arithmetic, self._weights.parts
         self._groups = p.groups if isinstance(p, Convolution) else 1
         self._taps, self._depth, self._columns = matrix_shape(p)
-        self._rows, self._steps = math.prod(p.out.shape[:-1]), ceil_divide(self._depth, arithmetic.group)
+        on_amx = self._weights.is_for_amx
+        self._group = 1 if on_amx else arithmetic.group  # elements of x that are read together
+        self._rows, self._steps = math.prod(p.out.shape[:-1]), ceil_divide(self._depth, self._group)
         epilogue, bias = without_bias(p)
         self._formula = flatten(epilogue)
         terms = np.reshape(self._weights.column_terms, -1) if np.ndim(self._weights.column_terms) else 0
@@ -56,10 +60,10 @@ class Multiply:
         cached = self._weight_bytes <= 2 * _BLOCK_BYTES
         needs = Needs(
             arithmetic,
-            vector if self._weights.row_terms else arithmetic.group,
+            vector if self._weights.row_terms and not on_amx else self._group,
             self._granule,
             self._granule * (_TILES_A_BAND if cached else _TILES_A_BAND_OF_LARGE_WEIGHTS),
-            short_runs := self._has_short_runs(),
+            short_runs := not on_amx and self._has_short_runs(),
         )
         self._source = matrix_source(b, p, needs) if isinstance(p, MatMul) else image_source(b, p, needs)
         self._short_runs: tuple[int, ...] = ()
@@ -70,9 +74,12 @@ class Multiply:
                 int(self._source.x.strides[-2] * size),
             )
         # A core multiplies two vectors a cycle.
-        per_result = typical(self._taps * self._steps) / (2 * b.target.lanes) + formula_cycles(
-            b, self._formula
-        )
+        multiplying, self._amx_fields = typical(self._taps * self._steps) / (2 * b.target.lanes), {}
+        if on_amx:
+            panel_bytes = math.prod(parts[0].packed.shape[-3:]) * parts[0].packed.item_size
+            multiplying = panel_bytes / (AMX_TILE.columns * AMX_STEP) * amx.CYCLES_A_STEP
+            self._amx_fields = amx.header_fields(b, self._rows, panel_bytes, self._weight_bytes)
+        per_result = multiplying + formula_cycles(b, self._formula)
         self._cycles = typical(p.out.size) * per_result + self._weight_bytes / _WEIGHT_BYTES_A_CYCLE
 
     def _has_short_runs(self) -> bool:
@@ -151,7 +158,7 @@ class Multiply:
                 **source.skips._asdict(),
                 tap_offsets=tap_offsets,
                 taps=self._taps,
-                depth=self._steps * weights.arithmetic.group * size,
+                depth=self._steps * self._group * size,
                 weights=b.address(w),
                 weights_outer=w.strides[0] * packed.item_size,
                 weights_plane=w.strides[1] * packed.item_size,
@@ -166,12 +173,12 @@ class Multiply:
                 upcoming_row=upcoming_row,
                 row_mask=row_mask,
                 weight_offset=weights.offset,
-            )
+            )._replace(**self._amx_fields)
             params.append(b.params(header, self._formula, block))
         narrow = not packed.is_constant or self._columns < tile.columns
         formula = formula_spec(self._formula, views, tiled=True)
         long_sums = self._p.accumulator == F32 and self._taps * self._depth > LONGEST_SERIAL_SUM
-        spec = MultiplySpec(
+        spec: Any = MultiplySpec(
             formula,
             weights.arithmetic,
             tile,
@@ -181,6 +188,8 @@ class Multiply:
             long_sums,
             self._short_runs,
         )
+        if weights.is_for_amx:
+            spec = AmxMultiplySpec(formula, weights.arithmetic, weights.row_terms)
         return b.work(spec, params, math.prod(block[0].shape[:3]), 0)
 
     def work(self, panels: range | None = None, groups: range | None = None) -> Work:

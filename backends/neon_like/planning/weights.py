@@ -16,6 +16,9 @@ from armnn_py.layers.quantized import to_bfloat16
 from ...lowering.primitives import Convolution, MatMul
 from ...lowering.view import F16, F32, I8, I16, I64, U16, Buffer, View, name_of
 from ..targets import (
+    AMX_BFLOAT,
+    AMX_BYTES,
+    AMX_TILE,
     BFLOAT_PAIRS,
     FLOAT,
     INT32,
@@ -27,6 +30,7 @@ from ..targets import (
     Target,
     Tile,
 )
+from . import amx
 from .builder import Builder
 from .packing import Panels, in_16_bits, pack_at_run_time, pack_constant, pack_split, unpack_constant
 from .sources import image_taps, staged_zero
@@ -59,6 +63,10 @@ class Packed(NamedTuple):
     column_terms: np.ndarray | int = 0  # taken off each column's sums
     row_terms: str = ""  # see MultiplySpec
     offset: int = 0  # that the packed weights still have
+
+    @property
+    def is_for_amx(self) -> bool:
+        return self.parts[0].tile == AMX_TILE
 
 
 def matrix_shape(p: Multiplied) -> tuple[int, int, int]:
@@ -162,7 +170,7 @@ def _crossed_products(steps: np.ndarray) -> np.ndarray:
     return low + high
 
 
-def _for_bytes(b: Builder, p: Multiplied, steps: np.ndarray, one_row: bool) -> Packed:
+def _for_bytes(b: Builder, p: Multiplied, steps: np.ndarray, one_row: bool, on_amx: bool) -> Packed:
     """The fastest exact way for constant 8-bit weights, still without its parts."""
     target, (_, depth, columns), offsets = b.target, matrix_shape(p), p.weight_offsets
     one_matrix = isinstance(p, Convolution) or not any(p.weights.strides[:-2])
@@ -170,6 +178,7 @@ def _for_bytes(b: Builder, p: Multiplied, steps: np.ndarray, one_row: bool) -> P
     least, most = int(steps.min()), int(steps.max())
     fit_a_byte, fit_seven_bits = least >= -128 and most < 128, least >= -64 and most <= 64
     dot = MIXED_DOT if target.seven_bit_tiles and fit_seven_bits else target.dot
+    dot = AMX_BYTES.get(p.x.dtype) if on_amx else dot
     if dot and p.x.item_size == 1 and one_matrix:
         terms = np.int32(staged_zero(p, dot)) * steps.sum((-3, -2), np.int32)
         if fit_a_byte:
@@ -202,7 +211,7 @@ def _let_go_of_source(p: Multiplied, way: Packed) -> None:
     """If the panels hold all of a large constant exactly, they become its only copy."""
     w, source = p.weights, p.weights.buffer.value
     whole = isinstance(source, Weight) and w.transpose(w.memory_order()).is_whole and w.offset == 0
-    if not whole or isinstance(p, Transformed) or way.arithmetic == BFLOAT_PAIRS:
+    if not whole or isinstance(p, Transformed) or way.arithmetic in (BFLOAT_PAIRS, AMX_BFLOAT):
         return
     shape, offsets = _values(p).shape, _offsets(p) - (way.offset if way.row_terms == "sums" else 0)
     parts = [(part.packed.array(), part.panels) for part in way.parts]
@@ -222,7 +231,8 @@ def _unpacked(
 ) -> np.ndarray:
     matrix = np.empty(shape, np.uint32 if stored == U16 else np.promote_types(stored, layout[0]))
     for packed, panels in parts:
-        unpack_constant(packed, panels, stored, matrix)
+        # AMX has the taps joined.
+        unpack_constant(packed, panels, stored, matrix.reshape(*shape[:-3], packed.shape[-3], -1, shape[-1]))
     values = (matrix << 16).view(F32) if stored == U16 else matrix + offsets if offsets.any() else matrix
     flat = np.empty(matrix.size, layout[0])
     target = View(Buffer(flat.nbytes, value=flat), *layout).array()
@@ -237,18 +247,21 @@ def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:
     one_row = single and not (free and large)
     # Reading them may be what a run waits for. Many rows instead pay a little for widening them.
     streamed = large and isinstance(p, MatMul) and (single or free or p.weights.dtype == F16)
+    on_amx = not one_row and amx.pays(b, p, taps * depth, columns)
 
     def pack() -> Packed:
         arithmetic = _plain_arithmetic(p, target)
-        if arithmetic == FLOAT and not (one_row or large) and (split := _split_lanes(b, p)):
+        if arithmetic == FLOAT and not (one_row or large or on_amx) and (split := _split_lanes(b, p)):
             return split
-        if arithmetic == FLOAT and b.uses_bfloat16 and depth % 2 == 0:
+        if arithmetic == FLOAT and on_amx:
+            way, values = Packed(AMX_BFLOAT, U16, []), to_bfloat16(_values(p).astype(F32))
+        elif arithmetic == FLOAT and b.uses_bfloat16 and not target.has_amx and depth % 2 == 0:
             way, values = Packed(BFLOAT_PAIRS, BFLOAT_PAIRS.weights, []), to_bfloat16(_values(p).astype(F32))
         elif arithmetic == FLOAT and streamed and (halves := in_16_bits(_values(p))) is not None:
             way, values = Packed(FLOAT, name_of(halves.dtype), []), halves
         elif arithmetic == target.shorts:
             steps = _steps(p)
-            way = _for_bytes(b, p, steps, one_row)
+            way = _for_bytes(b, p, steps, one_row, on_amx)
             values = steps + np.int16(way.offset) if way.row_terms == "sums" else steps
         else:
             way = Packed(arithmetic, arithmetic.weights, [])
@@ -257,7 +270,10 @@ def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:
         tiles = (
             target.crossed_tiles if way.row_terms == "crossed" else _tiles(target, way.arithmetic, one_row)
         )
-        for tile, panels in _cover(tiles, target.lanes, columns, taps * -(-depth // group)):
+        cover = _cover(tiles, target.lanes, columns, taps * -(-depth // group))
+        if on_amx and way.arithmetic in (AMX_BFLOAT, *AMX_BYTES.values()):
+            values, cover = amx.with_taps_joined(values, way.stored), [amx.cover(columns)]
+        for tile, panels in cover:
             way.parts.append(
                 Part(tile, panels, b.program.constant(pack_constant(values, panels, way.stored, group)))
             )
@@ -265,12 +281,10 @@ def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:
         return way
 
     offsets = p.weight_offsets.tobytes() if p.weight_offsets.any() else b""
-    layout = type(p).__name__, getattr(p, "groups", 1), taps, depth, columns, one_row, streamed
+    layout = type(p).__name__, getattr(p, "groups", 1), taps, depth, columns, one_row, streamed, on_amx
     numbers = p.x.dtype, p.x_offset, p.accumulator, offsets, b.uses_bfloat16
     way = b.program.cached([p.weights], ("panels", target.name, layout, numbers), pack)
     rows = 2 if way.arithmetic == SIGNED_MATRIX else 1
-    return (
-        way._replace(parts=[x._replace(tile=Tile(rows, x.tile.columns)) for x in way.parts])
-        if single
-        else way
-    )
+    if single and not way.is_for_amx:
+        return way._replace(parts=[x._replace(tile=Tile(rows, x.tile.columns)) for x in way.parts])
+    return way

@@ -31,14 +31,13 @@ from ..simd.values import (
     minimum,
     stack_memory,
     store_at,
-    where,
 )
 from .common import Kernel, common_blocks
+from .rows import RowCursor
 from .tiles import LongSums, Sums, store_tile
 
 _BLOCK_STEPS = 1024  # of a long sum, between two carries
 _TILES_AHEAD = 4
-_NEVER = 1 << 40  # rows
 
 
 class _Run(NamedTuple):
@@ -59,23 +58,10 @@ class _Tile:
         self.by_lane = instructions.multiplies_by_lane() and self.x_step <= 4
         self.unroll = 16 // self.x_step if self.by_lane else 4 if spec.tile.rows > 1 else 2
 
-    def _locate(self, p: Any, x: Value, row: Value) -> tuple[Value, Value, Value]:
-        """A row's address, and the ends of its line and of its image."""
-        address = Variable(x + row * p.x_row)
-        line_end, image_end = (Variable(constant(_NEVER, I64)) for _ in range(2))
-        for period, skip, end in (
-            (p.line_rows, p.line_skip, line_end),
-            (p.image_rows, p.image_skip, image_end),
-        ):
-            with when(skip.ne(0)):
-                passed = (row.cast(I32) / period.cast(I32)).cast(I64)
-                address.value += passed * skip
-                end.value = (passed + 1) * period
-        return address.value, line_end.value, image_end.value
-
     def open_run(self, p: Any, x: Value, row: Value, end: Value) -> _Run:
-        address, line_end, image_end = self._locate(p, x, row)
-        return _Run(address - row * p.x_row, minimum(minimum(line_end, image_end), end))
+        cursor = RowCursor(p, x, row)
+        last = minimum(minimum(cursor.line_end.value, cursor.image_end.value), end)
+        return _Run(cursor.address.value - row * p.x_row, last)
 
     def row_addresses(self, p: Any, x: Value, run: _Run, first: Value, end: Value) -> list[Value]:
         """Rows beyond the end repeat the last. With short runs they go on, and only the first is given."""
@@ -84,17 +70,10 @@ class _Tile:
             return [start]
         starts = [Variable(start + p.x_row * i) for i in range(height)]
         with when(run.end < first + height):
-            found, (address, line, image) = (
-                stack_memory(8 * height),
-                map(Variable, self._locate(p, x, first)),
-            )
+            found, cursor = stack_memory(8 * height), RowCursor(p, x, first)
             with loop(first + 1, first + height) as row:
-                new_line, new_image = row >= line.value, row >= image.value
-                step = p.x_row + where(new_line, p.line_skip, 0) + where(new_image, p.image_skip, 0)
-                address.value += where(row < end, step, 0)
-                line.value += where(new_line, p.line_rows, 0)
-                image.value += where(new_image, p.image_rows, 0)
-                store_at(found, row - first, address.value)
+                cursor.move_to(row, row < end)
+                store_at(found, row - first, cursor.address.value)
             for i, variable in enumerate(starts[1:], 1):
                 variable.value = load_at(found, i, I64)
         return [variable.value for variable in starts]

@@ -21,6 +21,7 @@ _KERNEL_MODULES = {
     "TransposeSpec": "mapping.transpose",
     "UfuncSpec": "ufunc.ufunc_loop",
     "MultiplySpec": "multiply.multiply",
+    "AmxMultiplySpec": "amx_multiply.amx_multiply",
     "QuantizeBlocksSpec": "block_product.quantize_blocks",
     "BlockProductSpec": "block_product.block_product",
     "AttendSpec": "attention.attend",
