@@ -101,15 +101,15 @@ def detr():
     return DetrForObjectDetection(config)
 
 
-def vit():
-    model = models.VisionTransformer(224, 16, num_layers=12, num_heads=6, hidden_dim=384, mlp_dim=1536)
+def vit(width):
+    model = models.VisionTransformer(224, 16, 12, num_heads=width // 64, hidden_dim=width, mlp_dim=4 * width)
     nn.init.normal_(model.heads.head.weight, std=0.05)  # it starts as zeros
     return model
 
 
 _CLASSIFIERS = (
     "convnext_tiny densenet121 efficientnet_b0 efficientnet_v2_s mnasnet1_0 mobilenet_v3_large "
-    "mobilenet_v3_small regnet_y_400mf resnet18 resnext50_32x4d shufflenet_v2_x1_0 squeezenet1_1 swin_t"
+    "mobilenet_v3_small regnet_y_400mf resnet18 resnet50 resnext50_32x4d shufflenet_v2_x1_0 squeezenet1_1 swin_t"
 )
 # Each with the side of its image.
 MODELS = {name: (partial(models.get_model, name), 224) for name in _CLASSIFIERS.split()} | {
@@ -117,10 +117,11 @@ MODELS = {name: (partial(models.get_model, name), 224) for name in _CLASSIFIERS.
     "lraspp": (partial(models.segmentation.lraspp_mobilenet_v3_large, weights_backbone=None), 320),
     "unet": (lambda: nn.Sequential(UNet(), nn.Conv2d(16, 2, 1)), 256),
     "upscaler": (upscaler, 160),
-    "vit_s_16": (vit, 224),
+    "vit_b_16": (partial(vit, 768), 224),
+    "vit_s_16": (partial(vit, 384), 224),
     "yolo": (Yolo, 416),
 }
-QUANTIZED = "efficientnet_b0", "resnet18", "squeezenet1_1", "unet", "yolo"
+QUANTIZED = "efficientnet_b0", "resnet18", "resnet50", "squeezenet1_1", "unet", "yolo"
 
 
 def images(side, count=1):
@@ -160,6 +161,18 @@ def quantize(name, source, path):
     )
 
 
+def quantized_bert(path):
+    """BERT-base on 128 tokens, with activations that are quantized in each run."""
+    from onnxruntime.quantization import quantize_dynamic
+    from transformers import BertConfig, BertModel
+
+    torch.manual_seed(0)
+    model, ids = BertModel(BertConfig(return_dict=False)).eval(), torch.ones(1, 128, dtype=torch.long)
+    names = ["input_ids", "attention_mask"]
+    torch.onnx.export(model, (ids, ids.clone()), path, input_names=names, opset_version=17, dynamo=False)
+    quantize_dynamic(path, path)
+
+
 def main(folder, *names):
     Path(folder).mkdir(parents=True, exist_ok=True)
     for name in names or MODELS:
@@ -168,6 +181,8 @@ def main(folder, *names):
         if name in QUANTIZED and not (quantized := Path(folder, f"{name}_qdq_int8.onnx")).exists():
             quantize(name, path, quantized)
         print(path, flush=True)
+    if not (names or (path := Path(folder, "bert_base_quantized.onnx")).exists()):
+        quantized_bert(path)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ import armnn_py as ann
 def measure(subject, threads, args):
     model = ours(subject.path, threads, fast_math=args.fast_math)
     arrays = list(inputs_for(model.inputs, shape=subject.shape).values())
-    engines = {"CpuAcc": model} | peers(subject, threads, arrays)
+    engines = {"CpuAcc": model} | peers(subject, threads, arrays, args.fast_math)
     check(subject, model, arrays, args.fast_math)
     return medians({name: functools.partial(run, *arrays) for name, run in engines.items()}, args.rounds)
 

@@ -151,14 +151,14 @@ def onnx_runtime(path, threads):
     return lambda *arrays: session.run(None, dict(zip(names, arrays)))  # noqa: B905
 
 
-def openvino(path, threads, arrays):
+def openvino(path, threads, arrays, precision="f32"):
     """Compiled for these arrays' shapes. Gives None for a model that it cannot load."""
     sys.modules["openvino_telemetry"] = None  # it then sends nothing
     import openvino as ov
 
     settings = {
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",
     }
     settings["ENABLE_CPU_PINNING"] = False  # it would pin the thread that the other engines run on
@@ -172,10 +172,10 @@ def openvino(path, threads, arrays):
     return lambda *arrays: request.infer(arrays, share_inputs=True).to_tuple()
 
 
-def peers(subject, threads, arrays):
+def peers(subject, threads, arrays, fast_math=False):
     source = litert if subject.source_engine == "LiteRT" else onnx_runtime
     found = {
         subject.source_engine: source(subject.path, threads),
-        "OpenVINO": openvino(subject.path, threads, arrays),
+        "OpenVINO": openvino(subject.path, threads, arrays, "bf16" if fast_math else "f32"),
     }
     return {name: run for name, run in found.items() if run}

@@ -144,12 +144,16 @@ def test_few_columns_share_their_lanes(specs, options):
     assert any(spec.arithmetic.lanes_a_column > 1 for spec in specs if hasattr(spec, "arithmetic"))
 
 
-def test_sigmoid_over_all_magnitudes():
+@pytest.mark.parametrize("in_epilogue", [False, True])
+def test_sigmoid_over_all_magnitudes(in_epilogue):
     x = np.append(
         np.arange(0, 2**32, 20011).astype(np.uint32).view(np.float32), np.float32([np.inf, -np.inf])
     )
     g = Graph()
-    actual = ann.load(g.finish(g.activation("Sigmoid", g.input(len(x)))), ["CpuAcc"])(x)
+    source = g.input(len(x), 1)
+    if in_epilogue:
+        source = g.layer("FullyConnected", [source, g.add_constant(np.ones((1, 32)))])
+    actual = ann.load(g.finish(g.activation("Sigmoid", source)), ["CpuAcc"])(x[:, None])[:, -1]
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(actual, 1 / (1 + np.exp(-x.astype(float))), 3e-7, 2e-38)
     assert actual[-2:].tolist() == [1, 0]

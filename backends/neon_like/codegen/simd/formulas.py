@@ -123,7 +123,12 @@ def evaluate(code: Sequence[Instruction], inputs: Sequence[Value]) -> Value:
 
 
 def _with_reciprocals(code: Sequence[Instruction]) -> tuple[Instruction, ...]:
-    """A sigmoid's `1 / (1 + exp(x))` has the error of `exp`, so its division need not round correctly."""
+    """A sigmoid's `1 / (1 + exp(x))` has the error of `exp`, so its division need not round correctly.
+
+    Outside epilogues it does, since there a value must give the same bits in any lane and in a ufunc.
+    """
+    if not any(step.op == "result" for step in code):
+        return tuple(code)
     one = Instruction("literal", F32, (), 0x3F800000)
 
     def is_sigmoid(step: Instruction) -> bool:
