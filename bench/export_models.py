@@ -109,7 +109,8 @@ def vit(width):
 
 _CLASSIFIERS = (
     "convnext_tiny densenet121 efficientnet_b0 efficientnet_v2_s mnasnet1_0 mobilenet_v3_large "
-    "mobilenet_v3_small regnet_y_400mf resnet18 resnet50 resnext50_32x4d shufflenet_v2_x1_0 squeezenet1_1 swin_t"
+    "mobilenet_v3_small regnet_y_400mf resnet18 resnet50 resnext50_32x4d shufflenet_v2_x1_0 "
+    "squeezenet1_1 swin_t"
 )
 # Each with the side of its image.
 MODELS = {name: (partial(models.get_model, name), 224) for name in _CLASSIFIERS.split()} | {

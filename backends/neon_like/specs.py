@@ -118,7 +118,7 @@ class MultiplyHeader(NamedTuple):
     upcoming_row: int  # so many 256ths of a byte for each row
     row_mask: int  # picks what counts for a row's term out of a run of x
     weight_offset: int
-    gathered: Address = 0  # for AMX: a band of x with its taps joined,
+    gathered: Address = Address(0)  # for AMX: a band of x with its taps joined,
     gathered_row: int = 0  # each row in so many bytes, whose last word is its term
     gathered_rows: int = 0
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,7 @@ def cover(columns: int) -> tuple[Tile, Panels]:
     return AMX_TILE, Panels(0, ceil_divide(columns, AMX_TILE.columns), AMX_TILE.columns)
 
 
-def header_fields(b: Builder, rows: int, panel_bytes: int, weight_bytes: int) -> dict[str, int]:
+def header_fields(b: Builder, rows: int, panel_bytes: int, weight_bytes: int) -> dict[str, Any]:
     """The last of a MultiplyHeader. Weights that come from beyond the cache want a band of many rows."""
     height, width = AMX_TILE
     # A row has room for a vector of zeros and its term. An odd number of lines spreads rows over the cache.

@@ -32,11 +32,12 @@ class _Tile:
 
     def _step_of_x(self, source: Value, remaining: Value | None = None) -> Value:
         """`remaining` is the bytes that the run has, if it may end within the step."""
-        if self._x_type != F32:
-            whole = remaining is None
-            return load(source, dtype=U8, lanes=64) if whole else amx.load_up_to(source, remaining, U8)
         if remaining is None:
+            if self._x_type != F32:
+                return load(source, dtype=U8, lanes=64)
             return amx.to_bfloat16(*load(source, dtype=F32, lanes=32).split(16))
+        if self._x_type != F32:
+            return amx.load_up_to(source, remaining, U8)
         return amx.to_bfloat16(*(amx.load_up_to(source + 4 * i, (remaining >> 2) - i, F32) for i in (0, 16)))
 
     def _term(self, p: Any, row: Value, length: Value) -> Value:

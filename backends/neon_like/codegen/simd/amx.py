@@ -31,9 +31,8 @@ def _transfer(name: str, register: int, address: Value, row_bytes: Operand) -> N
     trace.call("void", f"llvm.x86.{name}", *operands)
 
 
-def load_tile(register: int, address: Value, row_bytes: Operand, once: bool = False) -> None:
-    """What is read `once` does not displace the first-level cache."""
-    _transfer("tileloaddt164" if once else "tileloadd64", register, address, row_bytes)
+def load_tile(register: int, address: Value, row_bytes: Operand) -> None:
+    _transfer("tileloadd64", register, address, row_bytes)
 
 
 def store_tile(register: int, address: Value, row_bytes: Operand) -> None:
