@@ -38,7 +38,9 @@ def _check_floats(subject, actual, arrays, limit):
     source = litert if subject.source_engine == "LiteRT" else onnx_runtime
     for a, b in zip(actual, source(subject.path, 1)(*arrays), strict=True):
         error = np.linalg.norm(a.astype(float) - b) / np.linalg.norm(b.astype(float))
-        assert a.shape == b.shape and error <= limit, f"it is off by {error:.2g} in relative L2 norm"
+        # Noise gives a detector only probabilities near 0, where the peers' sigmoids are off by 2e-7.
+        close = error <= limit or np.abs(a - b).max() <= 3e-7
+        assert a.shape == b.shape and close, f"it is off by {error:.2g} in relative L2 norm"
 
 
 def check(subject, model, arrays, fast_math=False):
