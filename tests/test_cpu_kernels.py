@@ -1,5 +1,6 @@
 """CpuAcc's own ways to compute a layer, which only larger layers reach, and its functions' accuracy."""
 
+import itertools
 import math
 import os
 
@@ -283,3 +284,17 @@ def test_a_target_that_the_cpu_lacks_is_an_error(monkeypatch):
         monkeypatch.setenv("ARMNN_PY_ISA", name)
         with pytest.raises(ann.BackendUnavailableError, match=f"{problem}; this CPU runs: .*portable"):
             ann.get_backend("CpuAcc")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8, np.int64])
+@pytest.mark.parametrize("function", ann.ArgMinMaxFunction)
+def test_the_first_best_is_found_in_any_lane(function, dtype):
+    rng, g = np.random.default_rng(0), Graph()
+    source = g.input(None, None, None, element=ann.DataType.from_dtype(np.dtype(dtype)))
+    model = ann.load(g.finish(g.layer("ArgMinMax", source, function, 1)), ["CpuAcc"])
+    for length, inner in itertools.product((1, 3, 15, 16, 17, 50), (1, 5, 16, 37)):
+        x = rng.integers(-9, 10, (7, length, inner)).astype(dtype)
+        if x.dtype.kind == "f":
+            x[rng.random(x.shape) < 0.01] = np.nan
+        expected = x.argmax(1) if function is ann.ArgMinMaxFunction.Max else x.argmin(1)
+        np.testing.assert_array_equal(model(x), expected)

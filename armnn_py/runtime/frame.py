@@ -50,15 +50,20 @@ class Frame:
 
     def resize(self, layout: Layout, arenas: Mapping[str, tuple[Memory, Any]]) -> None:
         """To another layout of the same plan, if that `is_compiled`: its workloads follow their handles."""
-        self.layout, values = layout, layout.values
+        before, values, self.layout = self.layout.values, layout.values, layout
         for handle, (info, key, start, end) in zip(self._handles, layout.plan.blocks):  # noqa: B905
-            memory, arena = arenas[key]
-            memory._move(handle, info._sized(values[start + 1 : end]), arena, values[start])
+            if values[start:end] != before[start:end]:
+                memory, arena = arenas[key]
+                memory._move(handle, info._sized(values[start + 1 : end]), arena, values[start])
         self._note_sizes()
 
     def _note_sizes(self) -> None:
         self._direct_inputs = _direct(self.inputs, range(len(self.inputs)))
         self._direct_outputs = _direct(self.outputs, self.computed)
+        self._knows_exact = False  # a network's stages never ask
+
+    def _note_exact(self) -> None:
+        self._knows_exact = True
         self._expected = [(handle.info.shape, handle.info.dtype) for handle in self.inputs]
         # The one input's and the one output's own arrays, where these are small and on the host.
         self._only_input = _only_array(self.inputs)
@@ -112,6 +117,8 @@ class Frame:
 
         The smallest models run in microseconds, so their case makes no Python call but the launches.
         """
+        if not self._knows_exact:
+            self._note_exact()
         own, result = self._only_input, self._only_output
         if own is None or result is None or len(values) != 1 or active_profiler.get() is not None:
             if len(values) != len(self._expected):

@@ -394,6 +394,13 @@ class TopKSpec(NamedTuple):
     largest: bool
 
 
+class BestOneSpec(NamedTuple):
+    """TopKSpec for a k of 1."""
+
+    x: str
+    largest: bool
+
+
 class AxisHeader(NamedTuple):
     x: Address
     out: Address

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from armnn_py.dims import is_fixed
 from armnn_py.sizes import common_factor, typical
 
 from ...lowering import expr as ex
@@ -117,6 +118,9 @@ def cumulative_sum_work(b: Builder, p: CumSum) -> Work:
 def top_k_work(b: Builder, p: TopK) -> Work:
     (outer, length, inner), k = p.x.shape, p.out.shape[1]
     header = specs.AxisHeader(b.address(p.x), b.address(p.out), length, inner, k, b.scratch_address(16 * k))
+    if is_fixed(k) and k == 1:
+        cycles = 4 * typical(p.x.size) // b.target.lanes + 20 * typical(outer)
+        return b.work(specs.BestOneSpec(p.x.dtype, p.largest), [b.params(header)], outer * inner, cycles)
     cycles = 3 * typical(p.x.size) + 20 * typical(p.out.size) * typical(k).bit_length()
     return b.work(specs.TopKSpec(p.x.dtype, p.largest), [b.params(header)], outer * inner, cycles)
 

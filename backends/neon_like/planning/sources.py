@@ -221,7 +221,8 @@ def _image_bands(
         return whole * (kept[1] * kept_line) + clamp(inside, kept[1] * kept_line)
 
     # Neighbouring bands both stage the lines that their windows share. Three times as many keep that small.
-    shared = 3 * min(typical(window.spans[0]) - 1, typical(p.positions[1])) * p.positions[2]
+    span = typical(window.spans[0]) // (p.x.shape[2] if isinstance(p, Planar) else 1)
+    shared = 3 * min(span - 1, typical(p.positions[1])) * p.positions[2]
     pixel_bytes = typical(channels * size * math.prod(window.strides))
     most = maximum(max(_IMAGE_BAND // pixel_bytes, least_rows), shared)
     extent = (window.spans[0] - 1) * line + window.spans[1] * channels  # of one window

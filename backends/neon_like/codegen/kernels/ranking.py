@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from ....lowering.view import F32, I32, I64
-from ...specs import AxisHeader, SuppressHeader, SuppressSpec, TopKSpec
+from ....lowering.view import F32, I32, I64, ITEM_SIZE
+from ...specs import AxisHeader, BestOneSpec, SuppressHeader, SuppressSpec, TopKSpec
 from ..simd import trace
 from ..simd.blocks import block
-from ..simd.flow import Variable, loop, when
+from ..simd.flow import Variable, loop, spans, when
 from ..simd.formulas import from_bits
 from ..simd.values import (
+    Operand,
     Value,
     any_lane,
     constant,
+    fold_lanes,
     lane_numbers,
     load,
     load_at,
@@ -27,21 +29,65 @@ from .common import Kernel, common_blocks
 _LAST = (1 << 32) - 1
 
 
+def _rank(x: Value, largest: bool) -> Value:
+    """An integer as wide as x, and of at least 32 bits, that is greater for a better value. NaN is best."""
+    wide = ITEM_SIZE[x.dtype] == 8
+    dtype = I64 if wide else I32
+    if not x.is_float:
+        return x.cast(dtype) if largest else ~x.cast(dtype)
+    size, best = abs(x).bitcast(dtype), (1 << (63 if wide else 31)) - 1
+    return where(x.ne(x), best, where(x < 0 if largest else x > 0, -size, size))
+
+
+def best_one(spec: BestOneSpec) -> Kernel:
+    """Each lane keeps the first best value that it meets."""
+    (header, lesser, _), most = common_blocks(AxisHeader), trace.target().lanes
+
+    def scan(p: Any, first: Value, lanes: int, step: Operand, last: Value) -> tuple[Value, Value]:
+        """The ranks and positions among vectors that lie `step` apart, and one that is at `last`."""
+        best = Variable(_rank(load_at(p.x, first, spec.x, lanes), spec.largest))
+        found = Variable(constant(0, I32, lanes))
+        with loop(step, last + step, step) as turn:
+            position = minimum(turn, last)
+            rank = _rank(load_at(p.x, first + position * p.inner, spec.x, lanes), spec.largest)
+            found.value = where(rank > best.value, position.cast(I32), found.value)
+            best.value = maximum(best.value, rank)
+        return best.value, found.value
+
+    @block
+    def along(p: Any, outer: Value) -> None:
+        ranks, starts = scan(p, outer * p.length, most, most, p.length - most)
+        positions = where(ranks.eq(fold_lanes(ranks, maximum)), starts + lane_numbers(most, I32), _LAST >> 1)
+        store_at(p.out, outer, fold_lanes(positions, minimum))
+
+    @block
+    def across(p: Any, outer: Value, inner: Value, count: Value) -> None:
+        for start, lanes in spans(count, (most, 1)):
+            _, positions = scan(p, outer * p.length * p.inner + inner + start, lanes, 1, p.length - 1)
+            store_at(p.out, outer * p.inner + inner + start, positions)
+
+    def kernel(params: int, bases: int, begin: int, end: int) -> int:
+        p = header(params, bases)
+        outer, inner = begin // p.inner, begin % p.inner
+        while begin < end:
+            count = lesser(p.inner - inner, end - begin)
+            if p.inner == 1 and p.length >= most:
+                along(p, outer)
+            else:
+                across(p, outer, inner, count)
+            begin, outer, inner = begin + count, outer + 1, 0
+        return 0
+
+    return kernel
+
+
 def top_k(spec: TopKSpec) -> Kernel:
     """Keeps the best k in a heap of (rank, position) pairs with the worst on top, then empties it."""
     header, _, word = common_blocks(AxisHeader)
     put = block(store_at)
     put_position = block(lambda p, index, position: store_at(p.out, index, position.cast(I32)))
     worse = block(lambda rank, at, other, other_at: (rank < other) | (rank.eq(other) & (at > other_at)))
-
-    @block
-    def rank_of(p: Any, index: Value) -> Value:
-        """An integer that is greater for a better value."""
-        x = load_at(p.x, index, spec.x)
-        if not x.is_float:
-            return x.cast(I64) if spec.largest else ~x.cast(I64)
-        size = abs(x).bitcast(I32 if spec.x == F32 else I64).cast(I64)
-        return where(x.ne(x), (1 << 63) - 1, where(x < 0 if spec.largest else x > 0, -size, size))
+    rank_of = block(lambda p, index: _rank(load_at(p.x, index, spec.x), spec.largest).cast(I64))
 
     def kernel(params: int, bases: int, begin: int, end: int) -> int:
         p = header(params, bases)

@@ -34,6 +34,7 @@ _KERNEL_MODULES = {
     "GatherSpec": "indexing.gather",
     "ScatterSpec": "indexing.scatter",
     "CumSumSpec": "indexing.cumulative_sum",
+    "BestOneSpec": "ranking.best_one",
     "TopKSpec": "ranking.top_k",
     "SuppressSpec": "ranking.suppress",
     "WalkSpec": "walker.walk",
