@@ -1,5 +1,6 @@
 """`armnn-py compile --output` and `load_compiled`."""
 
+import itertools
 import json
 import os
 import pickle
@@ -268,3 +269,15 @@ def test_a_file_of_version_1(monkeypatch, threads):
             np.testing.assert_allclose(actual, right, atol=1e-5 * np.abs(right).max(initial=0))
     with pytest.raises(ann.InvalidArgumentError, match=r"compiled for 0\.\.64, and only the releases"):
         model(floats(65, 64), True, 1)
+
+
+def test_sizes_that_data_decides_are_covered_in_every_combination(cli, quickly, no_compiler, monkeypatch):
+    monkeypatch.setattr(covering, "_QUIET_REHEARSALS", 1)  # so luck finds few of them
+    nodes = [node("Compress", f"x {mask}", f"by_{mask}", axis=0) for mask in "ab"]
+    nodes.append(node("Concat", "by_a by_b", axis=0))
+    x, masks = floats(9), [np.arange(9) < count for count in (0, 1, 5)]
+    onnx.save(model_of(nodes, {"x": x, "a": masks[0], "b": masks[0]}), "model.onnx")
+    cli("compile model.onnx -o out --most-decided 9")
+    model = ann.load_compiled("out")
+    for a, b in itertools.product(masks, repeat=2):
+        np.testing.assert_array_equal(model(x, a, b), np.concatenate([x[a], x[b]]))

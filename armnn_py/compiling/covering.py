@@ -1,7 +1,8 @@
 """Plans for all sizes in given ranges.
 
 A *rehearsal* goes through a network with shapes in place of values, and plans what has no plan. It takes both
-ways at a branch, and draws the sizes that data would decide.
+ways at a branch, and draws the sizes that data would decide. Few such draws fit each other, so one that
+needed a plan is rehearsed again with each of its sizes changed.
 """
 
 from __future__ import annotations
@@ -99,19 +100,24 @@ class _Rehearsals:
         self.stages = [_Stage(network, number, ranges) for number in range(len(network.stages))]
         self._most_decided, self.random = most_decided, random.Random(0)
         self._seen: list[int] = []  # sizes of this rehearsal
+        self.decided: list[int] = []  # those of them that data would decide
+        self._given: Iterator[int] = iter(())
 
     def plan_count(self) -> int:
         return sum(len(stage.plans) + len(stage.refusals) for stage in self.stages)
 
-    def rehearse(self, script: Script | None, shapes: Shapes) -> list[Any]:
+    def rehearse(self, script: Script | None, shapes: Shapes, given: Sequence[int]) -> list[Any]:
+        """The first sizes that data decides are `given`."""
         if script is None:
             return self.stages[0].outputs(shapes)
         self._seen = [size for shape in shapes for size in shape]
+        self.decided, self._given = [], iter(given)
         return self._through(script, shapes)
 
     def _decided(self) -> int:
-        size = drawn(self.random, range(self._most_decided + 1), self._seen)
+        size = next(self._given, drawn(self.random, range(self._most_decided + 1), self._seen))
         self._seen.append(size)
+        self.decided.append(size)
         return size
 
     def _through(self, script: Script, inputs: Sequence[Any]) -> list[Any]:
@@ -181,31 +187,50 @@ def _points(ranges: Sequence[range], rng: random.Random) -> Iterator[Sequence[in
         yield point
 
 
+def _neighbours(sizes: Sequence[int], stated: Sequence[range], decided: range) -> Iterator[list[int]]:
+    """With one size moved to the reach of another plan, or made equal to another size."""
+    for index, own in enumerate(sizes):
+        allowed = stated[index] if index < len(stated) else decided
+        examples = (REACH ** (2 * power) for power in range(1, 5))
+        for size in {*allowed[:3], allowed[-1], *examples, *sizes} - {own}:
+            if size in allowed:
+                yield [*sizes[:index], size, *sizes[index + 1 :]]
+
+
 def cover(network: CompiledNetwork, ranges: Ranges, most_decided: int = MOST_DECIDED) -> list[set[Any]]:
     """Gives the shapes that each output has had. Sizes that do not fit the model are left out."""
     outline, rehearsals = network.outline, _Rehearsals(network, ranges, most_decided)
     names = list(
         dict.fromkeys(filter(None, (dims.symbol_name(n) for x in outline.inputs.values() for n in x.shape)))
     )
-    points = list(_points([ranges[name] for name in names], rehearsals.random))
+    stated = [ranges[name] for name in names]
+    points = list(_points(stated, rehearsals.random))
     seen, failures = [set[Any]() for _ in outline.outputs], list[ArmnnError]()
-    count = quiet = 0
+
+    def needed_a_plan(sizes: Sequence[int]) -> bool:
+        """Takes the free sizes of the inputs, and then any that data decides."""
+        before, binding = rehearsals.plan_count(), dims.Binding(dict(zip(names, sizes, strict=False)))
+        try:
+            shapes = tuple(tuple(map(binding, x.shape)) for x in outline.inputs.values())
+            results = rehearsals.rehearse(outline.script, shapes, sizes[len(names) :])
+            for known, shape in zip(seen, results, strict=True):
+                known.add(shape)
+        except (InvalidArgumentError, UnsupportedError) as error:
+            failures[:] = [error]
+        if rehearsals.plan_count() > _MOST_PLANS:
+            raise TooManyPlansError(f"these sizes need more than {_MOST_PLANS} plans: give narrower ranges")
+        return rehearsals.plan_count() > before
+
+    quiet = 0
     try:
         for turn, point in enumerate(itertools.cycle(points)):
             if turn >= len(points) and (not outline.script or quiet >= _QUIET_REHEARSALS):
                 break
-            binding = dims.Binding(dict(zip(names, point, strict=True)))
-            try:
-                shapes = tuple(tuple(map(binding, x.shape)) for x in outline.inputs.values())
-                for known, shape in zip(seen, rehearsals.rehearse(outline.script, shapes), strict=True):
-                    known.add(shape)
-            except (InvalidArgumentError, UnsupportedError) as error:
-                failures[:] = [error]
-            quiet, count = (quiet + 1) * (count == rehearsals.plan_count()), rehearsals.plan_count()
-            if count > _MOST_PLANS:
-                raise TooManyPlansError(
-                    f"these sizes need more than {_MOST_PLANS} plans: give narrower ranges"
-                )
+            waiting, quiet = [point], quiet + 1
+            while waiting:
+                if needed_a_plan(sizes := waiting.pop()) and outline.script:
+                    tried, quiet = [*sizes[: len(names)], *rehearsals.decided], 0
+                    waiting += _neighbours(tried, stated, range(most_decided + 1))
     finally:
         for plans, stage in zip(network.stages, rehearsals.stages, strict=True):
             plans.all = stage.plans
