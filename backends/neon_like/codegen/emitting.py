@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pickle
 import signal
@@ -64,5 +65,7 @@ def _serve(requests: Any, replies: Any) -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too, and ends this process
+    with contextlib.suppress(AttributeError, OSError):  # Windows has none
+        os.nice(5)  # all wait for the parent's tracing, so that should have a core to itself
     _serve(sys.stdin.buffer, sys.stdout.buffer)
     os._exit(0)
