@@ -54,12 +54,9 @@ def assert_same_bits(actual, expected):
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_each_is_its_workload_bit_for_bit_and_what_its_name_says(name, monkeypatch):
+def test_each_is_its_workload_bit_for_bit_and_what_its_name_says(name):
     operation = OPERATIONS[name]
-    if name not in ("exp", "tanh", "gelu", "maximum", "greater", "floor_divide", "power"):  # to compile less
-        operation = operation._replace(dtypes=("float32",) if len(operation.dtypes) > 1 else operation.dtypes)
-        monkeypatch.setitem(OPERATIONS, name, operation)
-    function = type(ufuncs.exp)(name)
+    function = getattr(ufuncs, name)
     for dtype in operation.dtypes:
         arrays = operands(operation.inputs, dtype)
         actual = function(*arrays)
@@ -130,3 +127,7 @@ def test_they_pickle_by_name():
 def test_the_module_is_a_leaf():
     assert "exp" in dir(ufuncs) and not hasattr(ufuncs, "expo") and "ufuncs" not in ann.__all__
     assert printed_by("import sys, armnn_py; print('numba' in sys.modules)") == "False\n"
+
+
+def test_one_may_be_the_first_thing_that_a_process_uses():
+    assert printed_by("from armnn_py import ufuncs; print(ufuncs.sqrt(4.0))") == "2.0\n"

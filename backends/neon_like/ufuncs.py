@@ -20,6 +20,7 @@ from armnn_py.backend.weights import WeightCache
 from armnn_py.sizes import Trace
 
 from ..lowering import expr as ex
+from ..lowering import layers  # noqa: F401 - fills LOWERINGS
 from ..lowering.primitives import Map
 from ..lowering.program import LOWERINGS, Operand, Program
 from ..lowering.view import BOOL, F16, F32, F64, I32, I64, ITEM_SIZE, Buffer, View
@@ -113,7 +114,8 @@ def _spec(operation: Operation, dtype: str) -> UfuncSpec:
     out = TensorInfo((2,), DataType.Boolean) if operation.layer_type is LayerType.Comparison else info
     lower = LOWERINGS[operation.layer_type]
     lower(program, operation.descriptor, out, *(Operand(program, view, info) for view in views))
-    (primitive,) = program.primitives
+    # Rounding an integer computes nothing.
+    (primitive,) = program.primitives or [Map(views[0], ex.load(views[0]))]
     assert isinstance(primitive, Map)
     formula = ex.flatten(primitive.value)
 
