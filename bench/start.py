@@ -100,7 +100,10 @@ def against_peers(folder, rounds):
 def against_release(folder, python):
     print_header("Model", "That release, s", "This one", "Ratio")
     for path in sorted(x for kind in ("tflite", "onnx") for x in folder.glob(f"*/*.{kind}")):
-        inputs = inputs_of(path, SUBJECTS.get(path.relative_to(folder).as_posix(), [{}])[0])
+        try:
+            inputs = inputs_of(path, SUBJECTS.get(path.relative_to(folder).as_posix(), [{}])[0])
+        except ann.UnsupportedError:  # some of MediaPipe's have operators of its own
+            continue
         if (old := cold("load", path, inputs, python=python)) is not None:
             new = cold("load", path, inputs)
             print_row(path.relative_to(folder).as_posix(), f"{old:.1f}", f"{new:.1f}", f"{new / old:.2f}")
