@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from types import CellType, FunctionType
 from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, compiler, registry, typed_passes, untyped_passes
+from numba.core import cgutils, compiler, cpu, typed_passes, typing, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler_machinery import PassManager
-from numba.extending import intrinsic, models, register_model
+from numba.core.typing.templates import AbstractTemplate, Registry, builtin_registry
+from numba.extending import models, register_model
 
 from .blocks import Block, Form, is_bundle, is_header
 from .skeletons import FIRST_GAP, PLAIN_TYPES, BlockCall, Skeleton, free_variables, type_name
@@ -64,30 +66,64 @@ class _Calls:
         self._known[made] = name, form
         return made
 
-    def intrinsic(self, variable: int, block: Block) -> Any:
-        traced: dict[tuple[Any, ...], tuple[str, Any]] = {}
+    def function(self, variable: int, block: Block) -> Any:
+        """What stands for the block among the kernel's free variables."""
+        traced: dict[tuple[Any, ...], str] = {}
+        results: dict[tuple[Any, ...], Any] = {}
 
-        def typer(typing_context: Any, *given: Any) -> Any:
-            argument_types = tuple(map(types.unliteral, given))
-            if argument_types not in traced:
+        def generic(template: Any, given: tuple[Any, ...], keywords: Any) -> Any:
+            if (argument_types := tuple(map(types.unliteral, given))) not in traced:
                 name, known = f"block.{len(self.calls)}", [self._known[x] for x in argument_types]
                 forms: list[Form] = [form for _, form in known]
-                traced[argument_types] = name, (result := self._numba_type(block.define(name, forms)))
+                result = results[argument_types] = self._numba_type(block.define(name, forms))
+                traced[argument_types] = name
                 self.calls.append(BlockCall(variable, [x for x, _ in known], self._known[result][0]))
-            name, result_type = traced[argument_types]
+            return results[argument_types](*argument_types)
 
-            def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
-                arguments = cgutils.unpack_tuple(builder, packed[0]) if argument_types else []
-                returned = ir.VoidType() if result_type is types.none else context.get_value_type(result_type)
-                prototype = ir.FunctionType(returned, [argument.type for argument in arguments])
-                value = builder.call(
-                    cgutils.get_or_insert_function(builder.module, prototype, name), arguments
-                )
-                return context.get_dummy_value() if result_type is types.none else value
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            is_void = signature.return_type is types.none
+            returned = ir.VoidType() if is_void else context.get_value_type(signature.return_type)
+            prototype = ir.FunctionType(returned, [argument.type for argument in arguments])
+            callee = cgutils.get_or_insert_function(builder.module, prototype, traced[signature.args])
+            value = builder.call(callee, arguments)
+            return context.get_dummy_value() if is_void else value
 
-            return result_type(types.StarArgTuple.from_types(argument_types)), generate
+        template = type("BlockTemplate", (AbstractTemplate,), {"key": generate, "generic": generic})
+        _context().typing_context.insert_global(generate, types.Function(template))
+        _context().insert_func_defn([(generate, generate, (types.VarArg(types.Any),))])
+        return generate
 
-        return intrinsic(typer)
+
+class _Typing(typing.Context):
+    def refresh(self) -> None:
+        """With Numba's plain rules alone. Its overloads would load its own contexts."""
+        if not self._functions:
+            from numba.core.typing import builtins, collections  # noqa: F401 - they fill the registry
+
+            plain, every = Registry(), builtin_registry
+            plain.functions = list(filter(_is_plain, every.functions))
+            plain.attributes = list(filter(_is_plain, every.attributes))
+            plain.globals = [x for x in every.globals if all(map(_is_plain, getattr(x[1], "templates", ())))]
+            self.install_registry(plain)
+
+
+def _is_plain(template: type) -> bool:
+    return not hasattr(template, "_overload_func")
+
+
+class _Lowering(cpu.CPUContext):
+    def load_additional_registries(self) -> None:
+        """Numba's own contexts take longer over arrays, strings and the rest than over a model's kernels."""
+        from numba.cpython import builtins, iterators, numbers, rangeobj, tupleobj  # noqa: F401
+
+    def post_lowering(self, module: Any, library: Any) -> None:
+        """Kernels link no runtime."""
+
+
+@functools.cache
+def _context() -> _Lowering:
+    (context := _Lowering(_Typing())).refresh()
+    return context
 
 
 class _Capture(JITCodeLibrary):
@@ -123,14 +159,14 @@ def skeleton_of(kernel: Any) -> Skeleton:
     """Of a function of four integers."""
     calls = _Calls()
     cells = tuple(
-        CellType(calls.intrinsic(k, x) if type(x) is Block else FIRST_GAP + k if type(x) is int else x)
+        CellType(calls.function(k, x) if type(x) is Block else FIRST_GAP + k if type(x) is int else x)
         for k, x in enumerate(free_variables(kernel))
     )
     with_gaps = FunctionType(kernel.__code__, kernel.__globals__, closure=cells)
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
     flags.nrt, flags.error_model = False, "numpy"
-    typing_context, context = registry.cpu_target.typing_context, registry.cpu_target.target_context
+    typing_context, context = _context().typing_context, _context()
     library, arguments = _Capture(context.codegen(), "kernel"), (types.int64,) * 4
     result = compiler.compile_extra(
         typing_context, context, with_gaps, arguments, types.int64, flags, {}, library, _Compiler
