@@ -1,21 +1,18 @@
 """The commands and Python snippets of the README and the docs run, and their links lead somewhere.
 
-A page's `python` blocks run in order in one namespace. Of its `sh` blocks, the lines that start with
-`armnn-py` or `python examples/` run. `<!-- not run: reason -->` on the line before a block leaves it out.
+A page's `python` blocks run in order in one namespace, in a new process. Of its `sh` blocks, the lines that
+start with `armnn-py` or `python examples/` run. `<!-- not run: reason -->` on the line before a block leaves
+it out.
 """
 
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from conftest import require_backend
-
-from armnn_py.backend import registry
-from armnn_py.cli import main
+from processes import printed_by
 
 ROOT = Path(__file__).parents[1]
 PAGES = {str(path.relative_to(ROOT)): path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -43,27 +40,33 @@ def runnable(page):
                     yield shlex.split(line, comments=True)
 
 
+def statement(step):
+    if isinstance(step, str):
+        return f"exec({step!r}, namespace)"
+    if step[0] == "armnn-py":
+        return f"from armnn_py.cli import main; assert main({step[1:]}) == 0, {step}"
+    return f"import subprocess, sys; subprocess.run([sys.executable, *{step[1:]}], check=True)"
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if any(runnable(page))])
-def test_snippets_and_commands_run(page, models, tmp_path, monkeypatch):
+def test_snippets_and_commands_run(page, models, tmp_path):
     files = {path.name: path for path in models.iterdir()}
     for name, target in (files | {name: models / real for name, real in STAND_INS.items()}).items():
         shutil.copyfile(target, tmp_path / name)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(registry, "_registered", {})
-    namespace = {"__name__": "__main__"}
-    for step in runnable(page):
-        if "GpuAcc" in step:
-            require_backend("GpuAcc")
-        if isinstance(step, str):
-            exec(compile(step, page, "exec"), namespace)
-        elif step[0] == "armnn-py":
-            assert main(step[1:]) == 0, step
-        else:
-            subprocess.run([sys.executable, *step[1:]], check=True)
+    if any("GpuAcc" in step for step in runnable(page)):
+        require_backend("GpuAcc")
+    start = f"import os; os.chdir({str(tmp_path)!r}); namespace = {{'__name__': '__main__'}}"
+    printed_by("\n".join([start, *map(statement, runnable(page))]), timeout=600)
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", path.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", BLOCK.sub("", PAGES[page].read_text()))
-    assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    for name, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)", BLOCK.sub("", PAGES[page].read_text())):
+        target = PAGES[page].parent / name if name else PAGES[page]
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{name}#{anchor}"
