@@ -4,9 +4,21 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from PIL import Image, ImageDraw
 from suite import litert, onnx_runtime, ours
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
+
+def _page_like(x):
+    """Two lines of text, as NCHW."""
+    page = Image.new("RGB", (x.shape[3], x.shape[2]), "white")
+    ImageDraw.Draw(page).text((8, 8), "The quick brown fox\njumps over the lazy dog", "black", font_size=40)
+    return np.ascontiguousarray(np.asarray(page, np.float32).transpose(2, 0, 1)[None] / 255)
+
+
+# On noise from -1 to 1 these give only probabilities so near 0 that the peers disagree with themselves.
+_OWN_INPUTS = {"ocr_detection": _page_like, "pose_landmark_full": np.abs}
 
 
 def _listed(outputs):
@@ -38,13 +50,12 @@ def _check_floats(subject, actual, arrays, limit):
     source = litert if subject.source_engine == "LiteRT" else onnx_runtime
     for a, b in zip(actual, source(subject.path, 1)(*arrays), strict=True):
         error = np.linalg.norm(a.astype(float) - b) / np.linalg.norm(b.astype(float))
-        # Noise gives a detector only probabilities near 0, where the peers' sigmoids are off by 2e-7.
-        close = error <= limit or np.abs(a - b).max() <= 3e-7
-        assert a.shape == b.shape and close, f"it is off by {error:.2g} in relative L2 norm"
+        assert a.shape == b.shape and error <= limit, f"it is off by {error:.2g} in relative L2 norm"
 
 
 def check(subject, model, arrays, fast_math=False):
     """`model` must not have run yet, as it may have state."""
+    arrays = list(map(_OWN_INPUTS.get(subject.name, np.asarray), arrays))
     actual = _listed(model(*arrays))
     try:
         if not subject.is_quantized:
