@@ -18,7 +18,8 @@ from armnn_py.layers.definition import canonical
 from armnn_py.optimizer.assignment import workload_info
 from armnn_py.sizes import Trace
 
-from .program import LOWERINGS, Offered, Program
+from .layers import LOWERINGS
+from .program import Offered, Program
 from .support import float64_refusals
 from .workloads import lower_request
 

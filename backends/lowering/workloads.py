@@ -11,10 +11,10 @@ from armnn_py.backend.weights import WeightCache
 from armnn_py.layers.definition import canonical, definition_of
 from armnn_py.sizes import Trace
 
-from . import layers  # noqa: F401 - fills LOWERINGS
 from .expr import Expr, nodes
+from .layers import LOWERINGS
 from .primitives import in_order
-from .program import LOWERINGS, Offered, Operand, Program
+from .program import Offered, Operand, Program
 from .view import I64, Buffer, View, name_of
 
 

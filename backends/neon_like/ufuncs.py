@@ -20,9 +20,9 @@ from armnn_py.backend.weights import WeightCache
 from armnn_py.sizes import Trace
 
 from ..lowering import expr as ex
-from ..lowering import layers  # noqa: F401 - fills LOWERINGS
+from ..lowering.layers import LOWERINGS
 from ..lowering.primitives import Map
-from ..lowering.program import LOWERINGS, Operand, Program
+from ..lowering.program import Operand, Program
 from ..lowering.view import BOOL, F16, F32, F64, I32, I64, ITEM_SIZE, Buffer, View
 from .codegen.code_cache import kernels_without_lock
 from .codegen.simd.scalars import scalar_intrinsic

@@ -1,5 +1,6 @@
-"""One module of lowerings for each family of layers."""
+"""One module of lowerings for each family of layers. Importing them fills LOWERINGS, so take it from here."""
 
+from ..program import LOWERINGS
 from . import (  # noqa: F401
     attention,
     block_quantized,
@@ -17,3 +18,5 @@ from . import (  # noqa: F401
     transposed,
     weighted,
 )
+
+__all__ = ["LOWERINGS"]

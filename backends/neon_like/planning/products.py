@@ -22,7 +22,7 @@ from .builder import HANDOVER_COST, Builder, Work, formula_spec, four_axes
 from .maps import formula_cycles
 from .packing import without_bias
 from .routines import Number, is_known_equal
-from .sources import Needs, Planar, image_source, matrix_source
+from .sources import Needs, Planar, image_source, matrix_source, planes_of
 from .stems import is_stem
 from .weights import Multiplied, Packed, Part, Transformed, matrix_shape, pack_constant_weights
 
@@ -100,7 +100,7 @@ class Multiply:
             isinstance(image, Convolution) and cached and typical(x.size) * x.item_size > _BEYOND_THE_CACHE
         ):
             return 0, 0
-        planes = x.shape[2] if isinstance(image, Planar) else 1
+        planes = planes_of(image)
         lines_ahead = 4 * image.window.spans[0] // planes  # a band's, and those that its last windows reach
         start = x.strided((), (), lines_ahead * x.strides[1])
         return self._b.address(start), 256 * (x.size // planes) * x.item_size // self._rows

@@ -42,6 +42,11 @@ class Planar(Convolution):
     """x is a view [N, H, C, W]. Staged in that order, it is an image of one channel and H * C lines."""
 
 
+def planes_of(p: Convolution) -> int:
+    """How many staged lines one line of the image makes."""
+    return p.x.shape[2] if isinstance(p, Planar) else 1
+
+
 def _image_shape(p: Convolution) -> Shape:
     images, height, *rest = p.x.shape
     return (images, height * rest[0], rest[1], 1) if isinstance(p, Planar) else p.x.shape
@@ -221,7 +226,7 @@ def _image_bands(
         return whole * (kept[1] * kept_line) + clamp(inside, kept[1] * kept_line)
 
     # Neighbouring bands both stage the lines that their windows share. Three times as many keep that small.
-    span = typical(window.spans[0]) // (p.x.shape[2] if isinstance(p, Planar) else 1)
+    span = typical(window.spans[0]) // planes_of(p)
     shared = 3 * min(span - 1, typical(p.positions[1])) * p.positions[2]
     pixel_bytes = typical(channels * size * math.prod(window.strides))
     most = maximum(max(_IMAGE_BAND // pixel_bytes, least_rows), shared)

@@ -138,8 +138,7 @@ def suppress(spec: SuppressSpec) -> Kernel:
 
         def take(first: Value, end: Value) -> None:
             with loop(first, end) as position, when((score := load_at(scores, position, F32)) > least):
-                size = abs(score).bitcast(I32).cast(I64)
-                store_at(p.heap, found.value, where(score < 0, -size, size) << 32 | _LAST - position)
+                store_at(p.heap, found.value, _rank(score, largest=True).cast(I64) << 32 | _LAST - position)
                 found.value += 1
 
         whole = p.length & -2 * lanes

@@ -68,24 +68,23 @@ class _Calls:
 
     def function(self, variable: int, block: Block) -> Any:
         """What stands for the block among the kernel's free variables."""
-        traced: dict[tuple[Any, ...], str] = {}
-        results: dict[tuple[Any, ...], Any] = {}
+        traced: dict[tuple[Any, ...], tuple[str, Any]] = {}
 
         def generic(template: Any, given: tuple[Any, ...], keywords: Any) -> Any:
             if (argument_types := tuple(map(types.unliteral, given))) not in traced:
                 name, known = f"block.{len(self.calls)}", [self._known[x] for x in argument_types]
                 forms: list[Form] = [form for _, form in known]
-                result = results[argument_types] = self._numba_type(block.define(name, forms))
-                traced[argument_types] = name
+                traced[argument_types] = name, (result := self._numba_type(block.define(name, forms)))
                 self.calls.append(BlockCall(variable, [x for x, _ in known], self._known[result][0]))
-            return results[argument_types](*argument_types)
+            _, result_type = traced[argument_types]
+            return result_type(*argument_types)
 
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            is_void = signature.return_type is types.none
-            returned = ir.VoidType() if is_void else context.get_value_type(signature.return_type)
+            name, result_type = traced[signature.args]
+            is_void = result_type is types.none
+            returned = ir.VoidType() if is_void else context.get_value_type(result_type)
             prototype = ir.FunctionType(returned, [argument.type for argument in arguments])
-            callee = cgutils.get_or_insert_function(builder.module, prototype, traced[signature.args])
-            value = builder.call(callee, arguments)
+            value = builder.call(cgutils.get_or_insert_function(builder.module, prototype, name), arguments)
             return context.get_dummy_value() if is_void else value
 
         template = type("BlockTemplate", (AbstractTemplate,), {"key": generate, "generic": generic})
@@ -166,9 +165,9 @@ def skeleton_of(kernel: Any) -> Skeleton:
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
     flags.nrt, flags.error_model = False, "numpy"
-    typing_context, context = _context().typing_context, _context()
+    context = _context()
     library, arguments = _Capture(context.codegen(), "kernel"), (types.int64,) * 4
     result = compiler.compile_extra(
-        typing_context, context, with_gaps, arguments, types.int64, flags, {}, library, _Compiler
+        context.typing_context, context, with_gaps, arguments, types.int64, flags, {}, library, _Compiler
     )
     return Skeleton(library.text, result.fndesc.mangled_name, calls.calls)
