@@ -122,6 +122,7 @@ MODELS = {name: (partial(models.get_model, name), 224) for name in _CLASSIFIERS.
     "vit_s_16": (partial(vit, 384), 224),
     "yolo": (Yolo, 416),
 }
+BERT = "bert_base_quantized"
 QUANTIZED = "efficientnet_b0", "resnet18", "resnet50", "squeezenet1_1", "unet", "yolo"
 
 
@@ -162,13 +163,24 @@ def quantize(name, source, path):
     )
 
 
+class Encoder(nn.Module):
+    """The exporter passes its arguments by position, which transformers 5 does not take."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+
+    def forward(self, ids, mask):
+        return self.model(input_ids=ids, attention_mask=mask).last_hidden_state
+
+
 def quantized_bert(path):
     """BERT-base on 128 tokens, with activations that are quantized in each run."""
     from onnxruntime.quantization import quantize_dynamic
     from transformers import BertConfig, BertModel
 
     torch.manual_seed(0)
-    model, ids = BertModel(BertConfig(return_dict=False)).eval(), torch.ones(1, 128, dtype=torch.long)
+    model, ids = Encoder(BertModel(BertConfig(attn_implementation="eager"))).eval(), torch.ones(1, 128).long()
     names = ["input_ids", "attention_mask"]
     torch.onnx.export(model, (ids, ids.clone()), path, input_names=names, opset_version=17, dynamo=False)
     quantize_dynamic(path, path)
@@ -176,14 +188,12 @@ def quantized_bert(path):
 
 def main(folder, *names):
     Path(folder).mkdir(parents=True, exist_ok=True)
-    for name in names or MODELS:
+    for name in names or [*MODELS, BERT]:
         if not (path := Path(folder, f"{name}.onnx")).exists():
-            export(name, path)
+            quantized_bert(path) if name == BERT else export(name, path)
         if name in QUANTIZED and not (quantized := Path(folder, f"{name}_qdq_int8.onnx")).exists():
             quantize(name, path, quantized)
         print(path, flush=True)
-    if not (names or (path := Path(folder, "bert_base_quantized.onnx")).exists()):
-        quantized_bert(path)
 
 
 if __name__ == "__main__":

@@ -41,6 +41,8 @@ OPERATIONS = {
     "max": lambda a, b: np.where(a < b, b, a),
     "min": lambda a, b: np.where(b < a, b, a),
     "fma": lambda a, b, c: a.astype(np.longdouble) * b + c,
+    "sigmoid": _in_float64(lambda x: 1 / (1 + np.exp(-x))),
+    "normal_cdf": _in_float64(np.vectorize(lambda x: math.erfc(-x * 0.5**0.5) / 2)),
     "erf": _in_float64(np.vectorize(math.erf)),
 }  # fmt: skip
 REDUCTIONS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}

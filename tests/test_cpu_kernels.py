@@ -298,3 +298,56 @@ def test_the_first_best_is_found_in_any_lane(function, dtype):
             x[rng.random(x.shape) < 0.01] = np.nan
         expected = x.argmax(1) if function is ann.ArgMinMaxFunction.Max else x.argmin(1)
         np.testing.assert_array_equal(model(x), expected)
+
+
+@pytest.mark.parametrize("backend", ["CpuAcc", "GpuAcc"])
+def test_gelu_over_all_magnitudes(backend):
+    sizes = np.concatenate([np.linspace(0, 9, 20001), np.logspace(-30, 38, 500)])
+    x = np.float32([*sizes, *-sizes])
+    g = Graph()
+    y = ann.load(g.finish(g.activation("Gelu", g.input(x.size))), [backend])(x)
+    expected = [value / 2 * math.erfc(-value / 2**0.5) for value in x.tolist()]
+    assert (np.abs(y - expected) <= 3e-7 * np.abs(x)).all()
+
+
+@pytest.mark.parametrize(("channels", "group"), [(16, 2), (36, 4), (40, 8), (48, 16)])
+def test_narrow_groups(options, channels, group):
+    rng = np.random.default_rng(channels)
+    for geometry in {"pads": SAME}, {"strides": (2, 2), "dilations": (1, 2)}:
+        shape, groups = (2, 7, 13, channels), channels // group
+        check("CpuAcc", convolution(rng, "f32", shape, channels, (3, 3), groups, **geometry), options)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_fused_quantized_layers_keep_every_bit(seed):
+    """Scales from coarse to far too fine, so that each clamp bites, and offsets at their limits too."""
+    g = Graph(seed)
+    kind, low = (u8, 0) if seed % 2 else (s8, -128)
+
+    def element(scale):
+        return kind(float(scale * 2 ** g.rng.uniform(-4, 1)), low + int(g.rng.choice([0, 128, 255, 77])))
+
+    def as_element(layer_type, inputs, descriptor, scale):
+        return g.add(layer_type, inputs, descriptor, output=element(scale))
+
+    x, other = g.input(70, 64, element=element(0.1)), g.input(70, 96, element=element(1))
+    weights = g.add_constant(g.rng.integers(-127, 128, (64, 96)).astype(np.int8), s8(0.01, 0))
+    product = as_element(LayerType.FullyConnected, [x, weights], ann.FullyConnectedDescriptor(), 1)
+    total = as_element(LayerType.Addition, [product, other], None, 2)
+    g.finish(as_element(LayerType.Multiplication, [total, other], None, 100))
+    feed = g.feed()
+    actual, expected = (ann.load(g, [backend]).run(feed)["y0"] for backend in ("CpuAcc", "CpuRef"))
+    np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("shape", [(96, 512), (3, 11111)])
+def test_threads_share_the_extremes_of_a_tensor(options, shape):
+    g = Graph()
+    x = g.input(*shape)
+    operations = ann.ReduceOperation.Min, ann.ReduceOperation.Max
+    g.finish(*(g.layer("Reduce", x, reduce_operation=operation, axis=(0, 1)) for operation in operations))
+    model = ann.load(g, ["CpuAcc"], threads=options.threads)
+    for special in -9, 9, np.nan:
+        values = g.rng.standard_normal(shape, np.float32)
+        values.flat[g.rng.integers(values.size)] = special
+        np.testing.assert_array_equal(np.ravel(model(values)), [values.min(), values.max()])

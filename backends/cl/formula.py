@@ -47,6 +47,8 @@ _FLOAT = _ANY_TYPE | {
     "rem": "fmod({0}, {1})",
     "pow": "pow({0}, {1})",
     "fma": "fma({0}, {1}, {2})",
+    "sigmoid": "divide(1, 1 + exp(-{0}))",
+    "normal_cdf": "normal_cdf({0})",
     **{
         op: op + "({0})"
         for op in ("floor", "ceil", "rint", "trunc", "exp", "log", "tanh", "erf", "sin", "cos")

@@ -9,6 +9,9 @@ from pathlib import Path
 
 from armnn_py.sizes import Traced
 
+from ..lowering.expr import NORMAL_TAIL
+
+_NORMAL_TAIL = ", ".join(f"{coefficient}f" for coefficient in NORMAL_TAIL)
 _INT64 = re.compile(r"(\b|_)u?long")
 
 
@@ -32,6 +35,7 @@ class Traits:
     dot: str = ""  # a way to multiply four pairs of bytes; see common.cl
     mma: bool = False
     staging: bool = False  # see staging.cl
+    warpgroups: bool = False  # see warpgroups.cl
 
     @property
     def group(self) -> int:
@@ -54,7 +58,7 @@ class Source:
         self.generated: list[str] = []
         self.rereads = False  # the kernel reads what it has written, so its pointers cannot be `restrict`
         self.define(GROUP=self.group, PTX=traits.ptx, EXACT_DIVISION=traits.exact_division)
-        self.define(SEPARATE_MULTIPLY=traits.separate_multiply)
+        self.define(SEPARATE_MULTIPLY=traits.separate_multiply, NORMAL_TAIL=_NORMAL_TAIL)
 
     def define(self, **values: object) -> None:
         """A free size that is compiled in becomes fixed."""

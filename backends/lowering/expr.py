@@ -14,11 +14,14 @@ stored. Every operation rounds on its own: a backend must not contract a multipl
     fma                     a * b + c with one rounding
     floor ceil rint trunc   float
     exp log tanh erf sin cos pow    float, to a few ulp
+    sigmoid                 float32, to a few ulp
+    normal_cdf              float32, to 2e-7 in absolute terms; see NORMAL_TAIL
     where                   condition, then, else
     cast                    as C: integers wrap; float to integer truncates and must be in range
     bitcast                 between types of one size
     round                   float32 to int32, halves to even; must be in range
     saturate                int32 to uint8, int8 or int16
+    bfloat16                float32 to its upper half, rounded to even; denormals give 0. Only CpuAcc has it
     lookup                  `table[index]`, an int32 index that must be in range
     check                   gives its second operand; if the first is false the run raises "out of range"
 
@@ -33,9 +36,17 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .view import BOOL, F32, F64, I32, ITEM_SIZE, View
+from .view import BOOL, F32, F64, I32, ITEM_SIZE, U16, View
 
 Value: TypeAlias = "Expr | float"  # a Python number becomes a literal of the other operand's type
+
+POLYNOMIALS = frozenset({"exp", "log", "tanh", "erf", "sigmoid", "normal_cdf"})
+SLOW = POLYNOMIALS | {"sin", "cos", "pow", "quot", "rem", "lookup"}
+# log2(normal_cdf(-x)) for x >= 0, lowest power first: a minimax fit of the function, that falls for ever.
+NORMAL_TAIL = (
+    -1.0, -1.15110521, -0.459208197, -0.0524961785, 0.00706342014, -0.000136936308, -0.000186180286,
+    3.93777032e-05, -2.83491395e-06,
+)  # fmt: skip
 
 
 def _binary(op: str, reflected: bool = False) -> Callable[[Expr, Value], Expr]:
@@ -89,6 +100,9 @@ class Expr:
 
     def round(self) -> Expr:
         return Expr("round", I32, (self,))
+
+    def to_bfloat16(self) -> Expr:
+        return Expr("bfloat16", U16, (self,))
 
     def saturate(self, dtype: str) -> Expr:
         return Expr("saturate", dtype, (self,))

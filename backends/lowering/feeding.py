@@ -20,7 +20,7 @@ from .view import F32, Buffer, View
 
 Reader: TypeAlias = MatMul | BlockProduct | Reduce | Softmax | Standardize
 _MOST_NODES, _MOST_LOADS, _MOST_READERS = 16, 4, 3
-_DEAR = frozenset({"exp", "log", "tanh", "erf", "sin", "cos", "pow", "quot", "rem", "lookup", "check"})
+_DEAR = ex.SLOW | {"check"}
 
 
 @dataclass(eq=False, repr=False)

@@ -112,15 +112,22 @@ class MultiplyHeader(NamedTuple):
     first_column: int
     panels: int  # the last one moves left to end with the columns
     panel_bytes: int
-    block_panels: int  # so many stay in the cache while the rows go by
-    prefetch_step: int  # bytes, for each turn of the inner loop. What it fetches is the next block, or else
-    upcoming: Address  # the part of x's source that later rows need: from here on,
-    upcoming_row: int  # so many 256ths of a byte for each row
     row_mask: int  # picks what counts for a row's term out of a run of x
     weight_offset: int
-    gathered: Address = Address(0)  # for AMX: a band of x with its taps joined,
-    gathered_row: int = 0  # each row in so many bytes, whose last word is its term
-    gathered_rows: int = 0
+    fetches_results: int  # a tile first fetches its place in the output, and what its epilogue loads
+    block_panels: int  # so many stay in the cache while the rows go by
+    prefetch_step: int  # bytes, for each turn of the inner loop. What it fetches is the next block, or else
+    upcoming: Address = Address(0)  # the part of x's source that later rows need: from here on,
+    upcoming_row: int = 0  # so many 256ths of a byte for each row
+    # The rest is for AMX, where `upcoming` is the weights of the next product.
+    band_rows: int = 0
+    strip_rows: int = 0  # the most in one register
+    gathered: Address = Address(0)  # a band of x with its taps joined,
+    gathered_row: int = 0  # each row in so many bytes, whose last word is its term; 0 leaves x where it is
+    finished_a_step: int = 0  # rows of the last tile, with AMX_SHARE_BITS after the point
+
+
+AMX_SHARE_BITS = 10
 
 
 class QuantizeBlocksSpec(NamedTuple):
@@ -232,6 +239,7 @@ class WindowSpec(NamedTuple):
     taps: int
     step: int
     long_sums: bool  # as in MultiplySpec
+    turns: int  # the channels of a group; see planning/groups.py
 
 
 def table_cells(spec: WindowSpec) -> int:
@@ -259,7 +267,7 @@ class WindowHeader(NamedTuple):
     pixel_gap: int  # between the output pixels of a tile
     padding: int  # one pixel
     x_offset: int
-    weights: Address  # [panels, lines, taps, tile columns]
+    weights: Address  # [panels, lines, taps, turns, tile columns]
     initial: int
     pointers: Address
 

@@ -16,6 +16,7 @@ from armnn_py import BackendUnavailableError
 from ..lowering.dtypes import F32, I8, I16, I32, I64, U8, U16
 
 X86, ARM, ANY = "x86_64", "aarch64", "any"
+CACHE_LINE = 64
 _AT_HWCAP2, _HWCAP2_I8MM = 26, 1 << 13
 _ARCH_PRCTL, _REQUEST_STATE, _TILE_DATA = 158, 0x1023, 18
 _AMX = ("amx-tile", "amx-int8", "amx-bf16")
@@ -43,7 +44,6 @@ MIXED_DOT = Arithmetic(U8, I8, 4, I32)
 SIGNED_DOT = Arithmetic(I8, I8, 4, I32)
 SIGNED_MATRIX = Arithmetic(I8, I8, 8, I32)  # one instruction takes two rows by two columns
 AMX_BYTES = {x: Arithmetic(x, I8, 4, I32) for x in (U8, I8)}
-AMX_BFLOAT = Arithmetic(F32, U16, 2, F32)  # x is rounded as it is gathered
 INT32 = Arithmetic(I32, I32, 1, I32)
 INT64 = Arithmetic(I64, I64, 1, I64)
 
@@ -56,6 +56,7 @@ class Tile(NamedTuple):
 
 
 AMX_TILE = Tile(32, 32)  # four registers of sums, which leaves two for x and two for the weights
+AMX_ROWS = 16  # of a register
 AMX_STEP = 64  # bytes of a row of x that one instruction takes
 
 
@@ -81,6 +82,11 @@ class Target(NamedTuple):
     @property
     def has_amx(self) -> bool:
         return _AMX[0] in self.features
+
+    @property
+    def has_masks(self) -> bool:
+        """Loads and stores can leave out lanes at no cost."""
+        return self.lanes == 16
 
     @property
     def registers(self) -> int:

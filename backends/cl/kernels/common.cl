@@ -92,6 +92,19 @@ INLINE float square_root(float a) {
     return root;
 }
 
+// See NORMAL_TAIL in lowering/expr.py.
+INLINE float normal_cdf(float x) {
+    const float coefficients[9] = {NORMAL_TAIL};
+    float tail = coefficients[8];
+    UNROLL for (int i = 7; i >= 0; i--) tail = add_product(tail, fabs(x), coefficients[i]);
+#if PTX
+    __asm__("ex2.approx.ftz.f32 %0, %0;" : "+f"(tail));
+#else
+    tail = exp2(tail);
+#endif
+    return x < 0 ? tail : 1 - tail;
+}
+
 // The sum of c and the products of four pairs of signed bytes. DOT names the device's instruction.
 #ifdef DOT
 #define DOT_PORTABLE 1

@@ -12,7 +12,7 @@ uint PURE min(uint, uint);
 float PURE fabs(float), PURE floor(float), PURE ceil(float), PURE rint(float), PURE trunc(float);
 float PURE sqrt(float), PURE exp(float), PURE log(float), PURE log1p(float), PURE tanh(float), PURE erf(float);
 float PURE sin(float), PURE cos(float), PURE pow(float, float), PURE fmod(float, float);
-float PURE fma(float, float, float);
+float PURE exp2(float), PURE fma(float, float, float);
 #ifdef cl_khr_fp64
 double PURE fabs(double), PURE floor(double), PURE ceil(double), PURE rint(double), PURE trunc(double);
 double PURE sqrt(double), PURE exp(double), PURE log(double), PURE tanh(double), PURE erf(double);

@@ -54,7 +54,11 @@ def _tabulated(p: Program, layer_type: LayerType, d: Any, out: TensorInfo, *oper
 
 
 def sigmoid(x: Expr) -> Expr:
-    return 1 / (1 + apply("exp", -x))
+    return apply("sigmoid", x) if x.dtype == F32 else 1 / (1 + apply("exp", -x))
+
+
+def _gelu(x: Expr) -> Expr:
+    return x * (apply("normal_cdf", x) if x.dtype == F32 else 0.5 + 0.5 * apply("erf", x * math.sqrt(0.5)))
 
 
 def _soft_relu(x: Expr) -> Expr:
@@ -88,7 +92,7 @@ _TRANSCENDENTAL_ACTIVATIONS: dict[ActivationFunction, Callable[[Expr, Expr, Expr
     ActivationFunction.TanH: lambda x, a, b: a * apply("tanh", b * x),
     ActivationFunction.SoftReLu: lambda x, a, b: _soft_relu(x),
     ActivationFunction.Elu: lambda x, a, b: _elu(x, a),
-    ActivationFunction.Gelu: lambda x, a, b: x * 0.5 * (1 + apply("erf", x * math.sqrt(0.5))),
+    ActivationFunction.Gelu: lambda x, a, b: _gelu(x),
     ActivationFunction.GeluTanh: lambda x, a, b: (
         x * sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x))
     ),

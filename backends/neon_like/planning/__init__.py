@@ -16,11 +16,14 @@ from ..abi import Task
 from ..tables import Tables
 from ..targets import Target
 from . import block_products, others, winograd
+from .amx_products import link_products, planned
 from .attention import attend_work
+from .bfloats import store_in_bfloat16
 from .builder import Builder, Work
 from .chains import Chain, chain_tasks, with_chains
+from .groups import InTurns, with_narrow_groups
 from .maps import map_tasks
-from .products import Multiply
+from .requantizing import shorten_formulas
 from .single_rows import one_panel, with_roles_swapped
 from .sources import Planar
 from .stems import with_planar_stems
@@ -28,11 +31,12 @@ from .weights import Transformed, pack_run_time_weights
 from .windows import pack_run_time_taps, window_work
 
 _WORKS: dict[type, Callable[[Builder, Any], Work]] = {
-    **dict.fromkeys((MatMul, Convolution, Planar, Transformed), lambda b, p: Multiply(b, p).work()),
+    **dict.fromkeys((MatMul, Convolution, Planar, Transformed), lambda b, p: planned(b, p).work()),
     primitives.BlockProduct: block_products.block_product_work,
     block_products.QuantizeBlocks: block_products.quantize_blocks_work,
     primitives.Attend: attend_work,
     Depthwise: window_work,
+    InTurns: window_work,
     primitives.Pool: window_work,
     primitives.Reduce: others.reduce_work,
     primitives.Softmax: others.normalize_work,
@@ -56,7 +60,7 @@ def _tasks(b: Builder, p: Primitive) -> list[Task]:
     if isinstance(p, Map):
         return map_tasks(b, p)
     if isinstance(p, MatMul | Convolution):
-        return Multiply(b, p).tasks()
+        return planned(b, p).tasks()
     return chain_tasks(b, p, _work) if isinstance(p, Chain) else b.tasks(_work(b, p))
 
 
@@ -86,15 +90,20 @@ def assemble(program: Program, target: Target, threads: int, fast_math: bool) ->
     """With the bytes of the workspace. Nothing is compiled or loaded."""
     b = Builder(program, target, threads, fast_math)
 
-    def as_steps(fused: list[Primitive]) -> list[Primitive]:
+    def as_parts(fused: list[Primitive]) -> list[Primitive]:
+        shorten_formulas(fused)
         parts = [
             part
             for p in with_planar_stems(b, fused)
-            for part in winograd.with_winograd(b, with_roles_swapped(p))
+            for part in winograd.with_winograd(b, with_narrow_groups(b, with_roles_swapped(p)))
         ]
-        return _with_packing(b, with_chains(b, block_products.with_quantized_inputs(b, parts)))
+        parts = [part for p in parts for part in others.in_shares(b, p)]
+        return block_products.with_quantized_inputs(b, parts)
 
-    steps = rewritten(fuse(program.take_primitives()), as_steps)
+    parts = rewritten(fuse(program.take_primitives()), as_parts)
+    store_in_bfloat16(b, parts)
+    steps = rewritten(parts, lambda each: _with_packing(b, with_chains(b, each)))
     b.place(*place_temporaries(steps))
+    link_products(b, steps)
     _add_steps(b, steps)
     return b.finish()

@@ -1,14 +1,12 @@
-"""Which products go to AMX, and the form and the bands that they have there."""
+"""Which products go to AMX, and the form that their weights have there."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from armnn_py.dims import ceil_divide, is_fixed
-from armnn_py.sizes import typical
 
 from ...lowering.primitives import Product
 from ...lowering.view import F32, I32, ITEM_SIZE
@@ -20,9 +18,6 @@ from .packing import Panels
 _LEAST_DEPTH = {I32: 64, F32: 24}
 _FEWEST_ROWS = 8
 _MOST_DEPTH = 1 << 14  # a tile of x must fit the second-level cache
-_NEAR_BAND, _FAR_BAND = 16 << 10, 512 << 10  # bytes, for the first-level cache and for the second
-_NEAR_WEIGHTS = 512 << 10
-CYCLES_A_STEP = 96 / math.prod(AMX_TILE)  # for each result; 64 if the registers never waited for loads
 
 
 def pays(b: Builder, p: Product, depth: int, columns: int) -> bool:
@@ -45,19 +40,3 @@ def with_taps_joined(weights: np.ndarray, stored: str) -> np.ndarray:
 
 def cover(columns: int) -> tuple[Tile, Panels]:
     return AMX_TILE, Panels(0, ceil_divide(columns, AMX_TILE.columns), AMX_TILE.columns)
-
-
-def header_fields(b: Builder, rows: int, panel_bytes: int, weight_bytes: int) -> dict[str, Any]:
-    """The last of a MultiplyHeader. Weights that come from beyond the cache want a band of many rows."""
-    height, width = AMX_TILE
-    # A row has room for a vector of zeros and its term. An odd number of lines spreads rows over the cache.
-    row_bytes, near = (panel_bytes // width + 2 * AMX_STEP) | AMX_STEP, weight_bytes <= _NEAR_WEIGHTS
-    needed = ceil_divide(typical(rows), height)
-    bands = ceil_divide(needed, max((_NEAR_BAND if near else _FAR_BAND) // (height * row_bytes), 1))
-    tiles = ceil_divide(needed, bands)
-    return {
-        "gathered": b.scratch_address(tiles * height * row_bytes),
-        "gathered_row": row_bytes,
-        "gathered_rows": tiles * height,
-        "prefetch_step": 0 if near and bands > 4 else ceil_divide(width, tiles) * AMX_STEP,
-    }

@@ -57,11 +57,12 @@ class Work(NamedTuple):
 class Builder:
     def __init__(self, program: Program, target: Target, threads: int, fast_math: bool) -> None:
         self.program, self.target, self.threads = program, target, threads
-        self.uses_bfloat16 = fast_math and "avx512bf16" in target.features
+        self.uses_bfloat16 = fast_math and (target.has_amx or "avx512bf16" in target.features)
         self.words: list[Any] = [0, 0]  # sizes and pointers; see SCRATCH_START
         self.code = Assembler(self.words)
         self.windowed: set[Buffer] = set()  # of these only a part exists at a time, in the scratch
         self.packed_at_run_time: dict[Any, Any] = {}  # by primitive
+        self.next_weights: dict[Any, View] = {}  # likewise: those to fetch ahead
         self._segments: list[Any] = []
         self._pointers: dict[Any, Pointer] = {}  # by an array's id, or by a spec with its type
         self._ports = {_WORKSPACE: FIRST_PORT}

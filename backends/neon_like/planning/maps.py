@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from armnn_py.dims import Shape, Size, ceil_divide, is_fixed
 from armnn_py.sizes import same, typical
 
-from ...lowering.expr import Expr, Formula, flatten
+from ...lowering.expr import SLOW, Expr, Formula, flatten
 from ...lowering.primitives import Map
 from ...lowering.view import I16, I32, I64, ITEM_SIZE, U8, View, collapse
 from ..abi import Task
@@ -17,14 +17,13 @@ from ..targets import Tile
 from .builder import Builder, Work, formula_spec, four_axes
 
 _BY_SIZE = {1: U8, 2: I16, 4: I32, 8: I64}
-_SLOW = {"exp", "log", "tanh", "erf", "sin", "cos", "pow", "lookup", "quot", "rem"}
 _LONG_SIDE = 64
 _SMALL_COPY = 1 << 16  # elements
 
 
 def formula_cycles(b: Builder, formula: Formula) -> float:
     """For one element."""
-    return sum(12 if step.op in _SLOW else 0.6 for step in formula.code) / b.target.lanes
+    return sum(12 if step.op in SLOW else 0.6 for step in formula.code) / b.target.lanes
 
 
 def _flattened(value: Expr) -> Formula:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from armnn_py.dims import is_fixed
-from armnn_py.sizes import common_factor, typical
+from armnn_py.sizes import common_factor, same, typical
 
 from ...lowering import expr as ex
 from ...lowering.primitives import (
     Bilinear,
     CumSum,
     Gather,
+    Primitive,
     Reduce,
     Scatter,
     Softmax,
@@ -25,12 +26,26 @@ from ..abi import Address
 from .builder import Builder, Work, formula_spec
 from .maps import formula_cycles
 
+_LEAST_SHARED = 1 << 15  # elements
 _NOWHERE = Address(0)
 
 
 def float_bits(number: float) -> int:
     with np.errstate(over="ignore"):
         return int(np.float32(number).view(np.int32))
+
+
+def in_shares(b: Builder, p: Primitive) -> list[Primitive]:
+    """The extreme of a whole tensor is found in two steps, so that threads can share the first."""
+    if not (isinstance(p, Reduce) and p.op in ("min", "max") and b.threads > 1):
+        return [p]
+    rows, length, columns = p.x.shape
+    if typical(length) < _LEAST_SHARED or not same(rows * columns, 1):
+        return [p]
+    shares = common_factor(32, length)
+    extremes, x = b.program.empty((shares, 1), p.accumulator), p.x.reshape((shares, length // shares, 1))
+    p.x = extremes.reshape((1, shares, 1))
+    return [Reduce(extremes, p.accumulator, ex.result(p.accumulator), p.op, x, layers=p.layers), p]
 
 
 def reduce_work(b: Builder, p: Reduce) -> Work:

@@ -15,9 +15,8 @@ from ...lowering.primitives import Convolution, MatMul
 from ...lowering.support import LONGEST_SERIAL_SUM
 from ...lowering.view import F32, ITEM_SIZE
 from ..abi import Task
-from ..specs import AmxMultiplySpec, MultiplyHeader, MultiplySpec
-from ..targets import AMX_STEP, AMX_TILE
-from . import amx
+from ..specs import FormulaSpec, MultiplyHeader, MultiplySpec
+from ..targets import CACHE_LINE, SIGNED_MATRIX, Tile
 from .builder import HANDOVER_COST, Builder, Work, formula_spec, four_axes
 from .maps import formula_cycles
 from .packing import without_bias
@@ -26,61 +25,62 @@ from .sources import Needs, Planar, image_source, matrix_source, planes_of
 from .stems import is_stem
 from .weights import Multiplied, Packed, Part, Transformed, matrix_shape, pack_constant_weights
 
-_BLOCK_BYTES = 96 << 10  # of weights: this and the next block fit the second-level cache
+BLOCK_BYTES = 96 << 10  # of weights: this and the next block fit the second-level cache
 # A band of x reads all the weights. So many tiles of rows repay that, from the cache and from beyond it.
 _TILES_A_BAND, _TILES_A_BAND_OF_LARGE_WEIGHTS = 4, 32
+FAR_WEIGHTS = 512 << 10  # bytes. More do not stay in the second-level cache from band to band.
+_TILES_A_TASK_OF_FAR_WEIGHTS = 20
 _STEPS_A_PREFETCH = 4  # the inner loop's unrolling
-_CACHE_LINE = 64
 _BEYOND_THE_CACHE = 384 << 10  # bytes of x
+_FAR_RESULTS = 1 << 20  # bytes, of the output and of what the epilogue loads
 _MOST_UNROLLED = 36  # multiplies for each row of a tile
 _WEIGHT_BYTES_A_CYCLE = 32
+_ANOTHER_KERNEL = 1.04
 _FEW_SHARES = 4  # of tiles or panels for each thread: with fewer, an uneven split leaves threads idle
+
+
+def packed_weights(b: Builder, p: Multiplied) -> Packed:
+    return b.packed_at_run_time.get(p) or pack_constant_weights(b, p)
 
 
 class Multiply:
     """A product's packed weights and staged x, from which work over any share of its columns is made."""
 
-    def __init__(self, b: Builder, p: Multiplied) -> None:
-        self._b, self._p = b, p
-        self._weights: Packed = b.packed_at_run_time.get(p) or pack_constant_weights(b, p)
-        arithmetic, parts = self._weights.arithmetic, self._weights.parts
+    def __init__(self, b: Builder, p: Multiplied, weights: Packed) -> None:
+        self._b, self._p, self._weights = b, p, weights
         self._groups = p.groups if isinstance(p, Convolution) else 1
         self._taps, self._depth, self._columns = matrix_shape(p)
-        on_amx = self._weights.is_for_amx
-        self._group = 1 if on_amx else arithmetic.group  # elements of x that are read together
-        self._rows, self._steps = math.prod(p.out.shape[:-1]), ceil_divide(self._depth, self._group)
+        self._rows = math.prod(p.out.shape[:-1])
         epilogue, bias = without_bias(p)
         self._formula = flatten(epilogue)
-        terms = np.reshape(self._weights.column_terms, -1) if np.ndim(self._weights.column_terms) else 0
+        terms = np.reshape(weights.column_terms, -1) if np.ndim(weights.column_terms) else 0
         self._initial = (bias - terms).reshape(self._groups, -1)
-        self._weight_bytes = sum(typical(part.packed.buffer.size) for part in parts)
-        self._granule = parts[0].tile.rows
-        # A row's term is summed over whole vectors of x.
-        vector = 4 * b.target.lanes // ITEM_SIZE[arithmetic.x]
-        cached = self._weight_bytes <= 2 * _BLOCK_BYTES
-        needs = Needs(
-            arithmetic,
-            vector if self._weights.row_terms and not on_amx else self._group,
-            self._granule,
-            self._granule * (_TILES_A_BAND if cached else _TILES_A_BAND_OF_LARGE_WEIGHTS),
-            short_runs := not on_amx and self._has_short_runs(),
-        )
-        self._source = matrix_source(b, p, needs) if isinstance(p, MatMul) else image_source(b, p, needs)
+        self._weight_bytes = sum(typical(part.packed.buffer.size) for part in weights.parts)
+        self._group = weights.arithmetic.group  # elements of x that are read together
         self._short_runs: tuple[int, ...] = ()
-        if short_runs:
-            size = ITEM_SIZE[arithmetic.x]
-            self._short_runs = (
-                int(self._steps * arithmetic.group * size),
-                int(self._source.x.strides[-2] * size),
-            )
-        # A core multiplies two vectors a cycle.
-        multiplying, self._amx_fields = typical(self._taps * self._steps) / (2 * b.target.lanes), {}
-        if on_amx:
-            panel_bytes = math.prod(parts[0].packed.shape[-3:]) * parts[0].packed.item_size
-            multiplying = panel_bytes / (AMX_TILE.columns * AMX_STEP) * amx.CYCLES_A_STEP
-            self._amx_fields = amx.header_fields(b, self._rows, panel_bytes, self._weight_bytes)
-        per_result = multiplying + formula_cycles(b, self._formula)
+        per_result = self._prepare() + formula_cycles(b, self._formula)
         self._cycles = typical(p.out.size) * per_result + self._weight_bytes / _WEIGHT_BYTES_A_CYCLE
+
+    @property
+    def _steps(self) -> Size:
+        return ceil_divide(self._depth, self._group)
+
+    def _prepare(self) -> float:
+        """Settles the tiles and the source of x. Gives the cycles that one result's products take."""
+        weights, lanes, short_runs = self._weights, self._b.target.lanes, self._has_short_runs()
+        parts = [part._replace(tile=self._fitted(part.tile, short_runs)) for part in weights.parts]
+        self._weights, self._granule = weights._replace(parts=parts), parts[0].tile.rows
+        size, cached = ITEM_SIZE[weights.arithmetic.x], self._weight_bytes <= 2 * BLOCK_BYTES
+        together = 4 * lanes // size if weights.row_terms else self._group  # a term sums whole vectors of x
+        band = self._granule * (_TILES_A_BAND if cached else _TILES_A_BAND_OF_LARGE_WEIGHTS)
+        self._find_x(Needs(weights.arithmetic, together, self._granule, band, short_runs))
+        if short_runs:
+            self._short_runs = int(self._steps * self._group * size), int(self._source.x.strides[-2] * size)
+        return typical(self._taps * self._steps) / (2 * lanes)  # a core multiplies two vectors a cycle
+
+    def _find_x(self, needs: Needs) -> None:
+        b, p = self._b, self._p
+        self._source = matrix_source(b, p, needs) if isinstance(p, MatMul) else image_source(b, p, needs)
 
     def _has_short_runs(self) -> bool:
         """A first convolution's few channels make runs that are over before a loop has got going."""
@@ -91,11 +91,34 @@ class Multiply:
         few = self._taps * self._depth <= LONGEST_SERIAL_SUM and self._steps * vectors <= _MOST_UNROLLED
         return few and is_stem(p)
 
+    def _fitted(self, tile: Tile, short_runs: bool) -> Tile:
+        """With the rows that leave least of the last tile empty, if that is worth another kernel.
+
+        Short runs need no register for a row's address, so their tiles can be as high as the sums allow.
+        """
+        p, target, arithmetic = self._p, self._b.target, self._weights.arithmetic
+        vectors = ceil_divide(tile.columns * arithmetic.lanes_a_column, target.lanes)
+        rows = p.out.shape[-2]
+        if tile.rows == 1 or arithmetic == SIGNED_MATRIX:
+            return tile
+        if short_runs and target.has_masks and isinstance(p, Convolution) and arithmetic.lanes_a_column == 1:
+            rows, heights = p.positions[2], range(tile.rows, min((target.registers - 2) // vectors, 17))
+        else:
+            heights = range(tile.rows - 1, tile.rows + 1)
+        if not is_fixed(rows):
+            return tile
+
+        def cost(height: int) -> float:
+            other = 1 if height == tile.rows else _ANOTHER_KERNEL
+            return ceil_divide(rows, height) * (height + (4 / vectors if short_runs else 0.3)) * other
+
+        return Tile(min(heights, key=cost, default=tile.rows), tile.columns)
+
     def _upcoming(self) -> tuple[Any, Size]:
         """See MultiplyHeader. Staging or transforming a large image would otherwise wait for memory."""
         p = self._p
         image = p.original if isinstance(p, Transformed) else p
-        x, cached = image.x, self._weight_bytes <= 2 * _BLOCK_BYTES
+        x, cached = image.x, self._weight_bytes <= 2 * BLOCK_BYTES
         if not (
             isinstance(image, Convolution) and cached and typical(x.size) * x.item_size > _BEYOND_THE_CACHE
         ):
@@ -105,6 +128,11 @@ class Multiply:
         start = x.strided((), (), lines_ahead * x.strides[1])
         return self._b.address(start), 256 * (x.size // planes) * x.item_size // self._rows
 
+    def _results_are_far(self) -> bool:
+        views = [self._p.out, *self._formula.loads]
+        stored = [view.unrepeated() for view in views if view.buffer not in self._b.windowed]
+        return sum(typical(view.size) * view.item_size for view in stored) > _FAR_RESULTS
+
     def _tap_offsets(self) -> list[Size]:
         """With short runs, the taps share the lines of the source that a tile moves on by."""
         p, offsets = self._p, self._source.tap_offsets
@@ -112,8 +140,8 @@ class Multiply:
             return offsets
         if isinstance(p, Planar):
             places = (divmod(tap, p.x.shape[2]) for tap in range(self._taps))
-            return offsets + [line * _CACHE_LINE + plane * p.x.strides[2] * 4 for line, plane in places]
-        return offsets + [2 * _CACHE_LINE * tap for tap in range(self._taps)]
+            return offsets + [line * CACHE_LINE + plane * p.x.strides[2] * 4 for line, plane in places]
+        return offsets + [2 * CACHE_LINE * tap for tap in range(self._taps)]
 
     def _row_mask(self) -> int:
         """What a run of x is multiplied with, or masked by, for its row's term. Zeros follow the run."""
@@ -123,6 +151,26 @@ class Multiply:
         mask = np.zeros(depth + 4 * self._b.target.lanes, self._weights.arithmetic.weights)
         mask[:depth] = np.resize([1] if self._weights.row_terms == "sums" else [-1, -1, 0, 0], depth)
         return self._b.keep(mask)
+
+    def _fetching(self, part: Part, rows: Size, count: Size) -> dict[str, Any]:
+        """Of a header. While the rows go by, the turns of the inner loop share out the next block."""
+        panel_bytes = typical(math.prod(part.packed.shape[-3:])) * part.packed.item_size
+        turns = typical(ceil_divide(rows, part.tile.rows) * self._taps * self._steps) / _STEPS_A_PREFETCH
+        (upcoming, upcoming_row), fetched = self._upcoming(), panel_bytes
+        if typical(upcoming_row):
+            fetched = typical(upcoming_row) * typical(self._rows) // (256 * self._groups * typical(count))
+        return {
+            "block_panels": max(BLOCK_BYTES // panel_bytes, 1),
+            "prefetch_step": min(math.ceil(fetched / turns), CACHE_LINE),
+            "upcoming": upcoming,
+            "upcoming_row": upcoming_row,
+        }
+
+    def _spec(self, formula: FormulaSpec, part: Part) -> Any:
+        (arithmetic, stored, _, _, row_terms, _), tile = self._weights, part.tile
+        narrow = not part.packed.is_constant or self._columns < tile.columns
+        long_sums = self._p.accumulator == F32 and self._taps * self._depth > LONGEST_SERIAL_SUM
+        return MultiplySpec(formula, arithmetic, tile, stored, narrow, row_terms, long_sums, self._short_runs)
 
     def _kernel_work(self, part: Part, first: int, count: Size) -> Work:
         """For `count` of the part's panels. Its units are rows, group after group."""
@@ -138,13 +186,7 @@ class Multiply:
         matrices = packed.strided(
             (*packed.shape[:-4], 1, 1), (*packed.strides[:-4], 0, 0), first * panel_items
         )
-        # While the rows go by, the turns of the inner loop fetch the next block between them.
-        turns = (
-            typical(ceil_divide(views[0].shape[-2], tile.rows) * self._taps * self._steps) / _STEPS_A_PREFETCH
-        )
-        (upcoming, upcoming_row), fetched = self._upcoming(), typical(panel_bytes)
-        if typical(upcoming_row):
-            fetched = typical(upcoming_row) * typical(self._rows) // (256 * self._groups * typical(count))
+        fetching = self._fetching(part, views[0].shape[-2], count)
         tap_offsets, row_mask, params = b.params(self._tap_offsets()), self._row_mask(), []
         for x, w, *block in four_axes([source.x, matrices.broadcast((*views[0].shape[:-2], 1, 1)), *views]):
             header = MultiplyHeader(
@@ -167,29 +209,13 @@ class Multiply:
                 first_column=panels.first_column + first * tile.columns,
                 panels=count,
                 panel_bytes=panel_bytes,
-                block_panels=max(_BLOCK_BYTES // typical(panel_bytes), 1),
-                prefetch_step=min(math.ceil(fetched / turns), _CACHE_LINE),
-                upcoming=upcoming,
-                upcoming_row=upcoming_row,
                 row_mask=row_mask,
                 weight_offset=weights.offset,
-            )._replace(**self._amx_fields)
+                fetches_results=int(self._results_are_far()),
+                **fetching,
+            )
             params.append(b.params(header, self._formula, block))
-        narrow = not packed.is_constant or self._columns < tile.columns
-        formula = formula_spec(self._formula, views, tiled=True)
-        long_sums = self._p.accumulator == F32 and self._taps * self._depth > LONGEST_SERIAL_SUM
-        spec: Any = MultiplySpec(
-            formula,
-            weights.arithmetic,
-            tile,
-            weights.stored,
-            narrow,
-            weights.row_terms,
-            long_sums,
-            self._short_runs,
-        )
-        if weights.is_for_amx:
-            spec = AmxMultiplySpec(formula, weights.arithmetic, weights.row_terms)
+        spec = self._spec(formula_spec(self._formula, views, tiled=True), part)
         return b.work(spec, params, math.prod(block[0].shape[:3]), 0)
 
     def work(self, panels: range | None = None, groups: range | None = None) -> Work:
@@ -221,11 +247,16 @@ class Multiply:
         """Threads share whichever is smaller, x or the weights, and split the other."""
         b, rows, panels = self._b, typical(self._rows), sum(x.panels.panels for x in self._weights.parts)
         x_bytes = typical(self._p.x.size) * ITEM_SIZE[self._weights.arithmetic.x]
-        if rows >= _FEW_SHARES * self._granule * b.threads:  # the step before has split its rows too
-            x_bytes *= HANDOVER_COST
+        # Each share of the rows reads all the weights. From beyond the cache, only many rows repay that.
+        far = self._weight_bytes > FAR_WEIGHTS and self._groups == 1
+        most_down = rows // (_TILES_A_TASK_OF_FAR_WEIGHTS * self._granule) if far else rows
+        if min(most_down, rows // (_FEW_SHARES * self._granule)) >= b.threads:
+            x_bytes *= HANDOVER_COST  # the step before has split its rows too
         by_columns = self._weight_bytes > x_bytes and self._p.weights.is_constant
         # Each share of the columns stages x again.
         count = b.task_count(self._cycles, 2 if by_columns and self._source.staged else 4)
+        if not by_columns:
+            count = min(count, max(most_down // b.threads, 1) * b.threads)
         if count == 1 or not is_fixed(panels):
             works = [self.work()]
         elif by_columns and self._groups >= count:

@@ -10,14 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armnn_py import DataType, TensorInfo
 from armnn_py.dims import Shape, Size, ceil_divide
 from armnn_py.sizes import is_multiple, never_above, typical
 
 from ...lowering import expr as ex
-from ...lowering.encoding import encode
 from ...lowering.primitives import Convolution, MatMul, Product
-from ...lowering.view import ITEM_SIZE, Buffer, View
+from ...lowering.view import F32, ITEM_SIZE, U16, Buffer, View
 from ..targets import BFLOAT_PAIRS, Arithmetic
 from .builder import Builder
 from .maps import map_work
@@ -87,7 +85,7 @@ def staged_zero(p: Product, arithmetic: Arithmetic) -> int:
 
 def _converted(p: Product, arithmetic: Arithmetic, x: View) -> ex.Expr:
     if arithmetic == BFLOAT_PAIRS:
-        return encode(ex.load(x), TensorInfo((), DataType.BFloat16))
+        return ex.load(x) if x.dtype == U16 else ex.load(x).cast(F32).to_bfloat16()
     value = ex.load(x).cast(arithmetic.x)
     if ITEM_SIZE[arithmetic.x] == 1:
         return (

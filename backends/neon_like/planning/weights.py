@@ -16,7 +16,6 @@ from armnn_py.layers.quantized import to_bfloat16
 from ...lowering.primitives import Convolution, MatMul
 from ...lowering.view import F16, F32, I8, I16, I64, U16, Buffer, View, name_of
 from ..targets import (
-    AMX_BFLOAT,
     AMX_BYTES,
     AMX_TILE,
     BFLOAT_PAIRS,
@@ -117,14 +116,16 @@ def _tiles(target: Target, arithmetic: Arithmetic, one_row: bool) -> tuple[Tile,
 
 
 @functools.lru_cache(1024)
-def _cover(tiles: tuple[Tile, ...], lanes: int, columns: int, steps: int) -> list[tuple[Tile, Panels]]:
+def _cover(tiles: tuple[Tile, ...], target: Target, columns: int, steps: int) -> list[tuple[Tile, Panels]]:
     """The cheapest panels of one width, and then of a second for what is left."""
 
+    narrow = 1 if target.has_masks else 24  # storing a part of a tile
+
     def cost(tile: Tile, count: int) -> float:
-        vectors = -(-tile.columns // lanes)
+        vectors = -(-tile.columns // target.lanes)
         # In multiplies a row: bound by them, by loads or by their latency.
         each = max(vectors, 1 + vectors / tile.rows, 8 / tile.rows) * (1 + 0.04 * tiles.index(tile))
-        return count * (steps * each + 2 * vectors + 2 + (24 if tile.columns > columns else 0))
+        return count * (steps * each + 2 * vectors + 2 + (narrow if tile.columns > columns else 0))
 
     options = []
     for tile in tiles:
@@ -211,7 +212,7 @@ def _let_go_of_source(p: Multiplied, way: Packed) -> None:
     """If the panels hold all of a large constant exactly, they become its only copy."""
     w, source = p.weights, p.weights.buffer.value
     whole = isinstance(source, Weight) and w.transpose(w.memory_order()).is_whole and w.offset == 0
-    if not whole or isinstance(p, Transformed) or way.arithmetic in (BFLOAT_PAIRS, AMX_BFLOAT):
+    if not whole or isinstance(p, Transformed):
         return
     shape, offsets = _values(p).shape, _offsets(p) - (way.offset if way.row_terms == "sums" else 0)
     parts = [(part.packed.array(), part.panels) for part in way.parts]
@@ -240,23 +241,46 @@ def _unpacked(
     return flat
 
 
+def _is_large(p: Multiplied) -> bool:
+    return p.weights.size * p.weights.item_size > _MOST_PACKED_TWICE
+
+
+def _has_one_row(b: Builder, p: Multiplied) -> bool:
+    return p.out.shape[-2] == 1 and not (b.program.trace.ranges and _is_large(p))
+
+
+def _is_on_amx(b: Builder, p: Multiplied) -> bool:
+    taps, depth, columns = map(int, matrix_shape(p))
+    return not _has_one_row(b, p) and amx.pays(b, p, taps * depth, columns)
+
+
+def in_bfloat16(b: Builder, p: Multiplied) -> bool:
+    """Intel's vector instructions for it are slower than those for float32."""
+    if not (b.uses_bfloat16 and p.accumulator == F32 and p.weights.is_constant):
+        return False
+    return _is_on_amx(b, p) if b.target.has_amx else int(matrix_shape(p)[1]) % 2 == 0
+
+
 def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:
     """Once a model. A single row gets wider panels, unless large weights may meet many rows too."""
     target, (taps, depth, columns), single = b.target, map(int, matrix_shape(p)), p.out.shape[-2] == 1
-    large, free = p.weights.size * p.weights.item_size > _MOST_PACKED_TWICE, bool(b.program.trace.ranges)
-    one_row = single and not (free and large)
+    large, free, one_row = _is_large(p), bool(b.program.trace.ranges), _has_one_row(b, p)
     # Reading them may be what a run waits for. Many rows instead pay a little for widening them.
     streamed = large and isinstance(p, MatMul) and (single or free or p.weights.dtype == F16)
-    on_amx = not one_row and amx.pays(b, p, taps * depth, columns)
+    on_amx = _is_on_amx(b, p)
 
     def pack() -> Packed:
         arithmetic = _plain_arithmetic(p, target)
-        if arithmetic == FLOAT and not (one_row or large or on_amx) and (split := _split_lanes(b, p)):
+        if (
+            arithmetic == FLOAT
+            and not (one_row or large or in_bfloat16(b, p))
+            and (split := _split_lanes(b, p))
+        ):
             return split
-        if arithmetic == FLOAT and on_amx:
-            way, values = Packed(AMX_BFLOAT, U16, []), to_bfloat16(_values(p).astype(F32))
-        elif arithmetic == FLOAT and b.uses_bfloat16 and not target.has_amx and depth % 2 == 0:
-            way, values = Packed(BFLOAT_PAIRS, BFLOAT_PAIRS.weights, []), to_bfloat16(_values(p).astype(F32))
+        rounded = in_bfloat16(b, p) or (b.uses_bfloat16 and streamed and p.weights.dtype == F32)
+        if rounded:
+            way = Packed(BFLOAT_PAIRS if in_bfloat16(b, p) else FLOAT, U16, [])
+            values = to_bfloat16(_values(p).astype(F32))
         elif arithmetic == FLOAT and streamed and (halves := in_16_bits(_values(p))) is not None:
             way, values = Packed(FLOAT, name_of(halves.dtype), []), halves
         elif arithmetic == target.shorts:
@@ -270,14 +294,15 @@ def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:
         tiles = (
             target.crossed_tiles if way.row_terms == "crossed" else _tiles(target, way.arithmetic, one_row)
         )
-        cover = _cover(tiles, target.lanes, columns, taps * -(-depth // group))
-        if on_amx and way.arithmetic in (AMX_BFLOAT, *AMX_BYTES.values()):
+        cover = _cover(tiles, target, columns, taps * -(-depth // group))
+        if on_amx and way.arithmetic in (BFLOAT_PAIRS, *AMX_BYTES.values()):
             values, cover = amx.with_taps_joined(values, way.stored), [amx.cover(columns)]
         for tile, panels in cover:
             way.parts.append(
                 Part(tile, panels, b.program.constant(pack_constant(values, panels, way.stored, group)))
             )
-        _let_go_of_source(p, way)
+        if not rounded:
+            _let_go_of_source(p, way)
         return way
 
     offsets = p.weight_offsets.tobytes() if p.weight_offsets.any() else b""

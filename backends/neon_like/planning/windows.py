@@ -18,6 +18,7 @@ from ..abi import WORD, Address
 from ..specs import WindowHeader, WindowSpec, table_cells
 from ..targets import WIDENING, Target, Tile
 from .builder import Builder, Work, formula_spec
+from .groups import InTurns
 from .maps import formula_cycles
 from .packing import Panels, pack_at_run_time, pack_constant, without_bias
 
@@ -25,10 +26,14 @@ _EXACT_IN_FLOAT = 1 << 24
 _WIDEST_LINE = 7
 
 
+def _turns(p: Depthwise | Pool) -> int:
+    return p.weights.shape[2] if isinstance(p, InTurns) else 1
+
+
 def _tile(p: Depthwise | Pool, target: Target) -> Tile:
     """The channels alone decide, since an image's size may be free."""
     channels = p.x.shape[-1]
-    fitting = [tile for tile in target.window_tiles if tile.columns <= channels]
+    fitting = [tile for tile in target.window_tiles if _turns(p) <= tile.columns <= channels]
     if not fitting:
         return Tile(4, 1 << min(int(channels).bit_length() - 1, 2))
     return min(fitting, key=lambda t: -(-typical(channels) // t.columns) * (t.columns + target.lanes / 4))
@@ -101,8 +106,12 @@ def window_work(b: Builder, p: Depthwise | Pool, ring_rows: Size | None = None) 
     formula, pixel = ex.flatten(epilogue), channels * p.x.item_size
     views = [p.out, *formula.loads]
     types = p.x.dtype, stored, accumulator
-    long_sums = p.accumulator == F32 and op != "max" and math.prod(window.size) > LONGEST_SERIAL_SUM
-    spec = WindowSpec(formula_spec(formula, views, tiled=True), op, *types, tile, taps, step, long_sums)
+    long_sums = (
+        p.accumulator == F32 and op != "max" and math.prod(window.size) * _turns(p) > LONGEST_SERIAL_SUM
+    )
+    spec = WindowSpec(
+        formula_spec(formula, views, tiled=True), op, *types, tile, taps, step, long_sums, _turns(p)
+    )
     lines = window.size[0] * cells // taps
     header = WindowHeader(
         x=b.address(p.x),
@@ -129,6 +138,6 @@ def window_work(b: Builder, p: Depthwise | Pool, ring_rows: Size | None = None) 
         pointers=b.scratch_address((window.size[0] + 8 + lines * table_cells(spec)) * WORD),
     )
     cycles = typical(p.out.size) * (
-        typical(math.prod(window.size)) * 0.7 / b.target.lanes + formula_cycles(b, formula)
+        typical(math.prod(window.size)) * _turns(p) * 0.7 / b.target.lanes + formula_cycles(b, formula)
     )
     return b.work(spec, [b.params(header, formula, views)], images * p.positions[1], cycles)

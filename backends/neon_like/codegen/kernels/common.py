@@ -25,7 +25,7 @@ def common_blocks(header: Any) -> tuple[Callable[..., Any], ...]:
 def side_by_side(formula: Formula) -> int:
     """The lanes that should go through a formula together: a polynomial's steps wait for each other."""
     target = trace.target()
-    vectors = 8 if target.registers == 32 and formula.weight <= SHORT_FORMULA else 4
+    vectors = 8 if target.registers == 32 else 4
     return vectors * target.lanes if formula.has_polynomial else 1
 
 

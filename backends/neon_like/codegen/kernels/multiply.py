@@ -60,8 +60,7 @@ class _Tile:
 
     def open_run(self, p: Any, x: Value, row: Value, end: Value) -> _Run:
         cursor = RowCursor(p, x, row)
-        last = minimum(minimum(cursor.line_end.value, cursor.image_end.value), end)
-        return _Run(cursor.address.value - row * p.x_row, last)
+        return _Run(cursor.address.value - row * p.x_row, cursor.run_end(end))
 
     def row_addresses(self, p: Any, x: Value, run: _Run, first: Value, end: Value) -> list[Value]:
         """Rows beyond the end repeat the last. With short runs they go on, and only the first is given."""
@@ -270,6 +269,15 @@ def multiply(spec: MultiplySpec) -> Kernel:
         done = (plane * (last - first)).cast(I32) / p.planes.cast(I32)
         return p.upcoming + ((first + done.cast(I64)) * p.upcoming_row >> 8)
 
+    def column_of(p: Any, panel: Value) -> Value:
+        return maximum(minimum(p.first_column + panel * width, p.columns - width), 0)
+
+    @block
+    def fetch_results(p: Any, operands: Operands, row: Value, panel: Value) -> None:
+        if not short:
+            with when(p.fetches_results.ne(0)), loop(row, row + height) as each:
+                formula.prefetch(formula.skip_rows(operands, each), column_of(p, panel), width)
+
     @block
     def finish(p: Any, operands: Operands, sums: Sums, row: Value, rows: Value, panel: Value) -> None:
         operands = formula.skip_rows(operands, instructions.opaque(row))
@@ -278,7 +286,7 @@ def multiply(spec: MultiplySpec) -> Kernel:
             size = ITEM_SIZE[formula.dtype]
             for line in range(0, height * width * size, 64):
                 instructions.prefetch(later + panel * (height * width * size), line)
-        column = maximum(minimum(p.first_column + panel * width, p.columns - width), 0)
+        column = column_of(p, panel)
         store_tile(
             formula, operands, tile.joined(sums), rows, column, columns=p.columns if spec.narrow else None
         )
@@ -308,6 +316,7 @@ def multiply(spec: MultiplySpec) -> Kernel:
                     corrections = corrections_of(p, rows)
                     weights = panels + block_start * p.panel_bytes
                     for panel in range(block_start, block_end):
+                        fetch_results(p, operands, row, panel)
                         sums = start(p.initial + plane * p.initial_plane, panel, corrections)
                         if long_sums:
                             sums = sum_in_blocks(p, sums, rows, weights, ahead)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ....lowering.view import I32, I64
 from ..simd.flow import Variable, when
-from ..simd.values import Value, constant, where
+from ..simd.values import Value, constant, minimum, where
 
 _NEVER = 1 << 40  # rows
 
@@ -25,6 +25,10 @@ class RowCursor:
                 passed = (row.cast(I32) / period.cast(I32)).cast(I64)
                 self.address.value += passed * skip
                 end.value = (passed + 1) * period
+
+    def run_end(self, end: Value) -> Value:
+        """Until this row, or `end`, they are evenly spaced."""
+        return minimum(minimum(self.line_end.value, self.image_end.value), end)
 
     def move_to(self, next_row: Value, exists: Value) -> None:
         p, new_line, new_image = self._p, next_row >= self.line_end.value, next_row >= self.image_end.value

@@ -10,7 +10,7 @@ from typing import Any
 from ....lowering.view import ITEM_SIZE
 from ..simd.flow import Variable, carry, first_few, loop, spans, when
 from ..simd.formulas import Formula, Operands
-from ..simd.values import Operand, Value, concat, constant, load_at, minimum, stack_memory, store
+from ..simd.values import Operand, Value, concat, constant, first_lanes, load_at, minimum, stack_memory, store
 from .common import SHORT_FORMULA, side_by_side
 
 Sums = Sequence[Sequence[Value]]  # for each row, its registers
@@ -52,7 +52,7 @@ def store_tile(
     """Passes the first `rows` rows through the epilogue; with `columns`, only so many of each."""
     results = [concat(row) for row in sums]
     width, dtype = results[0].lanes, results[0].dtype
-
+    masked = formula.takes_masks and width > 1
     shared: dict[int, dict[int, Value]] = defaultdict(dict)
 
     def store_rows(places: Sequence[Operands], values: Sequence[Value]) -> None:
@@ -61,7 +61,8 @@ def store_tile(
         while start < width:
             lanes = 1 << (width - start).bit_length() - 1
             result = concat([value.part(start, lanes) for value in values])
-            formula.store_rows(places, column + start, lanes, result, shared[start])
+            mask = first_lanes(columns - start, lanes) if masked and columns is not None else None
+            formula.store_rows(places, column + start, lanes, result, shared[start], mask)
             start += lanes
 
     def from_memory(count: Value | None) -> None:
@@ -89,7 +90,7 @@ def store_tile(
             store_rows([here], [results[row]])
             here = formula.skip_rows(here, row_gap)
 
-    if columns is None:
+    if columns is None or masked:
         return whole()
     with when(columns >= width):
         whole()

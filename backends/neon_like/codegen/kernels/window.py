@@ -43,7 +43,7 @@ def window(spec: WindowSpec) -> Kernel:
     lanes, weighted, accumulator = min(width, trace.target().lanes), spec.op == "weighted", spec.accumulator
     cells, line_bytes = (pixels - 1) * spec.step + spec.taps, table_cells(spec) * WORD
     x_size = ITEM_SIZE[spec.x]
-    line_weights = spec.taps * width * ITEM_SIZE[spec.weights]
+    line_weights = spec.taps * spec.turns * width * ITEM_SIZE[spec.weights]
     floats = weighted and spec.x == F32
     enter = block(instructions.flush_denormals if floats else lambda: constant(0, I64))
     leave = block(instructions.restore_float_mode if floats else lambda mode: None)
@@ -86,17 +86,28 @@ def window(spec: WindowSpec) -> Kernel:
             else:
                 yield convert(x, accumulator)
 
-    def add_line(p: Any, before: Sums, line: Value, offset: Value, weights: Value) -> Sums:
+    def add_line(p: Any, sums: Sums, line: Value, offset: Value, weights: Value) -> Sums:
+        for turn in range(spec.turns):
+            # Loading the cells again is cheaper than keeping them.
+            again = instructions.opaque(line) if turn else line
+            sums = add_turn(p, sums, again, offset, weights, turn)
+            sums = [settled(row) for row in sums] if spec.turns > 1 else sums
+        return sums
+
+    def add_turn(p: Any, before: Sums, line: Value, offset: Value, weights: Value, turn: int) -> Sums:
         sums = [list(row) for row in before]
         taps = [
-            load_at(weights, tap * width, spec.weights, width).split(lanes) if weighted else []
+            load_at(weights, (tap * spec.turns + turn) * width, spec.weights, width).split(lanes)
+            if weighted
+            else []
             for tap in range(spec.taps)
         ]
         for cell in range(cells):
             readers = [
                 (i, cell - i * spec.step) for i in range(pixels) if 0 <= cell - i * spec.step < spec.taps
             ]
-            for part, x in enumerate(read_cell(p, load_at(line, cell, I64), offset)):
+            for part, loaded in enumerate(read_cell(p, load_at(line, cell, I64), offset)):
+                x = loaded.shuffle(lane ^ turn for lane in range(lanes)) if turn else loaded
                 for i, tap in readers:
                     total = sums[i][part]
                     if weighted:

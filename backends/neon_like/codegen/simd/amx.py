@@ -1,23 +1,26 @@
-"""Intel's matrix instructions. They name eight registers by number, here all of 16 rows of 64 bytes."""
+"""Intel's matrix instructions. They name eight registers by number, each of up to 16 rows of 64 bytes."""
 
 from __future__ import annotations
 
-from ....lowering.view import F32, I8, I16, I64, ITEM_SIZE, U8, U16
-from ...targets import AMX_STEP
+from ....lowering.view import I8, I16, U8, U16
+from ...targets import AMX_ROWS, AMX_STEP
 from . import trace
-from .values import Operand, Value, alike, constant, emit, pointer, stack_memory, store, where
+from .values import Operand, Value, alike, constant, pointer, stack_memory, store
 
-ROWS = 16
-_PRODUCTS = {U8: "tdpbusd", I8: "tdpbssd", F32: "tdpbf16ps"}  # by the type of x
+SUMS, X, WEIGHTS = ((0, 1), (2, 3)), (4, 5), (6, 7)  # upper before lower, and left before right
+_PRODUCTS = {U8: "tdpbusd", I8: "tdpbssd", U16: "tdpbf16ps"}  # by the type of x
 
 
-def configure() -> None:
-    """On each entry: another library may have used this thread's registers."""
+def configure(upper: Value, lower: Value) -> None:
+    """The rows of x and of the sums. Needed on each entry: another library may have used the registers."""
     settings = stack_memory(64)
     store(constant(0, U8, 64), settings)
     store(constant(1, U8), settings)
     store(constant(AMX_STEP, I16, 8), settings, 16)
-    store(constant(ROWS, U8, 8), settings, 48)
+    store(constant(AMX_ROWS, U8, 8), settings, 48)
+    for rows, sums, x in zip((upper, lower), SUMS, X, strict=True):
+        for register in (*sums, x):
+            store(rows.cast(U8), settings, 48 + register)
     trace.call("void", "llvm.x86.ldtilecfg", f"ptr {pointer(settings)}")
 
 
@@ -31,8 +34,13 @@ def _transfer(name: str, register: int, address: Value, row_bytes: Operand) -> N
     trace.call("void", f"llvm.x86.{name}", *operands)
 
 
-def load_tile(register: int, address: Value, row_bytes: Operand) -> None:
-    _transfer("tileloadd64", register, address, row_bytes)
+def load_tile(register: int, address: Value, row_bytes: Operand, once: bool = False) -> None:
+    """What is read `once` displaces nothing in the first-level cache."""
+    _transfer("tileloaddt164" if once else "tileloadd64", register, address, row_bytes)
+
+
+def zero(register: int) -> None:
+    trace.call("void", "llvm.x86.tilezero", f"i8 {register}")
 
 
 def store_tile(register: int, address: Value, row_bytes: Operand) -> None:
@@ -41,19 +49,3 @@ def store_tile(register: int, address: Value, row_bytes: Operand) -> None:
 
 def multiply_add(x_type: str, sums: int, x: int, weights: int) -> None:
     trace.call("void", f"llvm.x86.{_PRODUCTS[x_type]}", f"i8 {sums}", f"i8 {x}", f"i8 {weights}")
-
-
-def load_up_to(address: Value, count: Value, dtype: str) -> Value:
-    """A vector with at most `count` elements from memory, and zeros after them."""
-    lanes = 64 // ITEM_SIZE[dtype]
-    bits = where(count < lanes, (constant(1, I64) << where(count < 0, 0, count)) - 1, -1)
-    narrowed = str(bits) if lanes == 64 else f"i{lanes} {trace.instruction(f'trunc {bits} to i{lanes}')}"
-    mask, zeros = trace.instruction(f"bitcast {narrowed} to <{lanes} x i1>"), constant(0, dtype, lanes)
-    operands = f"ptr {pointer(address)}", "i32 1", f"<{lanes} x i1> {mask}", str(zeros)
-    return Value(trace.call(zeros.type, f"llvm.masked.load.{zeros.suffix}.p0", *operands), dtype, lanes)
-
-
-def to_bfloat16(low: Value, high: Value) -> Value:
-    """Of two vectors, rounded to even. Denormals become zeros."""
-    name = trace.call("<32 x bfloat>", "llvm.x86.avx512bf16.cvtne2ps2bf16.512", str(high), str(low))
-    return emit(f"bitcast <32 x bfloat> {name} to <32 x i16>", U16, 32)

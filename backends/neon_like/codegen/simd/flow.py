@@ -55,6 +55,13 @@ def loop(start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
         counter.value = index + step
 
 
+@contextmanager
+def while_below(counter: Variable, stop: Operand) -> Iterator[None]:
+    """The body moves the counter."""
+    with _label(at_start=True) as head, when(counter.value < stop, after=head):
+        yield
+
+
 def first_few(count: Value, most: int) -> Iterator[int]:
     """Unrolls `range(count)` for 1 <= count <= most. A value from one turn may be used in later ones."""
     with ExitStack() as nested:

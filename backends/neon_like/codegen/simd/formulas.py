@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from ....lowering.expr import Instruction
+from ....lowering.expr import POLYNOMIALS, Instruction
 from ....lowering.view import F32, F64, I32, I64, ITEM_SIZE
 from ...abi import SLOT_SHIFT, STATUS, WORD, Address
-from ...specs import CONSTANT, CONTIGUOUS, FormulaSpec, Strides
-from . import functions
+from ...specs import CONSTANT, CONTIGUOUS, STRIDED, FormulaSpec, Strides
+from ...targets import CACHE_LINE
+from . import functions, instructions, trace
 from .flow import when
-from .instructions import convert, look_up_bytes, reciprocal, round_to_int32, saturate
+from .instructions import convert, look_up_bytes, prefetch, round_to_int32, saturate
 from .values import (
     Operand,
     Value,
@@ -25,9 +26,11 @@ from .values import (
     intrinsic,
     load,
     load_at,
+    load_where,
     maximum,
     minimum,
     store,
+    store_where,
     where,
 )
 
@@ -70,7 +73,7 @@ def _shift(op: Callable[[Value, Value], Value], a: Value, count: Value) -> Value
 _OPERATIONS: dict[str, Callable[..., Value]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "lt", "le", "xor")},
     **{name: partial(intrinsic, name) for name in ("sqrt", "fma", "floor", "ceil", "rint", "trunc")},
-    **{name: getattr(functions, name) for name in ("exp", "log", "tanh", "erf", "sin", "cos")},
+    **{name: getattr(functions, name) for name in (*POLYNOMIALS, "sin", "cos")},
     "div": operator.truediv,
     "quot": _quotient,
     "rem": _remainder,
@@ -86,7 +89,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "pow": functions.power,
     "where": where,
     "round": round_to_int32,
-    "reciprocal": reciprocal,
+    "bfloat16": lambda value: instructions.to_bfloat16(value),
 }
 _CONVERSIONS: dict[str, Callable[[Value, str], Value]] = {
     "cast": convert,
@@ -94,7 +97,7 @@ _CONVERSIONS: dict[str, Callable[[Value, str], Value]] = {
     "saturate": saturate,
 }
 _WEIGHTS = {"exp": 16, "log": 24, "tanh": 18, "erf": 28, "sin": 40, "cos": 40, "pow": 120, "lookup": 24}
-_WEIGHTS |= {"quot": 40, "rem": 40, "scalar": 0, "literal": 0, "result": 0}
+_WEIGHTS |= {"sigmoid": 15, "normal_cdf": 22, "quot": 40, "rem": 40, "scalar": 0, "literal": 0, "result": 0}
 
 
 def from_bits(bits: Value, dtype: str) -> Value:
@@ -122,23 +125,6 @@ def evaluate(code: Sequence[Instruction], inputs: Sequence[Value]) -> Value:
     return values[-1]
 
 
-def _with_reciprocals(code: Sequence[Instruction]) -> tuple[Instruction, ...]:
-    """A sigmoid's `1 / (1 + exp(x))` has the error of `exp`, so its division need not round correctly.
-
-    Outside epilogues it does, since there a value must give the same bits in any lane and in a ufunc.
-    """
-    if not any(step.op == "result" for step in code):
-        return tuple(code)
-    one = Instruction("literal", F32, (), 0x3F800000)
-
-    def is_sigmoid(step: Instruction) -> bool:
-        if step.op != "div" or code[step.args[0]] != one or (below := code[step.args[1]]).op != "add":
-            return False
-        return code[below.args[0]] == one and code[below.args[1]].op == "exp"
-
-    return tuple(Instruction("reciprocal", F32, x.args[1:], None) if is_sigmoid(x) else x for x in code)
-
-
 class Operands(NamedTuple):
     """Where a formula's output (first) and loads are, from some row on."""
 
@@ -153,11 +139,13 @@ class Operands(NamedTuple):
 class Formula:
     def __init__(self, spec: FormulaSpec, header: Any) -> None:
         """The formula's data follow a header of this kind."""
-        self._spec, self._start = spec._replace(code=_with_reciprocals(spec.code)), len(header._fields) * WORD
+        self._spec, self._start = spec, len(header._fields) * WORD
         self.dtype = spec.code[-1].dtype
         self.weight = sum(_WEIGHTS.get(step.op, 1) for step in spec.code)  # about so many instructions
-        self.has_polynomial = any(step.op in ("exp", "log", "tanh", "erf") for step in spec.code)
+        self.has_polynomial = any(step.op in POLYNOMIALS for step in spec.code)
         self.narrowest = min(ITEM_SIZE[step.dtype] for step in spec.code)
+        indexes = any(step.op in ("lookup", "check") for step in spec.code)  # other lanes hold anything
+        self.takes_masks = trace.target().has_masks and STRIDED not in spec.along_columns and not indexes
         self._by_row: list[bool] = []
         for step in spec.code:
             own = step.op == "result" or (step.op == "load" and spec.along_rows[1 + (step.payload or 0)])
@@ -187,6 +175,14 @@ class Formula:
         each = zip(operands.addresses, operands.row_strides, self._spec.along_rows, strict=True)
         return operands._replace(addresses=[at + step * rows if moves else at for at, step, moves in each])
 
+    def prefetch(self, operands: Operands, column: Value, lanes: int) -> None:
+        """Those columns of the first row, of the output and of the loads that differ from row to row."""
+        types = {1 + (step.payload or 0): step.dtype for step in self._spec.code if step.op == "load"}
+        for position, dtype in ({0: self.dtype} | types).items():
+            if self._spec.along_rows[position] and self._spec.along_columns[position] == CONTIGUOUS:
+                for line in range(0, lanes * ITEM_SIZE[dtype], CACHE_LINE):
+                    prefetch(operands.addresses[position], column * ITEM_SIZE[dtype], line)
+
     def store(
         self,
         operands: Operands,
@@ -205,8 +201,9 @@ class Formula:
         lanes: int,
         result: Value | None = None,
         shared: dict[int, Value] | None = None,
+        mask: Value | None = None,
     ) -> None:
-        """The same columns of several rows, as one vector."""
+        """The same columns of several rows, as one vector. A mask is for a formula that `takes_masks`."""
         shared = {} if shared is None else shared
         values: list[Value] = []
         for position, step in enumerate(self._spec.code):
@@ -218,7 +215,8 @@ class Formula:
             else:
                 if step.op == "load":
                     parts = [
-                        self._load(on, 1 + (step.payload or 0), step.dtype, column, lanes) for on in rows
+                        self._load(on, 1 + (step.payload or 0), step.dtype, column, lanes, mask)
+                        for on in rows
                     ]
                     value = concat([part.splat(lanes) for part in parts]) if len(rows) > 1 else parts[0]
                 else:
@@ -227,7 +225,9 @@ class Formula:
                     shared[position] = value
             values.append(value)
         for on, value in zip(rows, values[-1].splat(lanes * len(rows)).split(lanes), strict=True):
-            if self._spec.along_columns[0] == CONTIGUOUS:
+            if mask is not None:
+                store_where(mask, value, on.addresses[0], column * ITEM_SIZE[self.dtype])
+            elif self._spec.along_columns[0] == CONTIGUOUS:
                 store(value, on.addresses[0], column * ITEM_SIZE[self.dtype])
             else:
                 for lane, scalar in enumerate(value.split(1)):
@@ -248,10 +248,14 @@ class Formula:
             return where(args[0], args[1], 0)
         return _arithmetic(step, args)
 
-    def _load(self, on: Operands, position: int, dtype: str, column: Value, lanes: int) -> Value:
+    def _load(
+        self, on: Operands, position: int, dtype: str, column: Value, lanes: int, mask: Value | None
+    ) -> Value:
         address, kind = on.addresses[position], self._spec.along_columns[position]
         if kind == CONSTANT:
             return load(address, dtype=dtype)
+        if mask is not None:
+            return load_where(mask, address, column * ITEM_SIZE[dtype], dtype=dtype)
         if kind == CONTIGUOUS:
             return load_at(address, column, dtype, lanes)
         stride = on.column_strides[position]

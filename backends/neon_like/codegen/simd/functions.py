@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from ....lowering.expr import NORMAL_TAIL
 from ....lowering.view import F32, F64, I32, I64
 from . import trace
 from .flow import Variable, when
@@ -12,6 +13,8 @@ from .instructions import scaled
 from .values import Value, alike, any_lane, from_lanes, intrinsic, maximum, minimum, muladd, where
 
 _EXP = (1.0, 1.0, 0.499999934, 0.166665205, 0.0416683899, 0.00836873558, 0.00138145597)  # |r| < ln 2 / 2
+_EXP2 = (1.0, 0.693146978, 0.240222421, 0.0555073375, 0.00967151373, 0.00132647303)  # |r| < 1 / 2
+_COTH = (2.0, 0.16666625, -0.00276678)  # r coth(r / 2), of r squared
 _HALF_EXPM1 = (0.99999994, 0.666661739, 0.333337605, 0.133864224, 0.0444240719)  # see `tanh`
 _ERF = (0.128379166, -0.376126271, 0.112836002, -0.0268544446, 0.00518953545, -0.000802084227, 7.88912283e-05)
 _LOG2_ERFC = (
@@ -120,6 +123,26 @@ def erf(x: Value) -> Value:
     mantissa = _polynomial(fraction, [c * math.log(2) ** k for k, c in enumerate(_EXP)])
     far = muladd(-mantissa, _power_of_two(shifted.bitcast(I32)), 1)
     return intrinsic("copysign", where(size < 1, near, far), x)
+
+
+def sigmoid(x: Value) -> Value:
+    """With exp(-x) = 2 ** n * (c + r) / (c - r), so that one division does. 2 ** 128 is infinite."""
+    bounded, rounder = (
+        minimum(maximum(x, -89.0), 87.0),
+        _ROUNDER[F32] + 127,
+    )  # which adds the exponent's bias too
+    shifted = muladd(bounded, -math.log2(math.e), rounder)
+    n = shifted - rounder
+    minus_r = muladd(n, _LN2_LOW, muladd(n, _LN2_HIGH, bounded))
+    c, power = _polynomial(minus_r * minus_r, _COTH), (shifted.bitcast(I32) << 23).bitcast(F32)
+    return (c + minus_r) / muladd(power, c - minus_r, c + minus_r)
+
+
+def normal_cdf(x: Value) -> Value:
+    exponent, rounder = maximum(_polynomial(abs(x), NORMAL_TAIL), -127.0), _ROUNDER[F32] + 127
+    shifted = exponent + rounder
+    tail = _polynomial(exponent - (shifted - rounder), _EXP2) * (shifted.bitcast(I32) << 23).bitcast(F32)
+    return where(x < 0, tail, 1 - tail)
 
 
 def _sine(x: Value, name: str) -> Value:

@@ -88,15 +88,6 @@ def opaque(number: Value) -> Value:
     return emit(f'call i64 asm sideeffect "", "=r,0"({number})', I64)
 
 
-def reciprocal(x: Value) -> Value:
-    """Of float32 from 1 up, to an ulp. Dividing 512 bits takes as long as all of `exp`."""
-    if trace.target().lanes != 16 or x.lanes % 16:
-        return 1 / x
-    name = "llvm.x86.avx512.rcp14.ps.512"
-    guess = concat([Value(trace.call(v.type, name, str(v), str(v), "i16 -1"), F32, 16) for v in x.split(16)])
-    return muladd(guess, minimum(1, muladd(-x, guess, 1)), guess)  # the minimum replaces infinity's NaN
-
-
 def scaled(mantissa: Value, exponent: Value) -> Value | None:
     """mantissa * 2 ** exponent for whole float32 exponents, where one instruction rounds that once."""
     if trace.target().lanes != 16 or mantissa.lanes % 16:
@@ -152,6 +143,16 @@ def stored_floats(value: Value) -> Value:
     return (value.cast(I32) << 16).bitcast(F32) if value.dtype == U16 else convert(value, F32)
 
 
+def to_bfloat16(value: Value) -> Value:
+    """For x86 with that instruction."""
+    vectors = value.shuffle(lane % value.lanes for lane in range(-(-value.lanes // 32) * 32)).split(16)
+    function, parts = "llvm.x86.avx512bf16.cvtne2ps2bf16.512", []
+    for low, high in zip(vectors[::2], vectors[1::2], strict=True):
+        name = trace.call("<32 x bfloat>", function, str(high), str(low))
+        parts.append(emit(f"bitcast <32 x bfloat> {name} to <32 x i16>", U16, 32))
+    return concat(parts).part(0, value.lanes)
+
+
 def _from_half_bits(half: Value) -> Value:
     bits = half.cast(U16).cast(I32)
     moved = (bits & 0x7FFF) << 13
@@ -178,9 +179,23 @@ def round_to_int32(value: Value) -> Value:
     return intrinsic("roundeven" if trace.target().architecture == ARM else "rint", value).cast(I32)
 
 
+def _packed_bytes(value: Value, dtype: str) -> Value:
+    """Of two or four registers. Packing works within each quarter, so the words are then put in order."""
+
+    def packed(name: str, kind: str, a: Value, b: Value) -> Value:
+        result = trace.call(type_text(kind, 2 * a.lanes), f"llvm.x86.avx512.{name}.512", str(a), str(b))
+        return Value(result, kind, 2 * a.lanes)
+
+    shorts = [packed("packssdw", I16, *pair.split(16)) for pair in value.split(32)]
+    words = packed("packuswb" if dtype == U8 else "packsswb", dtype, shorts[0], shorts[-1]).bitcast(I32)
+    return words.shuffle(i % 4 * 4 + i // 4 for i in range(value.lanes // 4)).bitcast(dtype)
+
+
 def saturate(value: Value, dtype: str) -> Value:
-    """LLVM turns this into packing instructions."""
+    """LLVM turns this into packing instructions, but for AVX-512."""
     limits = np.iinfo(dtype)
+    if trace.target().lanes == 16 and value.dtype == I32 and limits.bits == 8 and value.lanes % 32 == 0:
+        return concat([_packed_bytes(part, dtype) for part in value.split(math.gcd(value.lanes, 64))])
     return minimum(maximum(value, limits.min), limits.max).cast(dtype)
 
 

@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
-from ....lowering.view import BOOL, F32, F64, I64, ITEM_SIZE, U8, U16
+from ....lowering.view import BOOL, F32, F64, I32, I64, ITEM_SIZE, U8, U16
 from . import trace
 
 Operand: TypeAlias = "Value | float"  # a number takes the other operand's type; a scalar fills all lanes
@@ -223,6 +223,25 @@ def load(address: Value, *offsets: Operand, dtype: str = I64, lanes: int = 1) ->
 def store(value: Value, address: Value, *offsets: Operand) -> None:
     stored = value.cast(U8) if value.dtype == BOOL else value
     trace.statement(f"store {stored}, ptr {pointer(address, *offsets)}, align 1")
+
+
+def load_where(mask: Value, address: Value, *offsets: Operand, dtype: str) -> Value:
+    """Other lanes are zeros, and their memory is not touched. Only fast if the target `has_masks`."""
+    zeros = constant(0, U8 if dtype == BOOL else dtype, mask.lanes)
+    operands = f"ptr {pointer(address, *offsets)}", "i32 1", str(mask), str(zeros)
+    name = trace.call(zeros.type, f"llvm.masked.load.{zeros.suffix}.p0", *operands)
+    return Value(name, zeros.dtype, mask.lanes).cast(dtype)
+
+
+def store_where(mask: Value, value: Value, address: Value, *offsets: Operand) -> None:
+    stored = value.cast(U8) if value.dtype == BOOL else value
+    operands = str(stored), f"ptr {pointer(address, *offsets)}", "i32 1", str(mask)
+    trace.call("void", f"llvm.masked.store.{stored.suffix}.p0", *operands)
+
+
+def first_lanes(count: Value, lanes: int) -> Value:
+    """A mask. The count may be negative, or more than the lanes."""
+    return lane_numbers(lanes, I32) < minimum(count, lanes).cast(I32)
 
 
 def load_at(address: Value, index: Operand, dtype: str, lanes: int = 1) -> Value:
