@@ -50,7 +50,7 @@ def pretend(device, monkeypatch):
         monkeypatch.setattr(device, "traits", dataclasses.replace(device.traits, **traits))
 
     change(gpu=True, fast_local=True, units=2, max_group=min(64, device.traits.max_group), local_bytes=16384)
-    change(mma=False, staging=False, dot="", separate_multiply=True, huge_buffers=False)
+    change(mma=False, staging=False, warpgroups=False, dot="", separate_multiply=True, huge_buffers=False)
     return change
 
 

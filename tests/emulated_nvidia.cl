@@ -48,3 +48,31 @@ INLINE void load_square(int *words, local const ushort *corner, int pitch, bool 
 
 INLINE int two_halves(float first, float second) { return to_half(first) | (uint)to_half(second) << 16; }
 INLINE float power_of_two(float exponent) { return exp2(exponent); }
+
+// warpgroups.cl. A descriptor counts chunks from the start of `stages`; the swizzle goes by the bits of that place.
+#define LARGE_LOCAL(name, bytes) local uint4 name[(bytes) / 16]
+#define describe(chunk, chunks) (uint2)((chunk) - stages, chunks)
+#define start_product(...) emulated_product(stages, __VA_ARGS__)
+#define warp_uniform(number) (number)
+#define PUBLISH()
+#define BEGIN_PRODUCTS()
+#define END_PRODUCTS()
+#define AWAIT_PRODUCTS(but)
+#define SETTLE(sum)
+
+float8 described_chunk(local const uint4 *stages, uint2 operand, uint line, uint chunk) {
+    const uint place = operand.x + line * operand.y + chunk;
+    return vload_half8(place ^ place / 8 % operand.y, (local const half *)stages);
+}
+
+#ifdef TILE_N
+void emulated_product(local const uint4 *stages, float (*sums)[4], uint2 a, uint2 b) {
+    const uint lane = get_local_id(0) % 32, row = get_local_id(0) % 128 / 32 * 16 + lane / 4;
+    for (int cell = 0; cell < TILE_N / 2; cell++)
+        for (int chunk = 0; chunk < 2; chunk++) {
+            const float8 x = described_chunk(stages, a, row + cell / 2 % 2 * 8, chunk);
+            const float8 y = described_chunk(stages, b, cell / 4 * 8 + lane % 4 * 2 + cell % 2, chunk);
+            sums[cell / 4][cell % 4] += dot(x.lo, y.lo) + dot(x.hi, y.hi);
+        }
+}
+#endif

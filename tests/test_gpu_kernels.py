@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from armnn_backends.cl import compiler, source, windows
+from armnn_backends.cl import attention, compiler, hopper, source, windows
 from armnn_backends.cl.tilings import Tiling
 from cases import language
 from cases.weighted import batch_matmul, convolution, depthwise, fully_connected
@@ -84,7 +84,9 @@ def tensor_cores(device, monkeypatch):
         return result.replace("(KERNEL_PARAMETERS) {", "(KERNEL_PARAMETERS) { local int exchange[GROUP * 6];")
 
     once = f"#ifndef mma\n{emulation}\n#endif"
-    monkeypatch.setattr(source, "_file", lambda name: once if name in ("mma", "staging") else read(name))
+    emulated = "mma", "staging", "warpgroups"
+    monkeypatch.setattr(source, "_file", lambda name: once if name in emulated else read(name))
+    monkeypatch.setattr(hopper, "product_function", lambda _: "")
     monkeypatch.setattr(source.Source, "text", with_exchange)
     like_a_card = {"gpu": True, "units": 64, "local_bytes": 49152, "mma": True, "staging": True}
     monkeypatch.setattr(
@@ -103,6 +105,14 @@ def tensor_cores(device, monkeypatch):
 def test_product_on_tensor_cores(tensor_cores, monkeypatch, tiling, mode):
     monkeypatch.setattr(compiler, "tilings", lambda *_: [tiling])
     check("GpuAcc", convolution(np.random.default_rng(0), mode, (1, 5, 4, 12), 36, (3, 3), pads=SAME))
+
+
+@pytest.mark.parametrize("shape", [(64, 32, 16, 32, 1, 4), (128, 64, 16, 64, 1, 3)])
+def test_product_on_tensor_cores_in_warpgroups(tensor_cores, device, monkeypatch, shape):
+    if not (device.traits.warpgroups or "Oclgrind" in device.identity):
+        pytest.skip("the device is no Hopper")
+    monkeypatch.setattr(compiler, "tilings", lambda *_: [Tiling("warpgroups", *shape)])
+    check("GpuAcc", convolution(np.random.default_rng(0), "f16", (1, 9, 8, 36), 36, (3, 3), pads=SAME))
 
 
 @pytest.mark.parametrize("tiling", [SPLIT, TILED])
@@ -211,6 +221,12 @@ def test_attention_on_tensor_cores(tensor_cores):
     check_attention([(1, 1, 9, 24), (1, 1, 70, 24), (1, 1, 70, 8), (1, 1, 1, 70)], "float16", True, False, 1)
 
 
+def test_attention_in_teams_beside_tensor_cores(tensor_cores, monkeypatch):
+    monkeypatch.setattr(attention, "_FEWEST_TEAM_WARPS", 0)
+    shapes = [(1, 2, 37, 32), (1, 2, 43, 32), (1, 2, 43, 16), (1, 1, 1, 43)]
+    check_attention(shapes, "float32", True, False, 1)
+
+
 def check_attention(shapes, precision, transposed, also_weights, launches):
     rng, network = np.random.default_rng(0), ann.Network()
     q, k, v, mask = (rng.standard_normal(shape).astype(precision) for shape in shapes)
@@ -244,7 +260,7 @@ def test_oclgrind_finds_no_bad_access_or_race(tmp_path):
         "oclgrind",
         "--data-races",
         "--local-mem-size",
-        "65536",
+        "131072",
         "--build-options",
         "-O2",
         "--log",

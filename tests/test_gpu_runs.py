@@ -136,6 +136,7 @@ def test_closing_frees_device_memory(monkeypatch):
 @pytest.mark.parametrize("staged", [1 << 26, 0])
 def test_large_tensors_travel_in_pieces_or_unstaged(monkeypatch, staged):
     monkeypatch.setattr(memory, "_PIECE_BYTES", 256)
+    monkeypatch.setattr(memory, "_BYTES_A_THREAD", 256)
     monkeypatch.setattr(memory, "_MOST_STAGED_BYTES", staged)
     x = np.random.default_rng(0).integers(0, 9, (101, 8)).astype(np.float32)
     np.testing.assert_array_equal(ann.load(dense(101), ["GpuAcc"], threads=3)(x), x @ WEIGHTS)

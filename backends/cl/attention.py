@@ -12,7 +12,7 @@ from armnn_py.sizes import same, same_sizes, typical
 from ..lowering import expr as ex
 from ..lowering.expr import Expr
 from ..lowering.primitives import Attend, MatMul, Primitive, Softmax, private_buffers
-from ..lowering.view import F16, F32, View
+from ..lowering.view import F16, F32, ITEM_SIZE, View
 from .call import (
     WIDEST_ACCESS,
     Call,
@@ -32,6 +32,7 @@ _MOST_STORED_SCORES = 1 << 26  # unless their table would be as large as this
 _LOCAL_BYTES = 16384
 _STAGING_BYTES = 40960
 _FEWEST_MMA_QUERIES = 8
+_FEWEST_TEAM_WARPS = 2  # for each unit
 
 
 @dataclass(eq=False, repr=False)
@@ -54,18 +55,36 @@ class Heads(Primitive):
     def reads(self) -> list[View]:
         return [*super().reads(), *self.keys, *self.values]
 
-    def fits_tensor_cores(self, traits: Traits) -> bool:
-        views, depths = [self.query, *self.keys, *self.values], (self.query.shape[-1], self.out.shape[-1])
+    def _can_be_staged(self, traits: Traits, dtype: str) -> bool:
+        views, width = [self.query, *self.keys, *self.values], WIDEST_ACCESS // ITEM_SIZE[dtype]
         return (
-            traits.mma
-            and traits.staging
+            traits.staging
             and traits.local_bytes >= _STAGING_BYTES
             and traits.max_group >= 128
             and self.weight is None
-            and all(x.dtype == F16 and same(x.strides[-1], 1) and access_width([x], 8) == 8 for x in views)
-            and is_fixed(*depths)
-            and max(depths) <= _DEEPEST
+            and all(x.dtype == dtype and same(x.strides[-1], 1) for x in views)
+            and access_width([self.query], width) == access_width(self.values, width) == width
+            and access_width(self.keys, width) == width
+            and is_fixed(self.query.shape[-1], self.out.shape[-1])
+        )
+
+    def fits_tensor_cores(self, traits: Traits) -> bool:
+        return (
+            traits.mma
+            and self._can_be_staged(traits, F16)
+            and max(self.query.shape[-1], self.out.shape[-1]) <= _DEEPEST
             and typical(self.query.shape[-2]) >= _FEWEST_MMA_QUERIES
+        )
+
+    def fits_teams(self, traits: Traits) -> bool:
+        """A warp takes 32 rows through all keys, so it takes many rows to fill the device."""
+        *matrices, queries, depth = self.query.shape
+        columns, warps = self.out.shape[-1], typical(math.prod(matrices) * (queries // 32))
+        return (
+            self._can_be_staged(traits, F32)
+            and depth % 16 == columns % 16 == 0
+            and depth + columns <= _DEEPEST
+            and warps >= _FEWEST_TEAM_WARPS * traits.units
         )
 
 
@@ -134,10 +153,14 @@ def _pays(p: Heads, traits: Traits) -> bool:
     keys, depths = p.keys[0].shape[-2], [typical(x.shape[-1]) for x in (p.query, p.out)]
     scores = typical(math.prod(p.query.shape[:-1]) * keys)
     small = scores * sum(depths) <= _MOST_PRODUCTS_PER_UNIT * traits.units
-    return p.fits_tensor_cores(traits) or (
-        max(depths) <= _DEEPEST
-        and (small or scores >= _MOST_STORED_SCORES)
-        and (not p.weight or keys <= _BLOCK)
+    return (
+        p.fits_tensor_cores(traits)
+        or p.fits_teams(traits)
+        or (
+            max(depths) <= _DEEPEST
+            and (small or scores >= _MOST_STORED_SCORES)
+            and (not p.weight or keys <= _BLOCK)
+        )
     )
 
 
@@ -154,6 +177,11 @@ def heads_call(p: Heads, traits: Traits) -> Call:
         call.define(BLOCK=64 if depth + columns <= _DEEPEST else 32)
         k_width, v_width, out_width = 8, 8, access_width(formula_views(p.out, p.epilogue), 2)
         call.groups = math.prod(matrices) * tiles(queries, call.group // 2)
+    elif p.fits_teams(traits):
+        call = Call(traits, "staging", "heads", "attention_teams", group=128)
+        call.define(BLOCK=32)
+        k_width, v_width, out_width = 4, 4, access_width(formula_views(p.out, p.epilogue), 4)
+        call.groups = math.prod(matrices) * tiles(queries, call.group)
     else:
         # A CPU driver gets teams of one, and so few barriers.
         rows = 4 if typical(queries) > 1 or not traits.gpu else 1

@@ -144,7 +144,7 @@ class Compiler:
             kind: Any = ProductOfBlocks if isinstance(p, prim.BlockProduct) else PlainProduct
             product = kind(p, fed, traits, self._upload)
             problem = Problem(*map(typical, product.problem))
-            choices = Choices(problem[:-1], tilings(problem, traits), product.call)
+            choices = Choices(problem[:-2], tilings(problem, traits), product.call)
         elif isinstance(p, prim.Depthwise):
             choices = Choices(
                 p.positions, windows.shares(p, traits), lambda s: windows.window_call(p, traits, s)

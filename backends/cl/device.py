@@ -23,6 +23,7 @@ import pyopencl as cl
 from armnn_py import ArmnnError, BackendUnavailableError, InvalidArgumentError
 from armnn_py.cache import read_cached, report, write_cached
 
+from . import hopper
 from .source import Source, Traits
 
 try:
@@ -152,7 +153,10 @@ class Device:
             raise ArmnnError(f"GpuAcc: a kernel does not build on {self.handle.name}: {log}") from error
         report(f"compiled a kernel for {self.handle.name.strip()}", compiled=1)
         binaries = program.get_info(cl.program_info.BINARIES)
-        write_cached("opencl", key, binaries[program.get_info(cl.program_info.DEVICES).index(self.handle)])
+        plain = binaries[program.get_info(cl.program_info.DEVICES).index(self.handle)]
+        if (binary := hopper.opened(plain)) != plain:
+            program = built([self.handle], [binary])
+        write_cached("opencl", key, binary)
         return program
 
     def _probed_traits(self) -> Traits:
@@ -184,6 +188,8 @@ class Device:
         ]
         if "cl_nv_compiler_options" in extensions:
             paths = [{"ptx": True}, *paths, {"mma": True}, {"staging": True}]
+            if (handle.compute_capability_major_nv, handle.compute_capability_minor_nv) == (9, 0):
+                paths.append({"warpgroups": True})
         for path in paths:
             with contextlib.suppress(ArmnnError, cl.Error):
                 traits = self._probe(replace(traits, **path))
@@ -195,9 +201,13 @@ class Device:
             traits,
             *["mma"] * traits.mma,
             *["staging"] * traits.staging,
+            *["warpgroups"] * traits.warpgroups,
             "probe",
-            group=min(32, traits.max_group),
+            group=min(128 if traits.warpgroups else 32, traits.max_group),
         )
+        if traits.warpgroups:
+            source.define(LOCAL_BYTES=hopper.LOCAL_BYTES)
+            source.generated.append(hopper.product_function(8))
         source.parameters |= {"OUT": "global int *", "NUMBERS": "int16"}
         source.define(WIDEST="long" if traits.int64 else "int", STAGING=traits.staging)
         source.define(ACC="int", **({"MMA": 1} if traits.mma else {"DOT": traits.dot} if traits.dot else {}))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -19,7 +19,8 @@ from armnn_py.runtime.memory_plan import aligned_size
 from .device import Device, driver_errors, owns_driver_objects
 
 _MOST_STAGED_BYTES = 1 << 27  # pinned memory is scarce
-_PIECE_BYTES = 1 << 22  # the device fetches one piece while the host fills the next
+_BYTES_A_THREAD = 2 << 20  # fewer are copied before it is awake
+_PIECE_BYTES = 5 << 18  # the device fetches one piece while the host fills the next
 _MOST_COPYING_THREADS = 4  # one core copies several times slower than the bus
 
 
@@ -54,7 +55,8 @@ class ClMemory(Memory):
 
     def __init__(self, device: Device, threads: int) -> None:
         self.device = device
-        self._copiers = ThreadPoolExecutor(min(threads, _MOST_COPYING_THREADS)) if threads > 1 else None
+        self._threads = min(threads, _MOST_COPYING_THREADS)
+        self._copiers = ThreadPoolExecutor(_MOST_COPYING_THREADS - 1)
         with driver_errors():
             self.queue = cl.CommandQueue(device.context, device.handle)
         self.unchecked = False  # a kernel that may set `status` has been launched
@@ -90,12 +92,18 @@ class ClMemory(Memory):
     def constant(self, info: TensorInfo, value: np.ndarray) -> ClTensorHandle:
         return self.handle(info, Region(allocate(self.device, info.num_bytes, value)), 0)
 
-    def _in_parallel(self, copy: Callable[[int], int], starts: range) -> Iterator[int]:
-        """As `map`. Threads start when they are first needed, and end with this object."""
-        if self._copiers and len(starts) > 2:
-            with contextlib.suppress(RuntimeError):  # a pool takes no work once the main thread has ended
-                return self._copiers.map(copy, starts)
-        return map(copy, starts)
+    def _shared_out(self, work: Callable[[], None], threads: int) -> None:
+        """Runs it here, and on the helpers that wake in time. They end with this object."""
+        helping = []
+        with contextlib.suppress(RuntimeError):  # a pool takes no work once the main thread has ended
+            for _ in range(min(threads, self._threads) - 1):
+                helping.append(self._copiers.submit(work))
+        try:
+            work()
+        finally:
+            for helper in helping:
+                if not helper.cancel():
+                    helper.result()
 
     def _wait(self) -> None:
         self.queue.finish()
@@ -126,16 +134,23 @@ class ClMemory(Memory):
                 cl.enqueue_copy(self.queue, region.buffer, data, dst_offset=region.offset)
                 return
 
-            def stage(start: int) -> int:
-                staging[start : start + _PIECE_BYTES] = data[start : start + _PIECE_BYTES]
-                return start
+            starts = iter(range(0, data.size, _PIECE_BYTES))
 
-            for start in self._in_parallel(stage, range(0, data.size, _PIECE_BYTES)):
-                piece, offset = staging[start : start + _PIECE_BYTES], region.offset + start
-                self._transfers.append(
-                    cl.enqueue_copy(self.queue, region.buffer, piece, dst_offset=offset, is_blocking=False)
-                )
-                self.queue.flush()
+            def send_pieces() -> None:
+                for start in starts:
+                    piece, offset = staging[start : start + _PIECE_BYTES], region.offset + start
+                    piece[:] = data[start : start + _PIECE_BYTES]
+                    self._transfers.append(
+                        cl.enqueue_copy(
+                            self.queue, region.buffer, piece, dst_offset=offset, is_blocking=False
+                        )
+                    )
+                    self.queue.flush()
+
+            if (threads := data.size // _BYTES_A_THREAD) > 1:
+                self._shared_out(send_pieces, threads)
+            else:
+                send_pieces()
 
     def mirrored(self, array: GrowingArray) -> Region:
         """The array's copy on this device, once what it lacks is on its way there."""

@@ -15,6 +15,7 @@ from ..lowering.feeding import Fed, Reader
 from ..lowering.primitives import BlockProduct, Convolution, Map, MatMul, Primitive, Reduce
 from ..lowering.program import Program
 from ..lowering.view import F16, F32, I16, I32, ITEM_SIZE, U8, View
+from . import hopper
 from .call import WIDEST_ACCESS, Call, access_width, formula_views, in_fewest_axes, tiles, without_axes
 from .source import Traits
 from .tilings import STEP_BYTES, Problem, Tiling, is_long
@@ -51,6 +52,7 @@ class ImplicitProduct:
 
     problem: Problem
     packed = False
+    has_constant_weights = True
 
     def __init__(
         self, p: MatMul | Convolution | BlockProduct, fed: Fed | None, traits: Traits, upload: Upload
@@ -71,11 +73,14 @@ class ImplicitProduct:
         raise NotImplementedError
 
     def call(self, tiling: Tiling) -> Call:
-        p, (matrices, m, n, k, depth, _, mma, _) = self.p, self.problem
+        p, (matrices, m, n, k, depth, _, mma, *_) = self.p, self.problem
         statistic = self.fed and self.fed.statistic
         files = ["mma"] * mma + ["staging"] * tiling.is_staged + ["team"] * bool(statistic) + ["operands"]
-        files += ["fragments"] * mma + ["pipeline"] * tiling.is_staged
+        in_warpgroups = tiling.kernel == "warpgroups"
+        files += ["fragments"] * mma + ["warpgroups" if in_warpgroups else "pipeline"] * tiling.is_staged
         call = Call(self.traits, *files, f"product_{tiling.kernel}", group=tiling.group)
+        if in_warpgroups:
+            call.generated.append(hopper.product_function(tiling.tile_n))
         run = 8 if mma else tiling.item_n if tiling.kernel == "direct" else 4
         call.accumulates(p.accumulator)
         call.define(
@@ -83,10 +88,15 @@ class ImplicitProduct:
         )
         call.define(RUN=run, DEPTH=depth, MMA=mma, PACKED=self.packed, CONVOLUTION=isinstance(p, Convolution))
         call.define(LONG_SUMS=p.accumulator == F32 and is_long(k, tiling.slices, mma))
+        guarded = tiling.kernel not in ("tiled", "warpgroups") or not is_fixed(k)
+        call.define(WHOLE_ROUNDS=not guarded and k % tiling.round_of_k(self.problem) == 0)
         call.define(MANY_MATRICES=not is_fixed(matrices) or matrices > 1 or not self.traits.gpu)
         call.define(UNROLL_STORES="UNROLL" if self.traits.gpu else '_Pragma("nounroll")')
         call.define(SIGN_BITS="(int)0x80808080" if self.packed and p.x.dtype == U8 else 0)
         call.numbers(M=m, N=n)
+        panel = 32 if mma else run
+        if self.traits.gpu and p.accumulator == F32 and self.has_constant_weights and n % panel == 0:
+            call.define(REPEATED=panel)
         call.takes_x(p.x, self.fed.value if self.fed else None, self._x_width(depth))
         if statistic:
             call.define(TEAM=call.group, SPACING=1)
@@ -141,7 +151,7 @@ class PlainProduct(ImplicitProduct):
         if isinstance(p, Convolution):
             filters = w.shape[0] // p.groups
             w = w.reshape((p.groups, filters, w.size // w.shape[0])).transpose((0, 2, 1))
-        self.weights = w  # [*matrices, K, N]
+        self.weights, self.has_constant_weights = w, w.is_constant  # [*matrices, K, N]
         self.packed = (
             bool(traits.dot and w.is_constant and x.item_size == w.item_size == 1) and p.accumulator == I32
         )
@@ -151,8 +161,9 @@ class PlainProduct(ImplicitProduct):
         # Staged operands are copied as they lie, at least a word at a time.
         as_they_lie = w.is_constant and not fed and (mma or x.dtype == w.dtype == F32)
         staged = traits.staging and as_they_lie and self._x_width(depth) * x.item_size >= 4
+        sizes, warpgroups = (math.prod(matrices), p.out.shape[-2], n, k), staged and mma and not self.packed
         self.problem = Problem(
-            math.prod(matrices), p.out.shape[-2], n, k, depth, ITEM_SIZE[p.accumulator], mma, staged
+            *sizes, depth, ITEM_SIZE[p.accumulator], mma, staged, warpgroups and traits.warpgroups
         )
 
     def _pass_operands(self, call: Call, run: int) -> ex.Expr:

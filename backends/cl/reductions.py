@@ -81,7 +81,7 @@ def normalize_call(p: Softmax | Standardize, traits: Traits, x: ex.Expr | None =
         call.numbers(BETA=float(p.beta))
     else:
         call.numbers(EPSILON=float(p.eps))
-    call.numbers(COLUMNS=columns)
+    (call.numbers if isinstance(p, Softmax) else call.constants)(COLUMNS=columns)
     call.takes_x(p.x, x, width)
     call.finish_with(p.out, p.epilogue, width)
     return call

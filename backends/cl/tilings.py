@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..lowering.support import LONGEST_SERIAL_SUM
+from . import hopper
 from .call import tiles
 from .source import Traits
 
@@ -26,10 +27,11 @@ class Problem(NamedTuple):
     sum_bytes: int
     mma: bool  # tensor cores can take it
     staged: bool = False  # its operands can be copied straight to local memory
+    warpgroups: bool = False  # and Hopper's tensor cores can take them from there
 
 
 class Tiling(NamedTuple):
-    kernel: str  # "direct", "tiled", "staged", "mma" or "staged_mma"
+    kernel: str  # "direct", "tiled", "staged", "mma", "staged_mma" or "warpgroups"
     tile_m: int  # a work-group's results
     tile_n: int
     item_m: int  # a work-item's, or with mma a warp's
@@ -39,14 +41,22 @@ class Tiling(NamedTuple):
 
     @property
     def is_staged(self) -> bool:
-        return self.kernel.startswith("staged")
+        return self.kernel in ("staged", "staged_mma", "warpgroups")
 
     @property
     def group(self) -> int:
         items = self.tile_m // self.item_m * self.tile_n // self.item_n * self.slices
-        return items * WARP if self.kernel.endswith("mma") else items
+        return items * WARP if self.kernel in ("mma", "staged_mma", "warpgroups") else items
+
+    def round_of_k(self, p: Problem) -> int:
+        """The elements that one turn of the kernel's loop takes."""
+        if self.is_staged:
+            return p.depth * self.slices * (8 if self.kernel == "warpgroups" else 4)
+        return p.depth * self.slices * self.steps * (4 if p.mma else 1)
 
     def local_bytes(self, sum_bytes: int) -> int:
+        if self.kernel == "warpgroups":
+            return self.steps * (self.tile_m + self.tile_n) * 2 * STEP_BYTES
         if self.kernel == "tiled":
             return 4 * self.steps * (self.tile_m + 4 + self.tile_n) * sum_bytes
         sums = self.slices * self.tile_m * self.tile_n * sum_bytes if self.slices > 1 else 0
@@ -74,10 +84,11 @@ class _Cost(NamedTuple):
 
 _COSTS = {
     "direct": _Cost(0.052, 0.21, 0.0065, 0.019, 640, 2.0, 210),
-    "tiled": _Cost(0.03, 0.081, 0.019, 0.27, 390, 1.0, 600),
+    "tiled": _Cost(0.021, 0.26, 0.0016, 0.18, 490, 0.87, 50),
     "mma": _Cost(0.0049, 0.1, 0.014, 0.055, 330, 0.58, 370),
     "staged": _Cost(0.023, 0.38, 0.014, 0.072, 760, 0.37, 2800),
     "staged_mma": _Cost(0.0021, 0.065, 0.063, 0.046, 320, 0.3, 1400),
+    "warpgroups": _Cost(0.00016, 0.059, 0.015, 0.13, 200, 0.094, 47),
 }
 
 
@@ -89,6 +100,8 @@ def _portable(traits: Traits) -> Iterator[Tiling]:
     yield Tiling("direct", 1, 4, 1, 4)
     if traits.fast_local:
         for shape in (128, 128, 8, 8), (128, 64, 8, 8), (64, 64, 8, 8), (64, 64, 8, 4), (64, 64, 4, 4):
+            yield Tiling("tiled", *shape, steps=4)
+        for shape in (96, 128, 12, 8), (96, 64, 12, 4), (64, 128, 8, 8):
             yield Tiling("tiled", *shape, steps=4)
         for shape in (128, 32, 8, 4), (64, 32, 4, 4), (32, 64, 4, 4), (32, 32, 4, 4):
             yield Tiling("tiled", *shape, steps=4)
@@ -108,24 +121,42 @@ _STAGED_MMA = (
     (128, 128, 64, 64, 1, 3), (128, 96, 32, 96, 1, 3), (128, 64, 32, 64, 1, 4), (64, 128, 32, 64, 1, 3),
     (64, 64, 32, 32, 1, 4),
 )  # fmt: skip
+# Tile and stages.
+_WARPGROUPS = (
+    (128, 128, 3), (128, 64, 3), (64, 128, 3), (64, 128, 4), (64, 96, 6),
+    (64, 64, 4), (64, 64, 8), (64, 32, 8),
+)  # fmt: skip
+# These have a unit to themselves, which idles while they store. Only a deep product makes up for that.
+_LONE_WARPGROUPS, _LONE_DEPTH = ((128, 256, 4), (128, 192, 5)), 512
+
+
+def _at_once(t: Tiling, p: Problem) -> int:
+    """The work-groups that a unit has room for."""
+    in_registers = {"direct": 4 * t.steps, "mma": t.steps / 2, "staged_mma": 0.5, "warpgroups": 0}
+    operands = (t.item_m + t.item_n) * in_registers.get(t.kernel, 2)
+    sums = t.tile_m * t.tile_n * t.slices * (2 if t.kernel == "tiled" and is_long(p.k, 1, False) else 1)
+    room = int(_REGISTERS_PER_UNIT / (t.group * (32 + operands) + sums))
+    return min(room, hopper.LOCAL_BYTES // max(t.local_bytes(p.sum_bytes), 1)) or 1
 
 
 def _estimate(t: Tiling, p: Problem, traits: Traits) -> float:
     """Cycles, roughly: the busiest unit's traffic, and the waits of the work-groups that take turns on it."""
     cells = t.tile_m * t.tile_n
-    step = p.depth * t.slices * (4 if t.is_staged else 4 * t.steps if p.mma else t.steps)
+    step = t.round_of_k(p)
     rounds = tiles(p.k, step)
     words = rounds * step * 4 / p.depth
     groups = tiles(p.matrices * tiles(p.m, t.tile_m) * tiles(p.n, t.tile_n), traits.units)
-    operands = (t.item_m + t.item_n) * {"direct": 4 * t.steps, "mma": t.steps / 2, "staged_mma": 0.5}.get(
-        t.kernel, 2
-    )
-    registers = t.group * (32 + operands) + cells * t.slices
-    turns = tiles(groups, int(_REGISTERS_PER_UNIT / registers) or 1)
+    turns = tiles(groups, _at_once(t, p))
     cost = _COSTS[t.kernel]
     reads = t.tile_m * cost.x + t.tile_n * cost.weights + cells / t.item_m * cost.weights_again
     waits = cost.start + rounds * cost.round + words * cells / t.group * cost.multiply
     return groups * (words * reads + cells * t.slices * cost.result) + turns * waits
+
+
+def _fits(t: Tiling, p: Problem, traits: Traits) -> bool:
+    room = hopper.LOCAL_BYTES if t.kernel == "warpgroups" else traits.local_bytes
+    needed = t.local_bytes(p.sum_bytes) + (0 if t.is_staged else 4 * t.group)
+    return t.group <= traits.max_group and needed <= room
 
 
 def tilings(problem: Problem, traits: Traits) -> list[Tiling]:
@@ -135,15 +166,12 @@ def tilings(problem: Problem, traits: Traits) -> list[Tiling]:
         return [Tiling("direct", 4 * traits.group // across, 16 * across, 4, 16)]
     found = list(_on_tensor_cores() if problem.mma else _portable(traits))
     if problem.staged:  # those kernels do not sum in blocks
-        kernel, shapes = ("staged_mma", _STAGED_MMA) if problem.mma else ("staged", _STAGED)
-        found += [Tiling(kernel, *shape) for shape in shapes if not is_long(problem.k, shape[4], problem.mma)]
+        kernel, staged = ("staged_mma", _STAGED_MMA) if problem.mma else ("staged", _STAGED)
+        found += [Tiling(kernel, *shape) for shape in staged if not is_long(problem.k, shape[4], problem.mma)]
     if problem.depth == 8:  # twice the words that the tiled kernel has room for
         found = [tiling for tiling in found if tiling.kernel != "tiled"]
-    fitting = [
-        tiling
-        for tiling in dict.fromkeys(found)
-        if tiling.group <= traits.max_group
-        and tiling.local_bytes(problem.sum_bytes) + 4 * tiling.group * (not tiling.is_staged)
-        <= traits.local_bytes
-    ]
+    if problem.warpgroups and not is_long(problem.k, 1, True):
+        shapes = _WARPGROUPS + _LONE_WARPGROUPS * (problem.k >= _LONE_DEPTH)
+        found += [Tiling("warpgroups", m, n, 16, n, 1, stages) for m, n, stages in shapes]
+    fitting = [tiling for tiling in dict.fromkeys(found) if _fits(tiling, problem, traits)]
     return sorted(fitting, key=lambda tiling: _estimate(tiling, problem, traits))

@@ -6,7 +6,6 @@
 #define WIDTHS TILES(COLUMNS, 16)
 #define K_PITCH (DEPTHS * 16 + 8)  // 8 rows in a column then lie in different banks
 #define V_PITCH (WIDTHS * 16 + 8)
-#define LOG2_E 1.44269504f
 
 // Keys beyond the last, and columns up to a multiple of 16, are zeros.
 #define STAGE(tensor, to, columns, first)                                                                  \

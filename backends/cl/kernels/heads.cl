@@ -3,6 +3,7 @@
 //
 // Keys come in blocks. A row keeps its largest score so far, and its sums fade when that grows.
 
+#define LOG2_E 1.44269504f
 #define ROW_OF(tensor, key) (tensor + tensor##_MATRIX(matrix) + (key) * tensor##_STEP)
 #ifdef PAST
 #define K_ROW(key) ((key) < PAST ? ROW_OF(PAST_K, key) : ROW_OF(K, (key) - PAST))

@@ -2,7 +2,9 @@
 
 // Runs the statement with each `value` of this member's share of the row.
 #define FOR_SHARE(statement, after)                                                  \
-    for (uint column = MEMBER * X_WIDTH; column < COLUMNS; column += TEAM * X_WIDTH) { \
+    for (uint first = 0; first < COLUMNS; first += TEAM * X_WIDTH) {                 \
+        const uint column = first + MEMBER * X_WIDTH;                                \
+        if (COLUMNS % (TEAM * X_WIDTH) && column >= COLUMNS) break;                  \
         const X_LANES x = X_AT(row, column, COLUMNS);                                \
         UNROLL for (int lane = 0; lane < X_WIDTH; lane++) {                          \
             const float value = X_VALUE(x.at[lane]);                                 \

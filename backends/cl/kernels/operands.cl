@@ -8,6 +8,8 @@
 // With LONG_SUMS, a work-item carries its sums into totals after each block of about 512 additions.
 #define ENDS_BLOCK(start, stride, additions) (((start) / (stride) + 1) % TILES(512, additions) == 0)
 
+#define IN_K(k) (WHOLE_ROUNDS || (k) < K)
+
 typedef struct {
     uint matrix;
     int top, left;
@@ -62,10 +64,10 @@ INLINE bool locate(PARAMETERS, Row row, uint k, int *at) {
 #if CONVOLUTION
     const uint tap = k / TAP_DEPTH, y = tap / KERNEL_X * DILATION_Y, x = tap % KERNEL_X * DILATION_X;
     *at = row.at + (y * IN_X + x) * CHANNELS + k % TAP_DEPTH;
-    return k < K & row.y + y < IN_Y & row.x + x < IN_X;
+    return IN_K(k) & row.y + y < IN_Y & row.x + x < IN_X;
 #else
     *at = row.at + k;
-    return k < K;
+    return IN_K(k);
 #endif
 }
 
@@ -104,6 +106,12 @@ INLINE Chunk load_x(PARAMETERS, Tile tile, Row row, int k) {
 #define WORDS (DEPTH / PER_WORD)
 
 #if !MMA
+// A work-item's place among those that lie `across` in a row. Four neighbours make a square: local memory serves
+// twice as many at once if they read in pairs.
+INLINE uint2 place_in_tile(uint item, uint across) {
+    return (uint2)(item / 2 % across, item / 2 / across * 2 + item % 2);
+}
+
 // RUN neighbours in a row of the weights, or of the results.
 typedef union {
     VECTOR(ACC, RUN) all;
@@ -138,7 +146,7 @@ INLINE Run load_weights(PARAMETERS, Tile tile, uint k, int column) {
 INLINE Run load_weights(PARAMETERS, Tile tile, int k, int column) {
     Run run;
     run.all = 0;
-    if (!PACKED && k >= K) return run;
+    if (!PACKED && !IN_K(k)) return run;
     UNROLL for (int part = 0; part < RUN; part += W_WIDTH) {
         const int n = min(column + part, W_COLUMNS - W_WIDTH);
         W_LANES w;
@@ -175,10 +183,16 @@ INLINE void settle(PARAMETERS, Tile tile, int n, ACC *sums, int row_sum) {
 }
 #endif
 
-// Stores OUT_WIDTH results, at row m and column n of the tile.
+// Stores OUT_WIDTH results, at row m and column n of the tile. Where those beyond the edges repeat the last row and
+// the last REPEATED columns, they are stored again: without a branch, a tile's loads for `finish` all start at once.
 INLINE void store(PARAMETERS, Tile tile, int m, int n, const ACC *results) {
-    const uint row = (uint)tile.top + m, column = (uint)tile.left + n;
+    uint row = (uint)tile.top + m, column = (uint)tile.left + n;
+#if defined(REPEATED) && SLICES == 1
+    row = min(row, (uint)M - 1);
+    column = min(column, N - REPEATED + column % REPEATED);
+#else
     if (row >= M || column >= N) return;
+#endif
 #if CONVOLUTION
     finish(ARGUMENTS, row, tile.matrix * N + column, results);
 #else

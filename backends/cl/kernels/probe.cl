@@ -1,7 +1,20 @@
 // Shows that the device builds and runs a kernel, and that each vendor path gives the right number.
 
 KERNEL run(KERNEL_PARAMETERS) {
-#if STAGING
+#ifdef LOCAL_BYTES
+    LARGE_LOCAL(all, LOCAL_BYTES);
+    local uint4 *ones = all + LOCAL_BYTES / 16 - 256;
+    ones[get_local_id(0)] = ones[GROUP + get_local_id(0)] = 0x3c003c00;
+    PUBLISH();
+    barrier(CLK_LOCAL_MEM_FENCE);
+    float counts[1][4] = {{0}};
+    BEGIN_PRODUCTS();
+    start_product(counts, describe(ones, 4), describe(ones, 4));
+    END_PRODUCTS();
+    AWAIT_PRODUCTS(0);
+    SETTLE(counts[0][3]);
+    const int given = OUT[get_global_id(0)] * (counts[0][3] == 16);
+#elif STAGING
     local uint4 square[32] __attribute__((aligned(128)));
     start_copy(square + get_local_id(0), OUT + get_local_id(0) % 8 * 4, 16, true);
     END_BATCH();

@@ -17,8 +17,7 @@ INLINE void stage_weights(PARAMETERS, Tile tile, local uint4 *stage, uint start)
 KERNEL run(KERNEL_PARAMETERS) {
     STAGES;
     const Tile tile = own_tile(ARGUMENTS);
-    const uint self = get_local_id(0), across = self % ACROSS, down = self / ACROSS % DOWN;
-    const uint slice = self / (ACROSS * DOWN);
+    const uint self = get_local_id(0), across = self % ACROSS, down = self / ACROSS % DOWN, slice = self / ACROSS / DOWN;
     Run sums[ITEM_M][ITEM_N / 4];
     UNROLL for (int i = 0; i < ITEM_M; i++) UNROLL for (int j = 0; j < ITEM_N / 4; j++) sums[i][j].all = 0;
     FOR_STAGES({

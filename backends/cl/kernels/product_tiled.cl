@@ -14,7 +14,7 @@ KERNEL run(KERNEL_PARAMETERS) {
     local Four staged_x[TILE_K][TILE_M / 4 + 1], staged_weights[TILE_K][TILE_N / 4];
     Tile tile = own_tile(ARGUMENTS);
     TAKE_STATISTIC(tile);
-    const uint self = get_local_id(0), across = self % ACROSS, down = self / ACROSS;
+    const uint self = get_local_id(0), across = place_in_tile(self, ACROSS).x, down = place_in_tile(self, ACROSS).y;
 
     Row rows[X_TURNS];
     Chunk next_x[X_TURNS];
