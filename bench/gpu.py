@@ -132,25 +132,33 @@ def network_row(pipe, name, batch, precision, tune, mode):
     ours, *theirs = medians([lambda: model(*inputs), *replays], 15 if batch == 1 else 2)
     row = {"network": name, "batch": batch, "precision": precision, "GpuAcc ms": round(ours * 1e3, 3)}
     for peer, times in zip(("PyTorch", "compiled"), (theirs[:2], theirs[2:]), strict=True):
-        if times:
-            row |= {f"{peer} ms": round(min(times) * 1e3, 3), f"ratio to {peer}": round(min(times) / ours, 2)}
+        best = min(times, default=np.nan)
+        row |= {f"{peer} ms": round(best * 1e3, 3), f"ratio to {peer}": round(best / ours, 2)}
     for engine, result in ("GpuAcc", model(*inputs)), ("PyTorch", replays[1]()):
         row[f"{engine} error"] = f"{relative_error(result, expected.cpu().numpy()):.0e}"
     pipe.send(row)
     pipe.poll(None)  # until the table is done: ending now would disturb the next
 
 
-def network_rows(tune, mode):
-    context, pipes = multiprocessing.get_context("spawn"), []
-    for row in ROWS:
+def network_rows(tune, mode, patience):
+    context, deadline = multiprocessing.get_context("spawn"), time.monotonic() + patience
+
+    def start(row, mode):
         ours, theirs = context.Pipe()
-        context.Process(target=network_row, args=(theirs, *row, tune, mode), daemon=True).start()
+        process = context.Process(target=network_row, args=(theirs, *row, tune, mode), daemon=True)
+        process.start()
         theirs.close()
-        pipes.append(ours)
-    for pipe in pipes:
+        return process, ours
+
+    started = {row: start(row, mode) for row in ROWS}
+    for row, (process, pipe) in started.items():
+        if not pipe.poll(max(deadline - time.monotonic(), 0)):
+            process.kill()
+            started[row] = start(row, "")
+    for _, pipe in started.values():
         pipe.recv()
     wait_for_quiet()
-    for pipe in pipes:
+    for _, pipe in started.values():
         pipe.send(None)
         yield pipe.recv()
 
@@ -228,12 +236,21 @@ def main():
         metavar="MODE",
         help="of torch.compile, without its own graphs; the default takes many minutes, and '' leaves it out",
     )
+    parser.add_argument(
+        "--patience",
+        type=float,
+        default=3600,
+        help="seconds, after which a row goes without that",
+    )
     parser.add_argument("--only", choices=["networks", "bandwidth"])
     parser.add_argument("--json", help="also write the rows to this file")
     arguments = parser.parse_args()
     device = list_devices()[0]
     print(f"{device.name}, driver {device.driver}")
-    tables = {"networks": network_rows(arguments.tune, arguments.compile), "bandwidth": bandwidth_rows()}
+    tables = {
+        "networks": network_rows(arguments.tune, arguments.compile, arguments.patience),
+        "bandwidth": bandwidth_rows(),
+    }
     results = {name: print_table(rows) for name, rows in tables.items() if arguments.only in (None, name)}
     if arguments.json:
         with open(arguments.json, "w", encoding="utf-8") as file:

@@ -51,6 +51,7 @@ def pretend(device, monkeypatch):
 
     change(gpu=True, fast_local=True, units=2, max_group=min(64, device.traits.max_group), local_bytes=16384)
     change(mma=False, staging=False, warpgroups=False, dot="", separate_multiply=True, huge_buffers=False)
+    change(device_fence=False)
     return change
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from armnn_backends.cl import attention, compiler, hopper, source, windows
+from armnn_backends.cl import attention, compiler, hopper, source, trailing_norms, windows
 from armnn_backends.cl.tilings import Tiling
 from cases import language
 from cases.weighted import batch_matmul, convolution, depthwise, fully_connected
@@ -28,6 +28,7 @@ from conformance import (
     stored,
     u8,
 )
+from graphs import Graph
 
 import armnn_py as ann
 from armnn_py import LayerType
@@ -249,6 +250,35 @@ def check_attention(shapes, precision, transposed, also_weights, launches):
     assert len(profiler.events) == launches
     for actual, expected in zip(outputs.values(), (weights @ v, weights), strict=False):
         assert relative_error(actual, expected) < (1e-6 if precision == "float32" else 2e-3)
+
+
+@pytest.mark.parametrize(
+    ("precision", "columns", "tiling", "launches"),
+    [("float32", 148, SPLIT, 2), ("float16", 64, SPLIT, 3), ("float32", 32, DIRECT, 3)],
+)
+def test_a_norm_joins_the_launch_of_its_product(pretend, monkeypatch, precision, columns, tiling, launches):
+    """If that splits K. In float16, the input's conversion takes a launch too."""
+    pretend(device_fence=True)
+    monkeypatch.setattr(trailing_norms, "_KERNELS", ["product_direct"])
+    monkeypatch.setattr(compiler, "tilings", lambda *_: [tiling])
+    g = Graph()
+    x, weights = g.input(None, columns), g.rng.standard_normal((2, columns, columns), np.float32) / 8
+    gain, shift = g.rng.uniform(0.5, 1, (2, columns)).astype(np.float32)
+    total = g.binary("Add", g.layer("FullyConnected", [x, g.add_constant(weights[0])]), x)
+    normed = g.layer("LayerNormalization", [total, g.add_constant(gain), g.add_constant(shift)], eps=0.01)
+    g.finish(g.binary("Add", g.layer("FullyConnected", [normed, g.add_constant(weights[1])]), normed))
+    model = ann.load(g, ["GpuAcc"], precision=precision)
+    for rows in 21, 40, 7, 21:
+        x = g.rng.standard_normal((rows, columns), np.float32)
+        with ann.Profiler() as profiler:
+            actual = model(x)
+        total = x.astype(float) @ weights[0] + x
+        normed = (total - total.mean(1, keepdims=True)) / np.sqrt(total.var(1, keepdims=True) + 0.01)
+        normed = normed * gain + shift
+        assert relative_error(actual, normed @ weights[1] + normed) < (
+            1e-6 if precision == "float32" else 2e-3
+        )
+        assert len(profiler.events) == launches
 
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind is not installed")

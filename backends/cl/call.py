@@ -80,7 +80,9 @@ class Call(Source):
         self.vectors: list[int] = []  # the position of each LANES of them
         self.table: int | None = None  # or the table's, which is followed by that of their place in it
         self.status: int | None = None  # the position of the word that is set when an index is out of range
+        self.counters: int | None = None  # and that of words which are zero between launches
         self.groups: Size = 0
+        self._finish_end = self._finish_width = 0  # of the latest `finish`
         self._memories: dict[object, tuple[str, int]] = {}  # the pointers' names and positions
 
     def for_items(self, count: int) -> Call:
@@ -135,6 +137,9 @@ class Call(Source):
     def reports_errors(self) -> None:
         if self.status is None:
             self.status = self._declare("STATUS", "global int *")
+
+    def counts(self) -> None:
+        self.counters = self._declare("COUNTERS", "global uint *")
 
     def tensor(self, name: str, view: View, width: int = 1) -> None:
         """Only a name that ends in OUT is written.
@@ -248,15 +253,15 @@ class Call(Source):
             f"INLINE void {prefix.lower()}finish(PARAMETERS, uint row, int column, const {sums} *results) {{",
             *_for_lanes(f"{prefix}OUT", reads, statements),
             f"    WRITE({places[f'{prefix}OUT']}) = out.bits;",
-            "    STORE_HALVES",
             "}",
         ]
+        self._finish_end, self._finish_width = len(self.generated) - 1, width
 
     def also_stores(self, halves: View) -> None:
-        """Makes `finish` write its floats as halves too, to a dense tensor."""
-        width, printed = self.defines["OUT_WIDTH"], len(self.generated)
-        assert isinstance(width, int)
-        self.tensor("HALVES_OUT", halves, width)
+        """Makes the latest `finish` write its floats as halves too, to a dense tensor."""
+        self.generated.insert(self._finish_end, "    STORE_HALVES")
+        printed = len(self.generated)
+        self.tensor("HALVES_OUT", halves, self._finish_width)
         self.numbers(HALVES_COLUMNS=halves.shape[-1])
         self.generated = self.generated[printed:] + self.generated[:printed]  # its types come first
 

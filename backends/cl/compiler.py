@@ -28,6 +28,7 @@ from .memory import allocate
 from .products import PlainProduct, ProductOfBlocks, feeding_pays, with_flat_filters
 from .source import Traits
 from .tilings import Problem, tilings
+from .trailing_norms import ProductAndNorm, append_norm, with_trailing_norms
 from .tuner import Choices, Tuner
 
 _CALLS: dict[type, Callable[..., Call]] = {
@@ -66,7 +67,7 @@ class Compiler:
             first, first_number = len(launches), len(self._numbers)
             # A loop's numbers move between launches, which only arguments can.
             traits = replace(self._device.traits, sizes_in_memory=resizes and not isinstance(p, prim.Loop))
-            launches += [self._launch(part, traits) for part in prim.in_order([p])]
+            launches += [launch for part in prim.in_order([p]) for launch in self._launches(part, traits)]
             if isinstance(p, prim.Loop):
                 loops.append((range(first, len(launches)), range(first_number, len(self._numbers)), p.turns))
         numbers, repeats = self._numbers, []
@@ -92,7 +93,7 @@ class Compiler:
         if not traits.gpu:
             return primitives
         primitives = feed(images.with_four_channels(primitives, program), lambda p: feeding_pays(p, traits))
-        return sequences.in_sequences(halves.with_halves(primitives), traits)
+        return sequences.in_sequences(with_trailing_norms(halves.with_halves(primitives), traits), traits)
 
     def _number(self, size: Size) -> int:
         self._numbers.append(size)
@@ -112,12 +113,19 @@ class Compiler:
             return reductions.after_ranking(p, self._program)
         return [p]
 
-    def _launch(self, p: prim.Primitive, traits: Traits) -> Launch:
+    def _launches(self, p: prim.Primitive, traits: Traits) -> list[Launch]:
         """A kernel may allow smaller work-groups than its device does; it is then built again for those."""
+        if isinstance(p, ProductAndNorm):
+            if append_norm(call := self._call(p.product, traits), p) and (kernel := self._kernel(call)):
+                return [self._launch(call, kernel[0], p.layers)]
+            return self._launches(p.product, traits) + self._launches(p.norm, traits)
         while (kernel := self._kernel(call := self._call(p, traits))) is None:
             if call.group == 1:
                 raise ArmnnError(f"GpuAcc: {self._device.handle.name} cannot run a kernel of {p.layers}")
             traits = replace(traits, max_group=call.group // 2, mma=traits.mma and call.group > 64)
+        return [self._launch(call, kernel[0], p.layers)]
+
+    def _launch(self, call: Call, program: cl.Program, layers: tuple[Any, ...]) -> Launch:
         numbers, first = self._numbers, len(self._numbers)
         numbers += call.lanes + [0] * (-len(call.lanes) % LANES)
         self._wide += [first + number for number in call.wide]
@@ -131,8 +139,8 @@ class Compiler:
             pointers.append((position, memory, number, item_size))
         items = len(numbers)
         numbers += [call.groups * call.group] + [0] * (LANES - 1)
-        arguments = first, tuple(call.vectors), call.table, tuple(pointers), call.status
-        return Launch(kernel[0], call.group, items, *arguments, p.layers)
+        arguments = first, tuple(call.vectors), call.table, tuple(pointers), call.status, call.counters
+        return Launch(program, call.group, items, *arguments, layers)
 
     def _call(self, p: prim.Primitive, traits: Traits) -> Call:
         if isinstance(p, halves.AlsoHalves):

@@ -53,6 +53,7 @@ class Launch(NamedTuple):
     table: int | None  # or that of the whole table on the device, with `first` in the next
     pointers: tuple[tuple[int, Any, int, int], ...]  # position, port or constant, start's number, item size
     status: int | None  # position
+    counters: int | None  # position
     layers: tuple[Any, ...]
 
 
@@ -144,6 +145,8 @@ class ClInstance:
                 kernel.set_arg(position, source)
         if launch.status is not None:
             kernel.set_arg(launch.status, memory.status.region.buffer)
+        if launch.counters is not None:
+            kernel.set_arg(launch.counters, memory.counters)
         items = ctypes.c_void_p(self._numbers.ctypes.data + 8 * launch.items)
         queue, group = ctypes.c_void_p(memory.queue.int_ptr), (ctypes.c_size_t * 1)(launch.group)
         self._enqueues.append((queue, handle, 1, None, items, group, 0, None, None))

@@ -32,6 +32,7 @@ class Traits:
     sizes_in_memory: bool = False  # of one executable, not of the device; see call.py
     own_builtins: bool = False  # see pocl_builtins.cl
     ptx: bool = False  # NVIDIA's inline assembly works
+    device_fence: bool = False  # work-groups of one launch can hand results over; see trailing_norm.cl
     dot: str = ""  # a way to multiply four pairs of bytes; see common.cl
     mma: bool = False
     staging: bool = False  # see staging.cl

@@ -49,14 +49,10 @@ INLINE ushort to_half(float value) {
 }
 
 // The end of `finish`, where a kernel has a second output.
-#ifdef HALVES_OUT
-#define STORE_HALVES                                                                          \
-    HALVES_OUT_LANES halves;                                                                  \
-    UNROLL for (int lane = 0; lane < OUT_WIDTH; lane++) halves.at[lane] = to_half(out.at[lane]); \
+#define STORE_HALVES                                                                                    \
+    HALVES_OUT_LANES halves;                                                                            \
+    UNROLL for (int lane = 0; lane < HALVES_OUT_WIDTH; lane++) halves.at[lane] = to_half(out.at[lane]); \
     WRITE(HALVES_OUT, row * HALVES_COLUMNS + column) = halves.bits;
-#else
-#define STORE_HALVES
-#endif
 
 // For sums of products, which may round twice. Where hardware has no fused instruction, as on some Mali
 // GPUs, `fma` is a slow routine; there the compiler is left to choose.

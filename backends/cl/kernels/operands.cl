@@ -207,7 +207,7 @@ INLINE void store(PARAMETERS, Tile tile, int m, int n, const ACC *results) {
 #else
 #define PARTIAL_SUMS local ACC partial[SLICES * TILE_M * TILE_N] __attribute__((aligned(16)))
 
-INLINE void collect(PARAMETERS, Tile tile, local const ACC *partial) {
+INLINE void collect(PARAMETERS, Tile tile, local ACC *partial) {
     barrier(CLK_LOCAL_MEM_FENCE);
     for (uint cell = get_local_id(0) * OUT_WIDTH; cell < TILE_M * TILE_N; cell += GROUP * OUT_WIDTH) {
         ACC results[OUT_WIDTH] = {0};
@@ -216,6 +216,9 @@ INLINE void collect(PARAMETERS, Tile tile, local const ACC *partial) {
                 results[lane] += partial[slice * TILE_M * TILE_N + cell + lane];
         store(ARGUMENTS, tile, cell / TILE_N, cell % TILE_N, results);
     }
+#ifdef NORM_OUT
+    standardize_band(ARGUMENTS, tile.top, partial);
+#endif
 }
 #endif
 

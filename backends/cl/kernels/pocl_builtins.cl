@@ -6,6 +6,8 @@
 
 size_t PURE get_global_id(uint), PURE get_local_id(uint), PURE get_group_id(uint);
 void BUILTIN __attribute__((convergent)) barrier(cl_mem_fence_flags);
+void BUILTIN mem_fence(cl_mem_fence_flags);
+uint BUILTIN atomic_inc(volatile global uint *);
 
 int PURE min(int, int), PURE max(int, int), PURE convert_int_rte(float);
 uint PURE min(uint, uint);
