@@ -318,7 +318,7 @@ def test_narrow_groups(options, channels, group):
         check("CpuAcc", convolution(rng, "f32", shape, channels, (3, 3), groups, **geometry), options)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(16))
 def test_fused_quantized_layers_keep_every_bit(seed):
     """Scales from coarse to far too fine, so that each clamp bites, and offsets at their limits too."""
     g = Graph(seed)
@@ -333,6 +333,10 @@ def test_fused_quantized_layers_keep_every_bit(seed):
     x, other = g.input(70, 64, element=element(0.1)), g.input(70, 96, element=element(1))
     weights = g.add_constant(g.rng.integers(-127, 128, (64, 96)).astype(np.int8), s8(0.01, 0))
     product = as_element(LayerType.FullyConnected, [x, weights], ann.FullyConnectedDescriptor(), 1)
+    if seed >= 8:  # a SiLU, which becomes one table
+        sigmoid = ann.ActivationDescriptor(ann.ActivationFunction.Sigmoid)
+        gate = g.add(LayerType.Activation, [product], sigmoid, output=kind(1 / 256, low))
+        product = as_element(LayerType.Multiplication, [product, gate], None, 1)
     total = as_element(LayerType.Addition, [product, other], None, 2)
     g.finish(as_element(LayerType.Multiplication, [total, other], None, 100))
     feed = g.feed()
@@ -351,3 +355,46 @@ def test_threads_share_the_extremes_of_a_tensor(options, shape):
         values = g.rng.standard_normal(shape, np.float32)
         values.flat[g.rng.integers(values.size)] = special
         np.testing.assert_array_equal(np.ravel(model(values)), [values.min(), values.max()])
+
+
+@pytest.fixture(params=[2, 4])
+def exact_side(request, monkeypatch):
+    """On any target, though those with a dot instruction never choose it."""
+    monkeypatch.setattr(winograd, "_suits", lambda *_: True)
+    monkeypatch.setattr(
+        winograd, "_best_side", lambda b, p: request.param * (request.param in winograd._exact_sides(b, p))
+    )
+    return request.param
+
+
+@pytest.mark.parametrize("mode", ["s8", "u8"])
+def test_winograd_of_bytes(specs, options, exact_side, mode):
+    rng = np.random.default_rng(exact_side)
+    for x_shape, filters, geometry in [
+        ((2, 29, 31, 32), 35, {"pads": SAME}),
+        ((1, 9, 13, 36), 48, {"pads": ((2, 2), (4, 0)), "dilations": (2, 3)}),
+        ((3, 3, 5, 9), 8, {}),
+    ]:
+        case = convolution(rng, mode, x_shape, filters, (3, 3), **geometry)
+        check("CpuAcc", case, options)
+        np.testing.assert_array_equal(run_workload("CpuAcc", case, options), run_workload("CpuRef", case))
+    assert winograd_sides(specs) == {exact_side}
+
+
+@pytest.mark.parametrize("channels", [32, 56, 60])
+def test_winograd_of_bytes_is_exact_at_the_extremes(specs, exact_side, channels):
+    """Patterns of 0 and 255 that take each cell to its limit. With 60 channels, F(4x4) could overflow."""
+    g, signs = (
+        Graph(),
+        np.array([[1, 1, -1, -1, 1, 1], [1, -1, -1, 1, 1, -1], [1, 1, 1, -1, -1, -1], [1] * 6]),
+    )
+    patterns = np.einsum("ay,bx->abyx", signs, signs).reshape(16, 6, 6, 1).repeat(channels, 3) > 0
+    x = np.concatenate([patterns, ~patterns]).astype(np.uint8) * 255
+    w = g.rng.choice(np.uint8([0, 255]), (32, 3, 3, 1)).repeat(channels, 3)
+    w[:2] = 255
+    operands = [g.input(*x.shape, element=u8(1, 0)), g.add_constant(w, u8(1, 0))]
+    total = 9 * channels * 255
+    y = g.add(LayerType.Convolution2d, operands, ann.Convolution2dDescriptor(**NHWC), output=u8(total, 0))
+    actual = ann.load(g.finish(y), ["CpuAcc"])(x)
+    np.testing.assert_array_equal(actual, np.rint(convolve(x.astype(float), w.astype(float)) / total))
+    assert winograd_sides(specs) == ({exact_side} if exact_side == 2 or channels < 58 else set())

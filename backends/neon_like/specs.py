@@ -113,6 +113,7 @@ class MultiplyHeader(NamedTuple):
     panels: int  # the last one moves left to end with the columns
     panel_bytes: int
     row_mask: int  # picks what counts for a row's term out of a run of x
+    kept_terms: Address  # room for those of KEPT_TERMS rows and a tile
     weight_offset: int
     fetches_results: int  # a tile first fetches its place in the output, and what its epilogue loads
     block_panels: int  # so many stay in the cache while the rows go by
@@ -127,6 +128,7 @@ class MultiplyHeader(NamedTuple):
     finished_a_step: int = 0  # rows of the last tile, with AMX_SHARE_BITS after the point
 
 
+KEPT_TERMS = 512
 AMX_SHARE_BITS = 10
 
 
@@ -274,6 +276,11 @@ class WindowHeader(NamedTuple):
 
 # By the side of a tile of results. These lose fewer bits than the textbook's 1 and 2.
 WINOGRAD_POINTS = {2: (1.0,), 4: (0.625, 1.5)}
+# For integers: the transform of a line of weights. Results come out times an odd number, shifted left.
+EXACT_WINOGRAD = {
+    2: (((-2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2)), 1, 2),
+    4: (((6, 0, 0), (-1, -1, -1), (-1, 1, -1), (1, 2, 4), (1, -2, 4), (0, 0, 6)), 9, 6),
+}
 
 
 class WinogradInSpec(NamedTuple):
@@ -284,6 +291,18 @@ class WinogradInSpec(NamedTuple):
 
 
 class WinogradOutSpec(NamedTuple):
+    formula: FormulaSpec
+    side: int
+    lanes: int
+
+
+class ExactWinogradInSpec(NamedTuple):
+    side: int
+    lanes: int
+    dtype: str
+
+
+class ExactWinogradOutSpec(NamedTuple):
     formula: FormulaSpec
     side: int
     lanes: int
@@ -305,10 +324,11 @@ class WinogradHeader(NamedTuple):
     tiles_across: int
     transformed: Address
     padding: int
-    weights: Address  # as the model has them, for tiles that are not finite
-    filter_bytes: int
-    row_bytes: int
-    cell_bytes: int
+    x_offset: int
+    weights: Address = Address(0)  # as the model has them, for float tiles that are not finite
+    filter_bytes: int = 0
+    row_bytes: int = 0
+    cell_bytes: int = 0
 
 
 class ReduceSpec(NamedTuple):

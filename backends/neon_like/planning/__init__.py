@@ -10,7 +10,7 @@ from armnn_py.dims import Size
 from ...lowering import primitives
 from ...lowering.fusion import fuse
 from ...lowering.placement import place_temporaries
-from ...lowering.primitives import Convolution, Depthwise, Loop, Map, MatMul, Primitive, rewritten
+from ...lowering.primitives import Convolution, Depthwise, Loop, Map, MatMul, Primitive, Producer, rewritten
 from ...lowering.program import Program
 from ..abi import Task
 from ..tables import Tables
@@ -20,10 +20,11 @@ from .amx_products import link_products, planned
 from .attention import attend_work
 from .bfloats import store_in_bfloat16
 from .builder import Builder, Work
+from .byte_tables import with_byte_tables
 from .chains import Chain, chain_tasks, with_chains
 from .groups import InTurns, with_narrow_groups
 from .maps import map_tasks
-from .requantizing import shorten_formulas
+from .requantizing import shortened
 from .single_rows import one_panel, with_roles_swapped
 from .sources import Planar
 from .stems import with_planar_stems
@@ -91,7 +92,11 @@ def assemble(program: Program, target: Target, threads: int, fast_math: bool) ->
     b = Builder(program, target, threads, fast_math)
 
     def as_parts(fused: list[Primitive]) -> list[Primitive]:
-        shorten_formulas(fused)
+        for p in fused:
+            if isinstance(p, Map):
+                p.value = shortened(with_byte_tables(program, p.value))
+            elif isinstance(p, Producer):
+                p.epilogue = shortened(with_byte_tables(program, p.epilogue))
         parts = [
             part
             for p in with_planar_stems(b, fused)

@@ -15,7 +15,7 @@ from ...lowering.primitives import Convolution, MatMul
 from ...lowering.support import LONGEST_SERIAL_SUM
 from ...lowering.view import F32, ITEM_SIZE
 from ..abi import Task
-from ..specs import FormulaSpec, MultiplyHeader, MultiplySpec
+from ..specs import KEPT_TERMS, FormulaSpec, MultiplyHeader, MultiplySpec
 from ..targets import CACHE_LINE, SIGNED_MATRIX, Tile
 from .builder import HANDOVER_COST, Builder, Work, formula_spec, four_axes
 from .maps import formula_cycles
@@ -210,6 +210,7 @@ class Multiply:
                 panels=count,
                 panel_bytes=panel_bytes,
                 row_mask=row_mask,
+                kept_terms=b.scratch_address(4 * (KEPT_TERMS + tile.rows) * bool(weights.row_terms)),
                 weight_offset=weights.offset,
                 fetches_results=int(self._results_are_far()),
                 **fetching,

@@ -15,7 +15,6 @@ from armnn_py.dims import is_fixed
 
 from ...lowering import expr as ex
 from ...lowering.expr import Expr
-from ...lowering.primitives import Map, Primitive, Producer
 from ...lowering.view import F32, I32, ITEM_SIZE
 
 _ROUNDER = 1.5 * 2**23  # a sum with it has no bits left for a fraction
@@ -24,7 +23,7 @@ _SLACK = 1 + 2.0**-20  # for the roundings of one operation
 _MOST_INSPECTED = 1 << 16  # elements of a constant
 
 
-def _number(node: Expr) -> float | None:
+def number_of(node: Expr) -> float | None:
     if node.op not in ("literal", "scalar") or node.dtype not in (F32, I32) or not is_fixed(node.payload):
         return None
     return np.int32(node.payload).view(node.dtype).item()
@@ -39,7 +38,7 @@ def _reach(node: Expr, known: dict[Expr, float]) -> float:
 
 
 def _own_reach(node: Expr, reach: Callable[[Expr], float]) -> float:
-    if (number := _number(node)) is not None:
+    if (number := number_of(node)) is not None:
         return abs(number)
     if node.op == "load" and node.dtype == F32:
         view = node.payload.unrepeated()
@@ -49,7 +48,7 @@ def _own_reach(node: Expr, reach: Callable[[Expr], float]) -> float:
             else math.inf
         )
     found = math.inf
-    if clamp := _clamp(node, number_first=node.dtype == F32):
+    if clamp := clamp_of(node, number_first=node.dtype == F32):
         found = max(abs(clamp[1]), abs(clamp[2]))
     elif node.op in ("add", "sub", "mul"):
         found = (math.prod if node.op == "mul" else sum)(map(reach, node.args)) * _SLACK
@@ -58,13 +57,13 @@ def _own_reach(node: Expr, reach: Callable[[Expr], float]) -> float:
     return min(found, 2.0 ** (8 * ITEM_SIZE[node.dtype])) if np.dtype(node.dtype).kind in "iu" else found
 
 
-def _clamp(node: Expr, number_first: bool) -> tuple[Expr, float, float] | None:
+def clamp_of(node: Expr, number_first: bool) -> tuple[Expr, float, float] | None:
     """The operand and its limits. With the lower one first, NaN gives that."""
     if node.op == "min" and node.args[0].op == "max":
         operand, limit = node.args[0].args[:: -1 if number_first else 1]
         if (
-            (low := _number(limit)) is not None
-            and (high := _number(node.args[1])) is not None
+            (low := number_of(limit)) is not None
+            and (high := number_of(node.args[1])) is not None
             and low <= high
         ):
             return operand, low, high
@@ -73,7 +72,7 @@ def _clamp(node: Expr, number_first: bool) -> tuple[Expr, float, float] | None:
 
 def _rounded(node: Expr) -> tuple[Expr, float] | None:
     """The float and the offset of `round(float) + offset`."""
-    if node.op == "add" and node.args[0].op == "round" and (offset := _number(node.args[1])) is not None:
+    if node.op == "add" and node.args[0].op == "round" and (offset := number_of(node.args[1])) is not None:
         return node.args[0].args[0], offset
     return None
 
@@ -90,11 +89,11 @@ class _Shortener:
         return node
 
     def _steps_in_floats(self, steps: Expr) -> Expr | None:
-        clamp = _clamp(steps.args[0], number_first=False) if steps.op == "sub" else None
-        if not (clamp and (rounded := _rounded(clamp[0])) and rounded[1] == _number(steps.args[1])):
+        clamp = clamp_of(steps.args[0], number_first=False) if steps.op == "sub" else None
+        if not (clamp and (rounded := _rounded(clamp[0])) and rounded[1] == number_of(steps.args[1])):
             return None
         (value, offset), (_, low, high) = rounded, clamp
-        own = _clamp(value, number_first=True)
+        own = clamp_of(value, number_first=True)
         if not (own and low - offset <= own[1] and own[2] <= high - offset):
             value = ex.minimum(ex.maximum(ex.scalar(low - offset, F32), value), ex.scalar(high - offset, F32))
         whole = value + _ROUNDER - _ROUNDER
@@ -102,7 +101,7 @@ class _Shortener:
         return whole if self._reaches[whole] < _ROUNDER / 4 else None
 
     def _without_clamp(self, node: Expr) -> Expr | None:
-        if not ((rounded := _rounded(node.args[0])) and (clamp := _clamp(rounded[0], number_first=True))):
+        if not ((rounded := _rounded(node.args[0])) and (clamp := clamp_of(rounded[0], number_first=True))):
             return None
         (value, low, high), offset, limits = clamp, rounded[1], np.iinfo(node.dtype)
         if (low + offset, high + offset) != (limits.min, limits.max):
@@ -114,13 +113,11 @@ class _Shortener:
 
 def _without_zero(node: Expr) -> Expr:
     """Unsigned codes have no offset after a ReLU."""
-    is_idle = node.op in ("add", "sub") and node.dtype == I32 and _number(node.args[1]) == 0
+    is_idle = node.op in ("add", "sub") and node.dtype == I32 and number_of(node.args[1]) == 0
     return node.args[0] if is_idle else node
 
 
-def shorten_formulas(primitives: list[Primitive]) -> None:
-    for p in primitives:
-        if isinstance(p, Map | Producer):
-            name = "value" if isinstance(p, Map) else "epilogue"
-            if any(node.op == "round" for node in ex.nodes(getattr(p, name))):
-                setattr(p, name, ex.transform(ex.transform(getattr(p, name), _Shortener()), _without_zero))
+def shortened(formula: Expr) -> Expr:
+    if not any(node.op == "round" for node in ex.nodes(formula)):
+        return formula
+    return ex.transform(ex.transform(formula, _Shortener()), _without_zero)

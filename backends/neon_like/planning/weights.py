@@ -87,7 +87,12 @@ def _values(p: Multiplied) -> np.ndarray:
         return _batch_of_matrices(p.weights).array()
     (taps, depth, columns), values = matrix_shape(p), p.weights.array()
     if isinstance(p, Transformed):
-        values = p.transform @ values.reshape(columns, -1, depth).swapaxes(0, 1).reshape(-1, columns * depth)
+        values = values.reshape(columns, -1, depth).swapaxes(0, 1)
+        if p.accumulator == F32:
+            values = p.transform @ values.reshape(-1, columns * depth)
+        else:  # exactly, for they stay below 2 ** 14
+            steps = values - p.original.weight_offsets.astype(F32)[:, None]
+            values = (p.transform @ steps.reshape(-1, columns * depth)).astype(I16)
     return values.reshape(p.groups, columns, taps, depth).transpose(0, 2, 3, 1)
 
 
@@ -176,6 +181,7 @@ def _for_bytes(b: Builder, p: Multiplied, steps: np.ndarray, one_row: bool, on_a
     target, (_, depth, columns), offsets = b.target, matrix_shape(p), p.weight_offsets
     one_matrix = isinstance(p, Convolution) or not any(p.weights.strides[:-2])
     crossing_pays = not one_row and depth % 4 == 0 and min(depth, columns) >= _CROSSING_PAYS_FROM
+    small_x = p.x.item_size == 1 or isinstance(p, Transformed)  # its sum with a weight fits int16
     least, most = int(steps.min()), int(steps.max())
     fit_a_byte, fit_seven_bits = least >= -128 and most < 128, least >= -64 and most <= 64
     dot = MIXED_DOT if target.seven_bit_tiles and fit_seven_bits else target.dot
@@ -189,7 +195,7 @@ def _for_bytes(b: Builder, p: Multiplied, steps: np.ndarray, one_row: bool, on_a
             return Packed(dot, I8, [], terms, "sums", int(offsets[0]) - 128 * (p.weights.dtype != I8))
     elif one_row and fit_a_byte:  # bound by reading the weights
         return Packed(target.shorts, I8, [])
-    elif target.crossed_tiles and p.x.item_size == 1 and one_matrix and crossing_pays:
+    elif target.crossed_tiles and small_x and one_matrix and crossing_pays:
         return Packed(PAIRS, I16, [], _crossed_products(steps), "crossed")
     return Packed(target.shorts, I16, [])
 
@@ -305,7 +311,8 @@ def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:
             _let_go_of_source(p, way)
         return way
 
-    offsets = p.weight_offsets.tobytes() if p.weight_offsets.any() else b""
+    own_offsets = (p.original if isinstance(p, Transformed) else p).weight_offsets
+    offsets = own_offsets.tobytes() if own_offsets.any() else b""
     layout = type(p).__name__, getattr(p, "groups", 1), taps, depth, columns, one_row, streamed, on_amx
     numbers = p.x.dtype, p.x_offset, p.accumulator, offsets, b.uses_bfloat16
     way = b.program.cached([p.weights], ("panels", target.name, layout, numbers), pack)

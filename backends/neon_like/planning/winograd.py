@@ -1,4 +1,4 @@
-"""Restates a float 3x3 convolution as Winograd's F(2x2) or F(4x4): transform, multiply, transform back."""
+"""Restates a 3x3 convolution as Winograd's F(2x2) or F(4x4): transform, multiply, transform back."""
 
 from __future__ import annotations
 
@@ -13,15 +13,24 @@ from armnn_py.sizes import typical
 
 from ...lowering import expr as ex
 from ...lowering.primitives import Convolution, Primitive, Producer
-from ...lowering.view import F32, View
+from ...lowering.view import F32, I16, I32, View
 from ..abi import Address
-from ..specs import WINOGRAD_POINTS, WinogradHeader, WinogradInSpec, WinogradOutSpec
+from ..specs import (
+    EXACT_WINOGRAD,
+    WINOGRAD_POINTS,
+    ExactWinogradInSpec,
+    ExactWinogradOutSpec,
+    WinogradHeader,
+    WinogradInSpec,
+    WinogradOutSpec,
+)
 from .builder import Builder, Work, formula_spec
 from .maps import formula_cycles
 from .weights import Transformed
 
 _FEWEST_CHANNELS = 8
-_WEIGHT_CYCLES = 2.0
+# For each transformed vector, and for each weight, which must be fetched and held.
+_FLOAT_CYCLES, _BYTE_CYCLES = (3, 2.0), (1.5, 0.3)
 _MARGIN = 1.25
 _POINTWISE = Window((1, 1), (1, 1), (1, 1), ((0, 0), (0, 0)))
 
@@ -57,23 +66,45 @@ def _tile_count(p: Convolution, side: int) -> Size:
     return p.positions[0] * _tiles_along(p, 0, side) * _tiles_along(p, 1, side)
 
 
+def _exact_sides(b: Builder, p: Convolution) -> list[int]:
+    """Those with which no input can make a result overflow."""
+
+    def heaviest_filter() -> int:
+        steps = p.weights.array().reshape(p.weights.shape[0], -1) - p.weight_offsets.astype(I16)[:, None]
+        return int(np.abs(steps).sum(1, np.int64).max())
+
+    reach = 255 * b.program.cached([p.weights], ("heaviest", p.weight_offsets.tobytes()), heaviest_filter)
+    return [side for side, (_, _, bits) in EXACT_WINOGRAD.items() if reach << bits < 1 << 31]
+
+
 def _best_side(b: Builder, p: Convolution) -> int:
     """By estimated cycles; 0 for the direct way."""
     channels, columns, lanes = p.x.shape[-1], p.out.shape[-1], b.target.lanes
+    floats = p.accumulator == F32
+    at_once = 2 * lanes * (1 if floats or b.target.shorts.group == 1 else 1.5)  # products a cycle
+    vector_cycles, weight_cycles = _FLOAT_CYCLES if floats else _BYTE_CYCLES
 
     def cycles(side: int) -> float:
         rows, cells = (_tile_count(p, side), (side + 2) ** 2) if side else (p.out.shape[0], 9)
         rows = typical(rows)
-        multiplying = (rows + 3) * cells * (channels + 4) * max(columns, lanes) / (2 * lanes)
-        transforming = rows * cells * (channels + columns) * 3 / min(lanes, channels, columns) if side else 0
-        return (
-            multiplying + transforming + cells * channels * columns * _WEIGHT_CYCLES
-        )  # more weights to fetch and to hold
+        multiplying = (rows + 3) * cells * (channels + 4) * max(columns, lanes) / at_once
+        vectors = rows * cells * (channels + columns) / min(lanes, channels, columns) if side else 0
+        return multiplying + vectors * vector_cycles + cells * channels * columns * weight_cycles
 
-    return min((0, *WINOGRAD_POINTS), key=lambda side: cycles(side) * (_MARGIN if side else 1))
+    sides = WINOGRAD_POINTS if floats else _exact_sides(b, p)
+    return min((0, *sides), key=lambda side: cycles(side) * (_MARGIN if side else 1))
 
 
-def _weight_transform(side: int) -> np.ndarray:
+def _suits(b: Builder, p: Convolution) -> bool:
+    """Bytes are spread to 16 bits, which would give up a dot instruction for bytes."""
+    if p.accumulator == F32:
+        return p.x.dtype == p.weights.dtype == F32 and not b.uses_bfloat16
+    return p.accumulator == I32 and p.x.item_size == p.weights.item_size == 1 and not b.target.dot
+
+
+def _weight_transform(side: int, exact: bool) -> np.ndarray:
+    if exact:
+        return np.kron(*[np.array(EXACT_WINOGRAD[side][0], np.float32)] * 2)
     points = [0.0, *(sign * point for point in WINOGRAD_POINTS[side] for sign in (1, -1))]
     rows = [np.array([1, p, p * p]) / math.prod(p - q for q in points if q != p) for p in points]
     line = np.array([*rows, [0, 0, 1]])
@@ -84,23 +115,21 @@ def with_winograd(b: Builder, p: Primitive) -> list[Primitive]:
     if not (
         type(p) is Convolution
         and (p.window.size, p.window.strides, p.groups) == ((3, 3), (1, 1), 1)
-        and p.x.dtype == p.weights.dtype == F32
+        and _suits(b, p)
         and p.weights.is_constant
         and p.weights.strides[-1] == 1
         and min(p.x.shape[-1], p.out.shape[-1]) >= _FEWEST_CHANNELS
-        and not b.uses_bfloat16
         and (side := _best_side(b, p))
     ):
         return [p]
     tiles, cells, channels, columns = _tile_count(p, side), (side + 2) ** 2, p.x.shape[-1], p.out.shape[-1]
-    spread, sums = (
-        b.program.empty((tiles, cells, channels), F32),
-        b.program.empty((tiles, cells, columns), F32),
-    )
+    exact = p.accumulator == I32
+    spread = b.program.empty((tiles, cells, channels), I16 if exact else F32)
+    sums = b.program.empty((tiles, cells, columns), p.accumulator)
     product = Transformed(
         out=sums.reshape((tiles, cells * columns)),
-        accumulator=F32,
-        epilogue=ex.result(F32),
+        accumulator=p.accumulator,
+        epilogue=ex.result(p.accumulator),
         x=spread.reshape((1, 1, tiles, cells * channels)),
         weights=p.weights,
         x_offset=0,
@@ -108,16 +137,16 @@ def with_winograd(b: Builder, p: Primitive) -> list[Primitive]:
         window=_POINTWISE,
         positions=(1, 1, tiles),
         groups=cells,
-        transform=_weight_transform(side),
+        transform=_weight_transform(side, exact),
         original=p,
         layers=p.layers,
     )
-    last = WinogradOut(p.out, F32, p.epilogue, sums, p.x, p, side, layers=p.layers)
+    last = WinogradOut(p.out, p.accumulator, p.epilogue, sums, p.x, p, side, layers=p.layers)
     return [WinogradIn(spread, p.x, p, side, layers=p.layers), product, last]
 
 
 def _header(b: Builder, p: Convolution, side: int, transformed: Address) -> WinogradHeader:
-    return WinogradHeader(
+    header = WinogradHeader(
         x=b.address(p.x),
         height=p.x.shape[1],
         width=p.x.shape[2],
@@ -132,27 +161,32 @@ def _header(b: Builder, p: Convolution, side: int, transformed: Address) -> Wino
         tiles_down=_tiles_along(p, 0, side),
         tiles_across=_tiles_along(p, 1, side),
         transformed=transformed,
-        padding=b.keep(np.zeros(p.x.shape[-1], np.float32)),
-        weights=b.address(p.weights),
-        filter_bytes=4 * p.weights.strides[0],
-        row_bytes=4 * p.weights.strides[1],
-        cell_bytes=4 * p.weights.strides[2],
+        padding=b.keep(np.full(p.x.shape[-1], p.x_offset, p.x.dtype)),
+        x_offset=p.x_offset,
+    )
+    if p.accumulator == I32:
+        return header
+    filters, rows, cells, _ = (4 * stride for stride in p.weights.strides)
+    return header._replace(
+        weights=b.address(p.weights), filter_bytes=filters, row_bytes=rows, cell_bytes=cells
     )
 
 
-def _lanes(b: Builder, channels: int) -> int:
-    return min(b.target.lanes, 1 << int(channels).bit_length() - 1)
+def _lanes(b: Builder, view: View) -> int:
+    return min(4 * b.target.lanes // view.item_size, 1 << int(view.shape[-1]).bit_length() - 1)
 
 
 def winograd_in_work(b: Builder, p: WinogradIn) -> Work:
     header = _header(b, p.convolution, p.side, b.address(p.out, writing=True))
-    spec = WinogradInSpec(p.side, _lanes(b, p.x.shape[-1]))
+    sizes = p.side, _lanes(b, p.out)
+    spec = WinogradInSpec(*sizes) if p.x.dtype == F32 else ExactWinogradInSpec(*sizes, p.x.dtype)
     return b.work(spec, [b.params(header)], p.out.shape[0], 3 * typical(p.out.size) / spec.lanes)
 
 
 def winograd_out_work(b: Builder, p: WinogradOut) -> Work:
     header, formula = _header(b, p.convolution, p.side, b.address(p.x)), ex.flatten(p.epilogue)
     views = [p.out, *formula.loads]
-    spec = WinogradOutSpec(formula_spec(formula, views), p.side, _lanes(b, p.out.shape[-1]))
+    kind = WinogradOutSpec if p.accumulator == F32 else ExactWinogradOutSpec
+    spec = kind(formula_spec(formula, views), p.side, _lanes(b, p.x))
     cycles = 2 * typical(p.x.size) / spec.lanes + typical(p.out.size) * formula_cycles(b, formula)
     return b.work(spec, [b.params(header, formula, views)], p.x.shape[0], cycles)

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ....lowering.view import F32, I8, I32, I64, ITEM_SIZE
-from ...specs import MultiplyHeader, MultiplySpec
+from ...specs import KEPT_TERMS, MultiplyHeader, MultiplySpec
 from ...targets import SIGNED_MATRIX
 from ..simd import instructions, trace
 from ..simd.blocks import block, blocks
@@ -186,10 +186,18 @@ class _Tile:
                 summed.value = constant(0, I64)
         return sums.result()
 
-    def corrections(self, p: Any, rows: Sequence[Value]) -> list[Value]:
-        """Each row's term. Whole vectors of x are read, so a band has spare bytes after it."""
+    def corrections(self, p: Any, rows: Sequence[Value], before: Value, block_start: Value) -> list[Value]:
+        """Each row's term. Those of a band's first rows are kept for its later blocks."""
         if not self.spec.row_terms:
             return []
+        kept = p.kept_terms + 4 * minimum(before, KEPT_TERMS)
+        with when(block_start.eq(0) | (before + len(rows) > KEPT_TERMS)):
+            for i, term in enumerate(self._terms(p, rows)):
+                store_at(kept, i, term)
+        return [load_at(kept, i, I32) for i in range(len(rows))]
+
+    def _terms(self, p: Any, rows: Sequence[Value]) -> list[Value]:
+        """Whole vectors of x are read, so a band has spare bytes after it."""
         arithmetic, lanes = self.arithmetic, trace.target().lanes
         totals, width = [Variable(constant(0, I32, lanes)) for _ in rows], lanes * arithmetic.group
         with loop(0, p.taps) as tap, loop(0, p.depth, 4 * lanes) as k:
@@ -313,7 +321,7 @@ def multiply(spec: MultiplySpec) -> Kernel:
                         run = open_run(p, x, row, last)
                     rows = row_addresses(p, x, run, row, last)
                     count = lesser((run.end if short else last) - row, height)
-                    corrections = corrections_of(p, rows)
+                    corrections = corrections_of(p, rows, row - first, block_start)
                     weights = panels + block_start * p.panel_bytes
                     for panel in range(block_start, block_end):
                         fetch_results(p, operands, row, panel)

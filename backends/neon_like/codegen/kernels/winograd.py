@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
-from ....lowering.view import F32, I32, I64
+from ....lowering.view import F32, I32, I64, ITEM_SIZE
 from ...specs import WINOGRAD_POINTS, WinogradHeader, WinogradInSpec, WinogradOutSpec
 from ..simd.blocks import block
 from ..simd.flow import Variable, fold, loop, spans, when
@@ -65,7 +65,7 @@ def _gathered(m: Line) -> Line:
     ]
 
 
-def _corner(p: Any, tile: Value, side: int) -> list[Value]:
+def corner(p: Any, tile: Value, side: int) -> list[Value]:
     """The image, row and column of a tile's first result. With dilation d, d tiles interleave."""
 
     def divided(a: Value, b: Value) -> tuple[Value, Value]:
@@ -89,7 +89,7 @@ def _pixel(p: Any, image: Value, y: Value, x: Value) -> Value:
     return where(y.below(p.height) & x.below(p.width), address, p.padding)
 
 
-def _over_tiles(run: Callable[..., Any], open_rows: Callable[..., Any]) -> Kernel:
+def over_tiles(run: Callable[..., Any], open_rows: Callable[..., Any]) -> Kernel:
     header, _, _ = common_blocks(WinogradHeader)
 
     def kernel(params: int, bases: int, begin: int, end: int) -> int:
@@ -102,36 +102,52 @@ def _over_tiles(run: Callable[..., Any], open_rows: Callable[..., Any]) -> Kerne
     return kernel
 
 
-def winograd_in(spec: WinogradInSpec) -> Kernel:
-    n, lanes = spec.side + 2, spec.lanes
+def spread_tile(
+    p: Any,
+    tile: Value,
+    side: int,
+    lanes: int,
+    types: tuple[str, str],
+    read: Callable[[Value, Value], Value],
+    spread: Callable[[Line], Line],
+) -> None:
+    """`read(pixel, channel)` takes x from the first type to the second."""
+    n, dtype, size, pixel_bytes = side + 2, types[1], ITEM_SIZE[types[1]], p.channels * ITEM_SIZE[types[0]]
+    (image, top, left), pixels = corner(p, tile, side), stack_memory(8 * 8 * n)
+    across = lane_numbers(8, I64) * p.gap_x + (left - p.left)
+    offsets, inside = across * pixel_bytes, across.below(p.width)
+    with loop(0, n) as i:
+        y = top - p.top + i * p.gap_y
+        line = p.x + (image * p.height + y) * p.width * pixel_bytes
+        store_at(pixels, i * 8, where(y.below(p.height), where(inside, offsets + line, p.padding), p.padding))
+    pitch, halfway = p.channels * size, stack_memory(size * lanes * n * n)
+    out = p.transformed + tile * pitch * (n * n)
+    for channel, _lanes in spans(p.channels, [lanes]):
+        with loop(0, n) as i:
+            row = [read(load_at(pixels, i * 8 + j, I64), channel) for j in range(n)]
+            for j, value in enumerate(spread(row)):
+                store_at(halfway, (i * n + j) * lanes, value)
+        with loop(0, n) as k:
+            column = [load_at(halfway, (r * n + k) * lanes, dtype, lanes) for r in range(n)]
+            for r, value in enumerate(spread(column)):
+                store(value, out + channel * size + k * pitch, pitch * (r * n))
 
+
+def results_inside(p: Any, top: Value, left: Value, side: int) -> list[Value]:
+    """How many of a tile's rows, and of its columns."""
+    return [
+        reduce(operator.add, [(left_over > gap * i).cast(I64) for i in range(side)])
+        for left_over, gap in ((p.out_height - top, p.gap_y), (p.out_width - left, p.gap_x))
+    ]
+
+
+def winograd_in(spec: WinogradInSpec) -> Kernel:
     @block
     def run(p: Any, _: Value, tile: Value) -> None:
-        (image, top, left), pixels = _corner(p, tile, spec.side), stack_memory(8 * 8 * n)
-        across = lane_numbers(8, I64) * p.gap_x + (left - p.left)
-        offsets, inside = across * (p.channels * 4), across.below(p.width)
-        with loop(0, n) as i:
-            y = top - p.top + i * p.gap_y
-            line = p.x + (image * p.height + y) * p.width * p.channels * 4
-            store_at(
-                pixels, i * 8, where(y.below(p.height), where(inside, offsets + line, p.padding), p.padding)
-            )
-        out, halfway, pitch = (
-            p.transformed + tile * p.channels * (4 * n * n),
-            stack_memory(4 * lanes * n * n),
-            p.channels * 4,
-        )
-        for channel, _lanes in spans(p.channels, [lanes]):
-            with loop(0, n) as i:
-                row = [load_at(load_at(pixels, i * 8 + j, I64), channel, F32, lanes) for j in range(n)]
-                for j, value in enumerate(_spread(row)):
-                    store_at(halfway, (i * n + j) * lanes, value)
-            with loop(0, n) as k:
-                column = [load_at(halfway, (r * n + k) * lanes, F32, lanes) for r in range(n)]
-                for r, value in enumerate(_spread(column)):
-                    store(value, out + channel * 4 + k * pitch, pitch * (r * n))
+        read = partial(load_at, dtype=F32, lanes=spec.lanes)
+        spread_tile(p, tile, spec.side, spec.lanes, (F32, F32), read, _spread)
 
-    return _over_tiles(run, block(lambda params, bases: params))
+    return over_tiles(run, block(lambda params, bases: params))
 
 
 def _size(value: Value) -> Value:
@@ -173,11 +189,8 @@ def winograd_out(spec: WinogradOutSpec) -> Kernel:
 
     @block
     def run(p: Any, operands: Operands, tile: Value) -> None:
-        image, top, left = _corner(p, tile, spec.side)
-        rows, columns = (
-            reduce(operator.add, [(left_over > gap * i).cast(I64) for i in range(side)])
-            for left_over, gap in ((p.out_height - top, p.gap_y), (p.out_width - left, p.gap_x))
-        )
+        image, top, left = corner(p, tile, spec.side)
+        rows, columns = results_inside(p, top, left, side)
         sums, pitch = p.transformed + tile * p.columns * (4 * n * n), p.columns * 4
         halfway, results = stack_memory(4 * lanes * n * side), stack_memory(4 * lanes * side * side)
         operands = formula.skip_rows(operands, (image * p.out_height + top) * p.out_width + left)
@@ -217,4 +230,4 @@ def winograd_out(spec: WinogradOutSpec) -> Kernel:
             with when(~any_lane(own > too_small)):
                 directly(p, pixel_at(y, x), (image, top + y * p.gap_y, left + x * p.gap_x), finite)
 
-    return _over_tiles(run, block(formula.open))
+    return over_tiles(run, block(formula.open))

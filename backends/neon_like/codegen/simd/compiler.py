@@ -28,6 +28,8 @@ _KERNEL_MODULES = {
     "WindowSpec": "window.window",
     "WinogradInSpec": "winograd.winograd_in",
     "WinogradOutSpec": "winograd.winograd_out",
+    "ExactWinogradInSpec": "exact_winograd.exact_winograd_in",
+    "ExactWinogradOutSpec": "exact_winograd.exact_winograd_out",
     "ReduceSpec": "reducing.reduce",
     "NormalizeSpec": "reducing.normalize",
     "BilinearSpec": "resize.bilinear",

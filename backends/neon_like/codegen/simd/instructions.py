@@ -112,6 +112,16 @@ def look_up_bytes(table: Value, index: Value) -> Value | None:
             )
             parts.append(where(part < 128, low, high) >> (part << 3 & 24))
         return concat(parts).part(0, count)
+    if architecture == X86 and count % 16 == 0:
+        # A register holds two rows of the table. An index in neither gets its top bit set, and gives 0.
+        parts, second_row = [], concat([constant(0, U8, 16), constant(16, U8, 16)])
+        for part in saturate(index, U8).split(16):
+            both, found = concat([part, part]) - second_row, constant(0, U8, 32)
+            for first in range(0, 256, 32):
+                pair = load(table, first, dtype=U8, lanes=32), intrinsic("uadd.sat", both - first, 0x70)
+                found |= Value(trace.call(found.type, "llvm.x86.avx2.pshuf.b", *map(str, pair)), U8, 32)
+            parts.append(found.part(0, 16) | found.part(16, 16))
+        return concat(parts)
     if architecture == ARM and count >= 8:
         rows, parts = load(table, dtype=U8, lanes=256).split(16), []
         for part in concat([index.cast(U8)] * max(16 // count, 1)).split(16):
