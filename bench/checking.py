@@ -47,22 +47,25 @@ def _check_quantized_onnx(subject, actual, arrays, names):
 
 
 def _check_floats(subject, actual, arrays, limit):
-    source = litert if subject.source_engine == "LiteRT" else onnx_runtime
+    source, errors = litert if subject.source_engine == "LiteRT" else onnx_runtime, []
     for a, b in zip(actual, source(subject.path, 1)(*arrays), strict=True):
         error = np.linalg.norm(a.astype(float) - b) / np.linalg.norm(b.astype(float))
         assert a.shape == b.shape and error <= limit, f"it is off by {error:.2g} in relative L2 norm"
+        errors.append(error)
+    return max(errors)
 
 
 def check(subject, model, arrays, fast_math=False):
-    """`model` must not have run yet, as it may have state."""
+    """`model` must not have run yet, as it may have state. Gives the error of a float one."""
     arrays = list(map(_OWN_INPUTS.get(subject.name, np.asarray), arrays))
     actual = _listed(model(*arrays))
     try:
         if not subject.is_quantized:
-            _check_floats(subject, actual, arrays, 2e-2 if fast_math else 1e-4)
-        elif subject.source_engine == "LiteRT":
+            return _check_floats(subject, actual, arrays, 2e-2 if fast_math else 1e-4)
+        if subject.source_engine == "LiteRT":
             _check_quantized_tflite(subject, actual, arrays)
         else:
             _check_quantized_onnx(subject, actual, arrays, [spec.name for spec in model.inputs])
     except AssertionError as error:
         raise SystemExit(f"{subject.name}: the output is wrong: {error}") from None
+    return None

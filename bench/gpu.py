@@ -119,10 +119,10 @@ def network_row(pipe, name, batch, precision, tune, mode):
         forward_of(module, inputs, "float32")[0](),
     )
     peers = [forward_of(module, inputs, precision, x) for x in ([None, mode] if mode else [None])]
+    torch.set_num_threads(threads)  # were this to change later, the peer would be compiled again
     peers[-1][0]()
     pipe.send(None)
     pipe.recv()
-    torch.set_num_threads(threads)
     torch.backends.cudnn.benchmark = True
     if tune:
         model = ann.load(file, ["GpuAcc"], precision=precision, tune=True)

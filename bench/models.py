@@ -19,8 +19,11 @@ def measure(subject, threads, args):
     model = ours(subject.path, threads, fast_math=args.fast_math)
     arrays = list(inputs_for(model.inputs, shape=subject.shape).values())
     engines = {"CpuAcc": model} | peers(subject, threads, arrays, args.fast_math)
-    check(subject, model, arrays, args.fast_math)
-    return medians({name: functools.partial(run, *arrays) for name, run in engines.items()}, args.rounds)
+    if args.fast_math:
+        engines["float32"] = ours(subject.path, threads)
+    error = check(subject, model, arrays, args.fast_math)
+    runs = {name: functools.partial(run, *arrays) for name, run in engines.items()}
+    return medians(runs, args.rounds), error
 
 
 def summarize(chosen, by_model, threads):
@@ -68,13 +71,18 @@ def main():
     ratios = {threads: {} for threads in args.threads}
     for threads, by_model in ratios.items():
         print()
-        print_header(f"Model, {threads} thread(s)", "CpuAcc", "LiteRT or ONNX Runtime", "OpenVINO", "Ratio")
+        titles = ["CpuAcc", "LiteRT or ONNX Runtime", "OpenVINO", "Ratio"]
+        print_header(f"Model, {threads} thread(s)", *titles, *["Over float32", "Error"] * args.fast_math)
         for subject in chosen:
-            times = measure(subject, threads, args)
+            times, error = measure(subject, threads, args)
+            plain = times.pop("float32", None)
+            gain = (
+                [f"{plain / times['CpuAcc']:.2f}", "-" if error is None else f"{error:.1e}"] if plain else []
+            )
             by_model[subject.name] = min(t for name, t in times.items() if name != "CpuAcc") / times["CpuAcc"]
             cells = (milliseconds(times.get(name)) for name in ("CpuAcc", subject.source_engine, "OpenVINO"))
             mark = " (kept aside)" if subject.name in KEPT_ASIDE else ""
-            print_row(subject.name + mark, *cells, f"{by_model[subject.name]:.2f}")
+            print_row(subject.name + mark, *cells, f"{by_model[subject.name]:.2f}", *gain)
         summarize(chosen, by_model, threads)
     if args.chart:
         draw(ratios, args.chart)

@@ -1,6 +1,7 @@
 """The benchmark's models, their inputs, and each engine as a function from arrays to arrays."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -89,13 +90,15 @@ def _subject(name, files):
 
 
 def subjects(patterns=()):
-    """Those whose name holds one of the patterns; all by default. `export_models.py` writes some of them."""
+    """Those whose name matches one of the patterns; all by default. `export_models.py` writes some."""
     found = sorted([*MODELS.glob("*.tflite"), *MODELS.glob("*.onnx")]) + sorted(
         FOLDER.glob("exported/*.onnx")
     )
     files = {path.stem: path for path in found}
     names = dict.fromkeys([*files, "resnet50", *MINILM, *_MEDIAPIPE.split(), *_RAPIDOCR])
-    return [_subject(name, files) for name in names if not patterns or any(p in name for p in patterns)]
+    return [
+        _subject(name, files) for name in names if not patterns or any(re.search(p, name) for p in patterns)
+    ]
 
 
 def inputs_for(specs, batch=1, shape=None):

@@ -31,6 +31,7 @@ from .weights import Transformed
 _FEWEST_CHANNELS = 8
 # For each transformed vector, and for each weight, which must be fetched and held.
 _FLOAT_CYCLES, _BYTE_CYCLES = (3, 2.0), (1.5, 0.3)
+_CACHED = 1 << 16  # weights that cost nothing, up to half of them
 _MARGIN = 1.25
 _POINTWISE = Window((1, 1), (1, 1), (1, 1), ((0, 0), (0, 0)))
 
@@ -89,7 +90,8 @@ def _best_side(b: Builder, p: Convolution) -> int:
         rows = typical(rows)
         multiplying = (rows + 3) * cells * (channels + 4) * max(columns, lanes) / at_once
         vectors = rows * cells * (channels + columns) / min(lanes, channels, columns) if side else 0
-        return multiplying + vectors * vector_cycles + cells * channels * columns * weight_cycles
+        weights = cells * channels * columns
+        return multiplying + vectors * vector_cycles + max(weights / 2, weights - _CACHED) * weight_cycles
 
     sides = WINOGRAD_POINTS if floats else _exact_sides(b, p)
     return min((0, *sides), key=lambda side: cycles(side) * (_MARGIN if side else 1))
