@@ -96,7 +96,7 @@ def detr():
     )
     config = DetrConfig(
         use_timm_backbone=False, use_pretrained_backbone=False, backbone=None, backbone_config=backbone,
-        encoder_layers=3, decoder_layers=3, return_dict=False,
+        encoder_layers=3, decoder_layers=3,
     )  # fmt: skip
     return DetrForObjectDetection(config)
 
