@@ -68,8 +68,8 @@ def _declared(names):
     return [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]
 
 
-def genai(sizes=Sizes(), accuracy_level=0, **attention):  # noqa: B008
-    """As ONNX Runtime GenAI's builder writes it, with 4-bit weights."""
+def genai(sizes=Sizes(), accuracy_level=0, packed=True, **attention):  # noqa: B008
+    """As ONNX Runtime GenAI's builder writes it, with 4-bit weights. `packed` joins Q, K and V."""
     w, (layers, heads, shared, depth, inner, tokens, context), hidden = Writer(sizes), sizes, sizes.hidden
     ids = w.input("input_ids", ["batch", "length"], TensorProto.INT64)
     mask = w.input("attention_mask", ["batch", "total"], TensorProto.INT64)
@@ -91,9 +91,13 @@ def genai(sizes=Sizes(), accuracy_level=0, **attention):  # noqa: B008
 
     stream = w.Gather(w.normal(tokens, hidden), ids)
     x = w.SimplifiedLayerNormalization(stream, np.ones(hidden), axis=-1)
+    widths = [hidden, shared * depth, shared * depth]
     for layer in range(layers):
+        projected = (
+            [dense(x, hidden, sum(widths)), "", ""] if packed else [dense(x, hidden, n) for n in widths]
+        )
         y, _, _ = w.GroupQueryAttention(
-            dense(x, hidden, hidden + 2 * shared * depth), "", "", *w.pasts(layer), last, total, *tables,
+            *projected, *w.pasts(layer), last, total, *tables,
             outputs=[next(w._names), *w.presents()[-2:]], domain="com.microsoft",
             num_heads=heads, kv_num_heads=shared, do_rotary=1, **attention,
         )  # fmt: skip

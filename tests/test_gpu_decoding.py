@@ -15,10 +15,11 @@ def assert_close(actual, expected):
     np.testing.assert_allclose(actual, expected, atol=2e-5 * np.abs(expected).max(), rtol=0)
 
 
-def test_a_layer_takes_seven_launches(pretend):
+@pytest.mark.parametrize("packed", [True, False])
+def test_a_layer_takes_seven_launches(pretend, packed):
     launches = []
     for layers in (1, 2):
-        file = decoders.genai(Sizes(layers=layers))
+        file = decoders.genai(Sizes(layers=layers), packed=packed)
         ours, theirs = ann.Generator(load(file, "GpuAcc")), Conversation(file, peer(file))
         with ann.Profiler() as profiler:
             logits = ours.feed([3])

@@ -6,7 +6,7 @@ import math
 import weakref
 
 import pytest
-from conformance import s8
+from conformance import s8, u8
 from graphs import Graph, assert_same_results, layers_after, optimized
 
 import armnn_py as ann
@@ -279,6 +279,16 @@ def queries_and_keys(g):
     )
     heads = [g.layer("Reshape", y, (-1, y.shape[1] // 2, 2)) for y in (queries(), keys())]
     return g.layer("BatchMatMul", heads, transpose_y=True), other()
+
+
+@example("merge_projections", "BlockFullyConnected Splitter Reshape Reshape BatchMatMul")
+def queries_and_keys_in_blocks(g):
+    x, heads = g.input(None, 16), []
+    for n in 4, 6:
+        codes = g.add_constant(g.rng.integers(0, 256, (n, 2, 4), "uint8"), u8(1.0, 0))
+        y = g.layer("BlockFullyConnected", [x, codes, g.weights(n, 2), g.weights(n, 2)], block_size=8)
+        heads.append(g.layer("Reshape", y, (-1, n // 2, 2)))
+    return g.layer("BatchMatMul", heads, transpose_y=True)
 
 
 @example("fuse_activation", "Convolution2d")

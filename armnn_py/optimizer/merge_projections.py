@@ -1,4 +1,4 @@
-"""Attention's FullyConnected layers for queries, keys and values become one, and a Splitter.
+"""Attention's products for queries, keys and values become one, and a Splitter.
 
 Their results are only read through reshapes, so the pieces stay views and two launches are saved.
 """
@@ -14,23 +14,28 @@ from ..layers.type_rules import NARROW_FLOAT
 from ..layers.weighted import output_channel_axis
 from .rewriting import Editor, rewrites
 
+_PRODUCTS = (LayerType.FullyConnected, LayerType.BlockFullyConnected)
+
+
+def _column_axis(layer: Layer) -> int:
+    """Of the weights. Codes, scales and zero points all have their columns first."""
+    return output_channel_axis(layer.descriptor) if layer.layer_type is LayerType.FullyConnected else 0
+
 
 def _siblings(editor: Editor) -> dict[Layer, list[Layer]]:
     groups = defaultdict(list)
     for reader in editor.layers:
-        layer = reader.layer_type is LayerType.Reshape and editor.feeder(
-            reader.inputs[0], LayerType.FullyConnected
-        )
+        layer = reader.layer_type is LayerType.Reshape and editor.feeder(reader.inputs[0], *_PRODUCTS)
         if layer and layer.outputs[0].info.data_type in NARROW_FLOAT:
             x, *parameters = layer.inputs
             if all(tensor.value is not None and editor.uses[tensor] == 1 for tensor in parameters):
-                depth = parameters[0].shape[1 - output_channel_axis(layer.descriptor)]
+                depth = parameters[0].shape[1 - _column_axis(layer)]
                 types = tuple(tensor.info.element for tensor in (*parameters, *layer.outputs))
                 groups[x, layer.descriptor, depth, types].append(layer)
     return {layer: group for group in groups.values() if len(group) > 1 for layer in group}
 
 
-@rewrites(LayerType.FullyConnected, needs=[LayerType.BatchMatMul])
+@rewrites(*_PRODUCTS, needs=[LayerType.BatchMatMul, LayerType.Attention])
 def merge_projections(editor: Editor, layer: Layer) -> Tensor | None:
     if "siblings" not in editor.seen:
         editor.seen["siblings"] = _siblings(editor)
@@ -41,16 +46,15 @@ def merge_projections(editor: Editor, layer: Layer) -> Tensor | None:
 
 
 def _merged(editor: Editor, first: Layer, group: list[Layer]) -> Sequence[Tensor]:
-    axis, (x, *parameters) = output_channel_axis(first.descriptor), first.inputs
-    weights = [np.asarray(layer.inputs[1].value) for layer in group]
-    joined = [np.concatenate(weights, axis)]
-    if parameters[1:]:
-        joined.append(np.concatenate([np.asarray(layer.inputs[2].value) for layer in group], axis=None))
-    constants = (
-        editor.constant(value, old.info.element) for value, old in zip(joined, parameters, strict=True)
-    )
-    (whole,) = editor.redo(first, [x, *constants])
+    axis, has_bias = _column_axis(first), first.layer_type is LayerType.FullyConnected
+
+    def joined(position: int) -> Tensor:
+        parts = [np.asarray(layer.inputs[position].value) for layer in group]
+        value = np.concatenate(parts, None if has_bias and position == 2 else axis)
+        return editor.constant(value, first.inputs[position].info.element)
+
+    (whole,) = editor.redo(first, [first.inputs[0], *map(joined, range(1, len(first.inputs)))])
     for layer in group:
         editor.successors[layer] = whole.producer
-    d = SplitterDescriptor.along(whole.shape, -1, tuple(matrix.shape[axis] for matrix in weights))
+    d = SplitterDescriptor.along(whole.shape, -1, tuple(layer.inputs[1].shape[axis] for layer in group))
     return editor.add_layer(LayerType.Splitter, whole, d, [None] * len(group)).outputs
