@@ -3,12 +3,13 @@
 import itertools
 import math
 import os
+import pickle
 
 import numpy as np
 import pytest
 from armnn_backends.neon_like import backend as cpu
 from armnn_backends.neon_like.planning import winograd
-from armnn_backends.neon_like.targets import runnable_targets
+from armnn_backends.neon_like.targets import chosen_target, runnable_targets
 from cases.weighted import batch_matmul, convolution, convolve, depthwise, fully_connected, geometry_fields
 from conformance import F32, I32, Case, check, encoded, relative_error, run_workload, s8, stored, u8
 from graphs import Graph, assert_same_results
@@ -211,6 +212,60 @@ def test_weights_of_7_bits_and_just_more_are_exact(rows, reach):
     w = stored(rng.choice([-reach, reach], (70, 45)), s8(), constant=True)
     x.stored[0], w.stored[:, :2] = 255, [-reach, reach]
     check("CpuAcc", Case("", LayerType.FullyConnected, None, [x, w], [stored(x.real @ w.real, I32)]))
+
+
+def with_outliers(rng, shape, element):
+    """Small weights, and a few neighbours along the last axis that are both as large as can be."""
+    limits = np.iinfo(element.data_type.dtype)
+    values = np.clip(element.quantization.offset + rng.integers(-60, 61, shape), limits.min, limits.max)
+    starts = [0, values.size - 2, *rng.integers(values.size - 2, size=values.size // 5000)]
+    for start, extreme in zip(starts, itertools.cycle([limits.min, limits.max])):
+        values.flat[start : start + 2] = extreme
+    return values.astype(limits.dtype)
+
+
+def has_remainders(specs):
+    """Or needs none: only `vpmaddubsw` saturates."""
+    return any(getattr(spec, "remainders", False) for spec in specs) or not chosen_target().saturating_tiles
+
+
+WEIGHT_TYPES = s8(), s8(1, -100), u8(1, 0), u8(1, 151), u8(1, 255)
+
+
+@pytest.mark.parametrize("weights", WEIGHT_TYPES, ids=str)
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 2001, 75), (23, 517, 100), (7, 300, 3)])
+def test_a_few_large_weights_do_not_saturate_a_product(specs, options, weights, rows, depth, columns):
+    g = Graph(rows)
+    w = with_outliers(g.rng, (columns, depth), weights)
+    operands = [g.input(None, depth, element=u8(1, 3)), g.add_constant(w, weights)]
+    d = ann.FullyConnectedDescriptor(transpose_weight_matrix=True)
+    g.finish(g.add(LayerType.FullyConnected, operands, d, output=I32))
+    model = ann.load(g, ["CpuAcc"], threads=options.threads)
+    x = g.rng.choice(np.uint8([0, 255, 255]), (rows, depth))
+    expected = (x.astype(int) - 3) @ (w.astype(int) - weights.quantization.offset).T
+    np.testing.assert_array_equal(model(x), expected)
+    assert has_remainders(specs)
+    # The panels were the only copy of large weights.
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model))(np.r_[x, x]), np.r_[expected, expected])
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape", "geometry"),
+    [
+        ((2, 9, 11, 35), (41, 3, 2, 35), {"pads": SAME}),
+        ((1, 12, 9, 64), (24, 2, 3, 64), {"dilations": (2, 2)}),
+        ((1, 30, 33, 3), (64, 5, 5, 3), {"strides": (2, 2), "pads": SAME}),
+    ],
+)
+def test_a_few_large_weights_do_not_saturate_a_convolution(specs, options, x_shape, w_shape, geometry):
+    g = Graph()
+    x, w = g.rng.choice(np.int8([-128, 127, 127]), x_shape), with_outliers(g.rng, w_shape, u8(1, 151))
+    operands = [g.input(*x_shape, element=s8(1, -7)), g.add_constant(w, u8(1, 151))]
+    d = ann.Convolution2dDescriptor(**NHWC, **geometry_fields(**geometry))
+    g.finish(g.add(LayerType.Convolution2d, operands, d, output=I32))
+    actual = ann.load(g, ["CpuAcc"], threads=options.threads)(x)
+    np.testing.assert_array_equal(actual, convolve(x + 7.0, w - 151.0, **geometry))
+    assert has_remainders(specs)
 
 
 @pytest.fixture

@@ -79,6 +79,7 @@ class MultiplySpec(NamedTuple):
     # The header's `depth` and `x_row`, if they are compiled in. A tile then ends with its line, but reads on.
     # `tap_offsets` then has a second half: what each tap fetches, from the tile's place in `upcoming`.
     short_runs: tuple[int, ...]
+    remainders: bool  # see planning/remainders.py
 
 
 class AmxMultiplySpec(NamedTuple):
@@ -120,6 +121,8 @@ class MultiplyHeader(NamedTuple):
     prefetch_step: int  # bytes, for each turn of the inner loop. What it fetches is the next block, or else
     upcoming: Address = Address(0)  # the part of x's source that later rows need: from here on,
     upcoming_row: int = 0  # so many 256ths of a byte for each row
+    remainder_bounds: int = 0  # int32 [panels + 1], which count
+    remainders: int = 0  # further steps, each of int32: its tap, its bytes into that, and a row of the panel
     # The rest is for AMX, where `upcoming` is the weights of the next product.
     band_rows: int = 0
     strip_rows: int = 0  # the most in one register

@@ -75,7 +75,7 @@ class Target(NamedTuple):
     short_tiles: tuple[Tile, ...]  # where `shorts` needs a register more
     window_tiles: tuple[Tile, ...]  # of depthwise convolution and pooling
     crossed_tiles: tuple[Tile, ...] = ()  # where adding is cheaper than multiplying; see MultiplySpec
-    seven_bit_tiles: tuple[Tile, ...] = ()  # where MIXED_DOT exists only with 16-bit sums of pairs
+    saturating_tiles: tuple[Tile, ...] = ()  # where MIXED_DOT exists only with 16-bit sums of pairs
     matrix_tiles: tuple[Tile, ...] = ()  # where there is SIGNED_MATRIX
     system: str = ""  # as `sys.platform`, if the code is for a file and not for this process
 
@@ -110,7 +110,7 @@ TARGETS = {
         Target("amx", X86, (*_AVX512_BF16, *_AMX), 16, PAIRS, MIXED_DOT, *_TILES_512),
         Target("avx512-bf16", X86, _AVX512_BF16, 16, PAIRS, MIXED_DOT, *_TILES_512),
         Target("avx512-vnni", X86, (*_AVX512, "avx512vnni"), 16, PAIRS, MIXED_DOT, *_TILES_512),
-        Target("avx512", X86, _AVX512, 16, PAIRS, None, *_TILES_512)._replace(seven_bit_tiles=_TILES_512[0]),
+        Target("avx512", X86, _AVX512, 16, PAIRS, None, *_TILES_512)._replace(saturating_tiles=_TILES_512[0]),
         Target("avx2-vnni", X86, (*_AVX2, "avxvnni"), 8, PAIRS, MIXED_DOT, *_TILES_256),
         Target("avx2", X86, _AVX2, 8, PAIRS, None, *_TILES_256, *_TILES_WITHOUT_VNNI),
         Target("neon-i8mm", ARM, ("neon", "dotprod", "i8mm"), 4, WIDENING, SIGNED_DOT, *_TILES_NEON)._replace(

@@ -50,7 +50,7 @@ def _dot(p: BlockProduct, target: Target) -> Arithmetic | None:
     """Codes of 8 bits would saturate the multiplies of plain AVX, and are too large for signed ones."""
     if not p.quantize_input or (p.bits == 8 and target.dot != MIXED_DOT):
         return None
-    return target.dot or (MIXED_DOT if target.seven_bit_tiles else None)
+    return target.dot or (MIXED_DOT if target.saturating_tiles else None)
 
 
 def with_quantized_inputs(b: Builder, primitives: list[Primitive]) -> list[Primitive]:

@@ -167,14 +167,15 @@ class Multiply:
         }
 
     def _spec(self, formula: FormulaSpec, part: Part) -> Any:
-        (arithmetic, stored, _, _, row_terms, _), tile = self._weights, part.tile
+        (arithmetic, stored, _, _, row_terms, *_), tile = self._weights, part.tile
         narrow = not part.packed.is_constant or self._columns < tile.columns
         long_sums = self._p.accumulator == F32 and self._taps * self._depth > LONGEST_SERIAL_SUM
-        return MultiplySpec(formula, arithmetic, tile, stored, narrow, row_terms, long_sums, self._short_runs)
+        extras = row_terms, long_sums, self._short_runs, part.remainders is not None
+        return MultiplySpec(formula, arithmetic, tile, stored, narrow, *extras)
 
     def _kernel_work(self, part: Part, first: int, count: Size) -> Work:
         """For `count` of the part's panels. Its units are rows, group after group."""
-        b, source, weights, (tile, panels, packed) = self._b, self._source, self._weights, part
+        b, source, weights, (tile, panels, packed, _) = self._b, self._source, self._weights, part
         views, size = [self._p.out, *self._formula.loads], ITEM_SIZE[weights.arithmetic.x]
         if isinstance(self._p, Convolution):  # its groups become the batch
             views = [v.reshape((self._rows, self._groups, self._columns)).transpose((1, 0, 2)) for v in views]
@@ -186,7 +187,10 @@ class Multiply:
         matrices = packed.strided(
             (*packed.shape[:-4], 1, 1), (*packed.strides[:-4], 0, 0), first * panel_items
         )
-        fetching = self._fetching(part, views[0].shape[-2], count)
+        fields = self._fetching(part, views[0].shape[-2], count)
+        if part.remainders:
+            bounds, steps = map(b.keep, part.remainders)
+            fields |= {"remainder_bounds": bounds.plus(4 * first), "remainders": steps}
         tap_offsets, row_mask, params = b.params(self._tap_offsets()), self._row_mask(), []
         for x, w, *block in four_axes([source.x, matrices.broadcast((*views[0].shape[:-2], 1, 1)), *views]):
             header = MultiplyHeader(
@@ -213,7 +217,7 @@ class Multiply:
                 kept_terms=b.scratch_address(4 * (KEPT_TERMS + tile.rows) * bool(weights.row_terms)),
                 weight_offset=weights.offset,
                 fetches_results=int(self._results_are_far()),
-                **fetching,
+                **fields,
             )
             params.append(b.params(header, self._formula, block))
         spec = self._spec(formula_spec(self._formula, views, tiled=True), part)

@@ -32,6 +32,7 @@ from ..targets import (
 from . import amx
 from .builder import Builder
 from .packing import Panels, in_16_bits, pack_at_run_time, pack_constant, pack_split, unpack_constant
+from .remainders import Remainders, few_remainders
 from .sources import image_taps, staged_zero
 
 Multiplied = MatMul | Convolution
@@ -53,6 +54,7 @@ class Part(NamedTuple):
     tile: Tile
     panels: Panels
     packed: View
+    remainders: tuple[np.ndarray, np.ndarray] | None = None  # as `Remainders.packed` gives them
 
 
 class Packed(NamedTuple):
@@ -62,6 +64,7 @@ class Packed(NamedTuple):
     column_terms: np.ndarray | int = 0  # taken off each column's sums
     row_terms: str = ""  # see MultiplySpec
     offset: int = 0  # that the packed weights still have
+    remainders: Remainders | None = None  # what they lack
 
     @property
     def is_for_amx(self) -> bool:
@@ -116,7 +119,7 @@ def _tiles(target: Target, arithmetic: Arithmetic, one_row: bool) -> tuple[Tile,
     if one_row:
         return (*(Tile(1, vectors * target.lanes) for vectors in (8, 4, 2, 1)), Tile(1, 4))
     if arithmetic == MIXED_DOT and not target.dot:
-        return target.seven_bit_tiles
+        return target.saturating_tiles
     return target.short_tiles if arithmetic == PAIRS else target.tiles
 
 
@@ -184,10 +187,16 @@ def _for_bytes(b: Builder, p: Multiplied, steps: np.ndarray, one_row: bool, on_a
     small_x = p.x.item_size == 1 or isinstance(p, Transformed)  # its sum with a weight fits int16
     least, most = int(steps.min()), int(steps.max())
     fit_a_byte, fit_seven_bits = least >= -128 and most < 128, least >= -64 and most <= 64
-    dot = MIXED_DOT if target.seven_bit_tiles and fit_seven_bits else target.dot
-    dot = AMX_BYTES.get(p.x.dtype) if on_amx else dot
+    dot, remainders = AMX_BYTES.get(p.x.dtype) if on_amx else target.dot, None
+    if target.saturating_tiles and p.x.item_size == 1:
+        if not fit_seven_bits and steps.size == math.prod(steps.shape[-3:]):
+            width = _tiles(target, MIXED_DOT, one_row)[0].columns
+            remainders = few_remainders(steps.reshape(steps.shape[-3:]), width)
+        dot = MIXED_DOT if fit_seven_bits or remainders else None
     if dot and p.x.item_size == 1 and one_matrix:
         terms = np.int32(staged_zero(p, dot)) * steps.sum((-3, -2), np.int32)
+        if remainders:
+            return Packed(dot, I8, [], terms, remainders=remainders)
         if fit_a_byte:
             by_matrices = target.matrix_tiles and not one_row and depth % SIGNED_MATRIX.group == 0
             return Packed(SIGNED_MATRIX if by_matrices else dot, I8, [], terms)
@@ -223,15 +232,15 @@ def _let_go_of_source(p: Multiplied, way: Packed) -> None:
     shape, offsets = _values(p).shape, _offsets(p) - (way.offset if way.row_terms == "sums" else 0)
     parts = [(part.packed.array(), part.panels) for part in way.parts]
     # Nothing here leads back to the source.
-    source.let_go(
-        functools.partial(_unpacked, parts, shape, way.stored, offsets, w[1:], isinstance(p, MatMul))
-    )
+    layout = w[1:], isinstance(p, MatMul)
+    source.let_go(functools.partial(_unpacked, parts, shape, way.stored, way.remainders, offsets, *layout))
 
 
 def _unpacked(
     parts: list[tuple[np.ndarray, Panels]],
     shape: tuple[int, ...],
     stored: str,
+    remainders: Remainders | None,
     offsets: np.ndarray,
     layout: tuple[Any, ...],
     is_matrix: bool,
@@ -240,6 +249,8 @@ def _unpacked(
     for packed, panels in parts:
         # AMX has the taps joined.
         unpack_constant(packed, panels, stored, matrix.reshape(*shape[:-3], packed.shape[-3], -1, shape[-1]))
+    if remainders:
+        remainders.add_to(matrix)
     values = (matrix << 16).view(F32) if stored == U16 else matrix + offsets if offsets.any() else matrix
     flat = np.empty(matrix.size, layout[0])
     target = View(Buffer(flat.nbytes, value=flat), *layout).array()
@@ -293,6 +304,7 @@ def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:
             steps = _steps(p)
             way = _for_bytes(b, p, steps, one_row, on_amx)
             values = steps + np.int16(way.offset) if way.row_terms == "sums" else steps
+            values = way.remainders.taken_from(values) if way.remainders else values
         else:
             way = Packed(arithmetic, arithmetic.weights, [])
             values = _values(p) - _offsets(p) if p.weight_offsets.any() else _values(p)
@@ -304,9 +316,9 @@ def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:
         if on_amx and way.arithmetic in (BFLOAT_PAIRS, *AMX_BYTES.values()):
             values, cover = amx.with_taps_joined(values, way.stored), [amx.cover(columns)]
         for tile, panels in cover:
-            way.parts.append(
-                Part(tile, panels, b.program.constant(pack_constant(values, panels, way.stored, group)))
-            )
+            packed = b.program.constant(pack_constant(values, panels, way.stored, group))
+            lacking = way.remainders.packed(panels, columns) if way.remainders else None
+            way.parts.append(Part(tile, panels, packed, lacking))
         if not rounded:
             _let_go_of_source(p, way)
         return way

@@ -34,7 +34,7 @@ from ..simd.values import (
 )
 from .common import Kernel, common_blocks
 from .rows import RowCursor
-from .tiles import LongSums, Sums, store_tile
+from .tiles import LongSums, RunningSums, Sums, store_tile
 
 _BLOCK_STEPS = 1024  # of a long sum, between two carries
 _TILES_AHEAD = 4
@@ -186,6 +186,18 @@ class _Tile:
                 summed.value = constant(0, I64)
         return sums.result()
 
+    def with_remainders(self, p: Any, start: Sums, rows: Sequence[Value], panel: Value) -> Sums:
+        if not self.spec.remainders:
+            return start
+        if self.spec.short_runs:
+            rows = [rows[0] + r * self.spec.short_runs[1] for r in range(len(start))]
+        sums = RunningSums(start)
+        with loop(*(load_at(p.remainder_bounds, panel + i, I32).cast(I64) for i in (0, 1))) as number:
+            step = p.remainders + number * (8 + self.weights_step)
+            tap, k = (load_at(step, i, I32).cast(I64) for i in (0, 1))
+            sums.update(self.advance, rows, load_at(p.tap_offsets, tap, I64) + k, step + 8, 1)
+        return sums.result()
+
     def corrections(self, p: Any, rows: Sequence[Value], before: Value, block_start: Value) -> list[Value]:
         """Each row's term. Those of a band's first rows are kept for its later blocks."""
         if not self.spec.row_terms:
@@ -247,7 +259,7 @@ def multiply(spec: MultiplySpec) -> Kernel:
     unroll, x_step, weights_step = tile.unroll, tile.x_step, tile.weights_step
     open_plane = block(formula.open)
     open_run, row_addresses = blocks(tile.open_run, tile.row_addresses)
-    corrections_of, start = blocks(tile.corrections, tile.start)
+    corrections_of, start, with_remainders = blocks(tile.corrections, tile.start, tile.with_remainders)
     floats = spec.arithmetic.accumulator == F32
     enter = block(instructions.flush_denormals if floats else lambda: constant(0, I64))
     leave = block(instructions.restore_float_mode if floats else lambda mode: None)
@@ -344,7 +356,7 @@ def multiply(spec: MultiplySpec) -> Kernel:
                                 sums = fewest_steps(sums, rows, k, weights)
                                 k += least * x_step
                                 weights += least * weights_step
-                        finish(p, operands, sums, row, count, panel)
+                        finish(p, operands, with_remainders(p, sums, rows, panel), row, count, panel)
                     row += count
                 block_start = block_end
             begin += last - first

@@ -16,21 +16,31 @@ from .common import SHORT_FORMULA, side_by_side
 Sums = Sequence[Sequence[Value]]  # for each row, its registers
 
 
-class LongSums:
-    """A tile of float sums that go in blocks. Its totals wait in memory while the registers sum a block."""
+class RunningSums:
+    """A tile that a loop within a block updates."""
 
     def __init__(self, start: Sums) -> None:
         self._running = [[Variable(register) for register in row] for row in start]
+
+    def update(self, step: Callable[..., Sums], *operands: Any) -> None:
+        """`step(sums, *operands)` gives the new sums."""
+        sums = step([[variable.value for variable in row] for row in self._running], *operands)
+        for variable, value in zip(chain(*self._running), chain(*sums), strict=True):
+            variable.value = value
+
+    def result(self) -> Sums:
+        return [[variable.value for variable in row] for row in self._running]
+
+
+class LongSums(RunningSums):
+    """A tile of float sums that go in blocks. Its totals wait in memory while the registers sum a block."""
+
+    def __init__(self, start: Sums) -> None:
+        super().__init__(start)
         self._totals = [[Variable(constant(0, x.dtype, x.lanes)) for x in row] for row in start]
 
     def _pairs(self) -> list[list[tuple[Variable, Variable]]]:
         return [list(zip(*rows, strict=True)) for rows in zip(self._totals, self._running, strict=True)]
-
-    def update(self, step: Callable[..., Sums], *operands: Any) -> None:
-        """`step(sums, *operands)` gives the block's new sums."""
-        sums = step([[variable.value for variable in row] for row in self._running], *operands)
-        for variable, value in zip(chain(*self._running), chain(*sums), strict=True):
-            variable.value = value
 
     def end_block(self) -> None:
         for total, running in chain(*self._pairs()):

@@ -56,7 +56,7 @@ def multiply_add(arithmetic: Arithmetic, sums: Value, x: Value, weights: Value) 
     if arithmetic == PAIRS:
         name = trace.call(sums.type, f"llvm.x86.{_PAIR_PRODUCTS[lanes]}", str(x), str(weights))
         return sums + Value(name, I32, lanes)
-    if arithmetic == MIXED_DOT and trace.target().dot is None:  # saturates unless the weights have 7 bits
+    if arithmetic == MIXED_DOT and trace.target().dot is None:  # may saturate; see planning/remainders.py
         return add_pairs(sums, byte_products(x, weights))
     if arithmetic == MIXED_DOT:
         function, operands = f"x86.avx512.vpdpbusd.{bits}", [str(v.bitcast(I32)) for v in (x, weights)]
