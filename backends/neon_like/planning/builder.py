@@ -40,6 +40,8 @@ from .routines import Assembler, Number, Pointer, maximum, minimum
 _SMALLEST_TASK = 5_000
 _LARGE_TASK = 100_000
 _MOST_TASKS_A_THREAD = 4
+# After a shared step, one thread would fetch the others' data. A task then need only repay dealing them all.
+_DEALING_A_TASK = 1_000
 # Reading a byte that another core has just written costs as much as so many bytes of constant weights.
 HANDOVER_COST = 4
 _WORKSPACE = -1  # the last port
@@ -136,7 +138,9 @@ class Builder:
         if self.threads == 1:
             return 1
         each = min(max(int(cycles / self.threads / _LARGE_TASK), 1), most_a_thread)
-        return max(min(self.threads * each, int(cycles / _SMALLEST_TASK)), 1)
+        was_shared = self._steps and len(self._steps[-1][1]) > 1
+        least = self.threads if was_shared and cycles / self.threads >= _DEALING_A_TASK * self.threads else 1
+        return max(min(self.threads * each, int(cycles / _SMALLEST_TASK)), least)
 
     def tasks(self, work: Work, count: int | None = None) -> list[Task]:
         """Even shares of whole granules, with one routine. It works free ones out from their numbers."""

@@ -198,4 +198,8 @@ def chain_tasks(b: Builder, chain: Chain, work_of: Callable[[Builder, Primitive]
         if chain.feeder or isinstance(chain.centre, WinogradIn)
         else 4
     )
-    return b.tasks(work, b.task_count(work.cycles, min(most, 4)))
+    count = b.task_count(work.cycles, min(most, 4))
+    # Equal shares hold the pixels that their threads had in the last step, and the longest has no more tiles.
+    if count <= b.threads and typical(work.units) > count * work.granule:
+        work = work._replace(granule=1)
+    return b.tasks(work, count)
