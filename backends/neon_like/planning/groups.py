@@ -1,15 +1,13 @@
 """Convolutions whose groups are no wider than a vector go to the window kernel, several groups a vector.
 
-The multiply would spend a broadcast on every product. Here lane c takes channel `c ^ turn` in each turn,
-which is one shuffle of a loaded vector, and all the taps of a line share it.
+The multiply would spend a broadcast on every product. Here each turn spreads one channel of every group over
+that group's lanes, which is one shuffle or broadcast, and all the taps of a line share it.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from armnn_py.dims import is_fixed
 
@@ -37,10 +35,8 @@ def with_narrow_groups(b: Builder, p: Primitive) -> Primitive:
     ):
         return p
 
-    def by_turns() -> np.ndarray:
-        picks = np.arange(channels)[:, None] % turns ^ np.arange(turns)
-        return np.take_along_axis(w.array(), picks[:, None, None], 3).transpose(1, 2, 3, 0).copy()
-
-    fields: dict[str, Any] = vars(p) | {"weights": b.program.derived([w], "by turns", by_turns)}
+    fields: dict[str, Any] = vars(p) | {
+        "weights": b.program.derived([w], "by turns", w.transpose((1, 2, 3, 0)).array)
+    }
     del fields["groups"]
     return InTurns(**fields)

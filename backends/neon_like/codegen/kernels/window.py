@@ -75,11 +75,15 @@ def window(spec: WindowSpec) -> Kernel:
             return [load_at(p.initial, panel * width, accumulator, width).split(lanes)] * pixels
         return [[neutral(spec.op, accumulator, lanes)] * (width // lanes)] * pixels
 
-    def read_cell(p: Any, address: Value, offset: Value) -> Iterator[Value]:
+    def read_cell(p: Any, address: Value, offset: Value, turn: int) -> Iterator[Value]:
         together = min(width, 2 * lanes) if spec.weights == I16 else lanes
         for first in range(0, width, together):
             x = load(address, offset, first * x_size, dtype=spec.x, lanes=together)
-            if spec.weights == I16:
+            if spec.turns == lanes > 1 and spec.x == F32:  # LLVM would load more, and shuffle it
+                yield load(address, offset, (first + turn) * x_size, dtype=F32).splat(lanes)
+            elif spec.turns > 1:
+                yield convert(x, accumulator).shuffle(lane & -spec.turns | turn for lane in range(lanes))
+            elif spec.weights == I16:
                 yield from (half.cast(accumulator) for half in settled([x.cast(I16)])[0].split(lanes))
             elif weighted and accumulator != F32:
                 yield x.cast(accumulator) - p.x_offset.cast(accumulator)
@@ -106,8 +110,7 @@ def window(spec: WindowSpec) -> Kernel:
             readers = [
                 (i, cell - i * spec.step) for i in range(pixels) if 0 <= cell - i * spec.step < spec.taps
             ]
-            for part, loaded in enumerate(read_cell(p, load_at(line, cell, I64), offset)):
-                x = loaded.shuffle(lane ^ turn for lane in range(lanes)) if turn else loaded
+            for part, x in enumerate(read_cell(p, load_at(line, cell, I64), offset, turn)):
                 for i, tap in readers:
                     total = sums[i][part]
                     if weighted:
