@@ -1,6 +1,6 @@
 """Makes 8-bit weights safe for `vpmaddubsw`, which saturates the sum of two neighbours' products.
 
-It cannot where each pair of weights sums to 128 at most. The few other pairs are cut down, and what they lose
+A pair of signed bytes whose sum is within +-128 is safe. The few other pairs are cut down, and what they lose
 is multiplied in further steps, which only their panel takes. Weights with one scale for a whole tensor are
 nearly all small; with a scale for each column, too many steps would be taken twice.
 """
