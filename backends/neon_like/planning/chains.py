@@ -26,6 +26,7 @@ _FITS_THE_CACHE = 160 << 10
 _BAND_BYTES = 64 << 10
 _FEWEST_ROWS = 48  # of a multiply's band, which reads all the weights
 _MOST_WEIGHT_BYTES = 256 << 10
+_FEW_THREADS = 4  # with more, equal shares leave many tiles partly empty, and have not been timed
 _Windowed = Depthwise | Pool
 
 
@@ -200,6 +201,6 @@ def chain_tasks(b: Builder, chain: Chain, work_of: Callable[[Builder, Primitive]
     )
     count = b.task_count(work.cycles, min(most, 4))
     # Equal shares hold the pixels that their threads had in the last step, and the longest has no more tiles.
-    if count <= b.threads and typical(work.units) > count * work.granule:
+    if count <= b.threads <= _FEW_THREADS and typical(work.units) > count * work.granule:
         work = work._replace(granule=1)
     return b.tasks(work, count)
