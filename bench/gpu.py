@@ -240,7 +240,7 @@ def main():
         "--patience",
         type=float,
         default=3600,
-        help="seconds, after which a row goes without that",
+        help="seconds to wait for torch.compile, after which a row goes without it",
     )
     parser.add_argument("--only", choices=["networks", "bandwidth"])
     parser.add_argument("--json", help="also write the rows to this file")

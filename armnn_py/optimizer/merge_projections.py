@@ -46,11 +46,12 @@ def merge_projections(editor: Editor, layer: Layer) -> Tensor | None:
 
 
 def _merged(editor: Editor, first: Layer, group: list[Layer]) -> Sequence[Tensor]:
-    axis, has_bias = _column_axis(first), first.layer_type is LayerType.FullyConnected
+    axis = _column_axis(first)
 
     def joined(position: int) -> Tensor:
         parts = [np.asarray(layer.inputs[position].value) for layer in group]
-        value = np.concatenate(parts, None if has_bias and position == 2 else axis)
+        is_bias = first.layer_type is LayerType.FullyConnected and position == 2
+        value = np.concatenate(parts, None if is_bias else axis)
         return editor.constant(value, first.inputs[position].info.element)
 
     (whole,) = editor.redo(first, [first.inputs[0], *map(joined, range(1, len(first.inputs)))])

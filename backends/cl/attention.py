@@ -63,8 +63,7 @@ class Heads(Primitive):
             and traits.max_group >= 128
             and self.weight is None
             and all(x.dtype == dtype and same(x.strides[-1], 1) for x in views)
-            and access_width([self.query], width) == access_width(self.values, width) == width
-            and access_width(self.keys, width) == width
+            and all(access_width([x], width) == width for x in views)
             and is_fixed(self.query.shape[-1], self.out.shape[-1])
         )
 

@@ -188,6 +188,8 @@ class Multiply:
             (*packed.shape[:-4], 1, 1), (*packed.strides[:-4], 0, 0), first * panel_items
         )
         fields = self._fetching(part, views[0].shape[-2], count)
+        fields["fetches_results"] = int(self._results_are_far())
+        fields["kept_terms"] = b.scratch_address(4 * (KEPT_TERMS + tile.rows) * bool(weights.row_terms))
         if part.remainders:
             bounds, steps = map(b.keep, part.remainders)
             fields |= {"remainder_bounds": bounds.plus(4 * first), "remainders": steps}
@@ -214,9 +216,7 @@ class Multiply:
                 panels=count,
                 panel_bytes=panel_bytes,
                 row_mask=row_mask,
-                kept_terms=b.scratch_address(4 * (KEPT_TERMS + tile.rows) * bool(weights.row_terms)),
                 weight_offset=weights.offset,
-                fetches_results=int(self._results_are_far()),
                 **fields,
             )
             params.append(b.params(header, self._formula, block))

@@ -287,16 +287,12 @@ def pack_constant_weights(b: Builder, p: Multiplied) -> Packed:
     on_amx = _is_on_amx(b, p)
 
     def pack() -> Packed:
-        arithmetic = _plain_arithmetic(p, target)
-        if (
-            arithmetic == FLOAT
-            and not (one_row or large or in_bfloat16(b, p))
-            and (split := _split_lanes(b, p))
-        ):
+        arithmetic, in_pairs = _plain_arithmetic(p, target), in_bfloat16(b, p)
+        if arithmetic == FLOAT and not (one_row or large or in_pairs) and (split := _split_lanes(b, p)):
             return split
-        rounded = in_bfloat16(b, p) or (b.uses_bfloat16 and streamed and p.weights.dtype == F32)
+        rounded = in_pairs or (b.uses_bfloat16 and streamed and p.weights.dtype == F32)
         if rounded:
-            way = Packed(BFLOAT_PAIRS if in_bfloat16(b, p) else FLOAT, U16, [])
+            way = Packed(BFLOAT_PAIRS if in_pairs else FLOAT, U16, [])
             values = to_bfloat16(_values(p).astype(F32))
         elif arithmetic == FLOAT and streamed and (halves := in_16_bits(_values(p))) is not None:
             way, values = Packed(FLOAT, name_of(halves.dtype), []), halves

@@ -13,9 +13,9 @@ from ...specs import EXACT_WINOGRAD, ExactWinogradInSpec, ExactWinogradOutSpec, 
 from ..simd.blocks import block
 from ..simd.flow import loop, spans
 from ..simd.formulas import Formula, Operands
-from ..simd.values import Value, concat, load, load_at, minimum, stack_memory, store_at
+from ..simd.values import Value, concat, load_at, minimum, stack_memory, store_at
 from .common import Kernel
-from .winograd import Line, corner, over_tiles, results_inside, spread_tile
+from .winograd import Line, corner, gathered_tile, over_tiles, results_inside, spread_tile
 
 
 def _spread(d: Line) -> Line:
@@ -59,18 +59,11 @@ def exact_winograd_out(spec: ExactWinogradOutSpec) -> Kernel:
         image, top, left = corner(p, tile, side)
         rows, columns = results_inside(p, top, left, side)
         sums, pitch = p.transformed + tile * p.columns * (4 * n * n), p.columns * 4
-        halfway, results = stack_memory(4 * lanes * n * side), stack_memory(4 * lanes * side * side)
+        results = stack_memory(4 * lanes * side * side)
         operands = formula.skip_rows(operands, (image * p.out_height + top) * p.out_width + left)
         for column, _lanes in spans(p.columns, [lanes]):
-            with loop(0, n) as i:
-                first = sums + column * 4 + i * n * pitch
-                line = [load(first, pitch * j, dtype=I32, lanes=lanes) for j in range(n)]
-                for j, value in enumerate(_gathered(line)):
-                    store_at(halfway, (i * side + j) * lanes, value)
-            with loop(0, side) as k:
-                line = [load_at(halfway, (r * side + k) * lanes, I32, lanes) for r in range(n)]
-                for r, value in enumerate(_gathered(line)):
-                    store_at(results, (r * side + k) * lanes, value * pow(odd_factor, -1, 1 << 32) >> bits)
+            for at, value in gathered_tile(sums + column * 4, pitch, side, lanes, I32, _gathered, _gathered):
+                store_at(results, at, value * pow(odd_factor, -1, 1 << 32) >> bits)
             with loop(0, rows) as y:
                 picked = [minimum(columns - 1, x) for x in range(side)]
                 found = concat([load_at(results, (y * side + x) * lanes, I32, lanes) for x in picked])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -133,6 +133,30 @@ def spread_tile(
                 store(value, out + channel * size + k * pitch, pitch * (r * n))
 
 
+def gathered_tile(
+    sums: Value,
+    pitch: Value,
+    side: int,
+    lanes: int,
+    dtype: str,
+    across: Callable[[Line], Line],
+    down: Callable[[Line], Line],
+) -> Iterator[tuple[Value, Value]]:
+    """A vector of each result, with its place in [side, side, lanes]. The cells are `pitch` bytes apart."""
+    n = side + 2
+    halfway = stack_memory(ITEM_SIZE[dtype] * lanes * n * side)
+    with loop(0, n) as i:
+        first = sums + i * n * pitch
+        for j, value in enumerate(
+            across([load(first, pitch * j, dtype=dtype, lanes=lanes) for j in range(n)])
+        ):
+            store_at(halfway, (i * side + j) * lanes, value)
+    with loop(0, side) as k:
+        line = [load_at(halfway, (r * side + k) * lanes, dtype, lanes) for r in range(n)]
+        for r, value in enumerate(down(line)):
+            yield (r * side + k) * lanes, value
+
+
 def results_inside(p: Any, top: Value, left: Value, side: int) -> list[Value]:
     """How many of a tile's rows, and of its columns."""
     return [
@@ -192,7 +216,7 @@ def winograd_out(spec: WinogradOutSpec) -> Kernel:
         image, top, left = corner(p, tile, spec.side)
         rows, columns = results_inside(p, top, left, side)
         sums, pitch = p.transformed + tile * p.columns * (4 * n * n), p.columns * 4
-        halfway, results = stack_memory(4 * lanes * n * side), stack_memory(4 * lanes * side * side)
+        results = stack_memory(4 * lanes * side * side)
         operands = formula.skip_rows(operands, (image * p.out_height + top) * p.out_width + left)
         largest_sums, largest_results = Variable(constant(0, I32, lanes)), stack_memory(4 * lanes * side**2)
         store(constant(0, I32, lanes * side**2), largest_results)
@@ -200,22 +224,15 @@ def winograd_out(spec: WinogradOutSpec) -> Kernel:
         def pixel_at(y: Value, x: Value) -> Operands:
             return formula.skip_rows(operands, y * p.gap_y * p.out_width + x * p.gap_x)
 
+        def across(line: Line) -> Line:
+            # Weights of 0 can keep a huge cell out of every result, but not out of these sums.
+            largest_sums.value = reduce(maximum, map(_size, (*line[:2], line[-1])), largest_sums.value)
+            return _gathered(line)
+
         for column, _lanes in spans(p.columns, [lanes]):
-            with loop(0, n) as i:
-                first = sums + column * 4 + i * n * pitch
-                line = [load(first, pitch * j, dtype=F32, lanes=lanes) for j in range(n)]
-                # Weights of 0 can keep a huge cell out of every result, but not out of these sums.
-                largest_sums.value = reduce(maximum, map(_size, (*line[:2], line[-1])), largest_sums.value)
-                for j, value in enumerate(_gathered(line)):
-                    store_at(halfway, (i * side + j) * lanes, value)
-            with loop(0, side) as k:
-                line = [load_at(halfway, (r * side + k) * lanes, F32, lanes) for r in range(n)]
-                for r, value in enumerate(_gathered(line)):
-                    at = (r * side + k) * lanes
-                    store_at(results, at, value)
-                    store_at(
-                        largest_results, at, maximum(load_at(largest_results, at, I32, lanes), _size(value))
-                    )
+            for at, value in gathered_tile(sums + column * 4, pitch, side, lanes, F32, across, _gathered):
+                store_at(results, at, value)
+                store_at(largest_results, at, maximum(load_at(largest_results, at, I32, lanes), _size(value)))
             together = side if formula.has_polynomial else 1
             with loop(0, rows) as y, loop(0, columns, together) as x:
                 picked = [x, *(minimum(x + i, columns - 1) for i in range(1, together))]

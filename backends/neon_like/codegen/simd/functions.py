@@ -127,10 +127,8 @@ def erf(x: Value) -> Value:
 
 def sigmoid(x: Value) -> Value:
     """With exp(-x) = 2 ** n * (c + r) / (c - r), so that one division does. 2 ** 128 is infinite."""
-    bounded, rounder = (
-        minimum(maximum(x, -89.0), 87.0),
-        _ROUNDER[F32] + 127,
-    )  # which adds the exponent's bias too
+    bounded = minimum(maximum(x, -89.0), 87.0)
+    rounder = _ROUNDER[F32] + 127  # which adds the exponent's bias too
     shifted = muladd(bounded, -math.log2(math.e), rounder)
     n = shifted - rounder
     minus_r = muladd(n, _LN2_LOW, muladd(n, _LN2_HIGH, bounded))
