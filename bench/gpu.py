@@ -12,11 +12,16 @@ Each row has a process. They compile side by side, and are then timed one after 
 
 import argparse
 import copy
+import fcntl
 import json
 import multiprocessing
+import os
+import re
 import statistics
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
@@ -35,6 +40,7 @@ ROWS = [
     for precision in ("float32", "float16")
 ]  # fmt: skip
 ROUNDS = 10
+PEER_CACHE = Path(tempfile.gettempdir()) / "armnn_py_inductor"
 
 
 def medians(runs, calls):
@@ -48,6 +54,24 @@ def medians(runs, calls):
                 if call >= 0:
                     seconds.append(time.perf_counter() - start)
     return [statistics.median(seconds) for seconds in times]
+
+
+def autotune_undisturbed(*row):
+    """Rows that compile side by side take turns to time their kernels, and each keeps its choices apart."""
+    folder = PEER_CACHE / re.sub(r"\W+", "-", str(row)).strip("-")
+    folder.mkdir(parents=True, exist_ok=True)
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    timed = benchmarker.benchmark_gpu
+
+    def in_turn(kernel, *arguments, **options):
+        kernel()  # which may compile it
+        with open(PEER_CACHE / "turn", "w") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            return timed(kernel, *arguments, **options)
+
+    benchmarker.benchmark_gpu = in_turn
 
 
 def forward_of(module, inputs, precision, mode=None):
@@ -107,6 +131,7 @@ def relative_error(actual, expected):
 
 def network_row(pipe, name, batch, precision, tune, mode):
     """Says when it has compiled, waits for its turn, and sends its row."""
+    autotune_undisturbed(name, batch, precision)
     import torch
     from gpu_networks import exported, inputs_for, seeded
 
@@ -120,10 +145,10 @@ def network_row(pipe, name, batch, precision, tune, mode):
     )
     peers = [forward_of(module, inputs, precision, x) for x in ([None, mode] if mode else [None])]
     torch.set_num_threads(threads)  # were this to change later, the peer would be compiled again
+    torch.backends.cudnn.benchmark = True
     peers[-1][0]()
     pipe.send(None)
     pipe.recv()
-    torch.backends.cudnn.benchmark = True
     if tune:
         model = ann.load(file, ["GpuAcc"], precision=precision, tune=True)
     # cuDNN keeps a thread's first choice for each layer, so its autotuner needs another thread.

@@ -83,7 +83,7 @@ def main():
             times = [time.perf_counter(), *(time.perf_counter() for _ in conversation())]
             samples[name].append((PROMPT / (times[1] - times[0]), WRITTEN / (times[-1] - times[1])))
     rates = {name: [*map(statistics.median, zip(*pairs, strict=True))] for name, pairs in samples.items()}
-    print_header("Engine", "Launches a token", "Prompt tokens/s", "Written tokens/s", "Ratio")
+    print_header("Engine", "Kernels a token", "Prompt tokens/s", "Written tokens/s", "Ratio")
     for name, (read, written) in rates.items():
         ratio = written / rates["PyTorch, float16"][1]
         print_row(name, rows[name][1], round(read), round(written), f"{ratio:.2f}")

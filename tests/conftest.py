@@ -3,6 +3,9 @@
 import dataclasses
 import json
 import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -51,8 +54,27 @@ def pretend(device, monkeypatch):
 
     change(gpu=True, fast_local=True, units=2, max_group=min(64, device.traits.max_group), local_bytes=16384)
     change(mma=False, staging=False, warpgroups=False, dot="", separate_multiply=True, huge_buffers=False)
-    change(device_fence=False)
+    change(chains=False)
     return change
+
+
+@pytest.fixture
+def oclgrind(tmp_path):
+    """Runs some tests of a file on that simulator, and gives its complaints."""
+    if not shutil.which("oclgrind"):
+        pytest.skip("oclgrind is not installed")
+
+    def run(file, chosen, *flags):
+        log = tmp_path / "log"
+        # At its default level of optimization, oclgrind makes 128-bit integers that it cannot run.
+        options = [*flags, "--local-mem-size", "131072", "--build-options", "-O2", "--log", log]
+        command = ["oclgrind", *options, sys.executable, "-m", "pytest", file, "-k", chosen]
+        env = os.environ | {"ARMNN_PY_NO_SKIPS": "1", "ARMNN_PY_CACHE": str(tmp_path)}
+        done = subprocess.run(command, capture_output=True, text=True, env=env, timeout=900)
+        assert done.returncode == 0, done.stdout
+        return log.read_text()
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,7 @@ def assert_close(actual, expected):
 
 
 @pytest.mark.parametrize("packed", [True, False])
-def test_a_layer_takes_seven_launches(pretend, packed):
+def test_a_layer_takes_seven_kernels(pretend, packed):
     launches = []
     for layers in (1, 2):
         file = decoders.genai(Sizes(layers=layers), packed=packed)

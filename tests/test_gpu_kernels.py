@@ -2,14 +2,11 @@
 
 import dataclasses
 import os
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from armnn_backends.cl import attention, compiler, hopper, source, trailing_norms, windows
+from armnn_backends.cl import attention, compiler, hopper, source, splitting, windows
 from armnn_backends.cl.tilings import Tiling
 from cases import language
 from cases.weighted import batch_matmul, convolution, depthwise, fully_connected
@@ -116,6 +113,47 @@ def test_product_on_tensor_cores_in_warpgroups(tensor_cores, device, monkeypatch
     check("GpuAcc", convolution(np.random.default_rng(0), "f16", (1, 9, 8, 36), 36, (3, 3), pads=SAME))
 
 
+@pytest.mark.parametrize("convolves", [True, False])
+@pytest.mark.parametrize(
+    ("tiling", "mode"),
+    [
+        (Tiling("staged", 32, 32, 8, 4, 4, 2), "f32"),
+        (Tiling("staged_mma", 16, 64, 16, 32, 1, 3), "f16"),
+        (Tiling("warpgroups", 64, 32, 16, 32, 1, 4), "f16"),
+    ],
+)
+def test_product_in_parts_beside_tensor_cores(tensor_cores, device, monkeypatch, tiling, mode, convolves):
+    """The last of the three parts is shorter."""
+    if tiling.kernel == "warpgroups" and not (device.traits.warpgroups or "Oclgrind" in device.identity):
+        pytest.skip("the device is no Hopper")
+    monkeypatch.setattr(compiler, "tilings", lambda *_: [tiling])
+    monkeypatch.setattr(compiler, "feeding_pays", lambda *_: False)
+    monkeypatch.setattr(splitting, "best_parts", lambda *_: 3)
+    totals, rng = [], np.random.default_rng(0)
+    monkeypatch.setitem(
+        compiler._CALLS, splitting.Total, lambda *x: totals.append(x) or splitting.total_call(*x)
+    )
+    if convolves:
+        check("GpuAcc", convolution(rng, mode, (1, 5, 4, 16), 36, (3, 3), pads=SAME))
+    else:
+        check("GpuAcc", fully_connected(rng, mode, 19, 152, 34))
+    assert totals
+
+
+def test_parts_of_any_number_of_rows_beside_tensor_cores(tensor_cores, monkeypatch):
+    monkeypatch.setattr(compiler, "tilings", lambda *_: [Tiling("staged", 32, 32, 8, 4, 4, 2)])
+    monkeypatch.setattr(splitting, "best_parts", lambda *_: 2)
+    g = Graph()
+    w = g.rng.standard_normal((100, 12), np.float32)
+    g.finish(g.layer("FullyConnected", [g.input(None, 100), g.add_constant(w)]))
+    model = ann.load(g, ["GpuAcc"])
+    for rows in 21, 40, 7:
+        x = g.rng.standard_normal((rows, 100), np.float32)
+        with ann.Profiler() as profiler:
+            assert relative_error(model(x), x.astype(float) @ w) < 1e-6
+        assert len(profiler.events) == 2
+
+
 @pytest.mark.parametrize("tiling", [SPLIT, TILED])
 def test_deep_product(pretend, monkeypatch, tiling):
     monkeypatch.setattr(compiler, "tilings", lambda *_: [tiling])
@@ -145,16 +183,19 @@ def test_every_tiling_on_a_gpu(device, monkeypatch, number, mma, part):
         return [pending.pop()]
 
     monkeypatch.setattr(compiler, "tilings", next_tiling)
+    monkeypatch.setattr(splitting, "best_parts", lambda *_: 1)
     check("GpuAcc", case)
     while pending:
         check("GpuAcc", case)
 
 
-@pytest.mark.parametrize(("mode", "pixels", "stride"), [("f32", 4, 1), ("u8", 2, 2)])
-def test_depthwise_shares(pretend, monkeypatch, mode, pixels, stride):
+@pytest.mark.parametrize(
+    ("mode", "pixels", "stride", "rows"), [("f32", 4, 1, 3), ("u8", 2, 2, 3), ("f16", 2, 1, 7)]
+)
+def test_depthwise_shares(pretend, monkeypatch, mode, pixels, stride, rows):
     monkeypatch.setattr(windows, "shares", lambda *_: [windows.Share(pixels, 4, 64)])
     rng = np.random.default_rng(0)
-    check("GpuAcc", depthwise(rng, mode, (2, 6, 13, 12), (3, 3), strides=(stride, stride), pads=SAME))
+    check("GpuAcc", depthwise(rng, mode, (2, 6, 13, 12), (rows, 3), strides=(stride, stride), pads=SAME))
 
 
 def other_kernels(rng):
@@ -189,8 +230,13 @@ def test_kernel(pretend, case):
 
 
 @pytest.mark.parametrize("name", list(CASES)[:: 1 if os.environ.get("ARMNN_PY_FULL_SWEEP") else 50])
-def test_layer_on_a_small_gpu(pretend, name):
+def test_layer_on_a_small_gpu(pretend, device, monkeypatch, name):
+    """Each of its kernels must also build as a link, beside one with the same names."""
+    calls, build = [], device.program
+    monkeypatch.setattr(device, "program", lambda call: calls.append(call) or build(call))
     check("GpuAcc", CASES[name])
+    for call in calls:
+        build(compiler.Chain([call, call]))
 
 
 def test_division_is_exact_without_the_devices_help(pretend):
@@ -252,55 +298,9 @@ def check_attention(shapes, precision, transposed, also_weights, launches):
         assert relative_error(actual, expected) < (1e-6 if precision == "float32" else 2e-3)
 
 
-@pytest.mark.parametrize(
-    ("precision", "columns", "tiling", "launches"),
-    [("float32", 148, SPLIT, 2), ("float16", 64, SPLIT, 3), ("float32", 32, DIRECT, 3)],
-)
-def test_a_norm_joins_the_launch_of_its_product(pretend, monkeypatch, precision, columns, tiling, launches):
-    """If that splits K. In float16, the input's conversion takes a launch too."""
-    pretend(device_fence=True)
-    monkeypatch.setattr(trailing_norms, "_KERNELS", ["product_direct"])
-    monkeypatch.setattr(compiler, "tilings", lambda *_: [tiling])
-    g = Graph()
-    x, weights = g.input(None, columns), g.rng.standard_normal((2, columns, columns), np.float32) / 8
-    gain, shift = g.rng.uniform(0.5, 1, (2, columns)).astype(np.float32)
-    total = g.binary("Add", g.layer("FullyConnected", [x, g.add_constant(weights[0])]), x)
-    normed = g.layer("LayerNormalization", [total, g.add_constant(gain), g.add_constant(shift)], eps=0.01)
-    g.finish(g.binary("Add", g.layer("FullyConnected", [normed, g.add_constant(weights[1])]), normed))
-    model = ann.load(g, ["GpuAcc"], precision=precision)
-    for rows in 21, 40, 7, 21:
-        x = g.rng.standard_normal((rows, columns), np.float32)
-        with ann.Profiler() as profiler:
-            actual = model(x)
-        total = x.astype(float) @ weights[0] + x
-        normed = (total - total.mean(1, keepdims=True)) / np.sqrt(total.var(1, keepdims=True) + 0.01)
-        normed = normed * gain + shift
-        assert relative_error(actual, normed @ weights[1] + normed) < (
-            1e-6 if precision == "float32" else 2e-3
-        )
-        assert len(profiler.events) == launches
-
-
-@pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind is not installed")
-def test_oclgrind_finds_no_bad_access_or_race(tmp_path):
-    """At its default level of optimization, oclgrind makes 128-bit integers that it cannot run."""
-    log = tmp_path / "log"
+def test_oclgrind_finds_no_bad_access_or_race(oclgrind):
     chosen = "portable_product or depthwise_shares or test_kernel or (attention and 12-True) or tensor_cores"
-    oclgrind = [
-        "oclgrind",
-        "--data-races",
-        "--local-mem-size",
-        "131072",
-        "--build-options",
-        "-O2",
-        "--log",
-        log,
-    ]
-    env = os.environ | {"ARMNN_PY_NO_SKIPS": "1", "ARMNN_PY_CACHE": str(tmp_path)}
-    command = [*oclgrind, sys.executable, "-m", "pytest", __file__, "-k", chosen]
-    run = subprocess.run(command, capture_output=True, text=True, env=env)
-    assert run.returncode == 0, run.stdout
-    assert log.read_text() == ""
+    assert oclgrind(__file__, chosen, "--data-races") == ""
 
 
 @pytest.mark.parametrize("number", [0, 1, 2, 4, 5, 11])

@@ -33,6 +33,7 @@ _LOCAL_BYTES = 16384
 _STAGING_BYTES = 40960
 _FEWEST_MMA_QUERIES = 8
 _FEWEST_TEAM_WARPS = 2  # for each unit
+_CYCLES_A_BLOCK, _CYCLES_A_PRODUCT = 1500, 8  # roughly: on tensor cores, and in a work-item
 
 
 @dataclass(eq=False, repr=False)
@@ -170,15 +171,19 @@ def _width(views: list[View], most: int) -> int:
 
 def heads_call(p: Heads, traits: Traits) -> Call:
     (*matrices, queries, depth), columns = p.query.shape, p.out.shape[-1]
+    keys = sum(key.shape[-2] for key in p.keys)
     if p.fits_tensor_cores(traits):
         many = typical(math.prod(matrices) * tiles(queries, 64)) >= traits.units // 4
         call = Call(traits, "mma", "staging", "heads", "attention_mma", group=128 if many else 64)
-        call.define(BLOCK=64 if depth + columns <= _DEEPEST else 32)
+        call.define(BLOCK=(block := 64 if depth + columns <= _DEEPEST else 32))
+        call.local_bytes, call.registers = 64 * block * (tiles(depth, 16) + tiles(columns, 16) + 1), 128
+        call.cycles = _CYCLES_A_BLOCK * tiles(typical(keys), block)
         k_width, v_width, out_width = 8, 8, access_width(formula_views(p.out, p.epilogue), 2)
         call.groups = math.prod(matrices) * tiles(queries, call.group // 2)
     elif p.fits_teams(traits):
         call = Call(traits, "staging", "heads", "attention_teams", group=128)
         call.define(BLOCK=32)
+        call.local_bytes, call.registers, call.cycles = 256 * (depth + columns), 255, math.inf
         k_width, v_width, out_width = 4, 4, access_width(formula_views(p.out, p.epilogue), 4)
         call.groups = math.prod(matrices) * tiles(queries, call.group)
     else:
@@ -194,10 +199,12 @@ def heads_call(p: Heads, traits: Traits) -> Call:
         lanes = min(power_of_two(2 * typical(columns) // v_width - 1), group) if traits.gpu else group
         block = _BLOCK if traits.local_bytes >= _LOCAL_BYTES else _BLOCK // 16
         call.define(QUERIES=rows, TEAM=group // rows, SPACING=1, LANES=lanes, BLOCK=block)
+        call.local_bytes, call.registers = 4 * rows * max(block, group * v_width) + 16, 64
+        call.cycles = max(call.cycles, _CYCLES_A_PRODUCT * typical(keys * (depth + columns)) * rows / group)
         call.groups = math.prod(matrices) * tiles(queries, rows) * tiles(columns, lanes * v_width)
     call.accumulates(F32)
     call.constants(DEPTH=depth, COLUMNS=columns)
-    call.numbers(M=queries, KEYS=sum(key.shape[-2] for key in p.keys), BETA=float(p.beta))
+    call.numbers(M=queries, KEYS=keys, BETA=float(p.beta))
     if d := p.descriptor:
         call.numbers(QUERY_OFFSET=d.query_offset)
         call.constants(WINDOW=d.window, CAUSAL=int(d.causal))

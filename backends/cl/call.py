@@ -80,8 +80,9 @@ class Call(Source):
         self.vectors: list[int] = []  # the position of each LANES of them
         self.table: int | None = None  # or the table's, which is followed by that of their place in it
         self.status: int | None = None  # the position of the word that is set when an index is out of range
-        self.counters: int | None = None  # and that of words which are zero between launches
+        self.counter: int | None = None  # and that of a word which is zero between launches
         self.groups: Size = 0
+        self.registers, self.cycles = 48, 3000.0  # roughly: of a work-item, and of a work-group's life
         self._finish_end = self._finish_width = 0  # of the latest `finish`
         self._memories: dict[object, tuple[str, int]] = {}  # the pointers' names and positions
 
@@ -138,16 +139,13 @@ class Call(Source):
         if self.status is None:
             self.status = self._declare("STATUS", "global int *")
 
-    def counts(self) -> None:
-        self.counters = self._declare("COUNTERS", "global uint *")
-
-    def tensor(self, name: str, view: View, width: int = 1) -> None:
-        """Only a name that ends in OUT is written.
+    def _memory(self, name: str, buffer: Buffer, read_only: bool) -> tuple[str, int]:
+        """The name and position of a pointer to the buffer.
 
         Each pointer adds a twentieth to the time of a launch, so on a GPU the tensors in one buffer share
         theirs: one for reading and one for writing. All temporaries lie in one buffer.
         """
-        constness, buffer = "" if name.endswith("OUT") else "const ", view.buffer
+        constness = "const " * (read_only or buffer.shared or buffer.value is not None)
         in_workspace = buffer.is_temporary and not buffer.shared
         key = (None if in_workspace else buffer, constness) if self.traits.gpu else name
         if key not in self._memories:
@@ -155,7 +153,12 @@ class Call(Source):
                 f"{name}_MEMORY",
                 self._declare(f"{name}_MEMORY", f"global {constness}uchar *"),
             )
-        memory, position = self._memories[key]
+        return self._memories[key]
+
+    def tensor(self, name: str, view: View, width: int = 1) -> None:
+        """Only a name that ends in OUT is written."""
+        constness, buffer = "" if name.endswith("OUT") else "const ", view.buffer
+        memory, position = self._memory(name, buffer, bool(constness) and not self.rereads)
         wide = self.traits.huge_buffers and not (self.traits.gpu and buffer.value is not None)
         start = self._pass(f"{name}_START", view.offset, wide)
         self.pointers.append(Pointer(buffer, position, view.item_size, start))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,21 +21,22 @@ from ..lowering.fusion import fuse
 from ..lowering.placement import place_temporaries
 from ..lowering.program import Program
 from ..lowering.view import Buffer, View, name_of
-from . import attention, halves, images, maps, reductions, sequences, windows
+from . import attention, halves, images, maps, reductions, sequences, splitting, windows
 from .call import LANES, Call
+from .chains import Chain, in_chains
 from .device import Device
 from .launch import WORKSPACE, ClExecutable, Launch, Repeat, in_lanes
 from .memory import allocate
 from .products import PlainProduct, ProductOfBlocks, feeding_pays, with_flat_filters
 from .source import Traits
 from .tilings import Problem, tilings
-from .trailing_norms import ProductAndNorm, append_norm, with_trailing_norms
 from .tuner import Choices, Tuner
 
 _CALLS: dict[type, Callable[..., Call]] = {
     attention.Heads: attention.heads_call,
     images.Interleave: images.interleave_call,
     sequences.Sequence: sequences.sequence_call,
+    splitting.Total: splitting.total_call,
     prim.Map: maps.map_call,
     prim.Bilinear: maps.bilinear_call,
     prim.Gather: maps.gather_call,
@@ -63,13 +65,14 @@ class Compiler:
         self._offsets, workspace_bytes = place_temporaries(primitives)
         launches: list[Launch] = []
         loops, resizes = [], self._device.traits.gpu and any(low < high for low, high in trace.ranges)
-        for p in primitives:
+        for loop, run in itertools.groupby(primitives, lambda p: p if isinstance(p, prim.Loop) else None):
             first, first_number = len(launches), len(self._numbers)
             # A loop's numbers move between launches, which only arguments can.
-            traits = replace(self._device.traits, sizes_in_memory=resizes and not isinstance(p, prim.Loop))
-            launches += [launch for part in prim.in_order([p]) for launch in self._launches(part, traits)]
-            if isinstance(p, prim.Loop):
-                loops.append((range(first, len(launches)), range(first_number, len(self._numbers)), p.turns))
+            traits = replace(self._device.traits, sizes_in_memory=resizes and not loop)
+            launches += self._launches(prim.in_order(list(run)), traits)
+            if isinstance(loop, prim.Loop):
+                body = range(first, len(launches))
+                loops.append((body, range(first_number, len(self._numbers)), loop.turns))
         numbers, repeats = self._numbers, []
         for body, positions, turns in loops:
             moving = []
@@ -83,7 +86,7 @@ class Compiler:
         return ClExecutable(tuple(launches), tuple(repeats), table, tuple(self._wide), workspace_bytes, alone)
 
     def _as_kernels(self) -> list[prim.Primitive]:
-        """A primitive for each launch. A CPU driver builds slowly, so it is spared kernels that save one."""
+        """A primitive for each kernel. A CPU driver builds slowly, so it is spared those that save one."""
         program, traits = self._program, self._device.traits
 
         def prepared(fused: list[prim.Primitive]) -> list[prim.Primitive]:
@@ -93,7 +96,8 @@ class Compiler:
         if not traits.gpu:
             return primitives
         primitives = feed(images.with_four_channels(primitives, program), lambda p: feeding_pays(p, traits))
-        return sequences.in_sequences(with_trailing_norms(halves.with_halves(primitives), traits), traits)
+        split = [part for p in primitives for part in splitting.in_parts(p, program, traits, self._upload)]
+        return sequences.in_sequences(halves.with_halves(split), traits)
 
     def _number(self, size: Size) -> int:
         self._numbers.append(size)
@@ -113,19 +117,25 @@ class Compiler:
             return reductions.after_ranking(p, self._program)
         return [p]
 
-    def _launches(self, p: prim.Primitive, traits: Traits) -> list[Launch]:
+    def _launches(self, primitives: list[prim.Primitive], traits: Traits) -> list[Launch]:
+        calls, launches = [self._call(p, traits) for p in primitives], []
+        for links in in_chains(calls) if traits.chains else (range(n, n + 1) for n in range(len(calls))):
+            if len(links) > 1 and (kernel := self._kernel(chain := Chain([calls[n] for n in links]))):
+                launches.append(self._launch(chain, kernel[0], *(primitives[n].layers for n in links)))
+            else:
+                launches += [self._alone(primitives[n], calls[n]) for n in links]
+        return launches
+
+    def _alone(self, p: prim.Primitive, call: Call) -> Launch:
         """A kernel may allow smaller work-groups than its device does; it is then built again for those."""
-        if isinstance(p, ProductAndNorm):
-            if append_norm(call := self._call(p.product, traits), p) and (kernel := self._kernel(call)):
-                return [self._launch(call, kernel[0], p.layers)]
-            return self._launches(p.product, traits) + self._launches(p.norm, traits)
-        while (kernel := self._kernel(call := self._call(p, traits))) is None:
+        while (kernel := self._kernel(call)) is None:
             if call.group == 1:
                 raise ArmnnError(f"GpuAcc: {self._device.handle.name} cannot run a kernel of {p.layers}")
-            traits = replace(traits, max_group=call.group // 2, mma=traits.mma and call.group > 64)
-        return [self._launch(call, kernel[0], p.layers)]
+            mma = call.traits.mma and call.group > 64
+            call = self._call(p, replace(call.traits, max_group=call.group // 2, mma=mma))
+        return self._launch(call, kernel[0], p.layers)
 
-    def _launch(self, call: Call, program: cl.Program, layers: tuple[Any, ...]) -> Launch:
+    def _launch(self, call: Call, program: cl.Program, *layers: tuple[Any, ...]) -> Launch:
         numbers, first = self._numbers, len(self._numbers)
         numbers += call.lanes + [0] * (-len(call.lanes) % LANES)
         self._wide += [first + number for number in call.wide]
@@ -139,7 +149,7 @@ class Compiler:
             pointers.append((position, memory, number, item_size))
         items = len(numbers)
         numbers += [call.groups * call.group] + [0] * (LANES - 1)
-        arguments = first, tuple(call.vectors), call.table, tuple(pointers), call.status, call.counters
+        arguments = first, tuple(call.vectors), call.table, tuple(pointers), call.status, call.counter
         return Launch(program, call.group, items, *arguments, layers)
 
     def _call(self, p: prim.Primitive, traits: Traits) -> Call:
@@ -148,11 +158,16 @@ class Compiler:
             call.also_stores(p.halves)
             return call
         p, fed = (p.reader, p) if isinstance(p, Fed) else (p, None)
+        p, parts = (p.product, p.parts) if isinstance(p, splitting.InParts) else (p, 1)
         if isinstance(p, prim.MatMul | prim.Convolution | prim.BlockProduct):
-            kind: Any = ProductOfBlocks if isinstance(p, prim.BlockProduct) else PlainProduct
-            product = kind(p, fed, traits, self._upload)
+            product = (
+                ProductOfBlocks(p, fed, traits, self._upload)
+                if isinstance(p, prim.BlockProduct)
+                else PlainProduct(p, fed, traits, self._upload, parts)
+            )
             problem = Problem(*map(typical, product.problem))
-            choices = Choices(problem[:-2], tilings(problem, traits), product.call)
+            options = [tiling for tiling in tilings(problem, traits) if parts == 1 or tiling.is_staged]
+            choices = Choices(problem[:-2], options, product.call)
         elif isinstance(p, prim.Depthwise):
             choices = Choices(
                 p.positions, windows.shares(p, traits), lambda s: windows.window_call(p, traits, s)

@@ -187,7 +187,7 @@ class Device:
             {"dot": dot} for name, dot in _DOT_EXTENSIONS.items() if name in extensions
         ]
         if "cl_nv_compiler_options" in extensions:
-            paths = [{"ptx": True}, *paths, {"mma": True}, {"staging": True, "device_fence": True}]
+            paths = [{"ptx": True}, *paths, {"mma": True}, {"staging": True, "chains": True}]
             if (handle.compute_capability_major_nv, handle.compute_capability_minor_nv) == (9, 0):
                 paths.append({"warpgroups": True})
         for path in paths:

@@ -43,7 +43,7 @@ _enqueue, _set_argument = _library.clEnqueueNDRangeKernel, _library.clSetKernelA
 
 
 class Launch(NamedTuple):
-    """One kernel. A *number* is an entry of the executable's table; a *position* counts arguments."""
+    """A kernel or a chain. A *number* is in the executable's table; a *position* counts arguments."""
 
     program: cl.Program
     group: int
@@ -53,8 +53,8 @@ class Launch(NamedTuple):
     table: int | None  # or that of the whole table on the device, with `first` in the next
     pointers: tuple[tuple[int, Any, int, int], ...]  # position, port or constant, start's number, item size
     status: int | None  # position
-    counters: int | None  # position
-    layers: tuple[Any, ...]
+    counter: int | None  # position
+    layers: tuple[tuple[Any, ...], ...]  # of each link; a chain's first numbers are where their groups end
 
 
 class Repeat(NamedTuple):
@@ -145,8 +145,8 @@ class ClInstance:
                 kernel.set_arg(position, source)
         if launch.status is not None:
             kernel.set_arg(launch.status, memory.status.region.buffer)
-        if launch.counters is not None:
-            kernel.set_arg(launch.counters, memory.counters)
+        if launch.counter is not None:
+            kernel.set_arg(launch.counter, memory.counter)
         items = ctypes.c_void_p(self._numbers.ctypes.data + 8 * launch.items)
         queue, group = ctypes.c_void_p(memory.queue.int_ptr), (ctypes.c_size_t * 1)(launch.group)
         self._enqueues.append((queue, handle, 1, None, items, group, 0, None, None))
@@ -249,13 +249,18 @@ class ClInstance:
                 self._memory.read([])
 
     def timed(self) -> list[Timing]:
-        """A kernel inside a loop gets the sum of its turns."""
+        """A chain's links are launched one by one. A kernel inside a loop gets the sum of its turns."""
         start, launches, queue = time.perf_counter(), self._executable.launches, self._memory.timing_queue
-        events: list[list[cl.Event]] = [[] for _ in launches]
+        events: list[list[list[cl.Event]]] = [[[] for _ in launch.layers] for launch in launches]
 
         def launch(number: int) -> None:
-            sizes = (int(self._numbers[launches[number].items]),), (launches[number].group,)
-            events[number].append(cl.enqueue_nd_range_kernel(queue, self._kernels[number], *sizes))
+            one, kernel = launches[number], self._kernels[number]
+            inner = self._numbers[one.first : one.first + len(one.layers) - 1] * one.group
+            limits = itertools.pairwise([0, *inner.tolist(), int(self._numbers[one.items])])
+            for turns, (first, end) in zip(events[number], limits, strict=True):
+                turns.append(
+                    cl.enqueue_nd_range_kernel(queue, kernel, (end - first,), (one.group,), (first,))
+                )
 
         with driver_errors():
             if self._moved is not None:
@@ -267,9 +272,10 @@ class ClInstance:
         self._launched()
         return [
             Timing(
-                launch.layers,
-                waited + (turns[0].profile.start - events[0][0].profile.start) * 1e-9,
+                layers,
+                waited + (turns[0].profile.start - events[0][0][0].profile.start) * 1e-9,
                 sum(event.profile.end - event.profile.start for event in turns) * 1e-9,
             )
-            for launch, turns in zip(launches, events, strict=True)
+            for launch, links in zip(launches, events, strict=True)
+            for layers, turns in zip(launch.layers, links, strict=True)
         ]

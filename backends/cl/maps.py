@@ -71,6 +71,7 @@ def _transpose(out: View, x: View, traits: Traits) -> Call:
         tile_columns = power_of_two(cells // tile_rows)
     call = Call(traits, "transpose", group=traits.max_group)
     call.define(TILE_ROWS=tile_rows, TILE_COLUMNS=tile_columns)
+    call.local_bytes = tiles(tile_rows * (tile_columns | 1) * x.item_size, 16) * 16
     call.numbers(ROWS=rows, COLUMNS=columns, X_STEP=x.strides[-1], OUT_STEP=out.strides[-2])
     x_matrices, out_matrices = in_fewest_axes([without_axes(x, 2), without_axes(out, 2)])
     call.index_by({"X_MATRIX": x_matrices, "OUT_MATRIX": out_matrices})

@@ -18,7 +18,6 @@ from armnn_py.runtime.memory_plan import aligned_size
 
 from .device import Device, driver_errors, owns_driver_objects
 
-COUNTERS = 1024
 _MOST_STAGED_BYTES = 1 << 27  # pinned memory is scarce
 _BYTES_A_THREAD = 2 << 20  # fewer are copied before it is awake
 _PIECE_BYTES = 5 << 18  # the device fetches one piece while the host fills the next
@@ -73,9 +72,9 @@ class ClMemory(Memory):
         return self.constant(_STATUS_INFO, zero)
 
     @functools.cached_property
-    def counters(self) -> cl.Buffer:
-        """With which work-groups find out that they are the last."""
-        return allocate(self.device, 4 * COUNTERS, np.zeros(COUNTERS, np.uint32))
+    def counter(self) -> cl.Buffer:
+        """Of the work-groups of a chain that are done."""
+        return allocate(self.device, 4, np.zeros(1, np.uint32))
 
     @functools.cached_property
     def timing_queue(self) -> cl.CommandQueue:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from armnn_py.dims import is_fixed
+from armnn_py.dims import Size, is_fixed
 from armnn_py.sizes import common_factor, typical
 
 from ..lowering import expr as ex
@@ -18,7 +18,7 @@ from ..lowering.view import F16, F32, I16, I32, ITEM_SIZE, U8, View
 from . import hopper
 from .call import WIDEST_ACCESS, Call, access_width, formula_views, in_fewest_axes, tiles, without_axes
 from .source import Traits
-from .tilings import STEP_BYTES, Problem, Tiling, is_long
+from .tilings import STEP_BYTES, Problem, Tiling, cycles_a_turn, is_long, registers
 
 # Puts `make()` on the device, once a model for these constants and this key.
 Upload = Callable[[Sequence[View], Hashable, Callable[[], np.ndarray]], View]
@@ -51,8 +51,10 @@ class ImplicitProduct:
     """What all products do with their tiles, their x and their results. A subclass passes the weights."""
 
     problem: Problem
+    whole_k: Size  # of all parts together
     packed = False
     has_constant_weights = True
+    parts = 1  # of K; `problem` then has a matrix for each
 
     def __init__(
         self, p: MatMul | Convolution | BlockProduct, fed: Fed | None, traits: Traits, upload: Upload
@@ -89,10 +91,11 @@ class ImplicitProduct:
         call.define(RUN=run, DEPTH=depth, MMA=mma, PACKED=self.packed, CONVOLUTION=isinstance(p, Convolution))
         call.define(LONG_SUMS=p.accumulator == F32 and is_long(k, tiling.slices, mma))
         guarded = tiling.kernel not in ("tiled", "warpgroups") or not is_fixed(k)
-        call.define(WHOLE_ROUNDS=not guarded and k % tiling.round_of_k(self.problem) == 0)
+        call.define(WHOLE_ROUNDS=not guarded and self.whole_k % tiling.round_of_k(self.problem) == 0)
         call.define(MANY_MATRICES=not is_fixed(matrices) or matrices > 1 or not self.traits.gpu)
         call.define(UNROLL_STORES="UNROLL" if self.traits.gpu else '_Pragma("nounroll")')
         call.define(SIGN_BITS="(int)0x80808080" if self.packed and p.x.dtype == U8 else 0)
+        call.define(PARTS=self.parts, PART_K=k if self.parts > 1 else 0)
         call.numbers(M=m, N=n)
         panel = 32 if mma else run
         if self.traits.gpu and p.accumulator == F32 and self.has_constant_weights and n % panel == 0:
@@ -112,7 +115,17 @@ class ImplicitProduct:
         width = common_factor(n, access_width(formula_views(p.out, epilogue), run)) if self.traits.gpu else 1
         call.finish_with(p.out, epilogue, min(width, 4) if tiling.slices > 1 else width)
         call.groups = matrices * tiles(m, tiling.tile_m) * tiles(n, tiling.tile_n)
+        self._note_needs(call, tiling)
         return call
+
+    def _note_needs(self, call: Call, tiling: Tiling) -> None:
+        example, k = Problem(*map(typical, self.problem)), self.problem.k
+        call.registers, call.cycles = registers(tiling, example), cycles_a_turn(tiling, example, self.traits)
+        if tiling.kernel == "warpgroups":  # a shallow product leaves room for more work-groups
+            if is_fixed(k):
+                tiling = tiling._replace(steps=min(tiling.steps, tiles(k, tiling.round_of_k(example))))
+            call.define(USED_STAGES=tiling.steps)
+        call.local_bytes = tiling.local_bytes(example.sum_bytes)
 
 
 class ProductOfBlocks(ImplicitProduct):
@@ -123,6 +136,7 @@ class ProductOfBlocks(ImplicitProduct):
     def __init__(self, p: BlockProduct, fed: Fed | None, traits: Traits, upload: Upload) -> None:
         super().__init__(p, fed, traits, upload)
         (m, k), n = p.x.shape, p.out.shape[1]
+        self.whole_k = k
         self.problem = Problem(1, m, n, k, 8 if typical(m) <= _FEW_ROWS or not traits.gpu else 4, 4, False)
 
     def _pass_operands(self, call: Call, run: int) -> ex.Expr:
@@ -145,7 +159,9 @@ class ProductOfBlocks(ImplicitProduct):
 class PlainProduct(ImplicitProduct):
     p: MatMul | Convolution
 
-    def __init__(self, p: MatMul | Convolution, fed: Fed | None, traits: Traits, upload: Upload) -> None:
+    def __init__(
+        self, p: MatMul | Convolution, fed: Fed | None, traits: Traits, upload: Upload, parts: int = 1
+    ) -> None:
         super().__init__(p, fed, traits, upload)
         x, w = p.x, p.weights
         if isinstance(p, Convolution):
@@ -158,17 +174,17 @@ class PlainProduct(ImplicitProduct):
         mma = traits.mma and (self.packed or x.dtype == w.dtype == F16)
         depth = WIDEST_ACCESS // x.item_size if self.packed or mma else 4 if traits.gpu else 1
         *matrices, k, n = w.shape
+        self.whole_k, self.parts = k, parts
         # Staged operands are copied as they lie, at least a word at a time.
         as_they_lie = w.is_constant and not fed and (mma or x.dtype == w.dtype == F32)
         staged = traits.staging and as_they_lie and self._x_width(depth) * x.item_size >= 4
-        sizes, warpgroups = (math.prod(matrices), p.out.shape[-2], n, k), staged and mma and not self.packed
-        self.problem = Problem(
-            *sizes, depth, ITEM_SIZE[p.accumulator], mma, staged, warpgroups and traits.warpgroups
-        )
+        sizes = math.prod(matrices), p.out.shape[-2] // parts, n, k, depth, ITEM_SIZE[p.accumulator]
+        warpgroups = traits.warpgroups and staged and mma and not self.packed
+        self.problem = Problem(*sizes, mma, staged, warpgroups).in_parts(parts)
 
     def _pass_operands(self, call: Call, run: int) -> ex.Expr:
         p, constant = self.p, self.weights.is_constant
-        (call.constants if constant else call.numbers)(K=self.problem.k)
+        (call.constants if constant else call.numbers)(K=self.whole_k)
         call.offset_of_x(p.x, p.x_offset)
         epilogue = p.epilogue
         if self.packed:

@@ -32,7 +32,7 @@ class Traits:
     sizes_in_memory: bool = False  # of one executable, not of the device; see call.py
     own_builtins: bool = False  # see pocl_builtins.cl
     ptx: bool = False  # NVIDIA's inline assembly works
-    device_fence: bool = False  # work-groups of one launch can hand results over; see trailing_norm.cl
+    chains: bool = False  # work-groups of one launch can wait for earlier ones; see chain.cl
     dot: str = ""  # a way to multiply four pairs of bytes; see common.cl
     mma: bool = False
     staging: bool = False  # see staging.cl
@@ -57,7 +57,8 @@ class Source:
         self.parameters: dict[str, str] = {}  # name to type
         self.defines: dict[str, object] = {}
         self.generated: list[str] = []
-        self.rereads = False  # the kernel reads what it has written, so its pointers cannot be `restrict`
+        self.rereads = False  # the kernel reads what it has written, through the pointer that wrote it
+        self.local_bytes = 0  # of its LOCAL array, a multiple of 16
         self.define(GROUP=self.group, PTX=traits.ptx, EXACT_DIVISION=traits.exact_division)
         self.define(SEPARATE_MULTIPLY=traits.separate_multiply, NORMAL_TAIL=_NORMAL_TAIL)
 
@@ -72,12 +73,21 @@ class Source:
         return any(map(_INT64.search, texts))
 
     def text(self) -> str:
-        parameters = ", ".join(f"{type_name} {name}" for name, type_name in self.parameters.items())
-        lists = {
-            "KERNEL_PARAMETERS": parameters if self.rereads else parameters.replace("*", "*restrict"),
-            "PARAMETERS": parameters,  # oclgrind cannot run an inlined function that has `restrict`
-            "ARGUMENTS": ", ".join(self.parameters),
-        }
-        parts = [_file("pocl_builtins")] if self.traits.own_builtins else []
-        parts += [f"#define {name} {value}" for name, value in (self.defines | lists).items()]
-        return "\n".join([*parts, _file("common"), *self.generated, *map(_file, self.files)])
+        return "\n".join([_file("pocl_builtins")] * self.traits.own_builtins + self._parts())
+
+    def _parts(self, linked: bool = False) -> list[str]:
+        """`linked` makes the kernel a function, for a chain."""
+        parameters, defines = dict(self.parameters), dict(self.defines)
+        if linked:
+            parameters["GROUP_ID"] = "uint"
+            defines |= {"LINKED": 1, "LOCAL_BYTES": self.local_bytes}
+            if "NUMBERS" in parameters:
+                parameters["NUMBERS"] = "local const int *"
+        plain = [f"{type_name} {name}" for name, type_name in parameters.items()]
+        own = [x if self.rereads and "const" not in x else x.replace("*", "*restrict") for x in plain]
+        if linked:  # oclgrind cannot run an inlined function that has `restrict`
+            own = [*(own if self.traits.ptx else plain), "local uint4 *pool"]
+        for name, items in ("KERNEL_PARAMETERS", own), ("PARAMETERS", plain), ("ARGUMENTS", list(parameters)):
+            defines[name] = ", ".join(items)
+        lines = [f"#define {name} {value}" for name, value in defines.items()]
+        return [*lines, _file("common"), *self.generated, *map(_file, self.files)]

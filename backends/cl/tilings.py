@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,7 +14,9 @@ from .source import Traits
 
 WARP = 32
 STEP_BYTES = 64  # of K, in fragments.cl and pipeline.cl
-_REGISTERS_PER_UNIT = 65536
+REGISTERS_PER_UNIT = 65536
+_STAGE_K = 64  # a multiple of every staged kernel's round of floats
+_TOTAL_CYCLES, _TOTAL_CYCLES_A_TERM = 4500, 0.3  # of adding a product's parts; the latter, on one unit
 
 
 class Problem(NamedTuple):
@@ -28,6 +31,12 @@ class Problem(NamedTuple):
     mma: bool  # tensor cores can take it
     staged: bool = False  # its operands can be copied straight to local memory
     warpgroups: bool = False  # and Hopper's tensor cores can take them from there
+
+    def in_parts(self, parts: int) -> Problem:
+        """Each has whole stages of K."""
+        return (
+            self._replace(matrices=parts, k=tiles(self.k, _STAGE_K * parts) * _STAGE_K) if parts > 1 else self
+        )
 
 
 class Tiling(NamedTuple):
@@ -130,13 +139,24 @@ _WARPGROUPS = (
 _LONE_WARPGROUPS, _LONE_DEPTH = ((128, 256, 4), (128, 192, 5)), 512
 
 
-def _at_once(t: Tiling, p: Problem) -> int:
-    """The work-groups that a unit has room for."""
+def registers(t: Tiling, p: Problem) -> int:
+    """Of a work-item, roughly."""
     in_registers = {"direct": 4 * t.steps, "mma": t.steps / 2, "staged_mma": 0.5, "warpgroups": 0}
     operands = (t.item_m + t.item_n) * in_registers.get(t.kernel, 2)
     sums = t.tile_m * t.tile_n * t.slices * (2 if t.kernel == "tiled" and is_long(p.k, 1, False) else 1)
-    room = int(_REGISTERS_PER_UNIT / (t.group * (32 + operands) + sums))
-    return min(room, hopper.LOCAL_BYTES // max(t.local_bytes(p.sum_bytes), 1)) or 1
+    return int(32 + operands + sums / t.group)
+
+
+def _turns(t: Tiling, p: Problem, traits: Traits) -> tuple[int, int]:
+    """The busiest unit's work-groups, and the turns that it needs for them."""
+    room = REGISTERS_PER_UNIT // (t.group * registers(t, p))
+    at_once = min(room, hopper.LOCAL_BYTES // max(t.local_bytes(p.sum_bytes), 1)) or 1
+    groups = tiles(p.matrices * tiles(p.m, t.tile_m) * tiles(p.n, t.tile_n), traits.units)
+    return groups, tiles(groups, at_once)
+
+
+def cycles_a_turn(t: Tiling, p: Problem, traits: Traits) -> float:
+    return _estimate(t, p, traits) / _turns(t, p, traits)[1]
 
 
 def _estimate(t: Tiling, p: Problem, traits: Traits) -> float:
@@ -145,8 +165,7 @@ def _estimate(t: Tiling, p: Problem, traits: Traits) -> float:
     step = t.round_of_k(p)
     rounds = tiles(p.k, step)
     words = rounds * step * 4 / p.depth
-    groups = tiles(p.matrices * tiles(p.m, t.tile_m) * tiles(p.n, t.tile_n), traits.units)
-    turns = tiles(groups, _at_once(t, p))
+    groups, turns = _turns(t, p, traits)
     cost = _COSTS[t.kernel]
     reads = t.tile_m * cost.x + t.tile_n * cost.weights + cells / t.item_m * cost.weights_again
     waits = cost.start + rounds * cost.round + words * cells / t.group * cost.multiply
@@ -175,3 +194,17 @@ def tilings(problem: Problem, traits: Traits) -> list[Tiling]:
         found += [Tiling("warpgroups", m, n, 16, n, 1, stages) for m, n, stages in shapes]
     fitting = [tiling for tiling in dict.fromkeys(found) if _fits(tiling, problem, traits)]
     return sorted(fitting, key=lambda tiling: _estimate(tiling, problem, traits))
+
+
+def best_parts(p: Problem, traits: Traits) -> int:
+    """Weighs the smaller traffic of larger tiles against the kernel that adds the parts."""
+    cycles = {1: _estimate(tilings(p, traits)[0], p, traits)}
+    for parts in 2, 3, 4, 6, 8:
+        split, adding = (
+            p.in_parts(parts),
+            _TOTAL_CYCLES + _TOTAL_CYCLES_A_TERM * parts * p.m * p.n / traits.units,
+        )
+        if adding < cycles[1] and (parts - 1) * split.k < p.k:
+            staged = (_estimate(t, split, traits) for t in tilings(split, traits) if t.is_staged)
+            cycles[parts] = min(staged, default=math.inf) + adding
+    return min(cycles, key=cycles.__getitem__)

@@ -9,14 +9,14 @@
 #define CELLS (QUERIES * (BLOCK > GROUP * V_WIDTH ? BLOCK : GROUP * V_WIDTH))
 
 KERNEL run(KERNEL_PARAMETERS) {
-    local float table[CELLS] __attribute__((aligned(16))), factors[QUERIES];
+    LOCAL(float, table, CELLS + QUERIES);
     SHARED(float, board);
     const uint self = get_local_id(0), team = self / TEAM, across = TILES(COLUMNS, LANES * V_WIDTH);
-    const uint down = TILES(M, QUERIES), matrix = get_group_id(0) / across / down;
-    const int top = get_group_id(0) / across % down * QUERIES, left = get_group_id(0) % across * LANES * V_WIDTH;
+    const uint down = TILES(M, QUERIES), matrix = GROUP_ID / across / down;
+    const int top = GROUP_ID / across % down * QUERIES, left = GROUP_ID % across * LANES * V_WIDTH;
     const int column = min(left + (int)(self % LANES) * V_WIDTH, COLUMNS - V_WIDTH);
     const int end = END_SEEN(min(top + QUERIES, M) - 1);
-    local float *own = table + team * BLOCK;
+    local float *own = table + team * BLOCK, *factors = table + CELLS;
     float largest = -INFINITY, total = 0, mixed[QUERIES][V_WIDTH] = {{0}};
 
     for (int start = FIRST_SEEN(top); start < end; start += BLOCK) {

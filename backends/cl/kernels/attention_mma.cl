@@ -18,16 +18,19 @@
     }
 #define FILL(side, first)                      \
     if ((first) < end) {                       \
-        STAGE(K, keys[side], DEPTH, first)     \
-        STAGE(V, values[side], COLUMNS, first) \
+        STAGE(K, blocks[side].keys, DEPTH, first)     \
+        STAGE(V, blocks[side].values, COLUMNS, first) \
     }                                          \
     END_BATCH();
 
+typedef struct {
+    ushort keys[BLOCK * K_PITCH], values[BLOCK * V_PITCH];
+} Block;
+
 KERNEL run(KERNEL_PARAMETERS) {
-    local ushort keys[2][BLOCK * K_PITCH] __attribute__((aligned(128)));
-    local ushort values[2][BLOCK * V_PITCH] __attribute__((aligned(128)));
-    const uint self = get_local_id(0), down = TILES(M, GROUP / 2), matrix = get_group_id(0) / down;
-    const int top = get_group_id(0) % down * (GROUP / 2), query = top + self / 32 * 16 + self % 32 / 4;
+    LOCAL(Block, blocks, 2);
+    const uint self = get_local_id(0), down = TILES(M, GROUP / 2), matrix = GROUP_ID / down;
+    const int top = GROUP_ID % down * (GROUP / 2), query = top + self / 32 * 16 + self % 32 / 4;
     const int pair = self % 4 * 2, end = END_SEEN(min(top + GROUP / 2, M) - 1);
     FILL(0, FIRST_SEEN(top))
 
@@ -48,7 +51,7 @@ KERNEL run(KERNEL_PARAMETERS) {
         UNROLL for (int d = 0; d < DEPTHS; d++)
             UNROLL for (int j = 0; j < BLOCK / 16; j++) {
                 int b[4];
-                load_square(b, keys[side] + j * 16 * K_PITCH + d * 16, K_PITCH, false);
+                load_square(b, blocks[side].keys + j * 16 * K_PITCH + d * 16, K_PITCH, false);
                 mma(scores[2 * j], queries[d], b[0], b[1]);
                 mma(scores[2 * j + 1], queries[d], b[2], b[3]);
             }
@@ -75,7 +78,7 @@ KERNEL run(KERNEL_PARAMETERS) {
             UNROLL for (int i = 0; i < 4; i++)
                 a[i] = two_halves(scores[2 * j + i / 2][i % 2 * 2], scores[2 * j + i / 2][i % 2 * 2 + 1]);
             UNROLL for (int c = 0; c < WIDTHS; c++) {
-                load_square(b, values[side] + j * 16 * V_PITCH + c * 16, V_PITCH, true);
+                load_square(b, blocks[side].values + j * 16 * V_PITCH + c * 16, V_PITCH, true);
                 mma(mixed[2 * c], a, b[0], b[1]);
                 mma(mixed[2 * c + 1], a, b[2], b[3]);
             }

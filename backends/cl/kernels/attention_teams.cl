@@ -16,8 +16,8 @@
     }
 #define FILL(side, first)                          \
     if ((first) < end) {                           \
-        STAGE(K, keys[side], 4 * DEPTHS, first)    \
-        STAGE(V, values[side], 4 * WIDTHS, first)  \
+        STAGE(K, blocks[side].keys, 4 * DEPTHS, first)    \
+        STAGE(V, blocks[side].values, 4 * WIDTHS, first)  \
     }                                              \
     END_BATCH();
 #define WARP_HAS_ROWS (!PTX || top + self / 32 * 32 < M)  // emulated warps must stay in step
@@ -29,10 +29,14 @@ typedef union {
     float at[4];
 } Four;
 
+typedef struct {
+    float4 keys[BLOCK * 4 * DEPTHS], values[BLOCK * 4 * WIDTHS];
+} Block;
+
 KERNEL run(KERNEL_PARAMETERS) {
-    local float4 keys[2][BLOCK * 4 * DEPTHS], values[2][BLOCK * 4 * WIDTHS];
-    const uint self = get_local_id(0), member = self / 8 % 4, down = TILES(M, GROUP), matrix = get_group_id(0) / down;
-    const int top = get_group_id(0) % down * GROUP, end = END_SEEN(min(top + GROUP, M) - 1);
+    LOCAL(Block, blocks, 2);
+    const uint self = get_local_id(0), member = self / 8 % 4, down = TILES(M, GROUP), matrix = GROUP_ID / down;
+    const int top = GROUP_ID % down * GROUP, end = END_SEEN(min(top + GROUP, M) - 1);
     FILL(0, FIRST_SEEN(top))
 
     Four queries[4][DEPTHS], mixed[4][WIDTHS];
@@ -53,7 +57,7 @@ KERNEL run(KERNEL_PARAMETERS) {
             UNROLL for (int j = 0; j < AT_ONCE; j++) {
                 float sums[4] = {0};
                 UNROLL for (int d = 0; d < DEPTHS; d++) {
-                    const Four key = {keys[side][((first + j) * DEPTHS + d) * 4 + member]};
+                    const Four key = {blocks[side].keys[((first + j) * DEPTHS + d) * 4 + member]};
                     UNROLL for (int k = 0; k < 4; k++) FOR_ROWS sums[i] = fma(queries[i][d].at[k], key.at[k], sums[i]);
                 }
                 const float sum = sums[0] + from_lane(sums[1], 8) + (from_lane(sums[2], 16) + from_lane(sums[3], 24));
@@ -71,7 +75,7 @@ KERNEL run(KERNEL_PARAMETERS) {
                 float weights[4];
                 FOR_ROWS weights[i] = FROM_OWNER(power, i);
                 UNROLL for (int c = 0; c < WIDTHS; c++) {
-                    const float4 value = values[side][((first + j) * WIDTHS + c) * 4 + member];
+                    const float4 value = blocks[side].values[((first + j) * WIDTHS + c) * 4 + member];
                     FOR_ROWS mixed[i][c].all = fma((float4)weights[i], value, mixed[i][c].all);
                 }
                 added += power;

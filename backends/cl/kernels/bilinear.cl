@@ -3,7 +3,7 @@
 INLINE float between(float a, float b, float weight) { return a + (b - a) * weight; }
 
 KERNEL run(KERNEL_PARAMETERS) {
-    const uint item = get_global_id(0), runs = (uint)COLUMNS / X_WIDTH;
+    const uint item = ITEM_ID, runs = (uint)COLUMNS / X_WIDTH;
     if (item >= ITEMS) return;
     const uint pixel = item / runs, x = pixel % OUT_X, y = pixel / OUT_X % OUT_Y;
     const int channel = item % runs * X_WIDTH, image = pixel / OUT_X / OUT_Y;

@@ -14,7 +14,22 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 
+// A kernel declares at most one LOCAL array, and a team's BOARD. As a link of a chain it is a function, which is given
+// its GROUP_ID and a pool for both.
+#if LINKED
+#define KERNEL INLINE void
+#define ITEM_ID (GROUP_ID * GROUP + (uint)get_local_id(0))
+#define LOCAL(type, name, count)                                              \
+    typedef char name##_fits[sizeof(type) * (count) <= LOCAL_BYTES ? 1 : -1]; \
+    local type *const name = (local type *)pool
+#define BOARD(type, name, count) local type *const name = (local type *)(pool + LOCAL_BYTES / 16)
+#else
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
+#define GROUP_ID get_group_id(0)
+#define ITEM_ID get_global_id(0)
+#define LOCAL(type, name, count) local type name[count] __attribute__((aligned(128)))
+#define BOARD(type, name, count) local type name[count]
+#endif
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
 #define PASTE(a, b) a##b

@@ -3,7 +3,7 @@
 #define SERIAL_TERMS 1024  // a running sum of no more has the roundings of a plain loop, as in other engines
 
 KERNEL run(KERNEL_PARAMETERS) {
-    const uint item = get_global_id(0), start = item / INNER * LENGTH * INNER + item % INNER;
+    const uint item = ITEM_ID, start = item / INNER * LENGTH * INNER + item % INNER;
     if (item >= ITEMS) return;
     ACC total = 0, running = 0;
     for (int i = 0; i < LENGTH; i++) {

@@ -1,7 +1,7 @@
 // OUT[o, i, :] = X[o, INDICES[i], :], X_WIDTH elements a work-item. A bad index is reported and gives zeros.
 
 KERNEL run(KERNEL_PARAMETERS) {
-    const uint item = get_global_id(0), runs = (uint)INNER / X_WIDTH;
+    const uint item = ITEM_ID, runs = (uint)INNER / X_WIDTH;
     if (item >= ITEMS) return;
     const uint slice = item / runs;
     INDICES_T index = INDICES[slice % COUNT];

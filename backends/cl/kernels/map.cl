@@ -1,7 +1,7 @@
 // A formula for each element.
 
 KERNEL run(KERNEL_PARAMETERS) {
-    const uint item = get_global_id(0), across = (uint)COLUMNS / OUT_WIDTH;
+    const uint item = ITEM_ID, across = (uint)COLUMNS / OUT_WIDTH;
     if (item >= ITEMS) return;
 #if ONE_ROW
     finish(ARGUMENTS, 0, item * OUT_WIDTH, 0);

@@ -10,15 +10,20 @@
 
 #define IN_K(k) (WHOLE_ROUNDS || (k) < K)
 
+// The staged kernels can also take K in PARTS of PART_K, each with work-groups and results of its own.
+#define FIRST_K(tile) (PARTS > 1 ? tile.part * PART_K : 0)
+#define END_K(tile) (PARTS > 1 ? min(FIRST_K(tile) + PART_K, (uint)K) : K)
+
 typedef struct {
-    uint matrix;
+    uint matrix, part;
     int top, left;
     float statistic;  // of x's one row, for the formula that gives x
 } Tile;
 
 INLINE Tile own_tile(PARAMETERS) {
-    const uint group = get_group_id(0), across = TILES(N, TILE_N), down = TILES(M, TILE_M);
-    const Tile tile = {MANY_MATRICES ? group / across / down : 0,
+    const uint group = GROUP_ID, across = TILES(N, TILE_N), down = TILES(M, TILE_M);
+    const uint layer = MANY_MATRICES ? group / across / down : 0;
+    const Tile tile = {PARTS > 1 ? 0 : layer, PARTS > 1 ? layer : 0,
                        (MANY_MATRICES ? group / across % down : group / across) * TILE_M, group % across * TILE_N, 0};
     return tile;
 }
@@ -194,18 +199,18 @@ INLINE void store(PARAMETERS, Tile tile, int m, int n, const ACC *results) {
     if (row >= M || column >= N) return;
 #endif
 #if CONVOLUTION
-    finish(ARGUMENTS, row, tile.matrix * N + column, results);
+    finish(ARGUMENTS, tile.part * M + row, tile.matrix * N + column, results);
 #else
-    finish(ARGUMENTS, tile.matrix * M + row, column, results);
+    finish(ARGUMENTS, (tile.matrix + tile.part) * M + row, column, results);
 #endif
 }
 
 // Each slice hands in its runs with `deliver`; then the whole work-group calls `collect`.
 #if SLICES == 1
 #define PARTIAL_SUMS local ACC *partial = 0
-#define collect(arguments, tile, partial)
+INLINE void collect(PARAMETERS, Tile tile, local ACC *partial) {}
 #else
-#define PARTIAL_SUMS local ACC partial[SLICES * TILE_M * TILE_N] __attribute__((aligned(16)))
+#define PARTIAL_SUMS LOCAL(ACC, partial, SLICES * TILE_M * TILE_N)
 
 INLINE void collect(PARAMETERS, Tile tile, local ACC *partial) {
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -216,9 +221,6 @@ INLINE void collect(PARAMETERS, Tile tile, local ACC *partial) {
                 results[lane] += partial[slice * TILE_M * TILE_N + cell + lane];
         store(ARGUMENTS, tile, cell / TILE_N, cell % TILE_N, results);
     }
-#ifdef NORM_OUT
-    standardize_band(ARGUMENTS, tile.top, partial);
-#endif
 }
 #endif
 

@@ -11,7 +11,7 @@
 #define X_TURNS TILES(TILE_M, ROWS_A_TURN)
 // The slices' sums take the place of the stages in the end.
 #define SUM_CHUNKS (SLICES > 1 ? SLICES * TILE_M * TILE_N / 4 : 0)
-#define STAGES local uint4 stages[STEPS * STAGE > SUM_CHUNKS ? STEPS * STAGE : SUM_CHUNKS] __attribute__((aligned(128)))
+#define STAGES LOCAL(uint4, stages, STEPS * STAGE > SUM_CHUNKS ? STEPS * STAGE : SUM_CHUNKS)
 
 INLINE void stage_weights(PARAMETERS, Tile tile, local uint4 *stage, uint start);
 
@@ -33,7 +33,7 @@ INLINE void stage_x(PARAMETERS, const Row *rows, local uint4 *stage, uint start)
 }
 
 INLINE void fill(PARAMETERS, Tile tile, const Row *rows, local uint4 *stage, uint start) {
-    if (start < K) {
+    if (start < END_K(tile)) {
         stage_x(ARGUMENTS, rows, stage, start);
         stage_weights(ARGUMENTS, tile, stage + X_CHUNKS, start);
     }
@@ -45,8 +45,10 @@ INLINE void fill(PARAMETERS, Tile tile, const Row *rows, local uint4 *stage, uin
     Row rows[X_TURNS];                                                                                   \
     UNROLL for (int turn = 0; turn < X_TURNS; turn++)                                                    \
         rows[turn] = row_of(ARGUMENTS, tile, turn * ROWS_A_TURN + get_local_id(0) / (4 * SLICES));       \
-    UNROLL for (int i = 0; i < STEPS - 1; i++) fill(ARGUMENTS, tile, rows, stages + i * STAGE, i * STAGE_K); \
-    _Pragma("nounroll") for (uint start = 0, full = 0, used = STEPS - 1; start < K; start += STAGE_K) {  \
+    UNROLL for (int i = 0; i < STEPS - 1; i++)                                                           \
+        fill(ARGUMENTS, tile, rows, stages + i * STAGE, FIRST_K(tile) + i * STAGE_K);                    \
+    _Pragma("nounroll")                                                                                  \
+    for (uint start = FIRST_K(tile), full = 0, used = STEPS - 1; start < END_K(tile); start += STAGE_K) { \
         AWAIT_BATCHES(STEPS - 2);                                                                        \
         barrier(CLK_LOCAL_MEM_FENCE);                                                                    \
         local const uint4 *stage = stages + full * STAGE;                                                \

@@ -4,7 +4,7 @@
 #define BUILTIN __attribute__((overloadable))
 #define PURE __attribute__((overloadable, const))
 
-size_t PURE get_global_id(uint), PURE get_local_id(uint), PURE get_group_id(uint);
+size_t PURE get_global_id(uint), PURE get_local_id(uint), PURE get_group_id(uint), PURE get_global_offset(uint);
 void BUILTIN __attribute__((convergent)) barrier(cl_mem_fence_flags);
 void BUILTIN mem_fence(cl_mem_fence_flags);
 uint BUILTIN atomic_inc(volatile global uint *);

@@ -10,8 +10,12 @@
 
 typedef VECTOR(ACC, 4) Four;
 
+typedef struct {
+    Four x[TILE_K][TILE_M / 4 + 1], weights[TILE_K][TILE_N / 4];
+} Staged;
+
 KERNEL run(KERNEL_PARAMETERS) {
-    local Four staged_x[TILE_K][TILE_M / 4 + 1], staged_weights[TILE_K][TILE_N / 4];
+    LOCAL(Staged, staged, 1);
     Tile tile = own_tile(ARGUMENTS);
     TAKE_STATISTIC(tile);
     const uint self = get_local_id(0), across = place_in_tile(self, ACROSS).x, down = place_in_tile(self, ACROSS).y;
@@ -39,12 +43,12 @@ KERNEL run(KERNEL_PARAMETERS) {
             const uint m = (turn * GROUP + self) / STEPS;
             if (TILE_M * STEPS % GROUP == 0 || m < TILE_M)
                 UNROLL for (int word = 0; word < WORDS; word++)
-                    ((local ACC *)staged_x[self % STEPS * WORDS + word])[m] = X_WORD(next_x[turn], word);
+                    ((local ACC *)staged->x[self % STEPS * WORDS + word])[m] = X_WORD(next_x[turn], word);
         }
         UNROLL for (int turn = 0; turn < W_TURNS; turn++) {
             const uint cell = turn * GROUP + self;
             if (TILE_K * TILE_N / 4 % GROUP == 0 || cell < TILE_K * TILE_N / 4)
-                staged_weights[cell / (TILE_N / 4)][cell % (TILE_N / 4)] = next_weights[turn].all;
+                staged->weights[cell / (TILE_N / 4)][cell % (TILE_N / 4)] = next_weights[turn].all;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         if (start + STEPS * DEPTH < K) {
@@ -52,8 +56,8 @@ KERNEL run(KERNEL_PARAMETERS) {
         }
         UNROLL for (int word = 0; word < TILE_K; word++) {
             Run x[ITEM_M / 4], weights[ITEM_N / 4];
-            UNROLL for (int i = 0; i < ITEM_M / 4; i++) x[i].all = staged_x[word][i * DOWN + down];
-            UNROLL for (int j = 0; j < ITEM_N / 4; j++) weights[j].all = staged_weights[word][j * ACROSS + across];
+            UNROLL for (int i = 0; i < ITEM_M / 4; i++) x[i].all = staged->x[word][i * DOWN + down];
+            UNROLL for (int j = 0; j < ITEM_N / 4; j++) weights[j].all = staged->weights[word][j * ACROSS + across];
             UNROLL for (int i = 0; i < ITEM_M; i++) {
                 UNROLL for (int j = 0; j < ITEM_N / 4; j++) multiply_add(&sums[i][j], x[i / 4].at[i % 4], weights[j]);
 #if ROW_SUMS

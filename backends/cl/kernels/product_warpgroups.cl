@@ -14,7 +14,7 @@
 
 INLINE void fill(PARAMETERS, Tile tile, const Row *rows, local uint4 *stage, uint start) {
     const uint self = get_local_id(0);
-    if (start < K) {
+    if (start < END_K(tile)) {
         local uint4 *own = stage + SWIZZLED(self / 8, self % 8, 8);
         UNROLL for (int turn = 0; turn < X_TURNS; turn++)
             UNROLL for (int part = 0; part < DEPTH / X_WIDTH; part++) {
@@ -34,14 +34,14 @@ INLINE void fill(PARAMETERS, Tile tile, const Row *rows, local uint4 *stage, uin
 }
 
 KERNEL run(KERNEL_PARAMETERS) {
-    LARGE_LOCAL(stages, STEPS * STAGE * 16);
+    LARGE_LOCAL(stages, USED_STAGES * STAGE * 16);
     const Tile tile = own_tile(ARGUMENTS);
     const uint self = get_local_id(0), own_x = warp_uniform(self / 128) * 64 * 8;
     Sums sums = {0};
     Row rows[X_TURNS];
     UNROLL for (int turn = 0; turn < X_TURNS; turn++) rows[turn] = row_of(ARGUMENTS, tile, (turn * GROUP + self) / 8);
-    UNROLL for (int i = 0; i < AHEAD; i++) fill(ARGUMENTS, tile, rows, stages + i * STAGE, i * STAGE_K);
-    _Pragma("nounroll") for (uint start = 0, full = 0, free = AHEAD; start < K; start += STAGE_K) {
+    UNROLL for (int i = 0; i < AHEAD; i++) fill(ARGUMENTS, tile, rows, stages + i * STAGE, FIRST_K(tile) + i * STAGE_K);
+    _Pragma("nounroll") for (uint start = FIRST_K(tile), full = 0, free = AHEAD; start < END_K(tile); start += STAGE_K) {
         AWAIT_BATCHES(AHEAD - 1);
         PUBLISH();
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -9,7 +9,7 @@
 #define APPLY_min(a, b) ((b) < (a) ? (b) : (a))
 
 KERNEL run(KERNEL_PARAMETERS) {
-    const uint item = get_global_id(0), column = item % INNER, owner = item / INNER;
+    const uint item = ITEM_ID, column = item % INNER, owner = item / INNER;
     if (item >= ITEMS) return;
     for (int i = 0; i < COUNT; i++) {
         const uint row = INDICES[i];

@@ -10,7 +10,7 @@ INLINE float overlap(global const float *a, global const float *b) {
 }
 
 KERNEL run(KERNEL_PARAMETERS) {
-    const uint set = get_global_id(0);
+    const uint set = ITEM_ID;
     if (set >= ITEMS) return;
     global const float *boxes = BOXES + set / SETS_AN_IMAGE * COUNT * 4;
     global int *kept = OUT + set * MOST;

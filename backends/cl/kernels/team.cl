@@ -2,7 +2,7 @@
 // GATHER gives every member the combination of the team's values. The whole work-group must call it.
 
 #define MEMBER ((int)(get_local_id(0) / SPACING % TEAM))
-#define TEAM_INDEX ((uint)(get_group_id(0) * (GROUP / TEAM) \
+#define TEAM_INDEX ((uint)(GROUP_ID * (GROUP / TEAM) \
                     + get_local_id(0) / (SPACING * TEAM) * SPACING + get_local_id(0) % SPACING))
 
 #if TEAM == 1
@@ -11,7 +11,7 @@
 #elif PTX && SPACING == 1
 // Members in one warp swap their values directly. `combine` must not depend on the order of its operands.
 #define SHARED(type, name)         \
-    local type name[GROUP / 32]; \
+    BOARD(type, name, GROUP / 32); \
     typedef union { type whole; int words[TILES(sizeof(type), 4)]; } name##_words
 #define GATHER(board, value, combine)                                                                    \
     do {                                                                                                 \
@@ -30,7 +30,7 @@
         barrier(CLK_LOCAL_MEM_FENCE);                                                                    \
     } while (0)
 #else
-#define SHARED(type, name) local type name[GROUP]
+#define SHARED(type, name) BOARD(type, name, GROUP)
 #define GATHER(board, value, combine)                                                     \
     do {                                                                                  \
         const int self = get_local_id(0);                                                 \

@@ -22,7 +22,7 @@ INLINE Entry entry(PARAMETERS, uint line, int position) {
 KERNEL run(KERNEL_PARAMETERS) {
 #if BY_RANK
     // For a long result: each element counts those that precede it.
-    const uint item = get_global_id(0), line = item / LENGTH;
+    const uint item = ITEM_ID, line = item / LENGTH;
     if (item >= ITEMS) return;
     const Entry own = entry(ARGUMENTS, line, item % LENGTH);
     int rank = 0;

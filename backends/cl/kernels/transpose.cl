@@ -5,8 +5,8 @@
 #define TURNS TILES(TILE_ROWS * TILE_COLUMNS, GROUP)
 
 KERNEL run(KERNEL_PARAMETERS) {
-    local X_T tile[TILE_ROWS * PITCH];
-    const uint across = TILES(COLUMNS, TILE_COLUMNS), down = TILES(ROWS, TILE_ROWS), group = get_group_id(0);
+    LOCAL(X_T, tile, TILE_ROWS * PITCH);
+    const uint across = TILES(COLUMNS, TILE_COLUMNS), down = TILES(ROWS, TILE_ROWS), group = GROUP_ID;
     const int left = group % across * TILE_COLUMNS, top = group / across % down * TILE_ROWS;
     const int rows = min(ROWS - top, TILE_ROWS), columns = min(COLUMNS - left, TILE_COLUMNS);
     const uint matrix = group / across / down;

@@ -7,9 +7,13 @@
 #define HOPPER "//sm_90a "
 
 // So many bytes of local memory.
+#if LINKED
+#define LARGE_LOCAL(name, bytes) LOCAL(uint4, name, (bytes) / 16)
+#else
 #define LARGE_LOCAL(name, bytes) \
     local uint4 *name;           \
     __asm__ volatile(HOPPER ".shared .align 1024 .b8 large[%1]; mov.u64 %0, large;" : "=l"(name) : "n"(bytes))
+#endif
 
 // An operand has a line of 4 or 8 chunks for each row or column. This tells of a chunk in the first line: its
 // place, and then the distance of eight lines and their swizzle.

@@ -27,7 +27,7 @@ INLINE void take(PARAMETERS, ACC *results, X_LANES cell, int tap, int channel) {
 }
 
 KERNEL run(KERNEL_PARAMETERS) {
-    const uint item = get_global_id(0), runs = (uint)COLUMNS / X_WIDTH, across = TILES(OUT_X, PIXELS);
+    const uint item = ITEM_ID, runs = (uint)COLUMNS / X_WIDTH, across = TILES(OUT_X, PIXELS);
     if (item >= ITEMS) return;
     const uint line = item / runs / across;
     const int channel = item % runs * X_WIDTH, first = item / runs % across * PIXELS;
@@ -39,7 +39,12 @@ KERNEL run(KERNEL_PARAMETERS) {
 
 #if SMALL_WINDOW && defined(W)
     // Padding is read as a value that adds nothing, so that no branch stands between the loads.
-    UNROLL for (int ky = 0; ky < KERNEL_Y; ky++) {
+#if KERNEL_Y > 5
+    _Pragma("nounroll")  // so much straight code is slower
+#else
+    UNROLL
+#endif
+    for (int ky = 0; ky < KERNEL_Y; ky++) {
         const int y = top + ky * DILATION_Y;
         X_LANES cells[SPAN];
         UNROLL for (int i = 0; i < SPAN; i++) {

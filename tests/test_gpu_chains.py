@@ -1,0 +1,111 @@
+"""Kernels that share a launch: on NVIDIA's cards, or under oclgrind. PoCL 3.1 builds chains wrongly."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import decoders
+import numpy as np
+import pytest
+from armnn_backends.cl import compiler
+from conformance import check, collect, relative_error
+from decoders import Conversation, Sizes
+from graphs import Graph
+from onnx_files import load, peer
+
+import armnn_py as ann
+
+CASES = collect("cases")
+
+
+@pytest.fixture
+def chains(device, request, monkeypatch):
+    """Those that have been made."""
+    if "Oclgrind" in device.identity:
+        request.getfixturevalue("pretend")(chains=True, units=16, parameter_bytes=4096)
+    elif not device.traits.chains:
+        pytest.skip("the device has no chains")
+    made, chain = [], compiler.Chain
+    monkeypatch.setattr(compiler, "Chain", lambda links: made.append(chain(links)) or made[-1])
+    return made
+
+
+def residual_blocks(rows, columns):
+    """A network of products and norms, and its definition."""
+    g = Graph()
+    x, weights = g.input(rows, columns), g.rng.standard_normal((3, columns, columns), np.float32) / 8
+    gain, shift = g.rng.uniform(0.5, 1, (2, columns)).astype(np.float32)
+    for w in weights:
+        total = g.binary("Add", g.layer("FullyConnected", [x, g.add_constant(w)]), x)
+        x = g.layer("LayerNormalization", [total, g.add_constant(gain), g.add_constant(shift)], eps=0.01)
+    g.finish(x)
+
+    def defined(x):
+        for w in weights.astype(float):
+            x = x @ w + x
+            x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 0.01) * gain + shift
+        return x
+
+    return g, defined
+
+
+@pytest.mark.parametrize(("precision", "most"), [("float32", 1e-6), ("float16", 2e-3)])
+@pytest.mark.parametrize("fixed", [21, None])
+def test_links_wait_for_each_other_at_any_size(chains, precision, most, fixed):
+    g, defined = residual_blocks(fixed, 44)
+    model = ann.load(g, ["GpuAcc"], precision=precision)
+    for rows in [fixed] * 3 if fixed else (21, 40, 7):
+        x = g.rng.standard_normal((rows, 44), np.float32)
+        assert relative_error(model(x), defined(x)) < most
+    assert chains
+
+
+def test_a_profile_has_each_link(chains):
+    g, defined = residual_blocks(9, 32)
+    model, x = ann.load(g, ["GpuAcc"]), g.rng.standard_normal((9, 32), np.float32)
+    with ann.Profiler() as profiler:
+        profiled = model(x)
+    assert len(profiler.events) == 6 > len(chains) > 0
+    assert relative_error(profiled, defined(x)) < 1e-6
+    np.testing.assert_array_equal(model(x), profiled)
+
+
+def test_a_decoders_layers_share_a_chain(chains):
+    file = decoders.genai(Sizes(layers=5))
+    ours, theirs = ann.Generator(load(file, "GpuAcc")), Conversation(file, peer(file))
+    for token in 3, 7:
+        assert relative_error(ours.feed([token]), theirs.feed([token])) < 1e-5
+    assert len({chain.text() for chain in chains}) < len(chains)
+
+
+def test_a_link_reports_an_index_out_of_range(chains):
+    g, table = Graph(), np.random.default_rng(0).standard_normal((8, 5), np.float32)
+    ids = g.add_input("ids", ann.TensorInfo((2,), ann.DataType.Signed32))
+    g.finish(g.layer("Softmax", [g.layer("Gather", [g.add_constant(table), ids])]))
+    model = ann.load(g, ["GpuAcc"])
+    with pytest.raises(ann.InvalidArgumentError, match="out of range"):
+        model([0, 8])
+    powers = np.exp(table[[7, 0]])
+    np.testing.assert_allclose(model([7, 0]), powers / powers.sum(1, keepdims=True), rtol=1e-6)
+    assert chains
+
+
+def test_the_body_of_a_loop_is_a_chain(chains):
+    check(
+        "GpuAcc",
+        next(case for case in CASES.values() if case.layer_type is ann.LayerType.UnidirectionalSequenceLstm),
+    )
+    assert chains
+
+
+def test_threads_run_chains_side_by_side(chains):
+    """Together they have far more work-groups than the device has room for."""
+    g, _ = residual_blocks(256, 128)
+    model, inputs = ann.load(g, ["GpuAcc"]), g.rng.standard_normal((5, 256, 128), np.float32)
+    alone = np.array([model(x) for x in inputs])
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(lambda i: np.array_equal(model(inputs[i % 5]), alone[i % 5]), range(2000)))
+    assert chains
+
+
+def test_oclgrind_finds_no_bad_access(oclgrind):
+    """It knows of no order between work-groups, so it cannot look for races here."""
+    assert oclgrind(__file__, "not oclgrind and not threads") == ""
