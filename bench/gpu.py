@@ -12,7 +12,6 @@ Each row has a process. They compile side by side, and are then timed one after 
 
 import argparse
 import copy
-import fcntl
 import json
 import multiprocessing
 import os
@@ -54,24 +53,6 @@ def medians(runs, calls):
                 if call >= 0:
                     seconds.append(time.perf_counter() - start)
     return [statistics.median(seconds) for seconds in times]
-
-
-def autotune_undisturbed(*row):
-    """Rows that compile side by side take turns to time their kernels, and each keeps its choices apart."""
-    folder = PEER_CACHE / re.sub(r"\W+", "-", str(row)).strip("-")
-    folder.mkdir(parents=True, exist_ok=True)
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
-    from torch._inductor.runtime.benchmarking import benchmarker
-
-    timed = benchmarker.benchmark_gpu
-
-    def in_turn(kernel, *arguments, **options):
-        kernel()  # which may compile it
-        with open(PEER_CACHE / "turn", "w") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
-            return timed(kernel, *arguments, **options)
-
-    benchmarker.benchmark_gpu = in_turn
 
 
 def forward_of(module, inputs, precision, mode=None):
@@ -131,7 +112,10 @@ def relative_error(actual, expected):
 
 def network_row(pipe, name, batch, precision, tune, mode):
     """Says when it has compiled, waits for its turn, and sends its row."""
-    autotune_undisturbed(name, batch, precision)
+    # Rows that compile side by side would overwrite each other's record of autotuning.
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(
+        PEER_CACHE / re.sub(r"\W", "-", f"{name} {batch} {precision}")
+    )
     import torch
     from gpu_networks import exported, inputs_for, seeded
 
@@ -147,7 +131,7 @@ def network_row(pipe, name, batch, precision, tune, mode):
     torch.set_num_threads(threads)  # were this to change later, the peer would be compiled again
     torch.backends.cudnn.benchmark = True
     peers[-1][0]()
-    pipe.send(None)
+    pipe.send(True)
     pipe.recv()
     if tune:
         model = ann.load(file, ["GpuAcc"], precision=precision, tune=True)
@@ -175,13 +159,19 @@ def network_rows(tune, mode, patience):
         theirs.close()
         return process, ours
 
+    def compiled_in_time(pipe):
+        try:
+            return pipe.poll(max(deadline - time.monotonic(), 0)) and pipe.recv()
+        except EOFError:  # its process has printed why
+            return False
+
     started = {row: start(row, mode) for row in ROWS}
-    for row, (process, pipe) in started.items():
-        if not pipe.poll(max(deadline - time.monotonic(), 0)):
-            process.kill()
-            started[row] = start(row, "")
-    for _, pipe in started.values():
-        pipe.recv()
+    late = [row for row, (_, pipe) in started.items() if not compiled_in_time(pipe)]
+    for row in late:
+        started[row][0].kill()
+        started[row] = start(row, "")
+    for row in late:
+        started[row][1].recv()
     wait_for_quiet()
     for _, pipe in started.values():
         pipe.send(None)
