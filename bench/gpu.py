@@ -113,9 +113,8 @@ def relative_error(actual, expected):
 def network_row(pipe, name, batch, precision, tune, mode):
     """Says when it has compiled, waits for its turn, and sends its row."""
     # Rows that compile side by side would overwrite each other's record of autotuning.
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(
-        PEER_CACHE / re.sub(r"\W", "-", f"{name} {batch} {precision}")
-    )
+    folder = PEER_CACHE / re.sub(r"\W", "-", f"{name} {batch} {precision}")
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
     import torch
     from gpu_networks import exported, inputs_for, seeded
 

@@ -17,6 +17,7 @@ STEP_BYTES = 64  # of K, in fragments.cl and pipeline.cl
 REGISTERS_PER_UNIT = 65536
 _STAGE_K = 64  # a multiple of every staged kernel's round of floats
 _TOTAL_CYCLES, _TOTAL_CYCLES_A_TERM = 4500, 0.3  # of adding a product's parts; the latter, on one unit
+_MOST_SPLIT_RESULTS = 8192  # for each unit: more fill the device with large tiles as they are
 
 
 class Problem(NamedTuple):
@@ -198,12 +199,12 @@ def tilings(problem: Problem, traits: Traits) -> list[Tiling]:
 
 def best_parts(p: Problem, traits: Traits) -> int:
     """Weighs the smaller traffic of larger tiles against the kernel that adds the parts."""
+    if p.m * p.n > _MOST_SPLIT_RESULTS * traits.units:
+        return 1
     cycles = {1: _estimate(tilings(p, traits)[0], p, traits)}
     for parts in 2, 3, 4, 6, 8:
-        split, adding = (
-            p.in_parts(parts),
-            _TOTAL_CYCLES + _TOTAL_CYCLES_A_TERM * parts * p.m * p.n / traits.units,
-        )
+        split = p.in_parts(parts)
+        adding = _TOTAL_CYCLES + _TOTAL_CYCLES_A_TERM * parts * p.m * p.n / traits.units
         if adding < cycles[1] and (parts - 1) * split.k < p.k:
             staged = (_estimate(t, split, traits) for t in tilings(split, traits) if t.is_staged)
             cycles[parts] = min(staged, default=math.inf) + adding
