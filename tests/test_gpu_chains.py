@@ -4,8 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import decoders
 import numpy as np
+import pyopencl as cl
 import pytest
 from armnn_backends.cl import compiler
+from armnn_backends.cl.launch import ClInstance
 from conformance import check, collect, relative_error
 from decoders import Conversation, Sizes
 from graphs import Graph
@@ -66,6 +68,27 @@ def test_a_profile_has_each_link(chains):
     assert len(profiler.events) == 6 > len(chains) > 0
     assert relative_error(profiled, defined(x)) < 1e-6
     np.testing.assert_array_equal(model(x), profiled)
+
+
+def test_a_profile_may_be_interrupted_between_links(chains, monkeypatch):
+    g, defined = residual_blocks(9, 32)
+    model, x = ann.load(g, ["GpuAcc"]), g.rng.standard_normal((9, 32), np.float32)
+    enqueue, memories = cl.enqueue_nd_range_kernel, []
+
+    def only_the_first_link(queue, kernel, items, group, offset):
+        if offset[0]:
+            raise KeyboardInterrupt
+        return enqueue(queue, kernel, items, group, offset)
+
+    timed = ClInstance.timed
+    monkeypatch.setattr(ClInstance, "timed", lambda self: memories.append(self._memory) or timed(self))
+    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", only_the_first_link)
+    with pytest.raises(KeyboardInterrupt), ann.Profiler():
+        model(x)
+    count = np.ones(1, np.uint32)
+    cl.enqueue_copy(memories[0].queue, count, memories[0].counter)
+    assert count == 0  # otherwise the next run could wait for ever
+    assert relative_error(model(x), defined(x)) < 1e-6
 
 
 def test_a_decoders_layers_share_a_chain(chains):

@@ -267,8 +267,11 @@ class ClInstance:
                 self._point_at_ports()
             self._memory.queue.finish()
             waited = time.perf_counter() - start
-            self._walk(launch)
-            queue.finish()
+            try:
+                self._walk(launch)
+            finally:  # an interrupt between two links would leave their count for the next chain
+                cl.enqueue_copy(queue, self._memory.counter, np.zeros(1, np.uint32))
+                queue.finish()
         self._launched()
         return [
             Timing(
