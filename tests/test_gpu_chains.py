@@ -77,6 +77,7 @@ def test_a_profile_may_be_interrupted_between_links(chains, monkeypatch):
 
     def only_the_first_link(queue, kernel, items, group, offset):
         if offset[0]:
+            queue.finish()
             raise KeyboardInterrupt
         return enqueue(queue, kernel, items, group, offset)
 

@@ -41,7 +41,8 @@ KERNEL run(KERNEL_PARAMETERS) {
     Row rows[X_TURNS];
     UNROLL for (int turn = 0; turn < X_TURNS; turn++) rows[turn] = row_of(ARGUMENTS, tile, (turn * GROUP + self) / 8);
     UNROLL for (int i = 0; i < AHEAD; i++) fill(ARGUMENTS, tile, rows, stages + i * STAGE, FIRST_K(tile) + i * STAGE_K);
-    _Pragma("nounroll") for (uint start = FIRST_K(tile), full = 0, free = AHEAD; start < END_K(tile); start += STAGE_K) {
+    _Pragma("nounroll")
+    for (uint start = FIRST_K(tile), full = 0, free = AHEAD; start < END_K(tile); start += STAGE_K) {
         AWAIT_BATCHES(AHEAD - 1);
         PUBLISH();
         barrier(CLK_LOCAL_MEM_FENCE);
