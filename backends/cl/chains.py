@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from armnn_py.sizes import typical
 
 from . import hopper
 from .call import LANES, Call, tiles
-from .tilings import REGISTERS_PER_UNIT
+from .tilings import room_for
 
 _MOST_LINKS = 12  # more save the host little, and take long to build
 _MOST_CYCLES = 9000  # a kernel that takes longer hides the next launch anyway
@@ -29,11 +30,8 @@ def _fit(calls: Sequence[Call]) -> bool:
     """All work-groups of a chain take the room of its largest, so that fewer run at once."""
     traits, group, pool = calls[0].traits, max(call.group for call in calls), _pool_bytes(calls)
     large = any("warpgroups" in call.files for call in calls)
-    at_once = traits.units * min(
-        _ITEMS_PER_UNIT // group,
-        REGISTERS_PER_UNIT // (group * max(call.registers for call in calls)) or 1,
-        hopper.LOCAL_BYTES // pool,
-    )
+    room = room_for(group, max(call.registers for call in calls), pool)
+    at_once = traits.units * min(room, _ITEMS_PER_UNIT // group)
     argument_bytes = sum(4 * LANES * len(call.vectors) + 8 * len(call.parameters) for call in calls)
     return (
         len(calls) <= _MOST_LINKS
@@ -99,12 +97,13 @@ class Chain(Call):
         return any(link.has_int64 for link in self._links)
 
     def _parts(self, linked: bool = False) -> list[str]:
-        return [*(_as_link(link, number) for number, link in enumerate(self._links)), *super()._parts()]
+        texts = ("\n".join(link._parts(linked=True)) for link in self._links)
+        return [*(_as_link(text, number) for number, text in enumerate(texts)), *super()._parts()]
 
 
-def _as_link(call: Call, number: int) -> str:
+@functools.lru_cache(4 * _MOST_LINKS)  # layers repeat
+def _as_link(text: str, number: int) -> str:
     """Its functions and types get the number, and its macros end with it."""
-    text = "\n".join(call._parts(linked=True))
     names = dict.fromkeys(_FUNCTION_OR_TYPE.findall(text))
     text = "".join(f"#define {name} {name}_{number}\n" for name in names) + text
     return text + "".join(f"\n#undef {name}" for name in dict.fromkeys(_MACRO.findall(text)))

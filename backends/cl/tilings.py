@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from .source import Traits
 
 WARP = 32
 STEP_BYTES = 64  # of K, in fragments.cl and pipeline.cl
-REGISTERS_PER_UNIT = 65536
+_REGISTERS_PER_UNIT = 65536
 _STAGE_K = 64  # a multiple of every staged kernel's round of floats
 _TOTAL_CYCLES, _TOTAL_CYCLES_A_TERM = 4500, 0.3  # of adding a product's parts; the latter, on one unit
 _MOST_SPLIT_RESULTS = 8192  # for each unit: more fill the device with large tiles as they are
@@ -148,10 +149,14 @@ def registers(t: Tiling, p: Problem) -> int:
     return int(32 + operands + sums / t.group)
 
 
+def room_for(group: int, registers: int, local_bytes: int) -> int:
+    """How many work-groups a unit holds, by the registers of a work-item and the local memory of a group."""
+    return min(_REGISTERS_PER_UNIT // (group * registers), hopper.LOCAL_BYTES // max(local_bytes, 1)) or 1
+
+
 def _turns(t: Tiling, p: Problem, traits: Traits) -> tuple[int, int]:
     """The busiest unit's work-groups, and the turns that it needs for them."""
-    room = REGISTERS_PER_UNIT // (t.group * registers(t, p))
-    at_once = min(room, hopper.LOCAL_BYTES // max(t.local_bytes(p.sum_bytes), 1)) or 1
+    at_once = room_for(t.group, registers(t, p), t.local_bytes(p.sum_bytes))
     groups = tiles(p.matrices * tiles(p.m, t.tile_m) * tiles(p.n, t.tile_n), traits.units)
     return groups, tiles(groups, at_once)
 
@@ -179,11 +184,12 @@ def _fits(t: Tiling, p: Problem, traits: Traits) -> bool:
     return t.group <= traits.max_group and needed <= room
 
 
-def tilings(problem: Problem, traits: Traits) -> list[Tiling]:
+@functools.lru_cache(1024)  # layers repeat, and `best_parts` asks before the compiler does
+def tilings(problem: Problem, traits: Traits) -> tuple[Tiling, ...]:
     """Those that fit the device, the most promising first."""
     if not traits.gpu:
         across = min(4, traits.group)
-        return [Tiling("direct", 4 * traits.group // across, 16 * across, 4, 16)]
+        return (Tiling("direct", 4 * traits.group // across, 16 * across, 4, 16),)
     found = list(_on_tensor_cores() if problem.mma else _portable(traits))
     if problem.staged:  # those kernels do not sum in blocks
         kernel, staged = ("staged_mma", _STAGED_MMA) if problem.mma else ("staged", _STAGED)
@@ -194,7 +200,7 @@ def tilings(problem: Problem, traits: Traits) -> list[Tiling]:
         shapes = _WARPGROUPS + _LONE_WARPGROUPS * (problem.k >= _LONE_DEPTH)
         found += [Tiling("warpgroups", m, n, 16, n, 1, stages) for m, n, stages in shapes]
     fitting = [tiling for tiling in dict.fromkeys(found) if _fits(tiling, problem, traits)]
-    return sorted(fitting, key=lambda tiling: _estimate(tiling, problem, traits))
+    return tuple(sorted(fitting, key=lambda tiling: _estimate(tiling, problem, traits)))
 
 
 def best_parts(p: Problem, traits: Traits) -> int:
@@ -207,5 +213,5 @@ def best_parts(p: Problem, traits: Traits) -> int:
         adding = _TOTAL_CYCLES + _TOTAL_CYCLES_A_TERM * parts * p.m * p.n / traits.units
         if adding < cycles[1] and (parts - 1) * split.k < p.k:
             staged = (_estimate(t, split, traits) for t in tilings(split, traits) if t.is_staged)
-            cycles[parts] = min(staged, default=math.inf) + adding
+            cycles[parts] = next(staged, math.inf) + adding
     return min(cycles, key=cycles.__getitem__)
