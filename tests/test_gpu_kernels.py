@@ -21,6 +21,7 @@ from conformance import (
     encoded,
     random,
     relative_error,
+    run_workload,
     s8,
     stored,
     u8,
@@ -231,12 +232,19 @@ def test_kernel(pretend, case):
 
 @pytest.mark.parametrize("name", list(CASES)[:: 1 if os.environ.get("ARMNN_PY_FULL_SWEEP") else 50])
 def test_layer_on_a_small_gpu(pretend, device, monkeypatch, name):
-    """Each of its kernels must also build as a link, beside one with the same names."""
+    """Each of its kernels must also build as a link, beside one with the same names.
+
+    One may have 64-bit integers only if a device without them would pass the layer on.
+    """
     calls, build = [], device.program
     monkeypatch.setattr(device, "program", lambda call: calls.append(call) or build(call))
     check("GpuAcc", CASES[name])
     for call in calls:
         build(compiler.Chain([call, call]))
+    if any(call.has_int64 for call in calls):
+        pretend(int64=False)
+        with pytest.raises(ann.UnsupportedError, match="the device has no 64-bit integers"):
+            run_workload("GpuAcc", CASES[name])
 
 
 def test_division_is_exact_without_the_devices_help(pretend):
