@@ -15,7 +15,7 @@ from conftest import require_backend
 from processes import printed_by
 
 ROOT = Path(__file__).parents[1]
-PAGES = {str(path.relative_to(ROOT)): path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {str(path.relative_to(ROOT)): path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 STAND_INS = {
     "model.tflite": "mobilenet_v1_0.25_224_float.tflite",
     "model.onnx": "mnist_cnn.onnx",
