@@ -7,6 +7,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 from armnn_backends.cl import compiler
+from armnn_backends.cl.chains import Chain
 from armnn_backends.cl.launch import ClInstance
 from conformance import check, collect, relative_error
 from decoders import Conversation, Sizes
@@ -60,6 +61,17 @@ def test_links_wait_for_each_other_at_any_size(chains, precision, most, fixed):
     assert chains
 
 
+def test_work_groups_may_start_in_any_order(chains, monkeypatch):
+    """They start from the last. If their numbers were their places, the simulator would wait for ever."""
+    backwards = "#define get_group_id(axis) (get_num_groups(axis) - 1 - get_group_id(axis))\n"
+    text = Chain.text
+    monkeypatch.setattr(Chain, "text", lambda chain: backwards + text(chain))
+    g, defined = residual_blocks(64, 32)
+    x = g.rng.standard_normal((64, 32), np.float32)
+    assert relative_error(ann.load(g, ["GpuAcc"])(x), defined(x)) < 1e-6
+    assert chains
+
+
 def test_a_profile_has_each_link(chains):
     g, defined = residual_blocks(9, 32)
     model, x = ann.load(g, ["GpuAcc"]), g.rng.standard_normal((9, 32), np.float32)
@@ -75,20 +87,18 @@ def test_a_profile_may_be_interrupted_between_links(chains, monkeypatch):
     model, x = ann.load(g, ["GpuAcc"]), g.rng.standard_normal((9, 32), np.float32)
     enqueue, memories = cl.enqueue_nd_range_kernel, []
 
-    def only_the_first_link(queue, kernel, items, group, offset):
-        if offset[0]:
-            queue.finish()
-            raise KeyboardInterrupt
-        return enqueue(queue, kernel, items, group, offset)
+    def only_the_first_link(queue, kernel, items, group):
+        enqueue(queue, kernel, items, group).wait()
+        raise KeyboardInterrupt
 
     timed = ClInstance.timed
     monkeypatch.setattr(ClInstance, "timed", lambda self: memories.append(self._memory) or timed(self))
     monkeypatch.setattr(cl, "enqueue_nd_range_kernel", only_the_first_link)
     with pytest.raises(KeyboardInterrupt), ann.Profiler():
         model(x)
-    count = np.ones(1, np.uint32)
+    count = np.ones(memories[0].counter.size, np.uint8)
     cl.enqueue_copy(memories[0].queue, count, memories[0].counter)
-    assert count == 0  # otherwise the next run could wait for ever
+    assert not count.any()  # otherwise the next run could wait for ever
     assert relative_error(model(x), defined(x)) < 1e-6
 
 

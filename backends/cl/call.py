@@ -80,7 +80,7 @@ class Call(Source):
         self.vectors: list[int] = []  # the position of each LANES of them
         self.table: int | None = None  # or the table's, which is followed by that of their place in it
         self.status: int | None = None  # the position of the word that is set when an index is out of range
-        self.counter: int | None = None  # and that of a word which is zero between launches
+        self.counter: int | None = None  # and that of a chain's counters
         self.groups: Size = 0
         self.registers, self.cycles = 48, 3000.0  # roughly: of a work-item, and of a work-group's life
         self._finish_end = self._finish_width = 0  # of the latest `finish`

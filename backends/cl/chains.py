@@ -16,7 +16,7 @@ from .tilings import room_for
 _MOST_LINKS = 12  # more save the host little, and take long to build
 _MOST_CYCLES = 9000  # a kernel that takes longer hides the next launch anyway
 _ITEMS_PER_UNIT = 2048
-_NUMBER_BYTES = 1024  # of local memory, for a link's numbers
+_NUMBER_BYTES = 1024  # of local memory, for a link's numbers and the ticket
 _MACRO = re.compile(r"^#define (\w+)", re.MULTILINE)
 _FUNCTION_OR_TYPE = re.compile(r"^(?:INLINE \w+|KERNEL|}|typedef .*) (\w+)[(;]", re.MULTILINE)
 
@@ -36,7 +36,7 @@ def _fit(calls: Sequence[Call]) -> bool:
     return (
         len(calls) <= _MOST_LINKS
         and pool + _NUMBER_BYTES <= (hopper.LOCAL_BYTES if large else traits.local_bytes)
-        and all(4 * len(call.lanes) <= _NUMBER_BYTES for call in calls)
+        and all(4 * len(call.lanes) + 128 <= _NUMBER_BYTES for call in calls)
         and argument_bytes + 4 * 3 * LANES <= traits.parameter_bytes
         and all(call.group == group or (traits.ptx and call.group % 32 == 0) for call in calls)
         and all(tiles(typical(call.groups), at_once) * call.cycles <= _MOST_CYCLES for call in calls)
@@ -68,7 +68,7 @@ class Chain(Call):
             ranges = f"{first}, {end}, {link.group}, {len(self.lanes)}, {len(link.lanes)}"
             arguments = ", ".join(self._take_arguments(link))
             listed.append(f"DO({ranges}, run_{number}({arguments}, group - {first}, pool))")
-        self.counter = self._declare("DONE", "global uint *")
+        self.counter = self._declare("COUNTERS", "global uint *")
         self.defines |= {"POOL_BYTES": _pool_bytes(links), "LINKS(DO)": " ".join(listed)}
         if self.table is not None:
             self.define(MOST_NUMBERS=max(len(link.lanes) for link in links))

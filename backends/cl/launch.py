@@ -258,9 +258,7 @@ class ClInstance:
             inner = self._numbers[one.first : one.first + len(one.layers) - 1] * one.group
             limits = itertools.pairwise([0, *inner.tolist(), int(self._numbers[one.items])])
             for turns, (first, end) in zip(events[number], limits, strict=True):
-                turns.append(
-                    cl.enqueue_nd_range_kernel(queue, kernel, (end - first,), (one.group,), (first,))
-                )
+                turns.append(cl.enqueue_nd_range_kernel(queue, kernel, (end - first,), (one.group,)))
 
         with driver_errors():
             if self._moved is not None:
@@ -270,7 +268,8 @@ class ClInstance:
             try:
                 self._walk(launch)
             finally:  # an interrupt between two links would leave their count for the next chain
-                cl.enqueue_copy(queue, self._memory.counter, np.zeros(1, np.uint32))
+                counter = self._memory.counter
+                cl.enqueue_copy(queue, counter, np.zeros(counter.size, np.uint8))
                 queue.finish()
         self._launched()
         return [

@@ -73,8 +73,8 @@ class ClMemory(Memory):
 
     @functools.cached_property
     def counter(self) -> cl.Buffer:
-        """Of the work-groups of a chain that are done."""
-        return allocate(self.device, 4, np.zeros(1, np.uint32))
+        """Counts the work-groups of a chain that have started, and those that are done. See `chain.cl`."""
+        return allocate(self.device, 512, np.zeros(512, np.uint8))
 
     @functools.cached_property
     def timing_queue(self) -> cl.CommandQueue:

@@ -1,8 +1,22 @@
 // Several kernels, the links, in one launch. Each has a range of the work-groups. The host lists them in LINKS, with
 // that range, the size of their own work-groups, the range of their numbers, and their call.
 //
-// A work-group waits until DONE has counted all those of the links before its own. The device starts work-groups in
-// the order of their numbers, so what one waits for is running or done, however few the device has room for.
+// A work-group waits until DONE has counted all those of the links before its own. OpenCL starts work-groups in any
+// order, so each takes its place from TICKETS when it starts. What it waits for has then started before it, however
+// few the device has room for. Both counters are zero between launches.
+
+#define DONE COUNTERS
+#define TICKETS (COUNTERS + 64)  // in another line of the cache than the word that all are watching
+
+INLINE uint take_ticket(volatile global uint *tickets, uint all) {
+    uint ticket;
+#if PTX
+    __asm__ volatile("atom.relaxed.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(ticket) : "l"(tickets), "r"(all - 1));
+#else
+    if ((ticket = atomic_inc(tickets)) == all - 1) atomic_xchg(tickets, 0);
+#endif
+    return ticket;
+}
 
 INLINE void await_groups(volatile global uint *done, uint count) {
     while (*done < count) {}
@@ -14,7 +28,6 @@ INLINE void await_groups(volatile global uint *done, uint count) {
 #endif
 }
 
-// The last of all leaves DONE at zero for the next launch.
 INLINE void count_group(volatile global uint *done, uint all, bool is_awaited) {
 #if PTX
     if (is_awaited) __asm__ volatile("fence.acq_rel.gpu;" ::: "memory");
@@ -41,7 +54,13 @@ KERNEL run(KERNEL_PARAMETERS) {
     LOCAL(uint4, pool, POOL_BYTES / 16);
 #endif
     const uint self = get_local_id(0);
-    const uint group = get_group_id(0) + get_global_offset(0) / GROUP;  // a profile launches each link alone
+    local uint ticket;
+    if (self == 0) ticket = take_ticket(TICKETS, GROUPS);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    uint group = ticket;
+#if PTX
+    __asm__("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(group));  // tells the compiler that a warp agrees on it
+#endif
     Link own;
     LINKS(FIND)
 #if PTX
