@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..runtime.stopping import Stop
 from .errors import Fail
 from .values import OrtValue
 
@@ -85,12 +86,24 @@ class SessionOptions:
 
 @dataclass(slots=True, eq=False)
 class RunOptions:
-    terminate: bool = False  # stops runs from starting
     only_execute_path_to_fetches: bool = False
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
     _entries: dict[str, str] = field(default_factory=dict, repr=False)
+    _stop: Stop = field(default_factory=Stop, repr=False)
+
+    @property
+    def terminate(self) -> bool:
+        """Setting it ends the runs that have these options, and refuses new ones until it is cleared."""
+        return self._stop.requested
+
+    @terminate.setter
+    def terminate(self, value: bool) -> None:
+        if value:
+            self._stop.request()
+        elif self._stop.requested:
+            self._stop = Stop()
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value

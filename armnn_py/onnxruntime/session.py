@@ -17,6 +17,7 @@ from ..backend.cpus import MAX_THREADS
 from ..errors import ArmnnError, InvalidArgumentError
 from ..model import Model
 from ..profile_formats import ProfiledRun, chrome_trace, profiled
+from ..runtime.stopping import Stopped
 from . import errors
 from .binding import IOBinding
 from .engine import Engine
@@ -97,8 +98,11 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[np.ndarray]:
         """Gives the named outputs, or all of them."""
-        if run_options is not None and run_options.terminate:
-            raise errors.Fail("the run was not started, as its options say to terminate")
+        if run_options is not None:
+            try:
+                return run_options._stop.run(lambda: self.run(output_names, input_feed))
+            except Stopped:
+                raise errors.Fail("Exiting due to terminate flag being set to true.") from None
         if self._profile is None:
             results = self._results(input_feed)
         else:
@@ -121,6 +125,8 @@ class InferenceSession:
                 if (results := self._engine.run_unusual(feed)) is None:
                     raise
                 return results
+        except Stopped:
+            raise
         except ArmnnError as error:
             kind = errors.InvalidArgument if isinstance(error, InvalidArgumentError) else errors.Fail
             raise kind(str(error)) from None

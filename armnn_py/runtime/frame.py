@@ -14,6 +14,7 @@ from ..dims import Binding
 from ..profiling import active_profiler
 from .plan import Constant, Layout, Operation, Port
 from .spare import MAPPED_ANEW_BYTES, Spare
+from .stopping import active_stop
 
 if TYPE_CHECKING:
     from ..backend.executable import Instance
@@ -120,7 +121,7 @@ class Frame:
         if not self._knows_exact:
             self._note_exact()
         own, result = self._only_input, self._only_output
-        if own is None or result is None or len(values) != 1 or active_profiler.get() is not None:
+        if own is None or result is None or len(values) != 1 or active_profiler.get() or active_stop.get():
             if len(values) != len(self._expected):
                 return None
             for value, expected in zip(values, self._expected):  # noqa: B905 - a keyword call is slow
@@ -151,7 +152,9 @@ class Frame:
         return results
 
     def launch(self) -> None:
-        if active_profiler.get() is None:
+        if stop := active_stop.get():
+            stop.execute(self._workloads)
+        elif active_profiler.get() is None:
             for launch in self._launches:
                 launch()
         else:

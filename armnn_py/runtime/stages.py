@@ -15,6 +15,7 @@ from ..resources import limits, over_limit, preparing
 from .compiled import CompiledNetwork
 from .context import Contexts
 from .script import Branch, ComputeSize, Free, Measure, ReadSize, Repeat, RunStage, Script
+from .stopping import active_stop
 
 Values: TypeAlias = list[Any]  # the first is the run's count of loop steps, in a list
 Action: TypeAlias = Callable[[Values], None]
@@ -174,8 +175,10 @@ class _Looping:
         most, condition, *operands = (values[slot] for slot in reads)
         most, going = _single(what, "the number of steps", most), _single(what, "the condition", condition)
         columns: list[list[np.ndarray]] = [[] for _ in writes[carried:]]
-        step = held = 0
+        step, held, stop = 0, 0, active_stop.get()
         while going and step < most:
+            if stop:
+                stop.check()
             count[0] += 1
             if count[0] > limits.loop_steps:
                 raise over_limit("loop_steps", f"{what}: the run's loops take too many steps")

@@ -93,7 +93,12 @@ class CpuInstance:
         else:
             status = self._walk(self._job, _NONE, _ONE, times)
         if status:
+            self._state[0] = 0
             raise InvalidArgumentError(INDEX_OUT_OF_RANGE)
+
+    def interrupt(self) -> None:
+        """From any thread: the walk that is under way, or else the next, fails after its present step."""
+        self._state[0] = 1
 
     def timed(self) -> list[Timing]:
         """A step inside a loop gets the sum of its turns."""

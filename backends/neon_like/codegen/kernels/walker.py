@@ -127,7 +127,6 @@ def walk(spec: WalkSpec) -> Kernel:
             scratch = word(job.words, SCRATCH_START) + thread * word(job.words, SCRATCH_BYTES)
             put(bases, SCRATCH, word(bases, FIRST_PORT) + scratch)
         status = word(job.bases, STATUS)
-        put(status, 0, 0)
         if threads > 1:
             release(pool + POOL_JOB, address)
             release(pool + POOL_THREADS, threads)
