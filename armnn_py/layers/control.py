@@ -6,7 +6,6 @@ A size of an output that the inputs' shapes do not give is a free dimension, whi
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -75,16 +74,7 @@ class LoopDescriptor(ControlDescriptor):
 
 def symbols_in(sizes: Iterable[Any]) -> set[str]:
     """The names of the free dimensions that these formulas use."""
-    names, seen, pending = set(), set(), list(sizes)
-    while pending:
-        if isinstance(size := pending.pop(), dims.Dim) and size not in seen:
-            seen.add(size)
-            for atom, _ in itertools.chain.from_iterable(dims.terms_of(size)):
-                if atom.function == "symbol":
-                    names.add(atom.arguments[0])
-                else:
-                    pending += atom.arguments
-    return names
+    return {atom.arguments[0] for atom in dims.atoms_in(sizes) if atom.function == dims.SYMBOL}
 
 
 def has_free_rank(tensor: Any) -> bool:

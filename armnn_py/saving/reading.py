@@ -26,15 +26,12 @@ _CLASSES = {name: getattr(layers, name) for name in layers.__all__} | {
     "DataLayout": DataLayout,
     "DataType": DataType,
 }
-# Bounds on a size's formula, which keep working it out cheap.
-_MAX_DEGREE = 32
-_MAX_DEPTH = 200
+_MAX_DEGREE = 32  # of a size's formula, which keeps working it out cheap
 
 
 class _Formula(NamedTuple):
     size: dims.Size
     degree: int = 0
-    depth: int = 0
 
 
 def _item(items: Sequence[T], index: Any, what: str) -> T:
@@ -145,25 +142,23 @@ class GraphReader:
         return value
 
     def _formula(self, terms: Any) -> _Formula:
-        result: dict[dims.Monomial, int] = {}
-        degree = depth = 0
+        products, degree = [], 0
         for factor, powers in terms:
             atoms = [(*self._atom(function, arguments), power) for function, arguments, power in powers]
             whole = type(self._value(factor)) is int and all(type(n) is int and n > 0 for *_, n in atoms)
             require(whole, "a size's formula needs whole factors and powers")
-            result[frozenset((atom, power) for atom, _, _, power in atoms)] = factor
-            degree = max(degree, sum(atom_degree * power for _, atom_degree, _, power in atoms))
-            depth = max([depth, *(atom_depth for _, _, atom_depth, _ in atoms)])
-        require(degree <= _MAX_DEGREE and depth <= _MAX_DEPTH, "a size's formula is too large")
-        return _Formula(dims.from_terms(result), degree, depth)
+            degree = max(degree, sum(atom_degree * power for _, atom_degree, power in atoms))
+            require(degree <= _MAX_DEGREE, "a size's formula is too large")
+            products.append(([atom for atom, _, power in atoms for _ in range(power)], factor))
+        return _Formula(dims.from_terms(products), degree)
 
-    def _atom(self, function: str, arguments: Any) -> tuple[dims.Atom, int, int]:
-        """Gives the atom, its degree and its depth."""
+    def _atom(self, function: str, arguments: Any) -> tuple[dims.Atom, int]:
+        """Gives the atom and its degree."""
         if function == "symbol":
             (name,) = arguments
             require(isinstance(name, str | int), f"a free dimension is named {name!r}")
             symbol = name if isinstance(name, str) else dims.symbol_name(self._anonymous[name])
-            return dims.Atom(function, (symbol,)), 1, 1
+            return dims.Atom(function, (symbol,)), 1
         parts = [
             _item(self._formulas, part["dim"], "dimension") if isinstance(part, dict) else _Formula(part)
             for part in arguments
@@ -172,7 +167,7 @@ class GraphReader:
         require(numbers, f"{function} takes numbers")
         _named(dims.FUNCTIONS, function, "size function")(*[1] * len(parts))  # raises on a wrong count
         atom = dims.Atom(function, tuple(part.size for part in parts))
-        return atom, max(1, *(part.degree for part in parts)), 1 + max(part.depth for part in parts)
+        return atom, max(1, *(part.degree for part in parts))
 
 
 def _in_order(ends: dict[str, T], names: list[str], what: str) -> dict[str, T]:

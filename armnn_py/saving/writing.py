@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import math
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ class GraphWriter:
         self._array_names: dict[int, str] = {}
         self._dim_indices: dict[dims.Dim, int] = {}
         self._dims: list[Any] = []
+        self._atoms: set[dims.Atom] = set()
         self._anonymous: dict[str, int] = {}
 
     def graph(self, network: Graph) -> dict[str, Any]:
@@ -98,12 +100,13 @@ class GraphWriter:
     def _dim(self, dim: dims.Dim) -> int:
         """Formulas share their parts, so each is written once, after those that it uses."""
         if dim not in self._dim_indices:
-            terms = [
-                [factor, [self._atom(*power) for power in sorted(monomial, key=repr)]]
-                for monomial, factor in dims.terms_of(dim).items()
-            ]
-            self._dim_indices[dim] = len(self._dims)
-            self._dims.append(terms)
+            atoms = dims.atoms_in([dim], self._atoms)
+            self._atoms.update(atoms)
+            for part in (*(a for atom in atoms for a in atom.arguments if isinstance(a, dims.Dim)), dim):
+                if part not in self._dim_indices:
+                    terms = [[f, [self._atom(*power) for power in Counter(m).items()]] for m, f in part.terms]
+                    self._dim_indices[part] = len(self._dims)
+                    self._dims.append(terms)
         return self._dim_indices[dim]
 
     def _atom(self, atom: dims.Atom, power: int) -> list[Any]:

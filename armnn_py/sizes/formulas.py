@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .functions import RUN_FUNCTIONS
-from .tracing import SYMBOL, Monomial, Terms, Trace, Traced, resolved
+from .polynomials import Monomial, Terms
+from .tracing import SYMBOL, Trace, Traced, resolved
 
 _INLINE = {
     SYMBOL: "sizes[{}]",

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from .functions import RUN_FUNCTIONS
+from .polynomials import Monomial, Polynomial, Terms, added, collected, divided, multiplied
 
 # A plan serves sizes from its example over this to its example times this. Further out its choices are poor.
 REACH = 4
@@ -19,8 +20,6 @@ _SMALL = 32  # a plan for such a size serves all smaller ones, which are cheap a
 SYMBOL, TURN = "symbol", "turn"
 ZERO, NOT_ZERO, NOT_NEGATIVE = "==", "!=", ">="  # a guard compares a formula with 0
 
-Monomial: TypeAlias = tuple[int, ...]  # atoms by number, rising, each as often as its power
-Terms: TypeAlias = tuple[tuple[Monomial, int], ...]  # with their factors; the highest comes last
 Bounds: TypeAlias = tuple[Any, Any]  # the least and the most that a size can be; exact, or infinite
 _ANYTHING = -math.inf, math.inf
 
@@ -50,7 +49,7 @@ def _on_value(function: Callable[[Any, Any], Any], reflected: bool = False) -> C
     return (lambda a, b: function(b, a.pinned())) if reflected else (lambda a, b: function(a.pinned(), b))
 
 
-class Traced:
+class Traced(Polynomial):
     """A polynomial over atoms. A trace has one object for each, and dicts tell them apart by that alone."""
 
     __slots__ = ("_resolved", "_version", "bounds", "example", "terms", "trace")
@@ -79,27 +78,18 @@ class Traced:
 
     def __add__(self, other: Any) -> Any:
         if _is_size(other):
-            return self.trace.combine(_sum, self, other)
+            return self.trace.combine(added, self, other)
         return self.pinned() + other if _is_fraction(other) else NotImplemented
 
     def __mul__(self, other: Any) -> Any:
         if _is_size(other):
-            return self.trace.combine(_product, self, other)
+            return self.trace.combine(multiplied, self, other)
         return self.pinned() * other if _is_fraction(other) else NotImplemented
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __neg__(self) -> Any:
-        return self * -1
-
     def __sub__(self, other: Any) -> Any:
         return self + -other if _is_size(other) or _is_fraction(other) else NotImplemented
-
-    def __rsub__(self, other: Any) -> Any:
-        return -self + other
-
-    def __pow__(self, power: int) -> Any:
-        return math.prod([self] * power)
 
     def __abs__(self) -> Any:
         return self if self >= 0 else -self
@@ -110,17 +100,11 @@ class Traced:
     def __rfloordiv__(self, other: Any) -> Any:
         return self.trace.apply("floor_divide", other, self) if _is_size(other) else other // self.pinned()
 
-    def __mod__(self, other: Any) -> Any:
-        return self - self // other * other
-
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
 
     def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
         return other // self, other % self
-
-    def __rmod__(self, other: Any) -> Any:
-        return other - other // self * self
 
     def __eq__(self, other: object) -> bool:
         if self is other:
@@ -195,38 +179,6 @@ def _terms(size: Any) -> Terms:
     return size.terms if type(size) is Traced else (((), operator.index(size)),) if size else ()
 
 
-def _collected(terms: Iterable[tuple[Monomial, int]]) -> Terms:
-    sums: dict[Monomial, int] = {}
-    for monomial, factor in terms:
-        sums[monomial] = sums.get(monomial, 0) + factor
-    kept = [term for term in sums.items() if term[1]]
-    return tuple(sorted(kept, key=lambda term: (len(term[0]), term[0][::-1])))
-
-
-def _sum(a: Terms, b: Terms) -> Terms:
-    return _collected(a + b)
-
-
-def _product(a: Terms, b: Terms) -> Terms:
-    return _collected((tuple(sorted(m + n)), f * g) for m, f in a for n, g in b)
-
-
-def _long_division(a: Terms, b: Terms) -> tuple[Terms, Terms]:
-    """The quotient and the rest, in which no term is a multiple of b's highest."""
-    (lead, lead_factor), quotient, rest = b[-1], [], []
-    while a:
-        others, factor = list(a[-1][0]), a[-1][1]
-        if factor % lead_factor or any(others.count(n) < lead.count(n) for n in lead):
-            rest.append(a[-1])
-            a = a[:-1]
-            continue
-        for number in lead:
-            others.remove(number)
-        quotient.append((tuple(others), factor // lead_factor))
-        a = _sum(a, _product(((tuple(others), -(factor // lead_factor)),), b))
-    return _collected(quotient), _collected(rest)
-
-
 def _function_bounds(function: str, arguments: tuple[Any, ...]) -> Bounds:
     ranges = list(map(bounds, arguments))
     if function in ("equal", "less"):
@@ -274,7 +226,7 @@ class Trace:
         for monomial, factor in _terms(resolved(size)):
             others = tuple([n for n in monomial if self.atoms[n].function != TURN])
             (first if others == monomial else step).append((others, factor))
-        return self.polynomial(_collected(first)), self.polynomial(_collected(step))
+        return self.polynomial(collected(first)), self.polynomial(collected(step))
 
     def polynomial(self, terms: Terms) -> Any:
         if not terms or not terms[-1][0]:
@@ -356,7 +308,7 @@ class Trace:
         if function == "truncate_divide" and min(bounds(a)[0], bounds(b)[0]) >= 0:
             return self.apply("floor_divide", a, b)
         if function == "floor_divide" and b:  # a guard, since nothing may divide by zero
-            quotient, rest = map(self.polynomial, _long_division(_terms(a), _terms(b)))
+            quotient, rest = map(self.polynomial, divided(_terms(a), _terms(b)))
             if type(rest) is int and (type(b) is int or rest == 0):
                 return quotient + (rest and rest // b)
             if type(b) is int and rest is not a:

@@ -88,6 +88,7 @@ class StoredNetwork(NamedTuple):
 
 def encoded(model: CompiledModel, add: AddBlob) -> bytes:
     names = {kind: (name, fields) for name, (kind, fields) in _records(True).items()}
+    numbering = dims.Numbering()
 
     def plain(value: Any) -> Any:
         kind = type(value)
@@ -104,7 +105,7 @@ def encoded(model: CompiledModel, add: AddBlob) -> bytes:
         if isinstance(value, TensorInfo):
             return {"info": plain([value.shape, value.data_type.name, *(value.quantization or ())])}
         if isinstance(value, dims.Dim):
-            return {"dim": plain([(list(term), factor) for term, factor in dims.terms_of(value).items()])}
+            return {"size": plain(numbering.plain(value))}
         if isinstance(value, Mapping):
             return {"map": plain(list(value.items()))}
         if isinstance(value, CompiledNetwork):
@@ -126,7 +127,8 @@ def decoded(content: Any, get: GetBlob, planner: Callable[[], Any], threads: int
         "array": functools.cache(lambda number, dtype, shape: get(number).view(dtype).reshape(shape)),
         "bytes": functools.cache(lambda number: get(number).tobytes()),
         "info": functools.cache(lambda shape, name, *rest: TensorInfo(shape, DataType[name], *rest)),
-        "dim": lambda *terms: dims.from_terms({frozenset(term): factor for term, factor in terms}),
+        "size": dims.Numbering().size,
+        "dim": lambda *terms: dims.from_terms(([a for a, n in m for _ in range(n)], f) for m, f in terms),
         "map": lambda *items: dict(items),
         "network": StoredNetwork,
         "Operation": lambda *fields: Operation._make([*fields[:4], with_threads(fields[4], threads), None]),
