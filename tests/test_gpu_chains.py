@@ -6,7 +6,7 @@ import decoders
 import numpy as np
 import pyopencl as cl
 import pytest
-from armnn_backends.cl import compiler
+from armnn_backends.cl import compiler, recurrence
 from armnn_backends.cl.chains import Chain
 from armnn_backends.cl.launch import ClInstance
 from conformance import check, collect, relative_error
@@ -122,7 +122,9 @@ def test_a_link_reports_an_index_out_of_range(chains):
     assert chains
 
 
-def test_the_body_of_a_loop_is_a_chain(chains):
+@pytest.mark.parametrize("most_bytes", [0, 1 << 20])
+def test_a_loop_or_its_body_is_in_a_chain(chains, monkeypatch, most_bytes):
+    monkeypatch.setattr(recurrence, "_MOST_BYTES_A_UNIT", most_bytes)
     check(
         "GpuAcc",
         next(case for case in CASES.values() if case.layer_type is ann.LayerType.UnidirectionalSequenceLstm),

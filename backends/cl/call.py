@@ -10,7 +10,7 @@ import numpy as np
 from armnn_py import UnsupportedError
 from armnn_py.dims import Size, ceil_divide, is_fixed
 from armnn_py.layers.window import Window
-from armnn_py.sizes import common_factor, typical
+from armnn_py.sizes import Trace, common_factor, same, typical
 
 from ..lowering import expr as ex
 from ..lowering.expr import Expr
@@ -85,6 +85,20 @@ class Call(Source):
         self.registers, self.cycles = 48, 3000.0  # roughly: of a work-item, and of a work-group's life
         self._finish_end = self._finish_width = 0  # of the latest `finish`
         self._memories: dict[object, tuple[str, int]] = {}  # the pointers' names and positions
+        self._turns: Trace | None = None
+
+    def takes_turns(self, trace: Trace) -> None:
+        """From here on, numbers may be linear in a loop's turn. The kernel counts that itself, as TURN."""
+        self._turns, self.variables["TURN"] = trace, "int"
+
+    @property
+    def argument_bytes(self) -> int:
+        return 4 * LANES * len(self.vectors) + 8 * len(self.parameters)
+
+    def fits(self) -> bool:
+        """For a kernel whose needs grow with the number of its parts."""
+        arguments = self.argument_bytes + 4 * LANES * len(self.vectors)
+        return arguments <= self.traits.parameter_bytes and self.local_bytes <= self.traits.local_bytes
 
     def for_items(self, count: int) -> Call:
         """Launches at least `count` work-items; the kernel leaves out those from ITEMS on."""
@@ -128,11 +142,12 @@ class Call(Source):
         return f"NUMBERS{number // LANES}.s{number % LANES:x}"
 
     def _pass(self, name: str, value: Size, wide: bool = False) -> int:
+        value, step = self._turns.by_turn(value) if self._turns else (value, 0)
         number, text = len(self.lanes), self._lane(value)
         if wide:
             self.wide.append(number)
             text = f"(long)((ulong){self._lane(0)} << 32 | (uint){text})"
-        self.defines[name] = text
+        self.defines[name] = text if same(step, 0) else f"({text} + TURN * {self._lane(step)})"
         return number
 
     def reports_errors(self) -> None:

@@ -32,7 +32,7 @@ def _fit(calls: Sequence[Call]) -> bool:
     large = any("warpgroups" in call.files for call in calls)
     room = room_for(group, max(call.registers for call in calls), pool)
     at_once = traits.units * min(room, _ITEMS_PER_UNIT // group)
-    argument_bytes = sum(4 * LANES * len(call.vectors) + 8 * len(call.parameters) for call in calls)
+    argument_bytes = sum(call.argument_bytes for call in calls)
     return (
         len(calls) <= _MOST_LINKS
         and pool + _NUMBER_BYTES <= (hopper.LOCAL_BYTES if large else traits.local_bytes)

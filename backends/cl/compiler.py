@@ -21,7 +21,19 @@ from ..lowering.fusion import fuse
 from ..lowering.placement import place_temporaries
 from ..lowering.program import Program
 from ..lowering.view import Buffer, View, name_of
-from . import attention, halves, images, maps, reductions, sequences, splitting, windows
+from . import (
+    attention,
+    halves,
+    images,
+    maps,
+    ranking,
+    recurrence,
+    reductions,
+    scattering,
+    sequences,
+    splitting,
+    windows,
+)
 from .call import LANES, Call
 from .chains import Chain, in_chains
 from .device import Device
@@ -40,15 +52,18 @@ _CALLS: dict[type, Callable[..., Call]] = {
     prim.Map: maps.map_call,
     prim.Bilinear: maps.bilinear_call,
     prim.Gather: maps.gather_call,
-    prim.Scatter: maps.scatter_call,
+    prim.Scatter: scattering.scatter_call,
+    scattering.Claim: scattering.claims_call,
+    scattering.CopyWinners: scattering.claims_call,
     prim.Pool: windows.window_call,
     prim.Reduce: reductions.reduce_call,
     reductions.PartialReduce: reductions.reduce_call,
     prim.Softmax: reductions.normalize_call,
     prim.Standardize: reductions.normalize_call,
     prim.CumSum: reductions.cumsum_call,
-    prim.TopK: reductions.top_k_call,
-    reductions.SuppressInOrder: reductions.suppress_call,
+    prim.TopK: ranking.top_k_call,
+    ranking.Rank: ranking.rank_call,
+    ranking.SuppressInOrder: ranking.suppress_call,
 }
 
 
@@ -97,7 +112,12 @@ class Compiler:
             return primitives
         primitives = feed(images.with_four_channels(primitives, program), lambda p: feeding_pays(p, traits))
         split = [part for p in primitives for part in splitting.in_parts(p, program, traits, self._upload)]
-        return sequences.in_sequences(halves.with_halves(split), traits)
+        return list(map(self._unlooped, sequences.in_sequences(halves.with_halves(split), traits)))
+
+    def _unlooped(self, p: prim.Primitive) -> prim.Primitive:
+        traits = self._device.traits
+        whole = recurrence.in_one_kernel(p, self._program.trace, traits) if isinstance(p, prim.Loop) else p
+        return p if whole is p or not self._call(whole, traits).fits() else whole
 
     def _number(self, size: Size) -> int:
         self._numbers.append(size)
@@ -114,7 +134,11 @@ class Compiler:
         if isinstance(p, prim.Reduce):
             return reductions.in_stages(p, self._program, self._device.traits)
         if isinstance(p, prim.Suppress):
-            return reductions.after_ranking(p, self._program)
+            return ranking.after_ranking(p, self._program)
+        if isinstance(p, prim.TopK):
+            return ranking.in_passes(p, self._program)
+        if isinstance(p, prim.Scatter):
+            return scattering.by_claims(p, self._program, self._device.traits)
         return [p]
 
     def _launches(self, primitives: list[prim.Primitive], traits: Traits) -> list[Launch]:
@@ -157,6 +181,8 @@ class Compiler:
             call = self._call(p.producer, traits)
             call.also_stores(p.halves)
             return call
+        if isinstance(p, recurrence.Recurrence):
+            return recurrence.recurrence_call(p, traits, self._upload)
         p, fed = (p.reader, p) if isinstance(p, Fed) else (p, None)
         p, parts = (p.product, p.parts) if isinstance(p, splitting.InParts) else (p, 1)
         if isinstance(p, prim.MatMul | prim.Convolution | prim.BlockProduct):

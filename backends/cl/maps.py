@@ -8,7 +8,7 @@ from armnn_py.dims import is_fixed
 from armnn_py.sizes import typical
 
 from ..lowering import expr as ex
-from ..lowering.primitives import Bilinear, Gather, Map, Scatter
+from ..lowering.primitives import Bilinear, Gather, Map
 from ..lowering.view import F32, I8, I16, I32, I64, View, collapse
 from .call import Call, formula_views, in_fewest_axes, power_of_two, tiles, without_axes
 from .source import Traits
@@ -17,7 +17,7 @@ _AS_BITS = {1: I8, 2: I16, 4: I32, 8: I64}
 _SMALLEST_TILED_COPY = 4096
 
 
-def _bits(view: View) -> View:
+def as_bits(view: View) -> View:
     """Data that only moves needs one kernel for each size of element."""
     return view._replace(dtype=_AS_BITS[view.item_size])
 
@@ -27,7 +27,7 @@ def in_fewest_rows(p: Map) -> tuple[View, ex.Expr, list[View]]:
     views = formula_views(p.out, p.value)
     collapsed = collapse(views)
     if p.value.op == "load":
-        out, x = map(_bits, collapsed)
+        out, x = map(as_bits, collapsed)
         return out, ex.Expr("load", x.dtype, (), x), [out, x]
     return (
         collapsed[0],
@@ -99,23 +99,8 @@ def gather_call(p: Gather, traits: Traits) -> Call:
     call = Call(traits, "gather")
     width = call.width_for([p.out, p.x])
     call.numbers(LENGTH=p.x.shape[1], COUNT=p.indices.size, INNER=p.x.shape[2])
-    call.tensor("X", _bits(p.x), width)
+    call.tensor("X", as_bits(p.x), width)
     call.tensor("INDICES", p.indices)
-    call.tensor("OUT", _bits(p.out), width)
+    call.tensor("OUT", as_bits(p.out), width)
     call.reports_errors()
     return call.for_items(p.out.size // width)
-
-
-def scatter_call(p: Scatter, traits: Traits) -> Call:
-    call = Call(traits, "scatter")
-    rows, inner = p.out.shape
-    out, updates = (_bits(p.out), _bits(p.updates)) if p.op == "update" else (p.out, p.updates)
-    if p.op != "update":
-        call.accumulates(out.dtype)
-    owners = power_of_two(min(typical(rows), 256 * traits.units // typical(inner))) if traits.gpu else 1
-    call.define(APPLY=f"APPLY_{p.op}")
-    call.numbers(ROWS=rows, INNER=inner, COUNT=p.indices.size, OWNERS=owners)
-    call.tensor("INDICES", p.indices)
-    call.tensor("UPDATES", updates)
-    call.tensor("OUT", out)
-    return call.for_items(owners * inner)

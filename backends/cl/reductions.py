@@ -1,4 +1,4 @@
-"""Kernels that combine or rank the elements along an axis."""
+"""Kernels that combine the elements along an axis."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from armnn_py.sizes import same, typical
 
 from ..lowering import expr as ex
-from ..lowering.primitives import CumSum, Primitive, Reduce, Softmax, Standardize, Suppress, TopK
+from ..lowering.primitives import CumSum, Primitive, Reduce, Softmax, Standardize
 from ..lowering.program import Program
-from ..lowering.view import F32, I32, View
+from ..lowering.view import F32, I32, I64
 from .call import Call, formula_views, power_of_two, tiles
 from .source import Traits
 
 _LONGEST_SHARE = 1024  # of one work-item: longer float sums lose digits
+_SHORTEST_SCAN = 64  # a work-group shares longer running sums, if their order does not matter
 _ITEMS_PER_UNIT = 1024  # enough to hide the latency of memory
 
 
@@ -38,7 +39,7 @@ def in_stages(p: Reduce, program: Program, traits: Traits) -> list[Primitive]:
     return [first, *in_stages(p, program, traits)]
 
 
-def in_teams(traits: Traits, file: str, teams: int, length: int, neighbours: int = 1) -> Call:
+def in_teams(traits: Traits, files: tuple[str, ...], teams: int, length: int, neighbours: int = 1) -> Call:
     """A team for each line of `length` accesses. So many `neighbours` among the lines lie side by side."""
     spacing = size = 1
     length = typical(length)
@@ -46,7 +47,7 @@ def in_teams(traits: Traits, file: str, teams: int, length: int, neighbours: int
         spacing = min(power_of_two(neighbours), 16, traits.max_group)
         wanted = max(_ITEMS_PER_UNIT * traits.units // typical(teams), 32 // spacing)
         size = power_of_two(min(wanted, 2 * length - 1, traits.max_group // spacing))
-    call = Call(traits, "team", file, group=max(traits.group, size * spacing))
+    call = Call(traits, "team", *files, group=max(traits.group, size * spacing))
     call.define(TEAM=size, SPACING=spacing)
     call.numbers(TEAMS=teams)
     call.groups = tiles(teams, call.group // size)
@@ -56,7 +57,7 @@ def in_teams(traits: Traits, file: str, teams: int, length: int, neighbours: int
 def reduce_call(p: Reduce, traits: Traits, x: ex.Expr | None = None) -> Call:
     _, length, columns = p.x.shape
     part = p.part if isinstance(p, PartialReduce) else length
-    call = in_teams(traits, "reduce", p.out.size, tiles(part, 4), columns)
+    call = in_teams(traits, ("reduce",), p.out.size, tiles(part, 4), columns)
     call.accumulates(p.accumulator, p.op)
     call.numbers(
         LENGTH=length,
@@ -74,7 +75,7 @@ def reduce_call(p: Reduce, traits: Traits, x: ex.Expr | None = None) -> Call:
 def normalize_call(p: Softmax | Standardize, traits: Traits, x: ex.Expr | None = None) -> Call:
     rows, columns = p.x.shape
     width = Call(traits).width_for([*formula_views(p.out, p.epilogue), p.x, *(ex.loaded(x) if x else [])], 4)
-    call = in_teams(traits, "normalize", rows, columns // width)
+    call = in_teams(traits, ("normalize",), rows, columns // width)
     call.accumulates(F32)
     if isinstance(p, Softmax):
         call.define(SOFTMAX=True, LOGARITHM=p.log)
@@ -89,51 +90,13 @@ def normalize_call(p: Softmax | Standardize, traits: Traits, x: ex.Expr | None =
 
 def cumsum_call(p: CumSum, traits: Traits) -> Call:
     outer, length, inner = p.x.shape
-    call = Call(traits, "cumsum")
+    shared = traits.gpu and p.x.dtype in (I32, I64) and same(inner, 1) and typical(length) >= _SHORTEST_SCAN
+    call = Call(traits, "scan", group=traits.max_group) if shared else Call(traits, "cumsum")
     call.accumulates(p.x.dtype)
     call.numbers(LENGTH=length, INNER=inner)
     call.tensor("X", p.x)
     call.tensor("OUT", p.out)
-    return call.for_items(outer * inner)
-
-
-def top_k_call(p: TopK, traits: Traits) -> Call:
-    (outer, length, inner), best = p.x.shape, p.out.shape[1]
-    if by_rank := typical(best) > 16 and typical(best) * 64 > typical(length):
-        call = Call(traits, "top_k").for_items(p.x.size)
-    else:
-        call = in_teams(traits, "top_k", outer * inner, tiles(length, 4), inner)
-    call.define(BY_RANK=by_rank, LARGEST=p.largest)
-    call.numbers(LENGTH=length, INNER=inner, BEST=best)
-    call.tensor("X", p.x)
-    call.tensor("OUT", p.out)
+    if not shared:
+        return call.for_items(outer * inner)
+    call.groups, call.local_bytes = outer, 16 * tiles(call.group * p.x.item_size, 16)
     return call
-
-
-@dataclass(eq=False)
-class SuppressInOrder(Primitive):
-    """`Suppress`, given each row's positions from the best score to the worst."""
-
-    suppress: Suppress
-    order: View
-
-    def reads(self) -> list[View]:
-        return [*self.suppress.reads(), self.order]
-
-
-def after_ranking(p: Suppress, program: Program) -> list[Primitive]:
-    order = program.empty((*p.scores.shape, 1), I32)
-    ranking = TopK(order, p.scores.reshape(order.shape), True, layers=p.layers)
-    return [ranking, SuppressInOrder(p.out, p, order, layers=p.layers)]
-
-
-def suppress_call(p: SuppressInOrder, traits: Traits) -> Call:
-    boxes, scores, call = p.suppress.boxes, p.suppress.scores, Call(traits, "suppress")
-    sets, count = scores.shape
-    call.numbers(COUNT=count, MOST=p.out.shape[1], SETS_AN_IMAGE=sets // boxes.shape[0])
-    call.numbers(LEAST=float(p.suppress.least), THRESHOLD=float(p.suppress.threshold))
-    call.tensor("BOXES", boxes)
-    call.tensor("SCORES", scores)
-    call.tensor("ORDER", p.order)
-    call.tensor("OUT", p.out)
-    return call.for_items(sets)

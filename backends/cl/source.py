@@ -55,6 +55,7 @@ class Source:
     def __init__(self, traits: Traits, *files: str, group: int | None = None) -> None:
         self.traits, self.files, self.group = traits, files, group or traits.group
         self.parameters: dict[str, str] = {}  # name to type
+        self.variables: dict[str, str] = {}  # the kernel's own, which it hands on with the parameters
         self.defines: dict[str, object] = {}
         self.generated: list[str] = []
         self.rereads = False  # the kernel reads what it has written, through the pointer that wrote it
@@ -87,7 +88,9 @@ class Source:
         own = [x if self.rereads and "const" not in x else x.replace("*", "*restrict") for x in plain]
         if linked:  # oclgrind cannot run an inlined function that has `restrict`
             own = [*(own if self.traits.ptx else plain), "local uint4 *pool"]
-        for name, items in ("KERNEL_PARAMETERS", own), ("PARAMETERS", plain), ("ARGUMENTS", list(parameters)):
+        plain += [f"{type_name} {name}" for name, type_name in self.variables.items()]
+        names = [*parameters, *self.variables]
+        for name, items in ("KERNEL_PARAMETERS", own), ("PARAMETERS", plain), ("ARGUMENTS", names):
             defines[name] = ", ".join(items)
         lines = [f"#define {name} {value}" for name, value in defines.items()]
         return [*lines, _file("common"), *self.generated, *map(_file, self.files)]
