@@ -12,11 +12,19 @@ RANDOM_STATE = "\0random"  # the name of the state [key, runs so far] that rando
 Names: TypeAlias = tuple[str | None, ...]
 
 
+class Normalization(NamedTuple):
+    """An input wants `(value - mean) / std`. Each has one number, or one for each channel."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
 class Description(NamedTuple):
     metadata: Mapping[str, str] = {}  # the author's own entries
     header: Mapping[str, str | int] = {}  # the format's fixed fields, such as the producer
     axis_names: Mapping[str, Names] = {}  # as declared, by input or output
     defaults: Mapping[str, tuple[str, tuple[int, ...]]] = {}  # dtype and shape of constants that may be fed
+    normalizations: Mapping[str, Normalization] = {}  # by input; plans are stored without them
 
     def dimension_names(self, name: str, info: TensorInfo) -> Names:
         """None for a fixed size. A free one that the file does not name may be an input's."""

@@ -99,7 +99,7 @@ def test_a_photo_is_scaled_and_arranged(cli, info, flags, expected):
     [
         b"ant\nbig bee\ncat", b"ant\r\nbig bee\r\ncat\r\n\r\n", b"ant\rbig bee\rcat\r", b"\nbig bee\ncat\n",
         b"\xef\xbb\xbf0 ant\n1  big bee\n2 cat", b"2:cat\n1: big bee\n", b"1\tant\n2\tbig bee\n3\tcat\n",
-        b"background\nant\nbig bee\ncat", "ant\nbig bee\n7 up".encode("utf-16"),
+        b"background\nant\nbig bee\ncat", b"ant\nbig bee\n7 up",
     ],
 )  # fmt: skip
 def test_label_files(cli, content):

@@ -101,6 +101,43 @@ def test_several_photos(cli, capsys):
         assert ("0/3" in capsys.readouterr().err) == shown
 
 
+def test_subfolders_are_run_and_what_is_left_out_is_named(cli, capsys):
+    save_echo(TensorInfo((1, 4, 6, 3), DataType.QAsymmU8))
+    names = ["in/1.png", "in/cats/1.png", "in/cats/old/1.png", "in/dogs/1.png"]
+    for number, name in enumerate([*names, "in/.hidden/1.png"]):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(PIXELS + number).save(name)
+    Path("in/dogs/all").symlink_to("..")
+    Path("in/cats/notes.txt").write_text("no picture")
+    for _ in range(2):  # the second run finds the first one's results
+        runs = cli("run echo -c CpuRef --json --input in --output in/out/{}.png")["runs"]
+        assert [Path(run["file"]).as_posix() for run in runs] == names
+    np.testing.assert_array_equal(Image.open("in/out/cats_old_1.png"), PIXELS + 2)
+    assert main(["run", "echo", "-c", "CpuRef", "--input", "in/c*"]) == 0
+    out, err = capsys.readouterr()
+    assert "2 of 2" in out and "1 file(s)" in err and "notes.txt" in err
+
+
+@pytest.mark.parametrize("name", ["x.gif", "x.png", "x.webp", "x.tiff", "floats.tiff"])
+def test_later_frames_are_not_dropped_in_silence(cli, capsys, name):
+    save_echo(TensorInfo((1, 4, 6, 3), DataType.QAsymmU8))
+    first, *later = (Image.fromarray(PIXELS + 50 * n) for n in range(3))
+    first.save(name, save_all=True, append_images=later, lossless=True)
+    if name == "floats.tiff":
+        tifffile.imwrite(name, np.float32([first, *later]) / 255, photometric="rgb")
+    assert main(["run", "echo", "-c", "CpuRef", "--json", "--input", name]) == 0
+    out, err = capsys.readouterr()
+    assert "3 frames" in err and "frame 1 of 3" in json.loads(out)["inputs"][0]["from"]
+    np.testing.assert_array_equal(json.loads(out)["outputs"][0]["values"], [PIXELS])
+
+
+@pytest.mark.parametrize("form", ["JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF"])
+def test_a_picture_needs_no_suffix(cli, form):
+    save_echo(TensorInfo((1, 4, 6, 3), DataType.QAsymmU8))
+    Image.fromarray(PIXELS).save("x", form)
+    np.testing.assert_array_equal(echoed(cli, "--input x")[0], Image.open("x").convert("RGB"))
+
+
 def test_a_folder_beside_another_input(cli):
     save_echo(TensorInfo((1,)), TensorInfo((1, 4, 6, 3)))
     Path("in").mkdir()

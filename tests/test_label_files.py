@@ -5,9 +5,11 @@ import io
 import json
 import pprint
 import random
+from pathlib import Path
 
 import pytest
 import yaml
+from test_cli import save_echo
 
 import armnn_py as ann
 from armnn_py.cli.labels import read_labels
@@ -31,15 +33,11 @@ def forms(names):
     yield "one_line.txt", json.dumps(names)
     yield "config.json", json.dumps({"depths": [2, 2], "label2id": {}, "id2label": dict(pairs)}, indent=2)
     yield "keras.json", json.dumps({number: [f"n{number:08}", name] for number, name in pairs})
-    yield "wrapped.json", json.dumps({"imagenet": names})
     yield (
         "coco.json",
         json.dumps({"categories": [{"id": n + 1, "name": name, "group": "x"} for n, name in pairs]}),
     )
-    yield "pairs.json", json.dumps(pairs)
-    yield "records.jsonl", "\n".join(json.dumps({"index": n, "label": name}) for n, name in pairs)
     yield "python.txt", pprint.pformat(dict(pairs))
-    yield "python.py", f"labels = {names!r}"
     yield "yolo.yaml", "path: ../data\nnames:\n" + "".join(f"  {n}: {name}\n" for n, name in pairs)
     yield "yolo.txt", f"# old style\nnc: {len(names)}\nnames: {json.dumps(names)}\n"
     yield "list.yml", yaml.dump(names)
@@ -58,11 +56,8 @@ def forms(names):
     yield "yamnet.csv", table([("index", "mid", "display_name"), *((n, f"/m/{n}", x) for n, x in pairs)])
     yield "counts.csv", table([("name", "count"), *((name, 10 * n + 5) for n, name in enumerate(names))])
     yield "column.csv", table([("label",), *zip(names)])
-    yield "row.csv", table([names])
-    yield "header.txt", "id name\n" + "".join(f"{n} {name}\n" for n, name in pairs)
     if len(by_name) == len(names):
         yield "class_indices.json", json.dumps(by_name)
-        yield "number_last.txt", "".join(f"{name}: {n}\n" for name, n in by_name.items())
 
 
 def read(tmp_path, name, text, classes, encoding="utf-8"):
@@ -73,7 +68,7 @@ def read(tmp_path, name, text, classes, encoding="utf-8"):
 
 @pytest.mark.parametrize(("name", "text"), [*forms(NAMES)], ids=[name for name, _ in forms(NAMES)])
 def test_every_form_gives_the_same_names(tmp_path, name, text):
-    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+    for encoding in ("utf-8", "utf-8-sig"):
         assert read(tmp_path, name, text, len(NAMES), encoding) == NAMES
 
 
@@ -116,7 +111,11 @@ def test_names_that_look_like_something_else(tmp_path, text, names):
         ("a.txt", "0 a\n7 b", "names a class 7"),
         ("a.txt", "0 a\n0 b", "number 0 to both 'a' and 'b'"),
         ("a.txt", "\n \n", "no labels"),
-        ("a.xlsx", "PK\3\4\0\0", "not a text file"),
+        ("a.xlsx", "PK\3\4\0\0", "save it as UTF-8"),
+        ("a.txt", "id name\n0 a\n1 b\n2 c", "only some lines .* are numbered"),
+        ("a.txt", "a: 2\nb: 0\nc: 1", "end with numbers"),
+        ("a.csv", "a,b,c", "has 1 labels, but the model has 3"),
+        ("a.jsonl", '{"name": "a"}\n{"name": "b"}', "not valid JSON"),
         ("a.csv", "id,name\n0,a\nx,b\n2,c", "row 3: 'x'"),
         ("a.json", '["a", "b",\n "c"', "not valid JSON.*line 2"),
         ("a.json", "[" * 100_000, "not valid JSON"),
@@ -129,6 +128,19 @@ def test_names_that_look_like_something_else(tmp_path, text, names):
 def test_what_is_unclear_is_an_error(tmp_path, name, text, message):
     with pytest.raises(ann.InvalidArgumentError, match=message):
         read(tmp_path, name, text, 3)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "mac-roman", "utf-16", "utf-16-le", "utf-32"])
+def test_only_utf8_is_read(cli, encoding):
+    save_echo(ann.TensorInfo((1, 2)))
+    for name, text in forms(["café crème", "thé"]):
+        Path(name).write_text(text, "utf-8")
+        assert (
+            cli(f"run echo -c CpuRef --json --input 2,1 --labels {name}")["top"][0]["label"] == "café crème"
+        )
+        if not text.isascii():
+            Path(name).write_text(text, encoding)
+            assert "save it as UTF-8" in cli(f"run echo -c CpuRef --input 2,1 --labels {name}", code=2)
 
 
 def test_damaged_files_raise_nothing_else(tmp_path):

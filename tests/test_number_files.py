@@ -1,5 +1,7 @@
 """Numbers as people save them give the clean file's values, or an error that names the cause."""
 
+import csv
+import io
 import json
 import random
 from pathlib import Path
@@ -39,14 +41,14 @@ def values_of(cli, text, shape, encoding="utf-8"):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_values(cli, form):
-    for shape, encoding in (((2, 3), "utf-8"), ((None, 3), "utf-8-sig"), ((None, None), "utf-16")):
+    for shape, encoding in (((2, 3), "utf-8"), ((None, 3), "utf-8-sig"), ((None, None), "utf-8")):
         np.testing.assert_allclose(values_of(cli, FORMS[form], shape, encoding), VALUES, 1e-6)
 
 
 @pytest.mark.parametrize(
     ("text", "shape", "expected"),
     [
-        ("1,2;3,4", (2, 2), [[1, 2], [3, 4]]),
+        ("1.5,\t2\n3,\t4", (2, 2), [[1.5, 2], [3, 4]]),
         ("1,2;3,4", (2,), [1.2, 3.4]),
         ("weight\n7,5\n1\n-2,25", (1, 3), [[7.5, 1, -2.25]]),
         ("7,5 -2,25", (2,), [7.5, -2.25]),
@@ -72,6 +74,8 @@ def test_the_inputs_shape_decides(cli, text, shape, expected):
         ("1\n#DIV/0!\n2", (None,), "row 2, column 1: '#DIV/0!'"),
         ("[1 2 ... 9]", (None,), "'...' is not a number"),
         ("1,2;3,4", (None,), "a comma may be a decimal mark"),
+        ("1,2;3,4", (2, 2), "2 numbers do not fill"),
+        ("0,5;1.5", (2,), "'0,5' is not a number"),
         ("0,5\n1\n2,5", (None,), "a comma may be a decimal mark"),
         ("0,5\n1,7", (2,), "4 numbers do not fill"),
         ('"1,234","5"', (2,), "'1,234' may mark decimals or thousands"),
@@ -85,6 +89,30 @@ def test_what_is_unclear_is_an_error(cli, text, shape, message):
     save_echo(TensorInfo(shape))
     Path("x.csv").write_text(text)
     assert message in cli("run echo -c CpuRef --input x.csv", code=2)
+
+
+@pytest.mark.parametrize(
+    "title",
+    [
+        "width in cm", "height of it", "sepal length (cm)", "Sensor 1", "% wet", "(m) long", "weight; net",
+        "size, in m", "größe", "BMI", "P1 value", "P3 1 1", "SIMPLE = T", "Name: x", "GIF89a", "DDS x",
+    ],
+)  # fmt: skip
+def test_a_header_is_no_picture_and_no_delimiter(cli, title):
+    for delimiter in ",;\t":
+        for values in (VALUES, VALUES[:, :1]):
+            rows = [[title, "2nd value", "mass in kg"][: values.shape[1]], *values.tolist()]
+            csv.writer(text := io.StringIO(), delimiter=delimiter).writerows(rows)
+            np.testing.assert_allclose(values_of(cli, text.getvalue(), (None, values.shape[1])), values, 1e-6)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_only_utf8_is_read(cli, encoding):
+    save_echo(TensorInfo((2,)))
+    Path("x.csv").write_text("BMI größe\n1\n2", "utf-8")
+    assert echoed(cli, "--input x.csv").tolist() == [1, 2]
+    Path("x.csv").write_text("größe\n1\n2", encoding)
+    assert "save it as UTF-8" in cli("run echo -c CpuRef --input x.csv", code=2)
 
 
 def test_damaged_files_raise_nothing_else(cli):

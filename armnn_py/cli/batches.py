@@ -11,6 +11,8 @@ from ..errors import require
 from ..network import Network
 from .inputs import input_words, named_word
 from .output_files import distinct_stems, is_folder
+from .photos import picture_suffixes
+from .terminal import log
 
 
 def batch_of(args: argparse.Namespace, network: Network) -> list[tuple[str, argparse.Namespace]]:
@@ -23,8 +25,11 @@ def batch_of(args: argparse.Namespace, network: Network) -> list[tuple[str, argp
         several = list(range(len(words)))
     else:
         require(len(several) <= 1, "only one input can be a folder of photos")
-    files = [file for at in several for file in _files(words[at][1])]
-    stems = distinct_stems([Path(file).stem for file in files])
+    # What an earlier run wrote into a subfolder is no input.
+    targets = [path for path in (args.output, args.draw) if path]
+    result_folders = {os.path.realpath(os.path.dirname(x) if "{}" in x else x) for x in targets}
+    found = [each for at in several for each in _files(words[at][1], result_folders)]
+    files, stems = [file for file, _ in found], distinct_stems([name for _, name in found])
     batch = []
     for file, stem in zip(files, stems, strict=True):
         own = [word for at, word in enumerate(words) if at not in several]
@@ -50,23 +55,33 @@ def _is_pattern(word: str) -> bool:
     return "*" in word and not os.path.exists(word)
 
 
-def _files(word: str) -> list[str]:
+def _files(word: str, result_folders: set[str]) -> list[tuple[str, str]]:
+    """Gives each file with the name for its results, which for one in a subfolder includes that."""
     if _is_pattern(word):
-        found = glob.glob(word)
-    elif os.path.isdir(word):
-        from PIL import Image
-
-        readable = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
-        readable |= {
-            ".npy",
-            ".heic",
-        }  # the last gets an error of its own, where passing it over would say nothing
-        paths = [path for path in Path(word).iterdir() if path.is_file() and not path.name.startswith(".")]
-        found = [str(path) for path in paths if path.suffix.lower() in readable]
+        paths = sorted(glob.glob(word))
+        found = [each for path in paths for each in _found_at(path, result_folders)]
     else:
-        return [word]
+        found = _found_at(word, result_folders)
     require(found, f"there are no pictures in {word}")
-    return sorted(found)
+    return found
+
+
+def _found_at(top: str, result_folders: set[str]) -> list[tuple[str, str]]:
+    if not os.path.isdir(top):
+        return [(top, Path(top).stem)]
+    readable = picture_suffixes() | {".npy", ".heic"}  # the last gets an error of its own
+    found, others, seen = [], [], {os.path.realpath(top), *result_folders}
+    for folder, subfolders, names in os.walk(top, lambda error: log.warning("%s", error), followlinks=True):
+        by_target = {os.path.realpath(Path(folder, x)): x for x in sorted(subfolders) if x[0] != "."}
+        subfolders[:] = [name for target, name in by_target.items() if target not in seen]
+        seen.update(by_target)
+        for path in (Path(folder, name) for name in sorted(names) if name[0] != "."):
+            (found if path.suffix.lower() in readable else others).append(path)
+    if others:
+        log.warning(
+            "%d file(s) in %s are no pictures, and are left out, such as %s", len(others), top, others[0]
+        )
+    return [(str(path), str(path.relative_to(top).with_suffix(""))) for path in found]
 
 
 def _path(given: str | None, stem: str, suffix: str, flag: str) -> str | None:

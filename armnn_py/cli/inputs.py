@@ -15,11 +15,13 @@ import numpy as np
 
 from ..backend.memory import aligned_empty
 from ..errors import ArmnnError, InvalidArgumentError, require
+from ..graph import graph_of
 from ..network import Network
 from ..runtime.arguments import TensorSpec, specs_of
 from .number_text import read_numbers
 from .options import input_names, read_network, split_commas, with_shapes
 from .photos import Photo, arranged, images_in, open_photo, photo_pixels, picture_layout
+from .scaling import scaled_pixels, stored_values
 from .terminal import log
 from .text_files import read_text
 
@@ -65,7 +67,7 @@ def add_input_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--mean", metavar="M[,M,M]", help="a photo becomes (pixel - mean) / std, pixels 0..255"
     )
-    group.add_argument("--std", metavar="S[,S,S]", help="float inputs default to mean 127.5 and std 127.5")
+    group.add_argument("--std", metavar="S[,S,S]", help="default: what the model states, or else both 127.5")
     group.add_argument("--bgr", action="store_true", help="give a photo's channels as blue, green, red")
     group.add_argument("--crop", action="store_true", help="crop a photo's centre instead of stretching it")
 
@@ -86,6 +88,7 @@ def read_job(args: argparse.Namespace) -> Job:
 
 def job_for(network: Network, args: argparse.Namespace) -> Job:
     specs = {spec.name: spec for spec in specs_of(network.inputs)}
+    args = argparse.Namespace(**vars(args), normalizations=graph_of(network).description.normalizations)
     given: dict[str, Given] = {}
     unnamed = []
     for name, word in (named_word(word, network) for word in input_words(args)):
@@ -199,10 +202,12 @@ def _read(word: str, spec: TensorSpec, args: argparse.Namespace) -> Given:
         return _read_archive(word, {spec.name: spec}, args)[spec.name]
     if _starts_with(word, _NPY):
         return _from_array(_numpy_file(word)[""], word, spec, args)
-    if os.path.isfile(word) and (image := open_photo(Path(word))):
-        return _from_images([image], word, spec, args)
-    text = read_text(word)
-    require("\0" not in text, f"{word} is not a picture, a numpy file or a list of numbers")
+    if os.path.isfile(word) and (opened := open_photo(Path(word))):
+        image, frames = opened
+        if frames > 1:
+            log.warning("%s has %d frames, and only the first is used", word, frames)
+        return _from_images([image], word + f" (frame 1 of {frames})" * (frames > 1), spec, args)
+    text = read_text(word, "a picture, a numpy file or a list of numbers")
     return _from_array(read_numbers(text, spec, word), word, spec, args)
 
 
@@ -240,42 +245,8 @@ def _from_images(images: list[Image.Image], origin: str, spec: TensorSpec, args:
     if (layout := picture_layout(spec)) is None:
         raise InvalidArgumentError(f"input {spec.name!r} of shape {spec.shape} does not take a picture")
     frames, photos, resized = zip(*(photo_pixels(image, spec, layout, args) for image in images), strict=True)
-    values, scaled = _scaled(np.stack(frames), spec, args)
+    values, scaled = scaled_pixels(np.stack(frames), spec, args)
     return Given(arranged(values, layout, spec), f"{origin}, {resized[0]}, {scaled}", photos[0])
-
-
-def _numbers(text: str, problem: str) -> np.ndarray:
-    try:
-        return np.array(re.sub(r"[,;\[\]]", " ", text).split(), np.float64)
-    except ValueError:
-        raise InvalidArgumentError(problem) from None
-
-
-def _scaled(pixels: np.ndarray, spec: TensorSpec, args: argparse.Namespace) -> tuple[np.ndarray, str]:
-    mean, std = args.mean, args.std
-    if mean is None and std is None:
-        if spec.dtype == np.int8:
-            return (pixels.astype(np.int16) - 128).astype(np.int8), "pixel - 128"
-        if spec.dtype.kind != "f" and spec.dtype != np.int16:
-            return pixels.astype(spec.dtype), "pixels as they are"
-        mean = std = "127.5"
-    mean, std = mean or "0", std or "1"
-    problem = f"--mean and --std take one number or {pixels.shape[-1]}, and std is not 0"
-    means, stds = _numbers(mean, problem), _numbers(std, problem)
-    require({means.size, stds.size} <= {1, pixels.shape[-1]} and stds.all(), problem)
-    words = f"(pixel - {mean}) / {std}" + (", quantized" if spec.quantization else "")
-    return _stored((pixels - means) / stds, spec), words
-
-
-def _stored(real: np.ndarray, spec: TensorSpec) -> np.ndarray:
-    if spec.quantization is None:
-        return real.astype(spec.dtype)
-    require(
-        spec.quantization.axis is None, f"input {spec.name!r} has one scale a channel: give stored values"
-    )
-    steps = np.nan_to_num(real / spec.quantization.scale)
-    codes = np.trunc(steps + np.copysign(0.5, steps)) + spec.quantization.offset
-    return codes.clip(np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max).astype(spec.dtype)
 
 
 def _fitted(array: np.ndarray, spec: TensorSpec, args: argparse.Namespace) -> np.ndarray:
@@ -283,7 +254,7 @@ def _fitted(array: np.ndarray, spec: TensorSpec, args: argparse.Namespace) -> np
     require(array.dtype.kind in "biuf", f"input {spec.name!r} takes numbers, not {array.dtype}")
     with np.errstate(all="ignore"):
         quantize = args.quantize_input and spec.quantization is not None
-        stored = _stored(array, spec) if quantize else array.astype(spec.dtype)
+        stored = stored_values(array, spec) if quantize else array.astype(spec.dtype)
     if not (quantize or spec.dtype.kind == "f" or np.array_equal(stored, array)):
         hint = "; --quantize-input takes real values" if spec.quantization else ""
         raise InvalidArgumentError(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 import re
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -15,7 +14,8 @@ from .terminal import log
 from .text_files import Row, document, table_rows
 
 _SPELLINGS = {"true": "1", "false": "0"}
-_WORD = re.compile(r"(?!(n/?a|null|none|nan|inf|infinity|true|false)$)[^\W\d]", re.IGNORECASE)
+_COMMENT = re.compile(r"(?m)^[ \t]*(#(?!N/A|[A-Z/0]+[!?])|sep=).*")  # not a spreadsheet's #DIV/0!
+_WORD = re.compile(r"(?i)(?!(n/?a|null|none|nan|inf|infinity|true|false)\b)[^\w#+.-]*[^\W\d]")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _AMBIGUOUS_COMMA = "a comma may be a decimal mark here, or part two numbers: write decimals with a point"
@@ -23,71 +23,59 @@ _WRAPPER = re.compile(r"\A\s*(?:(?:np\.)?array|tensor)\((.*?)(?:,\s*(?:dtype|sha
 
 
 def read_numbers(text: str, spec: TensorSpec, source: str) -> np.ndarray:
-    """Flat, unless the text's rows decide free dimensions."""
+    """The result is flat, unless the text's rows decide free dimensions."""
     text = _WRAPPER.sub(r"\1", text).replace("\N{MINUS SIGN}", "-")
-    if text.lstrip().startswith(("[", "(", "{")):
-        if (array := _nested(text)) is not None:
-            widths = [array.shape[-1]] * math.prod(array.shape[:-1]) if array.ndim else [1]
-            return _arranged(array, list(enumerate(widths, 1)), spec, source)
+    if text.lstrip().startswith(("[", "(")):
+        with contextlib.suppress(ValueError):
+            if (array := np.array(document(text))).dtype.kind in "biuf" and array.ndim:
+                widths = [array.shape[-1]] * math.prod(array.shape[:-1])
+                return _arranged(array, list(enumerate(widths, 1)), spec, source)
         text = re.sub(r"[\[\]]", " ", text)
-    text = re.sub(r"(?m)^\s*?(#(?!N/A|[A-Z/0]+[!?])|sep=).*", "", text)  # not a spreadsheet's #DIV/0!
-    delimiter = _delimiter(text, spec, source)
-    rows = _without_header(table_rows(text, delimiter, source), source)
+    elif text.lstrip().startswith("{"):
+        with contextlib.suppress(AttributeError, ValueError):
+            (inner,) = document(text).values()
+            return read_numbers(f"{inner if isinstance(inner, list) else [inner]}", spec, source)
+        raise InvalidArgumentError(f"{source} is not a JSON list of numbers, or an object with one such list")
+    text = _COMMENT.sub("", text)
+    rows = _without_header(table_rows(text, _delimiter(text, spec, source), source), source)
     require(rows, f"{source} is not a picture, a numpy file or a list of numbers")
-    fitting, problems = [], []
-    for reading in _readings(rows, delimiter, source):
-        try:
-            lengths = [(row.number, len(row.cells)) for row in reading]
-            fitting.append(_arranged(_values(reading, source), lengths, spec, source))
-        except InvalidArgumentError as error:
-            problems.append(error)
-    if not fitting:
-        raise problems[-1]
-    require(len(fitting) == 1, f"{source}: {_AMBIGUOUS_COMMA}")
-    _require_no_column_numbers(rows, spec, source)
-    return fitting[0]
+    rows = _with_decimal_points(rows, source)
+    if not any("," in cell for row in rows for cell in row.cells):  # ExecuteNetwork's lists mix in spaces
+        rows = [Row(n, [part for cell in cells for part in cell.split() or [""]]) for n, cells in rows]
+    values = _arranged(_values(rows, source), [(n, len(cells)) for n, cells in rows], spec, source)
+    counted = len(rows) > 1 and rows[0].cells == list(map(str, range(len(rows[0].cells))))
+    require(
+        not (counted and None in spec.shape and all("." in cell for cell in rows[1].cells)),
+        f"{source}: row {rows[0].number} may be data, or a header that numbers the columns: "
+        "remove it, or write its numbers with a point",
+    )
+    return values
 
 
 def _delimiter(text: str, spec: TensorSpec, source: str) -> str:
-    """A comma is none in `0,5 1,5`, nor in one column of decimal commas, which only the count reveals."""
-    delimiter = next(filter(text.__contains__, ";\t,"), " ")
+    """The lines of numbers tell it. Only the count reveals one column of decimal commas."""
     lines = [line for line in map(str.strip, text.split("\n")) if line and not _WORD.match(line)]
-    if delimiter != "," or not all(_DECIMAL_COMMA.fullmatch(word) for line in lines for word in line.split()):
+    data = "\n".join(lines)
+    in_doubt = len(lines) == 1 and None in spec.shape and re.fullmatch(r"\d+,\d+(;\d+,\d+)+", data)
+    require(not in_doubt, f"{source}: {_AMBIGUOUS_COMMA}")
+    delimiter = next((mark[0] for mark in (";", ",\t", "\t", ",", " ") if mark in data), ",")
+    if delimiter != "," or "," not in data or not all(map(_DECIMAL_COMMA.fullmatch, data.split())):
         return delimiter
-    if any(" " in line for line in lines):
-        return " "
-    if len(lines) == 1 or not any("," in line for line in lines):
-        return delimiter
+    if " " in data or len(lines) == 1:
+        return " " if " " in data else ","
     require([size for size in spec.shape if size != 1] != [None], f"{source}: {_AMBIGUOUS_COMMA}")
     wholes = [line.partition(",")[0] for line in lines]
     numbered = any(wholes == list(map(str, range(start, start + len(lines)))) for start in (0, 1))
-    return ";" if len(lines) == math.prod(size or 0 for size in spec.shape) and not numbered else delimiter
-
-
-def _nested(text: str) -> np.ndarray | None:
-    with contextlib.suppress(ValueError):
-        content = document(text)
-        if isinstance(content, dict) and len(content) == 1:
-            (content,) = content.values()
-        if (array := np.array(content)).dtype.kind in "biuf":
-            return array
-    return None
-
-
-def _is_number(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True
+    return ";" if len(lines) == math.prod(size or 0 for size in spec.shape) and not numbered else ","
 
 
 def _without_header(rows: list[Row], source: str) -> list[Row]:
-    """Also without the column of row numbers that pandas writes, which has no title."""
+    """Also drops the column of row numbers that pandas writes, which has no title."""
     start, indexed = 0, False
     for _, cells in rows:
         counted = len(cells) > 1 and cells == ["", *map(str, range(len(cells) - 1))]
-        if not (counted or all(_WORD.match(cell) for cell in cells if cell)):
+        titles = any(map(_WORD.match, cells)) and not any(_is_number(x.replace(",", ".")) for x in cells)
+        if not (counted or titles):
             break
         start, indexed = start + 1, not cells[0]
     if 0 < start < len(rows):
@@ -95,23 +83,26 @@ def _without_header(rows: list[Row], source: str) -> list[Row]:
     return [Row(number, cells[indexed:]) for number, cells in rows[start:]]
 
 
-def _readings(rows: list[Row], delimiter: str, source: str) -> Iterator[list[Row]]:
-    """A comma inside a cell may part numbers, as in `1,2;3,4`, or be a decimal mark, as in `0,5;1,5`."""
-    with_comma = [(row.number, cell) for row in rows for cell in row.cells if "," in cell]
-    decimal = with_comma and all(_DECIMAL_COMMA.fullmatch(cell) for row in rows for cell in row.cells if cell)
-    quoted = delimiter == "," and decimal
-    if not quoted and not (decimal and any(re.search(r",0\d", cell) for _, cell in with_comma)):
-        parts = re.compile(r"[ \t]*,[ \t]*|[ \t]+")
-        yield [
-            Row(n, [part for cell in cells for part in parts.split(cell.rstrip(","))]) for n, cells in rows
-        ]
-    if decimal:
-        number, cell = with_comma[0]
-        require(
-            not all(_THOUSANDS.fullmatch(cell) for _, cell in with_comma),
-            f"{source}, row {number}: the comma in {cell!r} may mark decimals or thousands: avoid it",
-        )
-        yield [Row(number, [cell.replace(",", ".") for cell in cells]) for number, cells in rows]
+def _with_decimal_points(rows: list[Row], source: str) -> list[Row]:
+    """A comma inside a cell is a decimal mark, in a table that has no other."""
+    cells = [(row.number, cell) for row in rows for cell in row.cells]
+    with_comma = [(number, cell) for number, cell in cells if "," in cell]
+    if not with_comma or any("." in cell for _, cell in cells):
+        return rows
+    number, cell = with_comma[0]
+    require(
+        not all(_THOUSANDS.fullmatch(cell) for _, cell in with_comma),
+        f"{source}, row {number}: the comma in {cell!r} may mark decimals or thousands: avoid it",
+    )
+    return [Row(n, [x.replace(",", ".") if _DECIMAL_COMMA.fullmatch(x) else x for x in xs]) for n, xs in rows]
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(_SPELLINGS.get(text.lower(), text))
+    except ValueError:
+        return False
+    return True
 
 
 def _values(rows: list[Row], source: str) -> np.ndarray:
@@ -158,13 +149,3 @@ def _arranged(
             f"{rows}, which do not fit {about}",
         )
     return values.ravel()
-
-
-def _require_no_column_numbers(rows: list[Row], spec: TensorSpec, source: str) -> None:
-    first = rows[0].cells
-    counted = first == list(map(str, range(len(first)))) and len(rows) > 1 and None in spec.shape
-    require(
-        not (counted and all("." in cell for cell in rows[1].cells)),
-        f"{source}: row {rows[0].number} may be data, or a header that numbers the columns: "
-        "remove it, or write its numbers with a point",
-    )

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from PIL import Image
 
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_HEAD_BYTES = 1024  # binary formats have a zero among these, and text has none
+_WITH_PARTS = ("MPO", "PSD")  # their further frames are one picture's previews or layers
 _OVERSHOOT = 0.25  # of the range, which sharpening and resampling leave in a float picture
 _DARKEST = 32  # a float picture with nothing brighter is unlikely to be on a scale of 255
 
@@ -26,23 +28,34 @@ class Photo(NamedTuple):
     seen: tuple[int, int]  # width, height
 
 
-def open_photo(path: Path) -> Image.Image | None:
-    """Upright 8-bit RGB without alpha, or None if the file is no picture."""
+def picture_suffixes() -> set[str]:
+    from PIL import Image
+
+    return {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+
+
+def open_photo(path: Path) -> tuple[Image.Image, int] | None:
+    """Gives the first frame as upright 8-bit RGB and the count of frames, or None if this is no picture."""
     from PIL import Image, ImageOps, UnidentifiedImageError
 
+    # Pillow knows some formats by a few letters, so it would claim a table headed "BMI" or "width in cm".
+    with path.open("rb") as file:
+        if b"\0" not in file.read(_HEAD_BYTES) and path.suffix.lower() not in picture_suffixes():
+            return None
     try:
         with Image.open(path) as stored:
             photo = ImageOps.exif_transpose(stored)
+            frames = 1 if stored.format in _WITH_PARTS else getattr(stored, "n_frames", 1)
     except UnidentifiedImageError:
         return _deep_colour_tiff(path)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except Exception as error:  # a damaged file raises whatever its decoder does
         raise InvalidArgumentError(f"the picture {path} cannot be read: {error}") from None
     if photo.mode.startswith(("I", "F")):  # deep grey, which `convert` would clip
         photo = Image.fromarray(_eight_bits(np.asarray(photo), path))
-    return (photo.convert("RGBA") if photo.mode == "P" else photo).convert("RGB")
+    return (photo.convert("RGBA") if photo.mode == "P" else photo).convert("RGB"), frames
 
 
-def _deep_colour_tiff(path: Path) -> Image.Image | None:
+def _deep_colour_tiff(path: Path) -> tuple[Image.Image, int] | None:
     """Pillow has no mode for colours as floats."""
     with path.open("rb") as file:
         if file.read(4) not in _TIFF:
@@ -50,12 +63,13 @@ def _deep_colour_tiff(path: Path) -> Image.Image | None:
     import tifffile
 
     try:
-        values = tifffile.imread(path, key=0)
-    except Exception as error:  # a damaged file raises whatever its decoder does
+        with tifffile.TiffFile(path) as tiff:
+            values, frames = tiff.asarray(key=0), len(tiff.pages)
+    except Exception as error:
         raise InvalidArgumentError(f"the picture {path} cannot be read: {error}") from None
     images = images_in(_eight_bits(values, path))
     require(len(images) == 1, f"the picture {path} has the shape {values.shape}, which is not grey or RGB")
-    return images[0]
+    return images[0], frames
 
 
 def _eight_bits(values: np.ndarray, path: Path) -> np.ndarray:

@@ -10,7 +10,7 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import InvalidArgumentError
+from ..errors import InvalidArgumentError, require
 
 
 class Row(NamedTuple):
@@ -18,10 +18,15 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def read_text(path: str) -> str:
-    """Every line ends in a line feed."""
-    content = Path(path).read_bytes()
-    return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace").read()
+def read_text(path: str, expected: str) -> str:
+    """`expected` says in words what the file should be."""
+    problem = f"{path} is not {expected} in UTF-8: if it is text, save it as UTF-8"
+    try:
+        text = Path(path).read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InvalidArgumentError(f"{problem} (see byte {error.start})") from None
+    require("\0" not in text, problem)
+    return text
 
 
 def document(text: str) -> Any:
@@ -39,14 +44,14 @@ def document(text: str) -> Any:
 
 
 def table_rows(text: str, delimiter: str, source: str) -> list[Row]:
-    """Without empty rows, empty cells at a row's end, and the `sep=;` that tells Excel the delimiter."""
+    """Splits the text into cells. Empty rows, and empty cells at a row's end, are left out."""
     reader, rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), []
     try:
         for cells in reader:
             cells = [cell.strip() for cell in cells]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and not (reader.line_num == 1 and cells[0].startswith("sep=")):
+            if cells:
                 rows.append(Row(reader.line_num, cells))
     except csv.Error as error:
         raise InvalidArgumentError(f"{source}, row {reader.line_num}: {error}") from None

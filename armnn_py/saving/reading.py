@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .. import dims, layers
-from ..description import Description
+from ..description import Description, Normalization
 from ..errors import UnsupportedError, require
 from ..graph import Graph, Tensor
 from ..layers import LayerType
@@ -182,4 +182,8 @@ def _description(graph: Any) -> Description:
     require(
         all(isinstance(text, str) for text in (*metadata.values(), *labels)), "a name or entry is not text"
     )
-    return Description(metadata, axis_names=axis_names)
+    normalizations = {
+        name: Normalization(tuple(map(float, mean)), tuple(map(float, std)))
+        for name, (mean, std) in graph.get("normalizations", {}).items()
+    }
+    return Description(metadata, axis_names=axis_names, normalizations=normalizations)

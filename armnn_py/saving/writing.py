@@ -36,7 +36,8 @@ class GraphWriter:
         self._anonymous: dict[str, int] = {}
 
     def graph(self, network: Graph) -> dict[str, Any]:
-        described = {"metadata": network.description.metadata, "axis_names": network.description.axis_names}
+        described = {key: getattr(network.description, key) for key in ("metadata", "axis_names")}
+        described["normalizations"] = network.description.normalizations
         return self._network(network) | {"dims": self._dims} | {k: v for k, v in described.items() if v}
 
     def _network(self, network: Graph) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from ...dims import Shape, is_fixed, symbol
 from ...errors import InvalidArgumentError, NeedsSizes, ParseError, UnsupportedError, require
+from ...graph import graph_of
 from ...input_shapes import fixed_dimensions
 from ...network import Network
 from ...tensor_info import TensorInfo
@@ -21,6 +22,7 @@ from . import (  # noqa: F401
     unpooling,
     weighted,
 )
+from .metadata import describe
 from .node import BUILTIN, CUSTOM
 from .reader import ModelFile, Signature, Subgraph, TensorRecord, expect, read
 from .scope import Conversion, Scope
@@ -127,6 +129,7 @@ def convert(file: ModelFile, ends: Signature, shapes: Mapping[str, Shape]) -> Sc
     for name, index in ends.outputs.items():
         network.add_output(name, scope.tensor(index))
     conversion.store_states()
+    graph_of(network).description = describe(file, ends)
     return scope
 
 

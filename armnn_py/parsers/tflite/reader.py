@@ -79,6 +79,7 @@ class Signature(NamedTuple):
 class ModelFile(NamedTuple):
     subgraphs: list[Subgraph]
     signatures: dict[str, Signature]
+    metadata: bytes  # the buffer named TFLITE_METADATA, or else empty
 
 
 def read(content: bytes) -> ModelFile:
@@ -115,7 +116,9 @@ class _Reader:
             self._text(table.SignatureKey()): self._signature(table, subgraphs)
             for table in self._tables(self._root, "SignatureDefs")
         }
-        return ModelFile(subgraphs, signatures)
+        named = {self._text(table.Name()): table.Buffer() for table in self._tables(self._root, "Metadata")}
+        metadata = dict(enumerate(self._buffers)).get(named.get("TFLITE_METADATA", -1), _NOTHING)
+        return ModelFile(subgraphs, signatures, metadata.tobytes())
 
     def _charge(self, size: int) -> None:
         self._allowance -= size
