@@ -11,7 +11,6 @@ import sys
 from pathlib import Path
 
 from tokenizers import Tokenizer
-from tokenizers.decoders import DecodeStream
 
 import armnn_py as ann
 
@@ -19,13 +18,18 @@ MOST_TOKENS = 256  # of one reply
 
 
 def chat(model: ann.Model, tokenizer: Tokenizer) -> None:
+    if hasattr(tokenizer, "compile"):  # from tokenizers 1.0 on, only a compiled one encodes
+        tokenizer = tokenizer.compile()
     conversation, end = ann.Generator(model), tokenizer.token_to_id("<|im_end|>")
     prompt = "<|im_start|>system\nYou are a helpful assistant.<|im_end|>"
     for question in filter(str.strip, sys.stdin):
         prompt += f"\n<|im_start|>user\n{question.strip()}<|im_end|>\n<|im_start|>assistant\n"
-        text = DecodeStream(skip_special_tokens=True)  # a character may take several tokens
+        reply, shown = [], 0
         for token in conversation.generate(tokenizer.encode(prompt).ids, MOST_TOKENS, stop=end):
-            print(text.step(tokenizer, token) or "", end="", flush=True)
+            reply.append(token)
+            text = tokenizer.decode(reply).rstrip("\ufffd")  # a character may take several tokens
+            print(text[shown:], end="", flush=True)
+            shown = max(shown, len(text))
         print(flush=True)
         prompt = "" if conversation.tokens[-1] == end else "<|im_end|>"  # the generator holds the rest
 
@@ -34,7 +38,7 @@ if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     try:
-        tokenizer = Tokenizer.from_buffer(Path(sys.argv[1]).with_name("tokenizer.json").read_bytes())
+        tokenizer = Tokenizer.from_str(Path(sys.argv[1]).with_name("tokenizer.json").read_text("utf-8"))
         model = ann.load(sys.argv[1])
         print("Ask a question; end with Ctrl-D.", file=sys.stderr)
         chat(model, tokenizer)

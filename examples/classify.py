@@ -24,7 +24,7 @@ def main(model_path: str, photo_path: str, labels_path: str) -> None:
 
     if output.quantization:
         scores = (scores - output.quantization.offset) * output.quantization.scale
-    labels = Path(labels_path).read_text().splitlines()
+    labels = Path(labels_path).read_text("utf-8-sig").splitlines()
     for index in np.argsort(-scores)[:3]:
         print(f"{scores[index]:.2f} {labels[index]}")
 

@@ -22,7 +22,7 @@ def main(model_path: str, photo_path: str, labels_path: str, result_path: str) -
 
     boxes, classes, scores, count = (output[0] for output in model(pixels[np.newaxis]))
 
-    labels, canvas = Path(labels_path).read_text().splitlines(), ImageDraw.Draw(photo)
+    labels, canvas = Path(labels_path).read_text("utf-8-sig").splitlines(), ImageDraw.Draw(photo)
     for index in np.flatnonzero(scores[: int(count)] >= LEAST_SCORE):
         top, left, bottom, right = boxes[index].clip(0, 1) * np.tile([photo.height, photo.width], 2)
         caption = f"{labels[int(classes[index])]} {scores[index]:.2f}"

@@ -5,6 +5,7 @@ python examples/speak.py "The quick brown fox jumps over the lazy dog." fox.wav
 """
 
 import json
+import shutil
 import subprocess
 import sys
 import wave
@@ -43,6 +44,8 @@ def speak(text: str) -> tuple[np.ndarray, int]:
 if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
+    if not shutil.which("espeak-ng"):
+        sys.exit("the program espeak-ng is missing: install it, on Debian with `apt install espeak-ng`")
     samples, rate = speak(sys.argv[1])
     samples = np.pad(samples, rate // 4)  # the voice starts and ends abruptly
     with wave.open(sys.argv[2], "wb") as file:
