@@ -231,6 +231,8 @@ def apply(function: str, *arguments: Any) -> Size:
         return quotient
     if function in ("minimum", "maximum", "broadcast") and a == b:
         return a
+    if function == "maximum" and isinstance(b, int) and b == 0 and is_nonnegative(a):
+        return a
     if function == "equal" and a == b:
         return 1
     if function == "equal" and isinstance(b, int) and b < 0 and is_nonnegative(a):

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from ..graph import Graph, Tensor
+from ..graph import Graph, Tensor, is_static
 from ..graph.copying import portable
 from ..layers import BinaryOperation, LayerType
 from ..optimizer.rewriting import meaning
 from .roles import Roles
 
 _COUNTING = (BinaryOperation.Add, BinaryOperation.Sub, BinaryOperation.Maximum)
-_PASSING = (LayerType.Reshape, LayerType.Cast, LayerType.Reduce, LayerType.Range, LayerType.Constant)
+_PASSING = (
+    LayerType.Reshape, LayerType.Cast, LayerType.Reduce, LayerType.Range, LayerType.Constant, LayerType.Slice,
+    LayerType.Select,
+)  # fmt: skip
 
 
 def table_lengths(optimized: Graph, roles: Roles) -> set[int]:
@@ -33,6 +36,8 @@ def _counts(indices: Tensor, inputs: set[str | None]) -> bool:
         counting = kind is LayerType.ElementwiseBinary and d.operation in _COUNTING
         if not (counting or kind in _PASSING or (kind is LayerType.Input and layer.name in inputs)):
             return False
-        pending += set(layer.inputs) - seen
-        seen.update(layer.inputs)
+        # A condition gives no number, and a single size is a length.
+        operands = {x for x in layer.inputs[kind is LayerType.Select :] if x.shape or not is_static(x)}
+        pending += operands - seen
+        seen.update(operands)
     return True

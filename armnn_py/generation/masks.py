@@ -6,7 +6,6 @@ import enum
 import math
 from dataclasses import replace
 
-from .. import dims
 from ..dims import Size
 from ..graph import Layer, Tensor
 from ..graph.folding import known_value
@@ -45,13 +44,28 @@ def drop_masks(editor: Editor, layer: Layer) -> Tensor | None:
     d, (query, key, *others) = layer.descriptor, layer.inputs
     if not d.mask_enabled:
         return None
+    heads = [_unpadded(x) for x in layer.inputs[:-1]]
     offset = key.shape[2] + (others[1].shape[2] if d.past_enabled else 0) - query.shape[2]
     hides = _added(others[-1], query.shape[2], offset)
     if hides is _Hides.LATER and not (d.causal or d.window):
         d = replace(d, causal=True, query_offset=offset)
     elif hides is not _Hides.NOTHING:
-        return None
-    return editor.redo(layer, layer.inputs[:-1], replace(d, mask_enabled=False))[0]
+        return editor.redo(layer, [*heads, others[-1]])[0]
+    return editor.redo(layer, heads, replace(d, mask_enabled=False))[0]
+
+
+def _unpadded(x: Tensor) -> Tensor:
+    """The keys or values that x is a copy of, if it was made to clear unused positions and there are none."""
+    layer = x.producer
+    if layer.layer_type is LayerType.Slice and set(layer.descriptor.begin) == {0}:
+        joined = layer.inputs[0].producer
+        if joined.layer_type is LayerType.Concat and joined.inputs[0].shape == x.shape:
+            return _unpadded(joined.inputs[0])
+    if layer.layer_type is LayerType.Select and layer.inputs[1].shape == x.shape:
+        flags = layer.inputs[0]
+        flags = flags.producer.inputs[0] if flags.producer.layer_type is LayerType.Reshape else flags
+        return x if _visible(flags, 0, -1) else layer.inputs[1]
+    return x
 
 
 def _is_ones(x: Tensor) -> bool:
@@ -62,8 +76,9 @@ def _is_ones(x: Tensor) -> bool:
 
 def _added(mask: Tensor, queries: Size, offset: Size) -> _Hides:
     layer = mask.producer
-    if layer.layer_type is LayerType.Pad and layer.descriptor.pad_value == 0:
-        return _Hides.UNKNOWN if _added(layer.inputs[0], queries, offset) else _Hides.NOTHING
+    padded = layer.layer_type is LayerType.Pad and layer.descriptor.pad_value == 0
+    if padded or layer.layer_type is LayerType.Concat:
+        return _Hides.UNKNOWN if any(_added(x, queries, offset) for x in layer.inputs) else _Hides.NOTHING
     if layer.layer_type is not LayerType.Select or scalar_of(layer.inputs[1]) != 0:
         return _Hides.UNKNOWN
     hides, filler = _visible(layer.inputs[0], queries, offset), scalar_of(layer.inputs[2])
@@ -79,7 +94,7 @@ def _visible(flags: Tensor, queries: Size, offset: Size) -> _Hides:
     if kind is not LayerType.Comparison or (keys := _counting(operands[0], -1)) is None or keys[0] != 0:
         return _Hides.UNKNOWN
     if d.operation is ComparisonOperation.Less and (bound := known_value(operands[1])) is not None:
-        if bound.size == 1 and bound.item() in (keys[1], dims.maximum(keys[1], 0)):
+        if bound.size == 1 and bound.item() == keys[1]:
             return _Hides.NOTHING
     elif d.operation is ComparisonOperation.LessOrEqual and _counting(operands[1], -2) == (offset, queries):
         return _Hides.LATER if keys[1] == offset + queries else _Hides.UNKNOWN

@@ -16,7 +16,6 @@ from ..dims import Shape, Size
 from ..graph import Graph, Tensor
 from ..graph.copying import portable
 from ..layers import LayerType
-from ..layers.attention import attention_inputs
 from ..layers.shapes import replaced
 from ..optimizer import placed
 from ..optimizer.rewriting import remove_dead_layers, rewrite
@@ -119,14 +118,20 @@ class Step:
         shape, joined = replaced(past.shape, past.info.rank - 2, self._count), present.producer
         if joined.layer_type is LayerType.Gather:  # GroupQueryAttention's, which allows for padding
             joined = joined.inputs[0].producer
-            attended = any(
-                [past, joined.inputs[1]] in attention_inputs(x.descriptor, x.inputs)[1:3]
-                for x in self._graph.layers
-                if x.layer_type is LayerType.Attention and len(joined.inputs) == 3
+            appends = (
+                len(joined.inputs) == 3
+                and joined.inputs[0].producer.inputs[1:2] == (past,)
+                and any(
+                    y.producer.inputs == joined.outputs
+                    for x in self._graph.layers
+                    if x.layer_type is LayerType.Attention
+                    for y in x.inputs
+                )
             )
         else:
-            attended = len(joined.inputs) == 2 and present.shape[-2] != past.shape[-2]
-        if joined.layer_type is LayerType.Concat and attended and joined.inputs[0] is past:
+            appends = len(joined.inputs) == 2 and present.shape[-2] != past.shape[-2]
+            appends = appends and joined.inputs[0] is past
+        if joined.layer_type is LayerType.Concat and appends:
             return joined.inputs[1]
         start = replaced((0,) * len(shape), len(shape) - 2, 0 if present.shape == shape else _HELD)
         return self._add(LayerType.Slice, present, layers.SliceDescriptor(start, shape))

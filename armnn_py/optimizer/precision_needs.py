@@ -56,6 +56,7 @@ _NEEDS: dict[Any, _Need] = dict.fromkeys(
         *_NORMALIZATIONS, *_POWERS, Unary.Exp, Unary.Log, Binary.Power, LayerType.Softmax,
         LayerType.LogSoftmax, LayerType.Comparison, LayerType.ArgMinMax, LayerType.TopK, LayerType.Quantize,
         LayerType.DynamicQuantize, LayerType.DetectionPostProcess, LayerType.NonMaxSuppression,
+        LayerType.Attention,
     ),
     _Need.RANGE,
 ) | dict.fromkeys(

@@ -295,4 +295,4 @@ class Attend(Primitive):
 
 
 class AttendToHalves(Attend):
-    """Offered as well, it lets all views be float16."""
+    """Offered as well, it lets all views be float16, or all but the mask."""

@@ -67,9 +67,10 @@ def _in_blocks(
 @lowers(LayerType.Attention)
 def _attention(p: Program, d: AttentionDescriptor, out: TensorInfo, *operands: Operand) -> View:
     rows, depth = operands[0].view.shape[2:]
-    halves = out.dtype == F16 and all(x.view.dtype == F16 for x in operands)
+    heads = operands[: len(operands) - d.mask_enabled]
+    halves = out.dtype == F16 and all(x.view.dtype == F16 for x in heads)
     kept = F16 if halves and p.offers(AttendToHalves, rows) and depth else F32
-    floats = [x.view if x.view.dtype == kept else p.map(x.view.shape, x.real) for x in operands]
+    floats = [x.view if x.view.dtype in (kept, F32) else p.map(x.view.shape, x.real) for x in operands]
     query, keys, values, mask = attention_inputs(d, floats)
     keys, values = ([part for part in parts if part.shape[2]] for parts in (keys, values))
     if not keys:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from .... import dims
-from ....errors import UnsupportedError, require
+from ....dims import Size
+from ....errors import require
 from ...builder import Builder
 from ...values import Value, concat, stack
 from ..table import operator
@@ -25,6 +26,14 @@ def rotated(x: Value, cos: Value, sin: Value, interleaved: bool) -> Value:
     return y if size == 2 * pairs else concat([y, x.part(3, 2 * pairs, size - 2 * pairs)], 3)
 
 
+def _in_rows_of(table: Value, pairs: Size) -> Value:
+    """ONNX Runtime steps through a table by the number of pairs that turn, even if its rows are longer."""
+    rows, width = table.shape
+    if width == pairs:
+        return table
+    return table.reshape((table.size,)).part(0, 0, rows * pairs).reshape((rows, pairs))
+
+
 @operator("com.microsoft.RotaryEmbedding", in_float32=True)
 def _rotary_embedding(
     g: Builder,
@@ -34,13 +43,11 @@ def _rotary_embedding(
     sin: Value,
     *,
     interleaved: int = 0,
-    is_packed_batching: int = 0,
+    is_packed_batching: int = 0,  # which only lets there be more positions than the tables have rows
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,  # which ONNX Runtime does not apply either
 ) -> Value:
-    if is_packed_batching:
-        raise UnsupportedError("packed batches are not supported")
     require(x.rank in (3, 4) and cos.rank == 2, f"shapes {x.shape} and {cos.shape} do not fit")
     if x.rank == 4:
         heads = x.move_axis(1, 2)
@@ -50,6 +57,6 @@ def _rotary_embedding(
     if positions.rank < 2:  # the first one alone
         positions = (positions.reshape(()) + g.range(heads.shape[1], positions.dtype)).unsqueeze(0)
     pairs = rotary_embedding_dim // 2 or cos.shape[1]
-    cos, sin = (table.take(positions).part(2, 0, pairs) for table in (cos, sin))
-    y = rotated(heads, cos, sin, bool(interleaved))
+    cos, sin = (_in_rows_of(table, pairs).take(positions) for table in (cos, sin))
+    y = rotated(heads, cos, sin, interleaved == 1)
     return y.move_axis(2, 1) if x.rank == 4 else y.reshape(x.shape)
