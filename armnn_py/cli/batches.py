@@ -70,8 +70,8 @@ def _found_at(top: str, result_folders: set[str]) -> list[tuple[str, str]]:
     if not os.path.isdir(top):
         return [(top, Path(top).stem)]
     readable = picture_suffixes() | {".npy", ".heic"}  # the last gets an error of its own
-    found, others, seen = [], [], {os.path.realpath(top), *result_folders}
-    for folder, subfolders, names in os.walk(top, lambda error: log.warning("%s", error), followlinks=True):
+    found, others, seen = list[Path](), list[Path](), {os.path.realpath(top), *result_folders}
+    for folder, subfolders, names in os.walk(top, onerror=log.warning, followlinks=True):
         by_target = {os.path.realpath(Path(folder, x)): x for x in sorted(subfolders) if x[0] != "."}
         subfolders[:] = [name for target, name in by_target.items() if target not in seen]
         seen.update(by_target)

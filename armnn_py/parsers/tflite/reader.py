@@ -79,7 +79,7 @@ class Signature(NamedTuple):
 class ModelFile(NamedTuple):
     subgraphs: list[Subgraph]
     signatures: dict[str, Signature]
-    metadata: bytes  # the buffer named TFLITE_METADATA, or else empty
+    metadata: bytes = b""  # the buffer named TFLITE_METADATA, or else empty
 
 
 def read(content: bytes) -> ModelFile:
