@@ -74,6 +74,8 @@ def test_a_step_reads_the_past_where_it_lies_and_has_one_row_of_logits(form):
     assert {x.layer_type for x in readers} == {LayerType.Reshape, LayerType.Attention}
     masked = any(x.descriptor.mask_enabled for x in readers if x.layer_type is LayerType.Attention)
     assert masked == ("window" in form)
+    if form == "genai":  # nothing is cleared
+        assert all(x.outputs[0].shape[-1] != 16 for x in graph.layers if x.layer_type is LayerType.Select)
     assert {
         y.shape for x in graph.layers for y in x.outputs if y.shape[-1:] == (80,) and y.value is None
     } == {(1, 1, 80)}

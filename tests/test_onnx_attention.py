@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 import pytest
 from conftest import require_backend
-from onnx_files import assert_like_peer, floats, integers, load, model_of, node, peer
+from onnx import numpy_helper
+from onnx_files import assert_like_peer, floats, graph_of, integers, load, model_of, node, peer
 
 LOWEST = np.finfo(np.float32).min
 CASES = {}
@@ -226,3 +227,33 @@ def test_grouped_options_together(seed):
     }  # fmt: skip
     model, feeds = grouped(count, past, lengths, **{k: x for k, x in choices.items() if rng.random() < 0.4})
     assert_like_peer(model, "CpuRef", feeds)
+
+
+@pytest.mark.parametrize(("room", "window"), [(3, 3), (5, 3)])
+def test_a_sliding_cache(room, window):
+    caches, length = [np.full((1, 2, room, 16), np.nan, np.float32)] * 2, 0
+    for count in (2, 1, 1, 1, 1, 4, 1, 1):
+        length += count
+        options = {"bias": floats(1, 1, count, length), "do_rotary": 1, "local_window_size": window}
+        model, feeds = grouped(count, room, (length,), sliding_window_cache=1, **options)
+        feeds |= {"pk": caches[0], "pv": caches[1]}
+        (y, *caches), expected = load(model).run(feeds).values(), peer(model)(feeds)
+        np.testing.assert_allclose(y, expected[0], atol=2e-5)
+        rows = length + min((room - length) // (room - window + 1), 0) * (room - window + 1)
+        for ours, theirs in zip(caches, expected[1:], strict=True):
+            assert ours.shape == theirs.shape
+            np.testing.assert_allclose(ours[:, :, :rows], theirs[:, :, :rows], atol=2e-5)
+
+
+def test_longrope_changes_its_tables_beyond_the_original_length(backend):
+    """As GenAI writes it for Phi-3: an If on the total length gives the tables."""
+    model, _ = grouped(count=1, past=8, lengths=(3,), do_rotary=1)
+    del model.graph.input[-2:]
+    tables = {
+        branch: graph_of([], {}, {"c": floats(12, 8, low=low), "s": floats(12, 8, high=-low)}, "c s")
+        for branch, low in (("then_branch", -1), ("else_branch", -0.5))
+    }
+    model.graph.initializer.append(numpy_helper.from_array(np.array(4, np.int32), "limit"))
+    model.graph.node.insert(0, node("If", "long", "cos sin", **tables))
+    model.graph.node.insert(0, node("Greater", "total limit", "long"))
+    assert_like_peer(model, backend, *(grouped(count=1, past=8, lengths=(n,))[1] for n in (4, 5)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..graph import Graph, Tensor, is_static
+from ..graph import Graph, Tensor
 from ..graph.copying import portable
 from ..layers import BinaryOperation, LayerType
 from ..optimizer.rewriting import meaning
@@ -36,8 +36,7 @@ def _counts(indices: Tensor, inputs: set[str | None]) -> bool:
         counting = kind is LayerType.ElementwiseBinary and d.operation in _COUNTING
         if not (counting or kind in _PASSING or (kind is LayerType.Input and layer.name in inputs)):
             return False
-        # A condition gives no number, and a single size is a length.
-        operands = {x for x in layer.inputs[kind is LayerType.Select :] if x.shape or not is_static(x)}
+        operands = set(layer.inputs[kind is LayerType.Select :])  # a condition gives no number
         pending += operands - seen
         seen.update(operands)
     return True

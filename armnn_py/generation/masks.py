@@ -44,7 +44,7 @@ def drop_masks(editor: Editor, layer: Layer) -> Tensor | None:
     d, (query, key, *others) = layer.descriptor, layer.inputs
     if not d.mask_enabled:
         return None
-    heads = [_unpadded(x) for x in layer.inputs[:-1]]
+    heads = [_in_place(x) for x in layer.inputs[:-1]]
     offset = key.shape[2] + (others[1].shape[2] if d.past_enabled else 0) - query.shape[2]
     hides = _added(others[-1], query.shape[2], offset)
     if hides is _Hides.LATER and not (d.causal or d.window):
@@ -54,17 +54,22 @@ def drop_masks(editor: Editor, layer: Layer) -> Tensor | None:
     return editor.redo(layer, heads, replace(d, mask_enabled=False))[0]
 
 
-def _unpadded(x: Tensor) -> Tensor:
-    """The keys or values that x is a copy of, if it was made to clear unused positions and there are none."""
+@rewrites(LayerType.Select)
+def drop_clearing(editor: Editor, layer: Layer) -> Tensor | None:
+    """Keys and values are cleared at unused positions, of which there are none."""
+    flags, x, _ = layer.inputs
+    while flags.producer.layer_type in (LayerType.Reshape, LayerType.Transpose):
+        flags = flags.producer.inputs[0]
+    return x if x.shape == layer.outputs[0].shape and _visible(flags, 0, -1) is _Hides.NOTHING else None
+
+
+def _in_place(x: Tensor) -> Tensor:
+    """The past itself, if x is its part of a Concat."""
     layer = x.producer
     if layer.layer_type is LayerType.Slice and set(layer.descriptor.begin) == {0}:
         joined = layer.inputs[0].producer
         if joined.layer_type is LayerType.Concat and joined.inputs[0].shape == x.shape:
-            return _unpadded(joined.inputs[0])
-    if layer.layer_type is LayerType.Select and layer.inputs[1].shape == x.shape:
-        flags = layer.inputs[0]
-        flags = flags.producer.inputs[0] if flags.producer.layer_type is LayerType.Reshape else flags
-        return x if _visible(flags, 0, -1) else layer.inputs[1]
+            return joined.inputs[0]
     return x
 
 

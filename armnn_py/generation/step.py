@@ -22,7 +22,7 @@ from ..optimizer.rewriting import remove_dead_layers, rewrite
 from ..runtime.planner import Planner, compiled_network
 from ..tensor_info import DataType, TensorInfo
 from .last_position import last_position
-from .masks import count_ones, drop_masks
+from .masks import count_ones, drop_clearing, drop_masks
 from .roles import Roles
 from .shelves import CAPACITY, NEW_TOKENS, PAST_TOKENS, Shelf, single
 from .specializing import Specializer
@@ -62,7 +62,7 @@ class Step:
             graph.add_output(name, outputs[name])
         graph.add_output("logits", last_position(graph, outputs[roles.logits]))
         remove_dead_layers(graph)
-        for one in (count_ones, drop_masks):
+        for one in (count_ones, drop_clearing, drop_masks):
             rewrite(graph, one)
         read = {x for layer in graph.layers for x in layer.inputs}
         for name in source.inputs:

@@ -46,11 +46,13 @@ def _group_query_attention(
     q_norm_epsilon: float | None = None,
     k_norm_epsilon: float | None = None,
     smooth_softmax: int = -1,
+    sliding_window_cache: int = 0,
 ) -> list[Value]:
     """The past may be longer than a sequence's own: after a shorter prompt, or as a buffer of fixed size."""
     if k_scale or v_scale:
         raise UnsupportedError("a quantized cache is not supported")
     require(causal or local_window_size < 0, "local_window_size needs causal attention")
+    require(local_window_size > 0 or not sliding_window_cache, "sliding_window_cache needs a window")
     require(bool(q_norm_weight) == bool(k_norm_weight), "q_norm_weight and k_norm_weight go together")
     (batch, count, *_), counts = query.shape, [num_heads, kv_num_heads]
     if key and value:
@@ -64,7 +66,8 @@ def _group_query_attention(
             rms_normalization(q, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon),
             rms_normalization(k, k_norm_weight, epsilon=k_norm_epsilon or qk_norm_epsilon),
         ]
-    ends, total = last_positions.reshape((batch,)).cast(I64) + 1, total_length.reshape(()).cast(I64)
+    ends = last_positions.reshape((batch,)).cast(I64) + 1
+    total = ends.like(total_length.reshape(()).cast(I64).entries()[0])
     if query_lengths:
         starts = ends - query_lengths.reshape((batch,)).cast(I64)
     else:  # no sequence goes beyond the total
@@ -82,7 +85,8 @@ def _group_query_attention(
     require(
         dims.may_equal(k.shape[2], count) or k.shape[2] == 0, f"{count} queries need as many keys, or none"
     )
-    cache = _Cache([past_key, past_value] if past_key and past_value else [], [k, v], count, starts, ends)
+    past = [past_key, past_value] if past_key and past_value else []
+    cache = _Cache(past, [k, v], count, starts, ends, local_window_size if sliding_window_cache else 0)
     sink = head_sink or (g.constant([0]) if smooth_softmax == 1 else None)
     y = _attended(q, cache, bias, sink, scale, bool(causal), local_window_size, max(softcap, 0))
     return [merge_heads(y), *(cache.presents(total_length) if any(g.node.wanted[1:]) else [])]
@@ -96,15 +100,18 @@ class _Cache:
     """Keys and values: the past ones and the new ones, of which each sequence uses the first.
 
     A sequence's queries have the positions from its start on, and its keys those before its end. Without new
-    keys, another layer has written them all to the past.
+    keys, another layer has written them all to the past. A cache with a `window` lets its oldest ones go.
     """
 
     def __init__(
-        self, past: list[Value], new: list[Value], queries: Size, starts: Value, ends: Value
+        self, past: list[Value], new: list[Value], queries: Size, starts: Value, ends: Value, window: int
     ) -> None:
         g, self.starts, self.ends, self._written = starts.builder, starts, ends, new
         self.held, self.added = past[0].shape[2] if past else 0, new[0].shape[2]
-        self._kept = starts if self.added == queries else ends - (ends - starts).minimum(self.added)
+        before = starts if self.added == queries else ends - (ends - starts).minimum(self.added)
+        self._window = window
+        self._first = self._evicted(before, self.held)
+        self._kept = before - self._first if window else before
         self.used = [
             g.range(self.held) < self._kept.along(0, 4),
             g.range(self.added) < (ends - starts).along(0, 4),
@@ -116,10 +123,17 @@ class _Cache:
         ]
         self.past = [x.part(2, 0, self.held) for x in self._joined]
 
+    def _evicted(self, lengths: Value, room: Size) -> Value:
+        """The position in the cache's first row. Each time it is full, all go that lie beyond the window."""
+        if not self._window:
+            return lengths.like(0)
+        together = dims.maximum(room - self._window + 1, 1)
+        return -((lengths.like(room) - lengths).minimum(0) // together) * together
+
     def positions(self) -> Value:
         """Those of the keys in their sequences, [batch, held + added]."""
         g = self.starts.builder
-        past = g.range(self.held).broadcast((self.starts.size, self.held))
+        past = (self._first.along(0, 2) + g.range(self.held)).broadcast((self.starts.size, self.held))
         return concat([past, self.starts.unsqueeze(1) + g.range(self.added)], 1)
 
     def presents(self, total_length: Value) -> list[Value]:
@@ -127,7 +141,11 @@ class _Cache:
         if not self.past:
             return self._written
         length: Size = dims.maximum(total_length.sizes()[0], self.held)
+        if self._window:  # one that is too short for its window grows
+            length = dims.apply("where", dims.apply("less", self.held, self._window), length, self.held)
         places, kept = self.starts.builder.range(length), self._kept.unsqueeze(1)
+        if self._window:
+            places += (self._evicted(self.ends, length) - self._first).unsqueeze(1)
         sources = (places < kept).where(places, (places - kept).minimum(self.added) + self.held)
         return [x.take(sources, 2, batch_dims=1) for x in self._joined]
 
