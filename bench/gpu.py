@@ -1,9 +1,10 @@
 """GpuAcc beside PyTorch's CUDA graph replay, and its elementwise workloads beside a device copy.
 
-    python bench/gpu.py [--tune] [--compile MODE] [--only networks|bandwidth] [--json FILE]
+    python bench/gpu.py [--tune] [--compile MODE] [--only TABLE ...] [--json FILE] [--profiles FOLDER]
 
-Needs an NVIDIA GPU, torch, torchvision and timm. Times are from host array to host array. PyTorch runs
-channels-last with cuDNN's autotuner on and tf32 off, and takes the faster of pinned and pageable transfers.
+Needs an NVIDIA GPU, torch, torchvision, timm, transformers and onnxscript. Times are from host array to host
+array. PyTorch runs channels-last with cuDNN's autotuner on and tf32 off, and takes the faster of pinned and
+pageable transfers. The `dynamo` table has networks as `torch.onnx.export(dynamo=True)` writes them.
 The first peer replays the module as it is written, with batch normalization unfolded. The second replays
 what `torch.compile` makes of it with frozen weights, which folds that and fuses elementwise layers.
 
@@ -11,6 +12,7 @@ Each row has a process. They compile side by side, and are then timed one after 
 """
 
 import argparse
+import contextlib
 import copy
 import json
 import multiprocessing
@@ -38,7 +40,16 @@ ROWS = [
     ]
     for precision in ("float32", "float16")
 ]  # fmt: skip
+DYNAMO_ROWS = [
+    (name, 1, precision)
+    for name in [
+        "Qwen3", "VAE block", "DINOv2-B", "RoBERTa", "Swin-T", "RegNetY-1.6GF", "MobileNetV3", "GPT-2",
+        "ModernBERT", "Whisper-tiny encoder",
+    ]
+    for precision in ("float32", "float16")
+]  # fmt: skip
 ROUNDS = 10
+EXPORTS = Path(tempfile.gettempdir()) / "armnn_py_exports"
 PEER_CACHE = Path(tempfile.gettempdir()) / "armnn_py_inductor"
 
 
@@ -65,8 +76,12 @@ def forward_of(module, inputs, precision, mode=None):
     module = copy.deepcopy(module).to("cuda", dtype, memory_format=torch.channels_last)
 
     def converting(*given):
+        forms = [{"memory_format": torch.channels_last} if x.ndim == 4 else {} for x in given]
         return module(
-            *(x.to(dtype, memory_format=torch.channels_last) if x.ndim == 4 else x for x in given)
+            *(
+                x.to(dtype, **form) if x.is_floating_point() else x
+                for x, form in zip(given, forms, strict=True)
+            )
         ).float()
 
     if mode:
@@ -110,18 +125,22 @@ def relative_error(actual, expected):
     return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
 
 
-def network_row(pipe, name, batch, precision, tune, mode):
+def network_row(pipe, name, batch, precision, tune, mode, profiles):
     """Says when it has compiled, waits for its turn, and sends its row."""
     # Rows that compile side by side would overwrite each other's record of autotuning.
-    folder = PEER_CACHE / re.sub(r"\W", "-", f"{name} {batch} {precision}")
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder)
+    stem = re.sub(r"\W", "-", f"{name} {batch}")
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(PEER_CACHE / f"{stem}-{precision}")
     import torch
-    from gpu_networks import exported, inputs_for, seeded
+    from filelock import FileLock
+    from gpu_networks import export, inputs_for, seeded
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     inputs, module = inputs_for(name, batch), seeded(name)
-    file = exported(module, inputs)
+    EXPORTS.mkdir(exist_ok=True)
+    with FileLock(EXPORTS / f"{stem}.lock"):  # both precisions take one export
+        if not (file := EXPORTS / f"{stem}.onnx").exists():
+            export(name, module, inputs, file)
     model, expected = (
         ann.load(file, ["GpuAcc"], precision=precision),
         forward_of(module, inputs, "float32")[0](),
@@ -144,16 +163,21 @@ def network_row(pipe, name, batch, precision, tune, mode):
         row |= {f"{peer} ms": round(best * 1e3, 3), f"ratio to {peer}": round(best / ours, 2)}
     for engine, result in ("GpuAcc", model(*inputs)), ("PyTorch", replays[1]()):
         row[f"{engine} error"] = f"{relative_error(result, expected.cpu().numpy()):.0e}"
+    if profiles:
+        with ann.Profiler() as profiler:
+            model(*inputs)
+        lines = (f"{x.duration * 1e6:.1f} {x.name} {' '.join(x.layers)}\n" for x in profiler.events)
+        Path(profiles, f"{stem}-{precision}.txt").write_text("".join(lines), encoding="utf-8")
     pipe.send(row)
     pipe.poll(None)  # until the table is done: ending now would disturb the next
 
 
-def network_rows(tune, mode, patience):
+def network_rows(rows, tune, mode, patience, profiles):
     context, deadline = multiprocessing.get_context("spawn"), time.monotonic() + patience
 
     def start(row, mode):
         ours, theirs = context.Pipe()
-        process = context.Process(target=network_row, args=(theirs, *row, tune, mode), daemon=True)
+        process = context.Process(target=network_row, args=(theirs, *row, tune, mode, profiles), daemon=True)
         process.start()
         theirs.close()
         return process, ours
@@ -164,17 +188,19 @@ def network_rows(tune, mode, patience):
         except EOFError:  # its process has printed why
             return False
 
-    started = {row: start(row, mode) for row in ROWS}
+    started = {row: start(row, mode) for row in rows}
     late = [row for row, (_, pipe) in started.items() if not compiled_in_time(pipe)]
     for row in late:
-        started[row][0].kill()
-        started[row] = start(row, "")
-    for row in late:
+        started.pop(row)[0].kill()
+        if mode:
+            started[row] = start(row, "")
+    for row in late if mode else ():
         started[row][1].recv()
     wait_for_quiet()
     for _, pipe in started.values():
         pipe.send(None)
-        yield pipe.recv()
+        with contextlib.suppress(EOFError):  # as above
+            yield pipe.recv()
 
 
 def bandwidth_rows():
@@ -256,16 +282,19 @@ def main():
         default=3600,
         help="seconds to wait for torch.compile, after which a row goes without it",
     )
-    parser.add_argument("--only", choices=["networks", "bandwidth"])
+    parser.add_argument("--only", choices=["networks", "dynamo", "bandwidth"], nargs="+")
+    parser.add_argument("--profiles", metavar="FOLDER", help="write each row's kernel times there")
     parser.add_argument("--json", help="also write the rows to this file")
     arguments = parser.parse_args()
     device = list_devices()[0]
     print(f"{device.name}, driver {device.driver}")
+    rest = arguments.patience, arguments.profiles
     tables = {
-        "networks": network_rows(arguments.tune, arguments.compile, arguments.patience),
+        "networks": network_rows(ROWS, arguments.tune, arguments.compile, *rest),
+        "dynamo": network_rows(DYNAMO_ROWS, arguments.tune, "", *rest),
         "bandwidth": bandwidth_rows(),
     }
-    results = {name: print_table(rows) for name, rows in tables.items() if arguments.only in (None, name)}
+    results = {name: print_table(tables[name]) for name in arguments.only or tables}
     if arguments.json:
         with open(arguments.json, "w", encoding="utf-8") as file:
             json.dump({"device": device._asdict()} | results, file, indent=1)

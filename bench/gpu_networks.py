@@ -1,13 +1,13 @@
 """The networks that `gpu.py` times, in PyTorch with seeded weights, and their ONNX exports."""
 
 import functools
-import io
 import warnings
 
 import numpy as np
 import timm
 import torch
 import torchvision
+import transformers
 from torch import nn
 from torch.nn import functional
 
@@ -49,7 +49,60 @@ class MiniLM(nn.Module):
         return x
 
 
-NETWORKS = {
+class VaeBlock(nn.Module):
+    """A step of Stable Diffusion's decoder: latents of 64 x 64 in, a picture of twice that size out."""
+
+    def __init__(self, width=256):
+        super().__init__()
+
+        def normed(columns=width):
+            return [nn.GroupNorm(32, width, eps=1e-6), nn.SiLU(), nn.Conv2d(width, columns, 3, padding=1)]
+
+        self.first = nn.Conv2d(4, width, 3, padding=1)
+        self.residuals = nn.ModuleList(nn.Sequential(*normed(), *normed()) for _ in range(2))
+        self.last = nn.Sequential(
+            nn.Upsample(scale_factor=2), nn.Conv2d(width, width, 3, padding=1), *normed(3)
+        )
+
+    def forward(self, x):
+        x = self.first(x)
+        for residual in self.residuals:
+            x = x + residual(x)
+        return self.last(x)
+
+
+class Hidden(nn.Module):
+    """The last hidden state of a model from Transformers. Other settings keep their defaults."""
+
+    def __init__(self, model, config, part=None, **settings):
+        super().__init__()
+        whole = getattr(transformers, model)(getattr(transformers, config)(**settings))
+        self.model = getattr(whole, part) if part else whole
+
+    def forward(self, x):
+        return self.model(x).last_hidden_state
+
+
+# These are exported by dynamo. The last six were picked before any of them was timed.
+BY_DYNAMO = {
+    "Qwen3": functools.partial(  # 8 of the 28 layers of the 0.6B model
+        Hidden, "Qwen3Model", "Qwen3Config", vocab_size=32000, hidden_size=1024, intermediate_size=3072,
+        num_hidden_layers=8, num_attention_heads=16, num_key_value_heads=8, use_cache=False,
+    ),
+    "VAE block": VaeBlock,
+    "DINOv2-B": functools.partial(Hidden, "Dinov2Model", "Dinov2Config"),
+    "RoBERTa": functools.partial(Hidden, "RobertaModel", "RobertaConfig"),
+    "Swin-T": functools.partial(timm.create_model, "swin_tiny_patch4_window7_224"),
+    "RegNetY-1.6GF": functools.partial(timm.create_model, "regnety_016"),
+    "MobileNetV3": functools.partial(timm.create_model, "mobilenetv3_large_100"),
+    "GPT-2": functools.partial(Hidden, "GPT2Model", "GPT2Config", use_cache=False),
+    "ModernBERT": functools.partial(Hidden, "ModernBertModel", "ModernBertConfig", num_hidden_layers=9),
+    "Whisper-tiny encoder": functools.partial(Hidden, "WhisperModel", "WhisperConfig", "encoder"),
+}  # fmt: skip
+_OF_TOKENS = "Qwen3", "RoBERTa", "GPT-2", "ModernBERT"
+_SHAPES = {"ResNet-18 at 640": (3, 640, 640), "VAE block": (4, 64, 64), "Whisper-tiny encoder": (80, 3000)}
+
+NETWORKS = BY_DYNAMO | {
     "MobileNetV2": torchvision.models.mobilenet_v2,
     "ResNet-50": torchvision.models.resnet50,
     "MiniLM": MiniLM,
@@ -65,8 +118,9 @@ def inputs_for(name, batch):
     if name == "MiniLM":
         mask = np.tile(np.arange(TOKENS) < TOKENS - 8, (batch, 1))
         return [rng.integers(0, 30522, (batch, TOKENS)), mask.astype(np.int64)]
-    side = 640 if name.endswith("at 640") else 224
-    return [rng.standard_normal((batch, 3, side, side), np.float32)]
+    if name in _OF_TOKENS:
+        return [rng.integers(3, 30000, (batch, TOKENS))]
+    return [rng.standard_normal((batch, *_SHAPES.get(name, (3, 224, 224))), np.float32)]
 
 
 def seeded(name):
@@ -78,13 +132,17 @@ def seeded(name):
             part.momentum = 1
             nn.init.uniform_(part.weight, 0.2, 0.6)
             nn.init.uniform_(part.bias, 0.2, 0.6)
-    with torch.no_grad():
-        module.train()(*map(torch.from_numpy, inputs_for(name, 2)))
+        elif name in BY_DYNAMO:  # the exporter would drop biases of zero, and merge equal gains
+            for vector in (x for x in part.parameters(recurse=False) if x.ndim == 1):
+                vector.data += 0.02 * torch.randn_like(vector)
+    if any(isinstance(part, nn.BatchNorm2d) for part in module.modules()):
+        with torch.no_grad():
+            module.train()(*map(torch.from_numpy, inputs_for(name, 2)))
     return module.eval()
 
 
-def exported(module, inputs):
-    file = io.BytesIO()
+def export(name, module, inputs, path):
+    dynamo = name in BY_DYNAMO
+    form = {"external_data": False, "verbose": False} if dynamo else {"opset_version": 17}
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(module, tuple(map(torch.from_numpy, inputs)), file, opset_version=17, dynamo=False)
-    return file.getvalue()
+        torch.onnx.export(module, tuple(map(torch.from_numpy, inputs)), path, dynamo=dynamo, **form)

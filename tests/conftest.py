@@ -59,6 +59,34 @@ def pretend(device, monkeypatch):
 
 
 @pytest.fixture
+def tensor_cores(device, monkeypatch):
+    """The device's own or, under oclgrind, an emulation. A CPU driver takes minutes to build that."""
+    from armnn_backends.cl import hopper, source
+
+    if device.traits.staging:
+        return
+    if "Oclgrind" not in device.identity:
+        pytest.skip("the device has no tensor cores")
+    read, text = source._file, source.Source.text
+    emulation = Path(__file__).with_name("emulated_nvidia.cl").read_text()
+
+    def with_exchange(self):
+        result = text(self).replace("#define PARAMETERS ", "#define PARAMETERS local int *exchange, ")
+        result = result.replace("#define ARGUMENTS ", "#define ARGUMENTS exchange, ")
+        return result.replace("(KERNEL_PARAMETERS) {", "(KERNEL_PARAMETERS) { local int exchange[GROUP * 6];")
+
+    once = f"#ifndef mma\n{emulation}\n#endif"
+    emulated = "mma", "staging", "warpgroups"
+    monkeypatch.setattr(source, "_file", lambda name: once if name in emulated else read(name))
+    monkeypatch.setattr(hopper, "product_function", lambda _: "")
+    monkeypatch.setattr(source.Source, "text", with_exchange)
+    like_a_card = {"gpu": True, "units": 64, "local_bytes": 49152, "mma": True, "staging": True}
+    monkeypatch.setattr(
+        device, "traits", dataclasses.replace(device.traits, dot="DOT_PORTABLE", **like_a_card)
+    )
+
+
+@pytest.fixture
 def oclgrind(tmp_path):
     """Runs some tests of a file on that simulator, and gives its complaints."""
     if not shutil.which("oclgrind"):

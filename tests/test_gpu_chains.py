@@ -11,7 +11,7 @@ from armnn_backends.cl.chains import Chain
 from armnn_backends.cl.launch import ClInstance
 from conformance import check, collect, relative_error
 from decoders import Conversation, Sizes
-from graphs import Graph
+from graphs import Graph, assert_same_results
 from onnx_files import load, peer
 
 import armnn_py as ann
@@ -70,6 +70,19 @@ def test_work_groups_may_start_in_any_order(chains, monkeypatch):
     x = g.rng.standard_normal((64, 32), np.float32)
     assert relative_error(ann.load(g, ["GpuAcc"])(x), defined(x)) < 1e-6
     assert chains
+
+
+def test_links_that_share_nothing_start_together(chains):
+    g = Graph()
+    x = g.input(70, 64)
+    branches = [
+        g.layer("Softmax", [x]),
+        g.add(ann.LayerType.LogSoftmax, x),
+        g.layer("LayerNormalization", [x]),
+    ]
+    g.finish(g.layer("Softmax", [g.layer("Concat", branches, 0)]))
+    assert_same_results(g, "GpuAcc")
+    assert [link.waits for link in chains[0]._links][:4] == [True, False, False, True]
 
 
 def test_a_profile_has_each_link(chains):

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +13,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array
 import pytest
-from armnn_backends.cl import compiler, list_devices, memory
+from armnn_backends.cl import building, compiler, list_devices, memory
 from armnn_backends.cl.device import Device
 from armnn_backends.cl.tilings import Problem
 
@@ -259,3 +260,25 @@ def test_a_cached_kernel_that_the_driver_refuses_is_built_again(device, monkeypa
     with caplog.at_level("INFO", "armnn_py.compile"):
         np.testing.assert_array_equal(ann.load(dense(), ["GpuAcc"])(X), X @ WEIGHTS)
     assert "passed over, since the driver refuses it" in caplog.text
+
+
+def test_helpers_build_programs_for_the_cache(device, monkeypatch):
+    """This thread does nothing, until a helper has done the rest."""
+    jobs = [(f"kernel void run(global int *x) {{ *x = {n}; }}", "") for n in range(3)]
+    binaries, done = {}, threading.Event()
+
+    def take(job, binary):
+        binaries[job] = binary
+        if len(binaries) == 2:
+            done.set()
+
+    building.share_out(jobs, device.identity, 1, lambda job: done.wait(60), take)
+    assert len(binaries) == 2
+    for binary in binaries.values():
+        assert cl.Kernel(building.built(device.context, device.handle, "", binary), "run").num_args == 1
+
+
+def test_a_helper_that_fails_costs_nothing(gpu):
+    jobs, here = [("a", ""), ("bb", "")], []
+    building.share_out(jobs, "no such device", 1, here.append, None)
+    assert sorted(here) == jobs

@@ -254,6 +254,43 @@ def attention_without_weights(g):
     return g.layer("Softmax", g.binary("Mul", g.layer("BatchMatMul", [g.input(5, 4), g.input(4, 5)]), 0.3))
 
 
+def half_turned(g, x, first=0):
+    half = x.shape[-1] // 2
+    low, high = (g.layer("Slice", x, (0, 0, start), (-1, -1, half)) for start in (first, half - first))
+    return g.layer("Concat", [g.unary("Neg", high), low], -1)
+
+
+@example("fuse_rotary", "Reshape StridedSlice ElementwiseBinary Reshape")
+def rotary_half_turn(g):
+    return half_turned(g, g.input(2, 3, 8))
+
+
+@example(None, "Slice Slice ElementwiseUnary Concat")
+def halves_that_stay_in_place(g):
+    return half_turned(g, g.input(2, 3, 8), first=4)
+
+
+@example("keep_groups_apart", "Transpose Reshape InstanceNormalization Reshape ElementwiseBinary")
+def group_normalization(g):
+    image = g.input(2, 5, 3, 12)
+    groups = g.layer("Reshape", g.layer("Transpose", image, (0, 3, 1, 2)), (2, 4, 45))
+    scaled = g.binary("Mul", g.layer("InstanceNormalization", groups), g.weights(4, 1))
+    return g.layer("Reshape", g.binary("Add", scaled, [[0]] * 4), (2, 12, 5, 3))
+
+
+@example("plain_factors", "Reshape BatchMatMul Reshape ElementwiseBinary")
+def scaled_and_repeated_keys(g):
+    keys = g.layer("Reshape", g.layer("BroadcastTo", g.input(2, 2, 1, 5, 4), (2, 2, 3, 5, 4)), (12, 5, 4))
+    keys = g.layer("Reshape", g.layer("Transpose", keys, (0, 2, 1)), (2, 6, 4, 5))
+    return g.layer("BatchMatMul", [g.binary("Mul", g.input(2, 6, 3, 4), 0.5), g.binary("Div", keys, 3)])
+
+
+@example(None, "BroadcastTo Reshape BatchMatMul")
+def keys_repeated_as_a_whole(g):
+    keys = g.layer("Reshape", g.layer("BroadcastTo", g.input(1, 1, 2, 4, 5), (1, 3, 2, 4, 5)), (1, 6, 4, 5))
+    return g.layer("BatchMatMul", [g.input(1, 6, 3, 4), keys])
+
+
 @example("fuse_attention", "Attention")
 def attention_with_a_past(g):
     keys, values = (g.layer("Concat", [g.input(1, 2, 5, 4), g.input(1, 2, 3, 4)], 2) for _ in range(2))

@@ -59,7 +59,7 @@ class ClBackend(LoweringBackend):
 
     def compile(self, program: Program, request: CompileRequest) -> ClExecutable:
         with driver_errors():
-            compiler = Compiler(program, self._device, self._tuner)
+            compiler = Compiler(program, self._device, self._tuner, self.options.thread_count)
             return compiler.executable(alone=request.layer_type is not LayerType.PreCompiled)
 
     def _device_arrays(self, values: Sequence[Any]) -> ClArrays | None:

@@ -52,6 +52,7 @@ class Heads(Primitive):
     weight: Expr | None
     epilogue: Expr
     descriptor: AttentionDescriptor | None = None
+    guarded: bool = False  # a row whose weights are NaN gives zeros
 
     def reads(self) -> list[View]:
         return [*super().reads(), *self.keys, *self.values]
@@ -141,12 +142,26 @@ def _joined(scores: MatMul, softmax: Softmax, mix: MatMul) -> Heads | None:
     if not in_floats or softmax.log or not same(scores.out.shape[-2], mix.x.shape[-2]):
         return None
     keys = scores.weights.transpose((*range(len(scores.weights.shape) - 2), -1, -2))
-    only_rounds = all(
-        x.op in ("result", "cast") and x.dtype in (F16, F32) for x in ex.nodes(softmax.epilogue)
-    )
-    formulas = scores.epilogue, softmax.beta, None if only_rounds else softmax.epilogue, mix.epilogue
+    guarded = _zeroes_nan(softmax.epilogue)
+    weight = None if guarded or _unrounded(softmax.epilogue).op == "result" else softmax.epilogue
+    formulas = scores.epilogue, softmax.beta, weight, mix.epilogue
     layers = tuple(dict.fromkeys(scores.layers + softmax.layers + mix.layers))
-    return Heads(mix.out, scores.x, [keys], [mix.weights], *formulas, layers=layers)
+    return Heads(mix.out, scores.x, [keys], [mix.weights], *formulas, guarded=guarded, layers=layers)
+
+
+def _unrounded(value: Expr) -> Expr:
+    while value.op == "cast" and value.dtype in (F16, F32):
+        value = value.args[0]
+    return value
+
+
+def _zeroes_nan(weight: Expr) -> bool:
+    """Whether it is `where(w != w, 0, w)`, which PyTorch writes for the queries that see no key."""
+    if (choice := _unrounded(weight)).op != "where" or choice.args[0].op != "ne":
+        return False
+    condition, zero, w = map(_unrounded, choice.args)
+    is_zero = zero.op in ("literal", "scalar") and zero.payload == 0
+    return is_zero and all(_unrounded(x).op == "result" for x in (*condition.args, w))
 
 
 def _pays(p: Heads, traits: Traits) -> bool:
@@ -218,6 +233,7 @@ def heads_call(p: Heads, traits: Traits) -> Call:
         call.index_by({f"{name}_MATRIX": in_fewest_axes([without_axes(view, 2)])[0]})
     call.constants(K_STEP_ALONG=p.keys[-1].strides[-1], V_STEP_ALONG=p.values[-1].strides[-1])
     call.continues_with("score", p.score)
+    call.define(GUARDED=p.guarded)
     if p.weight:
         call.define(WEIGHTS=True)
         call.continues_with("weight", p.weight)

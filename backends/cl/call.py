@@ -82,6 +82,7 @@ class Call(Source):
         self.status: int | None = None  # the position of the word that is set when an index is out of range
         self.counter: int | None = None  # and that of a chain's counters
         self.groups: Size = 0
+        self.waits = True  # or, in a chain, it starts with the link before it
         self.registers, self.cycles = 48, 3000.0  # roughly: of a work-item, and of a work-group's life
         self._finish_end = self._finish_width = 0  # of the latest `finish`
         self._memories: dict[object, tuple[str, int]] = {}  # the pointers' names and positions

@@ -62,10 +62,11 @@ class Chain(Call):
         *ends, self.groups = itertools.accumulate(link.groups for link in links)
         self.numbers(**{f"END{number}": end for number, end in enumerate(ends)}, GROUPS=self.groups)
         limits = ["0", *(f"END{number}" for number in range(len(ends))), "GROUPS"]
-        listed = []
+        listed, awaited = [], "0"
         for number, (link, (first, end)) in enumerate(zip(links, itertools.pairwise(limits), strict=True)):
             self.lanes += [0] * (-len(self.lanes) % LANES)
-            ranges = f"{first}, {end}, {link.group}, {len(self.lanes)}, {len(link.lanes)}"
+            awaited = first if link.waits else awaited
+            ranges = f"{first}, {end}, {awaited}, {link.group}, {len(self.lanes)}, {len(link.lanes)}"
             arguments = ", ".join(self._take_arguments(link))
             listed.append(f"DO({ranges}, run_{number}({arguments}, group - {first}, pool))")
         self.counter = self._declare("COUNTERS", "global uint *")

@@ -29,14 +29,17 @@ from . import (
     ranking,
     recurrence,
     reductions,
+    rescaling,
     scattering,
     sequences,
     splitting,
     windows,
+    winograd,
 )
 from .call import LANES, Call
 from .chains import Chain, in_chains
 from .device import Device
+from .hazards import Together, side_by_side
 from .launch import WORKSPACE, ClExecutable, Launch, Repeat, in_lanes
 from .memory import allocate
 from .products import PlainProduct, ProductOfBlocks, feeding_pays, with_flat_filters
@@ -60,6 +63,9 @@ _CALLS: dict[type, Callable[..., Call]] = {
     reductions.PartialReduce: reductions.reduce_call,
     prim.Softmax: reductions.normalize_call,
     prim.Standardize: reductions.normalize_call,
+    reductions.Rescale: reductions.normalize_call,
+    winograd.Spread: winograd.winograd_call,
+    winograd.Collect: winograd.winograd_call,
     prim.CumSum: reductions.cumsum_call,
     prim.TopK: ranking.top_k_call,
     ranking.Rank: ranking.rank_call,
@@ -68,8 +74,9 @@ _CALLS: dict[type, Callable[..., Call]] = {
 
 
 class Compiler:
-    def __init__(self, program: Program, device: Device, tuner: Tuner) -> None:
-        self._program, self._device, self._tuner = program, device, tuner
+    def __init__(self, program: Program, device: Device, tuner: Tuner, threads: int) -> None:
+        self._program, self._device, self._tuner, self._threads = program, device, tuner, threads
+        self._unhindered: set[prim.Primitive] = set()  # those that need not wait for the one before
         self._constants: dict[Buffer, cl.Buffer] = {}
         self._numbers: list[Size] = []  # LANES for each vector
         self._wide: list[int] = []
@@ -77,7 +84,9 @@ class Compiler:
 
     def executable(self, alone: bool) -> ClExecutable:
         primitives, trace = self._as_kernels(), self._program.trace
-        self._offsets, workspace_bytes = place_temporaries(primitives)
+        steps = side_by_side(primitives) if self._device.traits.chains else primitives
+        self._unhindered = {p for step in steps if isinstance(step, Together) for p in step.parts[1:]}
+        self._offsets, workspace_bytes = place_temporaries(steps)
         launches: list[Launch] = []
         loops, resizes = [], self._device.traits.gpu and any(low < high for low, high in trace.ranges)
         for loop, run in itertools.groupby(primitives, lambda p: p if isinstance(p, prim.Loop) else None):
@@ -111,6 +120,8 @@ class Compiler:
         if not traits.gpu:
             return primitives
         primitives = feed(images.with_four_channels(primitives, program), lambda p: feeding_pays(p, traits))
+        primitives = rescaling.with_row_sums(primitives)
+        primitives = [part for p in primitives for part in winograd.by_winograd(p, program, traits)]
         split = [part for p in primitives for part in splitting.in_parts(p, program, traits, self._upload)]
         return list(map(self._unlooped, sequences.in_sequences(halves.with_halves(split), traits)))
 
@@ -143,8 +154,14 @@ class Compiler:
 
     def _launches(self, primitives: list[prim.Primitive], traits: Traits) -> list[Launch]:
         calls, launches = [self._call(p, traits) for p in primitives], []
-        for links in in_chains(calls) if traits.chains else (range(n, n + 1) for n in range(len(calls))):
-            if len(links) > 1 and (kernel := self._kernel(chain := Chain([calls[n] for n in links]))):
+        for p, call in zip(primitives, calls, strict=True):
+            call.waits = p not in self._unhindered
+        runs = list(in_chains(calls)) if traits.chains else [range(n, n + 1) for n in range(len(calls))]
+        wholes = [Chain(calls[run.start : run.stop]) if len(run) > 1 else calls[run.start] for run in runs]
+        if self._device.kind != "cpu":  # such a driver builds its small kernels sooner than a process starts
+            self._device.build_ahead(wholes, self._threads)
+        for links, chain in zip(runs, wholes, strict=True):
+            if len(links) > 1 and (kernel := self._kernel(chain)):
                 launches.append(self._launch(chain, kernel[0], *(primitives[n].layers for n in links)))
             else:
                 launches += [self._alone(primitives[n], calls[n]) for n in links]

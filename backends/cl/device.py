@@ -13,7 +13,7 @@ import threading
 import time
 import traceback
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -21,9 +21,9 @@ import numpy as np
 import pyopencl as cl
 
 from armnn_py import ArmnnError, BackendUnavailableError, InvalidArgumentError
-from armnn_py.cache import read_cached, report, write_cached
+from armnn_py.cache import read_cached, report, touch_cached, write_cached
 
-from . import hopper
+from . import building, hopper
 from .source import Source, Traits
 
 try:
@@ -36,6 +36,8 @@ _INSTALL = (
     "(Debian and Ubuntu: apt install pocl-opencl-icd; conda-forge: pocl)"
 )
 _PROGRAMS_IN_MEMORY = 512
+_PROGRAMS_A_HELPER, _MOST_HELPERS = 2, 8  # a helper takes as long to start as a build or two
+_BYTES_A_HELPER = 2 << 30  # of the device's memory, of which its context may take a quarter
 _DOT_EXTENSIONS = {
     "cl_nv_compiler_options": "DOT_PTX",
     "cl_khr_integer_dot_product": "DOT_KHRONOS",
@@ -113,9 +115,9 @@ class Device:
 
     def __init__(self, context: cl.Context, handle: cl.Device) -> None:
         self.context, self.handle = context, handle
-        self.identity = f"{handle.name}; {handle.platform.version}; {handle.driver_version}"
+        self.identity = building.identity_of(handle)
         self.largest_buffer: int = handle.max_mem_alloc_size
-        self.source_builds = 0
+        self.kind, self.source_builds = _kind(handle), 0
         self._program = functools.lru_cache(_PROGRAMS_IN_MEMORY)(self._load_or_build)
         self._exact = bool(handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
         self.traits = self._probed_traits()
@@ -124,39 +126,37 @@ class Device:
         owns_driver_objects(self)
 
     def program(self, source: Source) -> cl.Program:
-        options = "-w"
-        options += " -cl-fp32-correctly-rounded-divide-sqrt" if source.traits.exact_division else ""
-        options += " -D_OPENCL_H_" if source.traits.own_builtins else ""
-        options += " -cl-std=CL3.0" if source.defines.get("DOT") == "DOT_KHRONOS" else ""
-        return self._program(source.text(), options)
+        return self._program(source.text(), source.options)
+
+    def build_ahead(self, sources: Sequence[Source], threads: int) -> None:
+        """Fills the cache with the programs that it lacks, on several cores if they are many."""
+        jobs = dict.fromkeys((source.text(), source.options) for source in sources)
+        missing = [job for job in jobs if not touch_cached("opencl", self._key(*job))]
+        room = self.handle.global_mem_size // _BYTES_A_HELPER
+        helpers = min(threads - 1, len(missing) // _PROGRAMS_A_HELPER, room, _MOST_HELPERS)
+        if helpers > 0 and not getattr(sys, "frozen", False):
+            building.share_out(missing, self.identity, helpers, lambda job: self._program(*job), self._keep)
+
+    def _key(self, text: str, options: str) -> str:
+        return f"{self.identity}\n{options}\n{text}"
+
+    def _keep(self, job: building.Job, binary: bytes) -> None:
+        self.source_builds += 1
+        report(f"compiled a kernel for {self.handle.name.strip()}", compiled=1)
+        write_cached("opencl", self._key(*job), binary)
 
     def _load_or_build(self, text: str, options: str) -> cl.Program:
-        # pyopencl's Program adds a cache of its own, include paths and warnings about build logs.
-        def built(*content: Any) -> cl.Program:
-            program = cl._cl._Program(self.context, *content)
-            program._build(options=options.encode(), devices=[self.handle])
-            return program
-
-        key = f"{self.identity}\n{options}\n{text}"
-        if binary := read_cached("opencl", key):
+        if binary := read_cached("opencl", self._key(text, options)):
             try:
-                return built([self.handle], [binary])
+                return building.built(self.context, self.handle, options, binary)
             except cl.Error as error:
                 report(f"a cached kernel is passed over, since the driver refuses it: {error}")
-        self.source_builds += 1
         report(f"compiling a kernel for {self.handle.name.strip()}")
-        program = cl._cl._Program(self.context, text)
         try:
-            program._build(options=options.encode(), devices=[self.handle])
-        except cl.Error as error:
-            log = program.get_build_info(self.handle, cl.program_build_info.LOG)
-            raise ArmnnError(f"GpuAcc: a kernel does not build on {self.handle.name}: {log}") from error
-        report(f"compiled a kernel for {self.handle.name.strip()}", compiled=1)
-        binaries = program.get_info(cl.program_info.BINARIES)
-        plain = binaries[program.get_info(cl.program_info.DEVICES).index(self.handle)]
-        if (binary := hopper.opened(plain)) != plain:
-            program = built([self.handle], [binary])
-        write_cached("opencl", key, binary)
+            program, binary = building.from_source(self.context, self.handle, text, options)
+        except cl.Error as error:  # its text has the build's log
+            raise ArmnnError(f"GpuAcc: a kernel does not build on {self.handle.name}: {error}") from error
+        self._keep((text, options), binary)
         return program
 
     def _probed_traits(self) -> Traits:

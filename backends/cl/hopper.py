@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-_COMMENT = b"//sm_90a "
 LOCAL_BYTES = 224 << 10  # for a work-group; a unit has 228 KiB, of which the driver keeps some
 
 
@@ -15,14 +14,7 @@ def product_function(columns: int) -> str:
     product = f"wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.f16.f16 {{{named}}}, a, b, 1, 1, 1, 0, 0;"
     return (
         "INLINE void start_product(float (*sums)[4], uint2 a, uint2 b) {\n"
-        f'    __asm__ volatile("{_COMMENT.decode()}{{ .reg .b64 a, b; {a} {b} {product} }}"\n'
+        f'    __asm__ volatile("//sm_90a {{ .reg .b64 a, b; {a} {b} {product} }}"\n'
         f'        : {sums} : "r"(a.x), "r"(a.y), "r"(b.x), "r"(b.y));\n'
         "}"
     )
-
-
-def opened(binary: bytes) -> bytes:
-    """NVIDIA's binaries are PTX text. Such comments become code, for the chip that has them."""
-    if _COMMENT not in binary:
-        return binary
-    return binary.replace(_COMMENT, b"").replace(b".target sm_90", b".target sm_90a", 1)

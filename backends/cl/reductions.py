@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from armnn_py.sizes import same, typical
 
 from ..lowering import expr as ex
-from ..lowering.primitives import CumSum, Primitive, Reduce, Softmax, Standardize
+from ..lowering.primitives import CumSum, Primitive, Producer, Reduce, Softmax, Standardize
 from ..lowering.program import Program
-from ..lowering.view import F32, I32, I64
+from ..lowering.view import F32, I32, I64, View
 from .call import Call, formula_views, power_of_two, tiles
 from .source import Traits
 
@@ -23,6 +23,14 @@ class PartialReduce(Reduce):
     """Reduces each `part` elements of the axis into a row of their own."""
 
     part: int
+
+
+@dataclass(eq=False, repr=False)
+class Rescale(Producer):
+    """Each element's result is `statistic` of the sum of its row of x. `out` may have more axes of rows."""
+
+    x: View
+    statistic: ex.Expr
 
 
 def in_stages(p: Reduce, program: Program, traits: Traits) -> list[Primitive]:
@@ -72,7 +80,7 @@ def reduce_call(p: Reduce, traits: Traits, x: ex.Expr | None = None) -> Call:
     return call
 
 
-def normalize_call(p: Softmax | Standardize, traits: Traits, x: ex.Expr | None = None) -> Call:
+def normalize_call(p: Softmax | Standardize | Rescale, traits: Traits, x: ex.Expr | None = None) -> Call:
     rows, columns = p.x.shape
     width = Call(traits).width_for([*formula_views(p.out, p.epilogue), p.x, *(ex.loaded(x) if x else [])], 4)
     call = in_teams(traits, ("normalize",), rows, columns // width)
@@ -80,6 +88,9 @@ def normalize_call(p: Softmax | Standardize, traits: Traits, x: ex.Expr | None =
     if isinstance(p, Softmax):
         call.define(SOFTMAX=True, LOGARITHM=p.log)
         call.numbers(BETA=float(p.beta))
+    elif isinstance(p, Rescale):
+        call.define(RESCALE=True)
+        call.continues_with("statistic", p.statistic)
     else:
         call.numbers(EPSILON=float(p.eps))
     (call.numbers if isinstance(p, Softmax) else call.constants)(COLUMNS=columns)

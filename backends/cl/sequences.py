@@ -5,14 +5,12 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass
 
-import numpy as np
-
-from armnn_py.dims import is_fixed
 from armnn_py.sizes import typical
 
 from ..lowering.primitives import Map, Primitive
 from ..lowering.view import View
 from .call import Call
+from .hazards import must_wait
 from .maps import in_fewest_rows
 from .source import Traits
 
@@ -49,28 +47,11 @@ def in_sequences(primitives: list[Primitive], traits: Traits) -> list[Primitive]
     return result
 
 
-def _overlap(a: View, b: View) -> bool:
-    """True if it cannot be told."""
-    if a.buffer is not b.buffer:
-        return False
-    if a.dtype != b.dtype or not is_fixed(*a.shape, *a.strides, a.offset, *b.shape, *b.strides, b.offset):
-        return True
-    if max(a.size, b.size) > _MOST_ELEMENTS:
-        return True
-    places = (x.offset + np.tensordot(x.strides, np.indices(x.shape), 1) for x in (a, b))
-    return bool(np.isin(*places).any())
-
-
 def _stages(maps: list[Map]) -> list[list[Map]]:
     """Each map is in the first stage after those of all that it must wait for."""
     stage: dict[Map, int] = {}
     for p in maps:
-        before = [
-            number
-            for earlier, number in stage.items()
-            if any(_overlap(earlier.out, view) for view in (p.out, *p.reads()))
-            or any(_overlap(p.out, view) for view in earlier.reads())
-        ]
+        before = [number for earlier, number in stage.items() if must_wait(p, earlier)]
         stage[p] = max(before, default=-1) + 1
     return [[p for p in maps if stage[p] == number] for number in range(max(stage.values()) + 1)]
 

@@ -73,6 +73,13 @@ class Source:
         texts = *self.parameters.values(), *map(str, self.defines.values()), *self.generated
         return any(map(_INT64.search, texts))
 
+    @property
+    def options(self) -> str:
+        options = "-w"
+        options += " -cl-fp32-correctly-rounded-divide-sqrt" if self.traits.exact_division else ""
+        options += " -D_OPENCL_H_" if self.traits.own_builtins else ""
+        return options + (" -cl-std=CL3.0" if self.defines.get("DOT") == "DOT_KHRONOS" else "")
+
     def text(self) -> str:
         return "\n".join([_file("pocl_builtins")] * self.traits.own_builtins + self._parts())
 

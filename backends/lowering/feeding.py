@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from armnn_py.sizes import same, same_sizes
 
@@ -32,7 +32,7 @@ class Fed(Primitive):
     So a product takes in a whole RMS normalization.
     """
 
-    reader: Reader
+    reader: Any  # a Reader, or a backend's own producer with an x
     value: Expr
     statistic: Fed | None = None
 

@@ -79,7 +79,7 @@ KERNEL run(KERNEL_PARAMETERS) {
     for (int cell = MEMBER; cell < LANES * V_WIDTH; cell += TEAM) {
         float result = 0;
         for (int share = 0; share < SHARES; share++) result += table[(team * GROUP + share * LANES) * V_WIDTH + cell];
-        result /= total;
+        result = UNLESS_BLIND(total, result / total);
         if (top + team < M && left + cell < COLUMNS) finish(ARGUMENTS, matrix * M + top + team, left + cell, &result);
     }
 }

@@ -88,7 +88,8 @@ KERNEL run(KERNEL_PARAMETERS) {
     UNROLL for (int i = 0; i < 2; i++) {
         const float scale = 1 / totals[i];
         UNROLL for (int c = 0; c < COLUMNS / 8; c++) {
-            const float results[2] = {mixed[c][2 * i] * scale, mixed[c][2 * i + 1] * scale};
+            const float results[2] = {UNLESS_BLIND(totals[i], mixed[c][2 * i] * scale),
+                                      UNLESS_BLIND(totals[i], mixed[c][2 * i + 1] * scale)};
             UNROLL for (int lane = 0; lane < 2; lane += OUT_WIDTH)
                 if (query + 8 * i < M)
                     finish(ARGUMENTS, matrix * M + query + 8 * i, c * 8 + pair + lane, results + lane);

@@ -86,10 +86,10 @@ KERNEL run(KERNEL_PARAMETERS) {
     }
     const float own_scale = 1 / total;
     FOR_ROWS {
-        const float scale = FROM_OWNER(own_scale, i);
+        const float scale = FROM_OWNER(own_scale, i), sum = GUARDED ? FROM_OWNER(total, i) : 1;
         const int query = top + (self ^ 8 * i);
         UNROLL for (int c = 0; c < WIDTHS; c++) {
-            const Four results = {mixed[i][c].all * scale};
+            const Four results = {UNLESS_BLIND(sum, mixed[i][c].all * scale)};
             UNROLL for (int lane = 0; lane < 4; lane += OUT_WIDTH)
                 if (query < M) finish(ARGUMENTS, matrix * M + query, (4 * c + member) * 4 + lane, results.at + lane);
         }

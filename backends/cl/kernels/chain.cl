@@ -1,7 +1,7 @@
 // Several kernels, the links, in one launch. Each has a range of the work-groups. The host lists them in LINKS, with
-// that range, the size of their own work-groups, the range of their numbers, and their call.
+// that range, how many work-groups they await, the size of their own, the range of their numbers, and their call.
 //
-// A work-group waits until DONE has counted all those of the links before its own. OpenCL starts work-groups in any
+// A work-group waits until DONE has counted those of the earlier links that it needs. OpenCL starts work-groups in any
 // order, so each takes its place from TICKETS when it starts. What it waits for has then started before it, however
 // few the device has room for. Both counters are zero between launches.
 
@@ -39,12 +39,12 @@ INLINE void count_group(volatile global uint *done, uint all, bool is_awaited) {
 }
 
 typedef struct {
-    uint first, end, items, first_number, numbers;
+    uint first, end, awaited, items, first_number, numbers;
 } Link;
 
-#define FIND(first, end, items, first_number, numbers, call) \
-    if (group >= first) own = (Link){first, end, items, first_number, numbers};
-#define RUN(first, end, items, first_number, numbers, call) \
+#define FIND(first, end, awaited, items, first_number, numbers, call) \
+    if (group >= first) own = (Link){first, end, awaited, items, first_number, numbers};
+#define RUN(first, end, awaited, items, first_number, numbers, call) \
     if (group < end) call; else
 
 KERNEL run(KERNEL_PARAMETERS) {
@@ -71,7 +71,7 @@ KERNEL run(KERNEL_PARAMETERS) {
     local int own_numbers[MOST_NUMBERS];
     for (uint i = self; i < own.numbers; i += own.items) own_numbers[i] = NUMBERS[FIRST_NUMBER + own.first_number + i];
 #endif
-    if (self == 0 && own.first) await_groups(DONE, own.first);
+    if (self == 0 && own.awaited) await_groups(DONE, own.awaited);
     barrier(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE);
     LINKS(RUN) {}
     barrier(CLK_GLOBAL_MEM_FENCE);

@@ -29,5 +29,8 @@ INLINE float visible_score(PARAMETERS, uint matrix, int query, int key, float su
     return key >= FIRST_SEEN(query) && key < END_SEEN(query) ? value : -INFINITY;
 }
 
+// A row's total is NaN or 0 just where all of its weights would be NaN.
+#define UNLESS_BLIND(total, result) (GUARDED && !((total) > 0) ? 0 : (result))
+
 // What is taken from scores before their power: a row that has seen nothing yet must not become NaN.
 INLINE float shift_for(float largest) { return largest == -INFINITY ? 0 : largest; }

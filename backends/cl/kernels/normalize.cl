@@ -1,4 +1,4 @@
-// Softmax, its logarithm, or standardization along the rows of X [TEAMS, COLUMNS]. A team takes a row.
+// Softmax, its logarithm, standardization or a `Rescale` along the rows of X [TEAMS, COLUMNS]. A team takes a row.
 
 // Runs the statement with each `value` of this member's share of the row.
 #define FOR_SHARE(statement, after)                                                  \
@@ -42,6 +42,11 @@ KERNEL run(KERNEL_PARAMETERS) {
     const float scale = 1 / sum;
     STORE_SHARE(exp(value * BETA - largest) * scale);
 #endif
+#elif RESCALE
+    FOR_SHARE(add(&sum, &lost, value), );
+    GATHER(board, sum, COMBINE_sum);
+    const float result = statistic(ARGUMENTS, row, 0, sum);
+    STORE_SHARE(result);
 #else
     FOR_SHARE(add(&sum, &lost, value), );
     GATHER(board, sum, COMBINE_sum);

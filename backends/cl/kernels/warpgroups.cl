@@ -2,7 +2,7 @@
 // their sums, in the background and straight from local memory. A warp has 16 rows, laid out as a row of `mma`s.
 //
 // The driver's compiler refuses these instructions, and more than 48 KiB of local memory. So they pass through it
-// as comments, which `hopper.py` opens. That file also prints `start_product`, whose operands go by its columns.
+// as comments, which `building.py` opens. `hopper.py` prints `start_product`, whose operands go by its columns.
 
 #define HOPPER "//sm_90a "
 

@@ -129,6 +129,32 @@ def _standardized_floats(p: Program, x: Operand, axes: Sequence[int], eps: float
     return centred * ex.load(p.map(sums.shape, 1 / apply("sqrt", variance + ex.scalar(eps, F32))))
 
 
+def _standardized_groups(p: Program, x: Operand, eps: float) -> Expr:
+    """x is [batch, pixels, groups, channels of a group]. Passes over it take all channels side by side."""
+    batch, pixels, groups, size = x.view.shape
+    image, small = x.viewed(p.reshape(x.view, (batch, pixels, groups * size))), (batch, groups, size)
+
+    def over_pixels(view: View) -> View:
+        sums = p.reduce("sum", view, [1], F32)
+        return p.map(sums.shape, ex.load(sums) / sized(pixels, F32))
+
+    def over_group(value: Expr) -> Expr:
+        return ex.load(p.reduce("sum", p.map(small, value), [2], F32)) / sized(size, F32)
+
+    def by_channel(value: Expr) -> View:
+        return p.store(p.empty(small, F32), value)
+
+    means = over_pixels(image.view)
+    centred = image.real - ex.load(means)
+    variances = over_pixels(p.map(image.view.shape, centred * centred))
+    mean = by_channel(over_group(ex.load(means.reshape(small))))
+    apart = ex.load(means.reshape(small)) - ex.load(mean)
+    variance = over_group(ex.load(variances.reshape(small)) + apart * apart)
+    factor = by_channel(1 / apply("sqrt", variance + ex.scalar(eps, F32)))
+    value = (image.real - ex.load(mean.reshape(means.shape))) * ex.load(factor.reshape(means.shape))
+    return ex.load(p.map(image.view.shape, value).reshape(x.view.shape))
+
+
 def _standardized_codes(p: Program, x: Operand, axes: Sequence[int], eps: float) -> Expr:
     """The mean is a whole code and a fraction, so that the sum of squares is exact and small."""
     count, scale = math.prod(x.view.shape[axis] for axis in axes), ex.scalar(x.info.scale, F32)
@@ -152,6 +178,8 @@ def _instance_normalization(
     x = x.viewed(order.enter(x.view))
     if min(axes) + len(axes) == out.rank:
         value = _by_rows(p, Standardize, x, min(axes), d.eps)
+    elif out.rank == 4 and sorted(axes) == [1, 3]:
+        value = _standardized_groups(p, x, d.eps)
     else:
         value = _standardized_floats(p, x, axes, d.eps)
     return order.leave(
