@@ -1,6 +1,7 @@
-"""Fixtures for all tests. With ARMNN_PY_NO_SKIPS set, as in CI, a missing driver or model fails."""
+"""Fixtures for all tests. With ARMNN_PY_NO_SKIPS set, as in CI, a missing program, driver or model fails."""
 
 import dataclasses
+import functools
 import json
 import os
 import shutil
@@ -19,6 +20,26 @@ os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 
 def missing(reason):
     (pytest.fail if os.environ.get("ARMNN_PY_NO_SKIPS") else pytest.skip)(reason)
+
+
+def require_program(name):
+    return shutil.which(name) or missing(f"the program {name} is not installed")
+
+
+@functools.cache
+def _fetched(repo, name):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(repo, name)
+    except Exception as error:  # the hub's errors and those of its HTTP client have no common base
+        return error
+
+
+def hub_file(repo, name):
+    """The path of a file from the Hugging Face Hub."""
+    path = _fetched(repo, name)
+    return path if isinstance(path, str) else missing(f"{repo}/{name} cannot be fetched: {path}")
 
 
 def require_backend(backend_id):
@@ -89,8 +110,7 @@ def tensor_cores(device, monkeypatch):
 @pytest.fixture
 def oclgrind(tmp_path):
     """Runs some tests of a file on that simulator, and gives its complaints."""
-    if not shutil.which("oclgrind"):
-        pytest.skip("oclgrind is not installed")
+    require_program("oclgrind")
 
     def run(file, chosen, *flags):
         log = tmp_path / "log"

@@ -272,6 +272,12 @@ def test_devices_says_how_to_get_a_driver(tmp_path):
     assert "pocl-opencl-icd" in command("devices", **no_driver).stdout
 
 
+def test_the_demo_needs_no_driver(tmp_path):
+    no_driver = {"OCL_ICD_VENDORS": str(tmp_path), "OCL_ICD_FILENAMES": ""}
+    text = command("demo", "--size", "32", "--runs", "1", **no_driver).stdout
+    assert "\nCpuAcc " in text and "GpuAcc is not available" in text and "All agree" in text
+
+
 def test_a_label_that_the_terminal_cannot_show(cli):
     save_echo(TensorInfo((1, 2)))
     Path("labels").write_text("\u732b\ndog", "utf-8")

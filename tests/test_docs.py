@@ -11,7 +11,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from conftest import require_backend
+from conftest import hub_file, require_backend
 from processes import printed_by
 
 ROOT = Path(__file__).parents[1]
@@ -50,6 +50,8 @@ def statement(step):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(runnable(page))])
 def test_snippets_and_commands_run(page, models, tmp_path):
+    for repo, name in re.findall(r"hf://([\w.-]+/[\w.-]+)/([\w./-]+)", str([*runnable(page)])):
+        hub_file(repo, name)
     files = {path.name: path for path in models.iterdir()}
     for name, target in (files | {name: models / real for name, real in STAND_INS.items()}).items():
         shutil.copyfile(target, tmp_path / name)

@@ -1,6 +1,5 @@
 """Whole ONNX models against ONNX Runtime."""
 
-import functools
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from conftest import BACKENDS, missing, require_backend
+from conftest import BACKENDS, hub_file, require_backend
 from light_models import LIGHT_MODELS, light_model
 from onnx_files import floats, integers, peer, relative_error
 from onnxruntime import quantization
@@ -47,16 +46,6 @@ def test_light_model(name, tmp_path):
     path.unlink()
 
 
-@functools.cache
-def _hub_file(name):
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return hf_hub_download(REPO, name)
-    except OSError as error:
-        missing(f"{REPO} cannot be fetched: {error}")
-
-
 def _tokens(batch, length):
     ids, mask = integers(batch, length, low=1000, high=20000), np.ones((batch, length), np.int64)
     mask[1:, length // 2 :] = 0
@@ -64,7 +53,7 @@ def _tokens(batch, length):
 
 
 def test_minilm_serves_any_shape(backend):
-    theirs = peer(_hub_file("onnx/model.onnx"))
+    theirs = peer(hub_file(REPO, "onnx/model.onnx"))
     model = ann.load(f"hf://{REPO}/onnx/model.onnx", [backend])
     assert model.inputs[0].shape == (None, None)
     for shape in [(1, 4), (8, 5), (1, 4), (2, 33), (1, 256)][: 5 if backend == "CpuAcc" else 3]:
@@ -72,13 +61,13 @@ def test_minilm_serves_any_shape(backend):
 
 
 def test_quantized_minilm(backend):
-    path, feeds = _hub_file("onnx/model_quantized.onnx"), _tokens(2, 24)
+    path, feeds = hub_file(REPO, "onnx/model_quantized.onnx"), _tokens(2, 24)
     (actual,), (expected,) = ann.load(path, [backend]).run(feeds).values(), peer(path, optimized=True)(feeds)
     assert np.vdot(actual, expected) / np.linalg.norm(actual) / np.linalg.norm(expected) > 0.99
 
 
 def test_the_example_ranks_sentences():
-    _hub_file("onnx/model.onnx")
+    hub_file(REPO, "onnx/model.onnx"), hub_file(REPO, "tokenizer.json")
     script = Path(__file__).parents[1] / "examples/sentence_similarity.py"
     sentences = ["A man is eating food.", "The stock market fell.", "Someone is having a meal."]
     printed = subprocess.run([sys.executable, script, *sentences], capture_output=True, text=True, check=True)

@@ -4,13 +4,14 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-from conftest import missing
+from conftest import missing, require_program
 
 
 class RealArmnn:
     def __init__(self, folder):
         if not Path("/usr/include/armnnTfLiteParser").exists():
             missing("Arm NN's headers are absent: apt-get install g++ libarmnn-dev libarmnntfliteparser-dev")
+        require_program("g++")
         self._folder, self._program = folder, folder / "real_armnn"
         source, libraries = Path(__file__).with_name("main.cpp"), ["-larmnnSerializer", "-larmnnTfLiteParser"]
         subprocess.run(
