@@ -50,6 +50,13 @@ def require_backend(backend_id):
     return backend_id
 
 
+def pytest_runtest_setup(item):
+    """A case that has the GPU as a parameter needs it, and so do fixtures that are made before the case's."""
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    if "gpu" in item.fixturenames or any(type(x) is str and x == "GpuAcc" for x in parameters):
+        require_backend("GpuAcc")
+
+
 @pytest.fixture(params=BACKENDS)
 def backend(request):
     """The id of each backend in turn."""

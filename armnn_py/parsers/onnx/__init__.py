@@ -109,6 +109,8 @@ def translate(
             _add_output(builder.network, name, entry, result)
     except UnsupportedError as error:
         if unknown := walker.unknown_operators():
+            if any(".nchwc." in line for line in unknown):  # the file does not say how wide its blocks are
+                unknown.append("Their layout is for one CPU: optimize the model with ORT_ENABLE_EXTENDED.")
             raise UnsupportedError(
                 "\n  ".join(["these ONNX operators are not supported:", *unknown])
             ) from None

@@ -5,6 +5,7 @@ from . import (  # noqa: F401
     blocked,
     control,
     elementwise,
+    fused,
     grouped_attention,
     indexing,
     moving,
