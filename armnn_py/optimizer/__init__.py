@@ -21,6 +21,7 @@ from .reduce_precision import reduce_precision
 from .rewriting import remove_dead_layers
 from .share_constants import share_constants
 from .subgraphs import substitute_subgraphs
+from .widen_halves import widen_halves
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +103,9 @@ def _simplify(graph: Graph, backends: Mapping[str, Backend], options: OptimizerO
     remove_dead_layers(graph)
     if options.debug or options.debug_to_file:  # first, so that no layer's result is fused away
         add_debug(graph, os.fspath(options.debug_to_file) if options.debug_to_file else None)
+    widen_halves(graph, backends.values(), at_load=True)  # before constants are folded
     run_passes(graph, backends.values(), options._runs)
+    widen_halves(graph, backends.values(), at_load=False)  # after the passes, whose patterns have one type
     if options.reduce_fp32_to_fp16:
         reduce_precision(graph, backends.values())
 

@@ -1,4 +1,4 @@
-"""Which float32 layers and tensors can bear float16: those that need neither its range nor its digits.
+"""Which layers and tensors can bear float16: those that need neither its range nor its digits.
 
 One sweep forward works out what a tensor may hold, and one backward what its readers need of it.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 import enum
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +27,7 @@ from .rewriting import WEIGHTED, meaning
 
 _HALF = np.finfo(np.float16)
 _FAR_FROM_ONE = 256  # a constant so large or so small says that the values around it are unusual
+_MOST_HALVES_READ = 1 << 16  # numpy is slow at halves, and a larger constant is weights or a mask
 _FEW_TERMS = 4  # a product no deeper only scales or rotates coordinates
 _SHORT_SUM = 16  # such as an interpolation's
 
@@ -94,15 +95,6 @@ class Choice(NamedTuple):
     half_outputs: bool
 
 
-def choose_precisions(layers: Sequence[Layer]) -> dict[Layer, Choice]:
-    analysis = _Analysis()
-    for layer in layers:
-        analysis.follow_contents(layer)
-    for layer in reversed(layers):
-        analysis.pass_needs_back(layer)
-    return {layer: analysis.choose(layer) for layer in layers}
-
-
 def _operation(layer: Layer) -> Any:
     layer_type, d = meaning(layer)
     if layer_type in (LayerType.ElementwiseUnary, LayerType.ElementwiseBinary):
@@ -112,11 +104,9 @@ def _operation(layer: Layer) -> Any:
     return d.reduce_operation if layer_type is LayerType.Reduce else layer_type
 
 
-def _floats(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [tensor for tensor in tensors if tensor.info.data_type is DataType.Float32]
-
-
 def _constant_power(values: np.ndarray) -> float:
+    if values.dtype == np.float16 and values.size > _MOST_HALVES_READ:
+        return 0
     size = max(values.max(initial=0), -values.min(initial=0))
     if not math.isfinite(size):
         size = np.abs(values[np.isfinite(values)]).max(initial=0)
@@ -159,22 +149,35 @@ def _is_bounded(layer: Layer) -> bool:
     return clamps or operation in _BOUNDED
 
 
-class _Analysis:
-    def __init__(self) -> None:
+class Analysis:
+    """Of a network in float32. Subclasses may count other types as floats, and other layers as products."""
+
+    floats: Collection[DataType] = (DataType.Float32,)
+    products: Collection[LayerType] = _PRODUCTS
+
+    def __init__(self, layers: Sequence[Layer]) -> None:
         self._contents: dict[Tensor, _Content] = defaultdict(_Content)
         self._needs: dict[Tensor, _Need] = defaultdict(lambda: _Need.NOTHING)
         self._before_products: set[Tensor] = set()  # after the last, float16 would gain nothing
         self._kept: set[Tensor] = set()  # float32 for a need, or made from such a tensor
+        for layer in layers:
+            self._follow_contents(layer)
+        for layer in reversed(layers):
+            self._pass_needs_back(layer)
+        self.choices = {layer: self._choose(layer) for layer in layers}
 
-    def follow_contents(self, layer: Layer) -> None:
-        for tensor in _floats(layer.outputs):
+    def _floats(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return [tensor for tensor in tensors if tensor.info.data_type in self.floats]
+
+    def _follow_contents(self, layer: Layer) -> None:
+        for tensor in self._floats(layer.outputs):
             known = tensor.value
             self._contents[tensor] = (
                 self._content(layer) if known is None else _Content(_constant_power(known))
             )
 
     def _content(self, layer: Layer) -> _Content:
-        operation, operands = _operation(layer), _floats(layer.inputs)
+        operation, operands = _operation(layer), self._floats(layer.inputs)
         if not operands:
             converted = operation in (LayerType.Cast, LayerType.Dequantize)
             counts = (
@@ -184,7 +187,7 @@ class _Analysis:
         contents = [self._contents[tensor] for tensor in operands]
         varying = [self._contents[tensor] for tensor in operands if tensor.value is None]
         origin, largest = max(x.origin for x in contents), max(x.power for x in contents)
-        if operation in _PRODUCTS:
+        if operation in self.products:
             shallow = _is_shallow(layer)
             return _Content(
                 largest if largest > _GATED else 1,
@@ -216,7 +219,7 @@ class _Analysis:
 
     def _own_need(self, layer: Layer) -> _Need:
         """What a layer other than a product needs of its inputs, whoever reads its result."""
-        operation, operands = _operation(layer), _floats(layer.inputs)
+        operation, operands = _operation(layer), self._floats(layer.inputs)
         if operation is LayerType.Cast and layer.outputs[0].info.data_type in _WIDE_TYPES:
             return _Need.DIGITS
         if operation in _NEEDS:
@@ -227,20 +230,20 @@ class _Analysis:
         )
         return _Need.RANGE if divides or unusual or _is_long_sum(layer) else _Need.NOTHING
 
-    def pass_needs_back(self, layer: Layer) -> None:
-        operation, outputs = _operation(layer), _floats(layer.outputs)
-        if operation in _PRODUCTS or not self._before_products.isdisjoint(outputs):
+    def _pass_needs_back(self, layer: Layer) -> None:
+        operation, outputs = _operation(layer), self._floats(layer.outputs)
+        if operation in self.products or not self._before_products.isdisjoint(outputs):
             self._before_products.update(layer.inputs)
         if operation in _NORMALIZATIONS or _is_table(layer):  # their results are of an ordinary size
             for tensor in outputs:
                 if self._needs[tensor] is _Need.RANGE:
                     self._needs[tensor] = _Need.NOTHING
         need = max((self._needs[tensor] for tensor in outputs), default=_Need.NOTHING)
-        if operation not in _PRODUCTS:
+        if operation not in self.products:
             need = max(need, self._own_need(layer))
         elif not self._makes_phases(layer):
             need = _Need.NOTHING
-        for tensor in _floats(layer.inputs):
+        for tensor in self._floats(layer.inputs):
             self._needs[tensor] = max(self._needs[tensor], need)
 
     def _makes_phases(self, product: Layer) -> bool:
@@ -248,31 +251,39 @@ class _Analysis:
         early = all(self._contents[x].origin is not _Origin.DEEP_PRODUCT for x in product.inputs)
         return early and self._needs[product.outputs[0]] is _Need.DIGITS
 
-    def choose(self, layer: Layer) -> Choice:
-        operation, operands, outputs = _operation(layer), _floats(layer.inputs), _floats(layer.outputs)
+    def _choose(self, layer: Layer) -> Choice:
+        operation, operands, outputs = (
+            _operation(layer),
+            self._floats(layer.inputs),
+            self._floats(layer.outputs),
+        )
         if not layer.outputs or is_static(layer.outputs[0]):
             return Choice(False, False)  # numbers that follow from shapes stay exact
         varying = [tensor for tensor in operands if tensor.value is None]
-        resets = operation in _PRODUCTS or operation in _NORMALIZATIONS or _is_bounded(layer)
+        resets = operation in self.products or operation in _NORMALIZATIONS or _is_bounded(layer)
         inherits = any(tensor in self._kept for tensor in varying)
         self._kept.update(y for y in outputs if self._needs[y] or (inherits and not resets))
-        half_outputs = bool(outputs) and all(map(self._may_be_half, outputs))
+        half_outputs = bool(outputs) and all(map(self.may_be_half, outputs))
         if operation in _RECURRENT:  # their results are bounded, and have the type of their inputs
-            halves = all(map(self._may_be_factor, operands)) and not self._makes_phases(layer)
+            halves = all(map(self.may_be_factor, operands)) and not self._makes_phases(layer)
             return Choice(halves, halves)
-        if operation in _PRODUCTS:
-            halves = all(map(self._may_be_factor, _floats(layer.inputs[:2]))) and not self._makes_phases(
+        if operation in self.products:
+            halves = all(map(self.may_be_factor, self._floats(layer.inputs[:2]))) and not self._makes_phases(
                 layer
             )
             return Choice(halves, half_outputs and halves)
         plain = all(self._contents[tensor].fits for tensor in varying) and not self._own_need(layer)
         return Choice(half_outputs and plain and not inherits, half_outputs)
 
-    def _may_be_half(self, tensor: Tensor) -> bool:
+    def needs_float32(self, tensor: Tensor) -> bool:
+        """Whether float16 could spoil it, and would not just gain nothing."""
+        return bool(self._needs[tensor]) or not self._contents[tensor].fits
+
+    def may_be_half(self, tensor: Tensor) -> bool:
         content = self._contents[tensor]
         between_products = content.origin is not _Origin.INPUTS and tensor in self._before_products
         return between_products and content.fits and tensor not in self._kept
 
-    def _may_be_factor(self, tensor: Tensor) -> bool:
+    def may_be_factor(self, tensor: Tensor) -> bool:
         power, counts, _ = self._contents[tensor]
         return abs(power) < 1 if tensor.value is not None else 0 <= power <= _GATED and not counts

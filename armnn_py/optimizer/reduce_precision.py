@@ -14,12 +14,12 @@ from ..layers import LayerType
 from ..layers.weighted import WeightedDescriptor
 from ..tensor_info import DataType, ElementType, TensorInfo
 from .assignment import workload_info
-from .precision_needs import Choice, choose_precisions
+from .precision_needs import Analysis, Choice
 from .rewriting import ROOTS, Editor, rewrite, rewrites
 
 _HALF = ElementType(DataType.Float16)
 # These hold positions, or their types are not ours to choose.
-_UNCHANGED = (
+UNCHANGED = (
     *ROOTS, LayerType.Constant, LayerType.StandIn, LayerType.PreCompiled, LayerType.Range, LayerType.Shape,
     LayerType.Rank, LayerType.DetectionPostProcess, LayerType.NonMaxSuppression, LayerType.Attention,
     LayerType.BlockFullyConnected,
@@ -28,8 +28,8 @@ _UNCHANGED = (
 
 @np.errstate(over="ignore", under="ignore")
 def reduce_precision(graph: Graph, backends: Collection[Backend]) -> None:
-    layer_types = (layer_type for layer_type in LayerType if layer_type not in _UNCHANGED)
-    rewrite(graph, rewrites(*layer_types)(partial(_in_halves, backends, choose_precisions(graph.layers))))
+    layer_types = (layer_type for layer_type in LayerType if layer_type not in UNCHANGED)
+    rewrite(graph, rewrites(*layer_types)(partial(_in_halves, backends, Analysis(graph.layers).choices)))
 
 
 def _narrow(info: TensorInfo) -> TensorInfo:

@@ -125,6 +125,12 @@ class Value:
     def cast(self, dtype: np.dtype) -> Value:
         return self if dtype == self.dtype else self.then(LayerType.Cast, output=DataType.from_dtype(dtype))
 
+    def narrowed(self, dtype: np.dtype) -> Value:
+        """A result in the type of its operands. Unlike a cast, it need not round for all of its readers."""
+        return (
+            self.then(LayerType.ConvertFp32ToFp16) if (self.dtype, dtype) == (F32, F16) else self.cast(dtype)
+        )
+
     def widened(self) -> Value:
         """Narrow integers as int32: ONNX's arithmetic wraps, where that of quantized layers saturates."""
         return self.cast(I32) if self.tensor.info.data_type.is_quantized else self

@@ -61,18 +61,14 @@ class Operator:
             raise UnsupportedError("tensors of type INT4 and UINT4 may only be dequantized")
         given = inputs
         halves = self._in_float32 and inputs[0].dtype == F16
-        inputs = [_recast(x, F16, F32) for x in inputs] if halves else inputs
+        inputs = [x.cast(F32) if x and x.dtype == F16 else x for x in inputs] if halves else inputs
         arguments = [builder, *inputs] if code.co_varnames[:1] == ("g",) else inputs
         result = self._function(*arguments, **attributes)
         results = list(result) if isinstance(result, list) else [result]
-        results = [_recast(x, F32, F16) for x in results] if halves else results
+        results = [x.narrowed(F16) if x and x.dtype == F32 else x for x in results] if halves else results
         if results and isinstance(results[0], Value):
             builder.made_by.setdefault(results[0].tensor, (self._name, given))
         return results
-
-
-def _recast(x: Value | None, source: Any, target: Any) -> Value | None:
-    return x.cast(target) if x is not None and x.dtype == source else x
 
 
 # Operators of other domains go by "domain.Name". Several outputs are a list; a sequence is a tuple.

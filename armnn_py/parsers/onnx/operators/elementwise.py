@@ -148,7 +148,7 @@ def _power(x: Value, exponent: Value) -> Value:
     with np.errstate(over="ignore"):
         exact = known is not None and np.array_equal(known.astype(F32), known)
     common = base.dtype if exact else max(base.dtype, exponent.floating().dtype)
-    power = (base.cast(common) ** exponent.cast(common)).cast(x.dtype)
+    power = (base.cast(common) ** exponent.cast(common)).narrowed(x.dtype)
     if x.dtype.kind == "f":
         return power
     return exponent.eq(exponent.round()).where(x ** exponent.cast(x.dtype), power)  # exact beyond 2 ** 53 too

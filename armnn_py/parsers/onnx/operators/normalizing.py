@@ -10,9 +10,11 @@ from ....errors import require
 from ....layers import ArgMinMaxFunction, LayerType
 from ....layers.shapes import checked_axis
 from ...builder import Builder
-from ...values import F32, I32, Value
+from ...values import F16, F32, I32, Value
 from ..table import choice, operator, operators
 from .reducing import best_index
+
+_LARGEST_HALF = 65504
 
 
 def _over_rows(function: Callable[[Builder, Value, int], Value]) -> Callable[..., Value]:
@@ -32,10 +34,18 @@ def _hardmax(g: Builder, x: Value, axis: int) -> Value:
     return best.eq(g.range(x.shape[axis]).along(axis, x.rank)).cast(x.dtype)
 
 
+def _rounded(x: Value) -> Value:
+    """In float32, with the digits of a float16 wherever that has the range."""
+    x = x.cast(F32)
+    return (abs(x) <= _LARGEST_HALF).where(x.cast(F16).cast(F32), x)
+
+
 def _softmax(g: Builder, x: Value, axis: int) -> Value:
     if x.tensor in g.narrowed:  # this is how Attention's `softmax_precision` asks for float16 steps
-        weights = (x - x.reduce(layers.ReduceOperation.Max, [axis])).exp()
-        return weights / weights.sum([axis])
+        maker, terms = g.made_by.get(x.tensor, ("", ()))
+        scores = _rounded(_rounded(terms[0]) + _rounded(terms[1]) if maker == "Add" else x)
+        weights = _rounded(_rounded(scores - scores.reduce(layers.ReduceOperation.Max, [axis])).exp())
+        return (weights / _rounded(weights.sum([axis]))).cast(F16)
     return x.then(LayerType.Softmax, layers.SoftmaxDescriptor(1.0, axis))
 
 

@@ -137,4 +137,4 @@ def _einsum(*inputs: Value, equation: str) -> Value:
         x, labels = _contracted(
             x, labels, *other, result + [label for term in terms[index + 2 :] for label in term]
         )
-    return _arranged(*_summed(x, labels, result), result).cast(inputs[0].dtype)
+    return _arranged(*_summed(x, labels, result), result).narrowed(inputs[0].dtype)

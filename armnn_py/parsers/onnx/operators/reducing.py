@@ -23,7 +23,7 @@ def _extreme(of_numbers: ReduceOperation, of_booleans: ReduceOperation) -> Reduc
 
 
 def _in_floats(reducer: Reducer) -> Reducer:
-    return lambda x, axes, keep: reducer(x.floating(), axes, keep).cast(x.dtype)
+    return lambda x, axes, keep: reducer(x.floating(), axes, keep).narrowed(x.dtype)
 
 
 def _log_sum_exp(x: Value, axes: Sequence[int], keep: bool) -> Value:
