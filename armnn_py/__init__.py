@@ -6,6 +6,8 @@ Each is imported on first use: a model that is compiled already needs few of the
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from .forking import importing
+
 if TYPE_CHECKING:
     from .backend.base import Backend, LayerSupport
     from .backend.descriptions import QueueDescriptor, WorkloadInfo
@@ -26,12 +28,12 @@ if TYPE_CHECKING:
     from .layers import *  # noqa: F403 - LayerType, the descriptors and their enums
     from .model import Model, load, load_compiled
     from .network import Network
+    from .networks_by_id import Runtime
     from .optimizer import OptimizedNetwork, OptimizerOptions, optimize
     from .optimizer.assignment import Placement
     from .parsers import parse
     from .profiling import Profiler, ProfilingEvent
     from .resources import limits
-    from .runtime import Runtime
     from .runtime.arguments import TensorSpec
     from .tensor_info import DataLayout, DataType, ElementType, Quantization, TensorInfo
 
@@ -49,13 +51,13 @@ _NAMES = {  # by module. `layers` adds LayerType, the descriptors and their enum
     "generation": "Generator",
     "graph": "Layer Tensor",
     "model": "Model load load_compiled",
+    "networks_by_id": "Runtime",
     "network": "Network",
     "optimizer": "OptimizedNetwork OptimizerOptions optimize",
     "optimizer.assignment": "Placement",
     "parsers": "parse",
     "profiling": "Profiler ProfilingEvent",
     "resources": "limits",
-    "runtime": "Runtime",
     "runtime.arguments": "TensorSpec",
     "tensor_info": "DataLayout DataType ElementType Quantization TensorInfo",
 }
@@ -65,7 +67,8 @@ _MODULES = {name: module for module, names in _NAMES.items() for name in names.s
 def __getattr__(name: str) -> Any:
     if name not in (*_MODULES, "layers", "__all__") and not name[:1].isupper():  # as `from . import` asks
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = importlib.import_module(f"{__name__}.{_MODULES.get(name, 'layers')}")
+    with importing():
+        module = importlib.import_module(f"{__name__}.{_MODULES.get(name, 'layers')}")
     if name in ("layers", "__all__"):
         value: Any = module if name == "layers" else [*_MODULES, *module.__all__]
     elif name in _MODULES or name in module.__all__:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import logging
 import os
 import re
 import stat
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 from .resources import limits
 
@@ -22,8 +23,6 @@ _room: dict[Path, int] = {}  # the bytes that this process may write to a sectio
 
 def report(message: str, **counts: int) -> None:
     """To the compile logger. A record's `to_compile` announces kernels, and `compiled` counts them."""
-    import logging  # a warm start has nothing to say
-
     logging.getLogger("armnn_py.compile").info("%s", message, extra=counts)
 
 
@@ -64,9 +63,9 @@ def _is_private(status: os.stat_result) -> bool:
     return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
-def open_cached(section: str, key: str) -> BinaryIO:
+def open_cached(section: str, key: str, mode: Literal["rb", "r+b"] = "rb") -> BinaryIO:
     """An entry whose content has checksums of its own."""
-    file = _path(section, key).open("rb")
+    file = _path(section, key).open(mode)
     if not _is_private(os.fstat(file.fileno())):
         file.close()
         raise PermissionError(f"{file.name} belongs to another user, or others may write to it")
@@ -96,7 +95,7 @@ def writing_cached(section: str, key: str, size: int) -> Iterator[BinaryIO]:
     path = _path(section, key)
     for folder in (path.parent.parent, path.parent):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    _make_room(path.parent, size)
+    make_room(section, size)
     descriptor, temporary = tempfile.mkstemp(".partial", f"{path.name}.", path.parent)
     try:
         with os.fdopen(descriptor, "wb") as file:
@@ -125,8 +124,9 @@ def remove_cached(section: str, key: str) -> None:
         _path(section, key).unlink()
 
 
-def _make_room(folder: Path, size: int) -> None:
+def make_room(section: str, size: int) -> None:
     """Deletes the entries that were used longest ago."""
+    folder = _path(section, "").parent
     if _room.get(folder, 0) < size:
         _room[folder] = total = max(size, limits.cache_bytes // _TRIMS_A_FILL)
         entries = []

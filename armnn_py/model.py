@@ -2,36 +2,35 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import gc
-import io
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
+from . import variants
 from .backend.options import DEFAULT_BACKENDS, BackendOptions
-from .description import RANDOM_STATE
-from .errors import BackendUnavailableError, InvalidArgumentError, require
+from .decoder_config import DecoderConfig, read_config
+from .errors import InvalidArgumentError, require
+from .forking import importing, no_fork
+from .loading import package_from, revived, store_if_due, the_compiler
+from .options import InputShapes, Options
 from .resources import no_full_collections
 from .runtime.arguments import TensorSpec
-from .runtime.compiled import CompiledModel
 from .runtime.loaded import LoadedNetwork
-from .sources import InputShapes, Reading, Source, address_of, open_source
-from .storing.records import BACKEND
-from .variants import Variants
+from .runtime.package import Package
+from .runtime.state import State
+from .sources import Files, Source, files_of
+from .storing import compiled_file
+from .storing.forms import is_storable
+from .storing.snapshots import Snapshot
 
 if TYPE_CHECKING:  # a model that is compiled already needs none of these modules
-    from .graph import Graph, Origin
     from .network import Network
     from .optimizer import OptimizedNetwork
     from .optimizer.assignment import Placement
-    from .storing.compiled_file import Opened
-
-_SMALLEST_CACHED = 1 << 16  # of bytes that are given as a model: smaller ones are mostly made on the spot
 
 
 class _Closed:
@@ -45,32 +44,38 @@ class Model:
     """A network ready to run. Any number of threads may call it."""
 
     def __init__(self, network: OptimizedNetwork) -> None:
-        from .optimizer import OptimizedNetwork
-
-        require(isinstance(network, OptimizedNetwork), "Model takes the result of optimize; see load")
-        self._start(_compiled(network))
+        compiler = the_compiler()
+        require(
+            isinstance(network, compiler.OptimizedNetwork), "Model takes the result of optimize; see load"
+        )
+        with no_fork():
+            self._start(compiler.package_of(network))
 
     @classmethod
-    def _of(cls, compiled: CompiledModel, seed: int | None, store: Callable[[], None] | None = None) -> Self:
-        outline = compiled.network.outline
-        if RANDOM_STATE in outline.initial_state:
-            key = int.from_bytes(os.urandom(8)) if seed is None else int(seed)
-            state = {**outline.initial_state, RANDOM_STATE: np.array([key % 2**63, 0], np.int64)}
-            compiled.network.outline = outline._replace(initial_state=state)
+    def _of(cls, package: Package, *arguments: Any) -> Self:
         model = cls.__new__(cls)
-        model._start(compiled, store)
+        model._start(package, *arguments)
         return model
 
-    def _start(self, compiled: CompiledModel, store: Callable[[], None] | None = None) -> None:
-        self._loaded = LoadedNetwork(compiled.network, store)
-        self._compiled, self._store, self._placement = compiled, store, compiled.placement
+    def _start(
+        self,
+        package: Package,
+        seed: int | None = None,
+        config: DecoderConfig | None = None,
+        snapshot: tuple[Snapshot, bool] | None = None,
+        state: Mapping[str, np.ndarray] = {},
+    ) -> None:
+        """`snapshot` comes with whether its variants are cached. `state` is given for a copy."""
+        outline = package.network.outline
+        self._package, self._config = package, config or DecoderConfig()
+        self._state = State(outline.initial_state, seed, state)
+        self._loaded = LoadedNetwork(package.network, package.store, self._state)
+        self._loaded.wrap(functools.partial(compiled_file.within_ranges, package))
+        self._variants = snapshot and variants.Variants(package, self._state, *snapshot)
+        self._steps: dict[Any, Any] = {}  # of its generators
+        self._description, self._placement = package.description, package.placement
         self.inputs: tuple[TensorSpec, ...] = self._loaded.inputs
         self.outputs: tuple[TensorSpec, ...] = self._loaded.outputs
-        self._variants: Variants[Model] | None = None
-        self._address: str | None = None  # of its file
-        self._threads: int | None = None  # as asked of `load_compiled`
-        self._opened: Opened | None = None  # if that is a compiled one
-        self._description, outline = compiled.description, compiled.network.outline
         self.metadata: dict[str, str] = dict(self._description.metadata)
         self.dimension_names: dict[str, tuple[str | None, ...]] = {
             name: self._description.dimension_names(name, info)
@@ -79,8 +84,9 @@ class Model:
 
     @functools.cached_property
     def placement(self) -> tuple[Placement, ...]:
-        from .layers import LayerType
-        from .optimizer.assignment import Placement
+        with importing():
+            from .layers import LayerType
+            from .optimizer.assignment import Placement
 
         return tuple(
             x if isinstance(x, Placement) else Placement(x[0], LayerType[x[1]], x[2], {})
@@ -96,7 +102,7 @@ class Model:
         except InvalidArgumentError:
             if not (variant := self._variants and self._variants.for_feed(inputs)):
                 raise
-        return variant.run(inputs, out)
+        return variant.run_named(inputs, out)
 
     def __call__(
         self, *inputs: np.typing.ArrayLike, out: np.ndarray | Sequence[np.ndarray] | None = None
@@ -108,17 +114,18 @@ class Model:
             feed = dict(zip((spec.name for spec in self.inputs), inputs, strict=False))
             if not (variant := self._variants and self._variants.for_feed(feed)):
                 raise
-            return variant(*inputs, out=out)
+            outputs = variant.run(inputs, out)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def reset_state(self) -> None:
         """Puts recurrent state back to how it was loaded."""
-        self._loaded.state.reset()
+        self._state.reset()
 
     def close(self) -> None:
         """Frees the weights and working memory now. Runs under way finish; later ones raise."""
-        self._loaded, self._compiled = cast(LoadedNetwork, _Closed()), cast(CompiledModel, _Closed())
-        self._variants = self._store = self._opened = None
+        closed: Any = _Closed()
+        self._loaded = self._package = self._state = closed
+        self._variants, self._steps = None, {}
         gc.collect()  # layers and their tensors refer to each other
 
     def __enter__(self) -> Self:
@@ -127,25 +134,24 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _beside_the_package(self) -> tuple[Any, ...]:
+        snapshot = self._variants and (self._variants.snapshot, self._variants.cache)
+        return self._state.seed, self._config, snapshot, self._state.values
+
+    def __copy__(self, memo: object = None) -> Model:
+        """A copy shares the weights and the plans, which no run changes, and has a state of its own."""
+        return Model._of(self._package, *self._beside_the_package())
+
+    __deepcopy__ = __copy__
+
     def __reduce__(self) -> tuple[Any, ...]:
-        """Made from the graph that the model runs, so that it keeps no other copy of its weights."""
-        loaded = self._loaded
-        if self._opened:
-            from .storing.compiled_file import Writer
-
-            writer = Writer(stream := io.BytesIO())
-            writer.add_build(self._opened.build, self._compiled)
-            writer.finish(self._opened.terms)
-            return _restored_compiled, (stream.getvalue(), self._threads, loaded.state.values)
-        from .graph.copying import portable
-        from .network import network_of
-
-        backends = loaded.compiled.planner().backends
-        graph, options = portable(loaded.graph), next(iter(backends.values())).options
-        graph.initial_state = dict(loaded.compiled.outline.initial_state)
-        origins = [layer.origins for each in graph.with_inner_graphs() for layer in each.layers]
-        arguments = network_of(graph), origins, list(backends), options, loaded.state.values
-        return _restored, arguments, {"_address": self._address}
+        package, others = self._package, self._beside_the_package()
+        with no_fork():
+            if is_storable(package):
+                recipe = compiled_file.from_bytes, (compiled_file.to_bytes(package), package.options, revived)
+            else:
+                recipe = the_compiler().recipe(package)
+        return _unpickled, (*recipe, *others)
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -155,45 +161,15 @@ class Model:
         return f"<Model ({inputs}) -> ({outputs})>"
 
 
-def _compiled(network: OptimizedNetwork) -> CompiledModel:
-    from .runtime.planner import compiled_network
-
-    return CompiledModel(compiled_network(network), network._graph.description, network.placement, {}, {})
-
-
-def _restored_compiled(content: bytes, threads: int | None, state: dict[str, np.ndarray]) -> Model:
-    model = load_compiled(content, threads=threads)
-    model._loaded.state.values = dict(state)
-    return model
-
-
-def _restored(
-    network: Network,
-    origins: Sequence[tuple[Origin, ...]],
-    backends: Sequence[str],
-    options: BackendOptions,
-    state: dict[str, np.ndarray],
-) -> Model:
-    """Layers are assigned and compiled anew, for the machine that this is."""
-    from .graph import graph_of
-    from .graph.copying import copied
-    from .optimizer import OptimizerOptions, optimize_in_place
-    from .optimizer.passes import PASSES
-
-    graph = copied(graph_of(network))
-    layers = [layer for each in graph.with_inner_graphs() for layer in each.layers]
-    for layer, layer_origins in zip(layers, origins, strict=True):
-        layer.origins = layer_origins
-    model = Model(
-        optimize_in_place(graph, backends, OptimizerOptions(disabled_passes=PASSES, backend_options=options))
-    )
-    model._loaded.state.values = dict(state)
-    return model
+@no_full_collections()
+def _unpickled(make: Callable[..., Package], arguments: tuple[Any, ...], *others: Any) -> Model:
+    with no_fork():
+        return Model._of(make(*arguments), *others)
 
 
 @no_full_collections()
 def load(
-    source: Source | Network,
+    source: Source | Files | Network,
     backends: Sequence[str] = DEFAULT_BACKENDS,
     *,
     threads: int | None = None,
@@ -222,78 +198,24 @@ def load(
     )
     _check_seed(seed)
 
-    def compiled(graph: Graph) -> CompiledModel:
-        from .optimizer import OptimizerOptions, optimize_in_place
-
-        options = OptimizerOptions(
-            reduce_fp32_to_fp16=precision == "float16", backend_options=backend_options
-        )
-        return _compiled(optimize_in_place(graph, backends, options))
-
-    def from_file(file: Source, reading: Reading) -> Model:
-        stream, locate = open_source(file)
-        with stream:
-            entry = None
-            if cache and _is_cacheable(file, backends, input_shapes):
-                others = (
-                    tuple(backends),
-                    input_shapes,
-                    signature,
-                    precision,
-                    sorted(reading.fed),
-                    reading.untied,
-                )
-                from .storing.plan_cache import Entry
-
-                with contextlib.suppress(BackendUnavailableError):  # it shows in the placement
-                    entry = Entry(stream, locate, backend_options, others)
-            if entry and (found := entry.read()):
-                return Model._of(found, seed, entry.storer(found))
-            from .graph import graph_of
-            from .parsers import read
-
-            locate = entry.locate if entry and locate else locate
-            made = compiled(graph_of(read(stream, locate, input_shapes, signature, reading)))
-        if not entry or any(x.backend != BACKEND or x.declined for x in made.placement):
-            return Model._of(made, seed)
-        entry.note_parsed()
-        model = Model._of(made, seed, entry.storer(made))
-        entry.store_if_due(made, model._loaded.graph.stored_bytes)
-        return model
-
-    if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
-        from .graph import graph_of
-        from .graph.copying import with_input_shapes
-        from .network import Network
-
-        if isinstance(source, Network):
-            return Model._of(compiled(with_input_shapes(graph_of(source), input_shapes)), seed)
-    model = from_file(source, Reading())
-    model._address = address_of(source)
-    defaults = frozenset(model._description.defaults)
-    names = {spec.name: model.dimension_names[spec.name] for spec in model.inputs}
-    if model._description.axis_names and Variants.are_possible(defaults, names):
-        model._variants = Variants(source, defaults, names, from_file)
+    options = Options(backends, backend_options, input_shapes, signature, precision).frozen()
+    if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview | Files) and isinstance(
+        source, the_compiler().Network
+    ):
+        with no_fork():
+            return Model._of(the_compiler().compiled(source, options), seed)
+    files = files_of(source)  # type: ignore[arg-type]
+    with no_fork():
+        package, locations, prints = package_from(files, options, cache)
+        config = read_config(files, package.network.outline.inputs)
+        snapshot = (Snapshot(files, locations, prints), cache) if variants.are_possible(package) else None
+        model = Model._of(package, seed, config, snapshot)
+        store_if_due(package)
     return model
 
 
 def _check_seed(seed: Any) -> None:
     require(seed is None or isinstance(seed, int | np.integer), f"seed must be an integer, not {seed!r}")
-
-
-def _is_cacheable(source: Source, backends: Any, input_shapes: Any) -> bool:
-    """The key is made of the arguments' texts, so these must be of types that say all about themselves."""
-    if isinstance(source, bytes | bytearray | memoryview) and len(source) < _SMALLEST_CACHED:
-        return False
-    shapes = {} if input_shapes is None else input_shapes
-    registry = sys.modules.get(f"{__package__}.backend.registry")  # only through it are backends replaced
-    return (
-        isinstance(backends, list | tuple)
-        and tuple(backends) in (DEFAULT_BACKENDS, DEFAULT_BACKENDS[:1])
-        and not (registry and any(map(registry.is_registered, backends)))
-        and type(shapes) is dict
-        and all(type(shape) in (list, tuple) for shape in shapes.values())
-    )
 
 
 @no_full_collections()
@@ -304,15 +226,10 @@ def load_compiled(
 
     Of the file's targets it takes the best that this CPU runs. It needs no package but numpy.
     """
-    from .storing import compiled_file
-
     _check_seed(seed)
     valid = isinstance(source, str | os.PathLike | bytes)
     require(valid, f"a compiled file is a path or bytes, not a {type(source).__name__}")
     source = source if isinstance(source, bytes) else os.path.abspath(os.fsdecode(source))
     require(isinstance(source, bytes) or "\0" not in source, "a path cannot hold a null character")
-    opened = compiled_file.read(source, BackendOptions(threads=threads))
-    model = Model._of(opened.model, seed)
-    model._opened, model._threads = opened, threads
-    model._loaded.wrap(functools.partial(compiled_file.within_ranges, opened))
-    return model
+    with no_fork():
+        return Model._of(compiled_file.read(source, threads, revived), seed)

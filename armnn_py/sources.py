@@ -2,32 +2,25 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import io
 import os
 import posixpath
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TypeAlias
+from typing import BinaryIO, TypeAlias
 
 from .errors import InvalidArgumentError, ParseError, require
+from .forking import importing
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
-Locate: TypeAlias = Callable[[str], Path]  # from a relative path that a model names to that file
+Locate: TypeAlias = Callable[[str], BinaryIO]  # opens a file that a model names by a relative path
 
-InputShapes: TypeAlias = Mapping[str, Sequence[int | None]]
-
+OWN = ""  # the location of the model's own file
 HEAD_BYTES = 512
 COMPILED_MAGIC = b"\x89armnn-py code\r\n"
-
-
-class Reading(NamedTuple):
-    """Other ways to read an ONNX model's inputs."""
-
-    fed: frozenset[str] = frozenset()  # inputs whose initializers are left out
-    untied: bool = False  # dimensions of one name may differ
-
 
 # Patterns for a file's first bytes.
 _NOT_MODELS = {
@@ -65,40 +58,69 @@ def is_compiled_file(source: object) -> bool:
     return isinstance(source, bytes) and source.startswith(COMPILED_MAGIC)
 
 
-def address_of(source: Source) -> str | None:
-    """What finds the file again from any working folder. Bytes have none."""
-    if not isinstance(source, str | os.PathLike):
-        return None
-    return (
-        source
-        if isinstance(source, str) and source.startswith("hf://")
-        else os.path.abspath(os.fsdecode(source))
-    )
+class Files(abc.ABC):
+    """A model's own file and those beside it. It holds none open, and pickles."""
+
+    folder_name = ""
+
+    @abc.abstractmethod
+    def open(self, location: str = OWN) -> BinaryIO:
+        """Raises FileNotFoundError for a file that is known to be absent, and else ParseError or OSError."""
+
+    def read_beside(self, location: str) -> bytes:
+        """Reads a file that this package names itself, and which may therefore lie anywhere."""
+        with self.open(location) as stream:
+            return stream.read()
 
 
-def open_source(source: Source) -> tuple[BinaryIO, Locate | None]:
+def files_of(source: Source | Files) -> Files:
+    if isinstance(source, Files):
+        return source
     if isinstance(source, bytes | bytearray | memoryview):
-        return io.BytesIO(bytes(source)), None
+        return InMemory({OWN: bytes(source)})
     if not isinstance(source, str | os.PathLike):
         raise InvalidArgumentError(f"a model is a path, bytes or a Network, not a {type(source).__name__}")
-    if isinstance(source, str) and source.startswith("hf://"):
-        path, locate = from_hub(source)
-    else:
-        path = Path(os.fsdecode(source))
-        locate = _beside(path)
-    try:
-        stream = path.open("rb")
-        if stream.seekable():
-            return stream, locate
-        with stream:
-            return io.BytesIO(stream.read()), locate
-    except (OSError, ValueError) as error:
-        raise ParseError(f"the model cannot be read: {error}") from None
+    return OnHub(source) if isinstance(source, str) and source.startswith("hf://") else InFolder(source)
 
 
-def _beside(model: Path) -> Locate:
-    def locate(location: str) -> Path:
-        folder, path = (Path(os.path.realpath(p)) for p in (model.parent, model.parent / location))
+class InMemory(Files):
+    def __init__(self, contents: Mapping[str, bytes]) -> None:
+        self.contents = contents  # by location
+
+    def open(self, location: str = OWN) -> BinaryIO:
+        if location not in self.contents:
+            raise FileNotFoundError(
+                f"it is in the file {location!r}, so the model must be loaded by its path"
+            )
+        return io.BytesIO(self.contents[location])
+
+
+class InFolder(Files):
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = Path(os.fsdecode(path)).absolute()
+        self.folder_name = self._path.parent.name
+        self._piped: bytes | None = None  # a pipe can be read only once
+
+    def open(self, location: str = OWN) -> BinaryIO:
+        if location != OWN:
+            if not (path := self._inside(location)).is_file():
+                raise FileNotFoundError(f"its external data {location!r} is not a file beside the model")
+            return path.open("rb")
+        try:
+            if self._piped is None:
+                if (stream := self._path.open("rb")).seekable():
+                    return stream
+                with stream:
+                    self._piped = stream.read()
+            return io.BytesIO(self._piped)
+        except (OSError, ValueError) as error:
+            raise ParseError(f"the model cannot be read: {error}") from None
+
+    def read_beside(self, location: str) -> bytes:
+        return (self._path.parent / location).read_bytes()
+
+    def _inside(self, location: str) -> Path:
+        folder, path = (Path(os.path.realpath(self._path.parent / part)) for part in ("", location))
         # A Hugging Face cache keeps <cache>/<repo>/snapshots/<commit>/<file> as a link into <repo>/blobs,
         # whose entry may be another, into a folder of <cache>/blobs.
         repos = [parent.parent for parent in folder.parents if parent.name == "snapshots"]
@@ -109,27 +131,71 @@ def _beside(model: Path) -> Locate:
             raise ParseError(f"the external data {location!r} is a link to outside the model's folder")
         return path
 
-    return locate
 
+class OnHub(Files):
+    """All files come from the commit that the model's own came from."""
 
-def from_hub(address: str) -> tuple[Path, Locate]:
-    try:
-        from huggingface_hub import hf_hub_download, parse_hf_uri
-    except ImportError:
-        raise ParseError("hf:// needs huggingface_hub 1.14 or newer: pip install 'armnn-py[hub]'") from None
-    problem = f"{address!r} must be hf://owner/repo/file or hf://owner/repo@revision/file"
-    try:
-        uri = parse_hf_uri(address)
-    except ValueError as error:
-        raise InvalidArgumentError(f"{problem}: {error}") from None
-    require(uri.path_in_repo and uri.type != "bucket", problem)
-    repo, name = uri.id, uri.path_in_repo
-
-    def download(file: str) -> Path:
+    def __init__(self, address: str) -> None:
         try:
-            return Path(hf_hub_download(repo, file, repo_type=uri.type, revision=uri.revision))
-        except Exception as error:  # the hub's errors and those of its HTTP client have no common base
-            raise ParseError(f"{file!r} cannot be fetched from {repo}: {error}") from error
+            with importing():
+                from huggingface_hub import hf_hub_download, parse_hf_uri  # noqa: F401
+        except ImportError:
+            raise ParseError(
+                "hf:// needs huggingface_hub 1.14 or newer: pip install 'armnn-py[hub]'"
+            ) from None
+        problem = f"{address!r} must be hf://owner/repo/file or hf://owner/repo@revision/file"
+        try:
+            uri = parse_hf_uri(address)
+        except ValueError as error:
+            raise InvalidArgumentError(f"{problem}: {error}") from None
+        require(uri.path_in_repo and uri.type != "bucket", problem)
+        self._repo, self._type, self._revision, self._name = uri.id, uri.type, uri.revision, uri.path_in_repo
+        self.folder_name = posixpath.basename(posixpath.dirname(self._name))
+        self._paths: dict[str, Path] = {}
+        try:
+            commit = self._downloaded(self._name).parents[self._name.count("/")]
+        except FileNotFoundError as error:
+            raise ParseError(str(error)) from error
+        if commit.parent.name == "snapshots":
+            self._revision = commit.name
 
-    folder = posixpath.dirname(name)
-    return download(name), lambda location: download(posixpath.normpath(posixpath.join(folder, location)))
+    def open(self, location: str = OWN) -> BinaryIO:
+        beside = posixpath.normpath(posixpath.join(posixpath.dirname(self._name), location))
+        return self._downloaded(self._name if location == OWN else beside).open("rb")
+
+    def _downloaded(self, name: str) -> Path:
+        from huggingface_hub import errors, hf_hub_download
+
+        if name not in self._paths or not self._paths[name].exists():
+            try:
+                path = hf_hub_download(self._repo, name, repo_type=self._type, revision=self._revision)
+            except Exception as error:  # the hub's errors and those of its HTTP client have no common base
+                kind = FileNotFoundError if isinstance(error, errors.RemoteEntryNotFoundError) else ParseError
+                raise kind(f"{name!r} cannot be fetched from {self._repo}: {error}") from error
+            self._paths[name] = Path(path)
+        return self._paths[name]
+
+
+def stamp_of(stream: BinaryIO) -> tuple[int, ...] | None:
+    """What nearly always changes when a file does. Bytes in memory have none."""
+    with contextlib.suppress(OSError):
+        status = os.fstat(stream.fileno())
+        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None
+
+
+class Watched(Files):
+    """Notes which files a parser opens, and refuses one that changes between two of its tensors."""
+
+    def __init__(self, files: Files, on_first_open: Callable[[str], object] = lambda location: None) -> None:
+        self._files, self._on_first_open = files, on_first_open
+        self.stamps: dict[str, tuple[int, ...] | None] = {}
+
+    def open(self, location: str = OWN) -> BinaryIO:
+        if location not in self.stamps:
+            self._on_first_open(location)
+        stream = self._files.open(location)
+        if self.stamps.setdefault(location, stamp := stamp_of(stream)) != stamp:
+            stream.close()
+            raise ParseError(f"the external data {location!r} has changed while it was read")
+        return stream

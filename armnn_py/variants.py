@@ -1,4 +1,4 @@
-"""Feeds that ONNX allows, but that a model was not compiled for. Each kind reads the model's source again.
+"""Feeds that ONNX allows, but that a model was not compiled for. Each kind compiles its snapshot again.
 
 An input that has an initializer is compiled as a constant, and dimensions of one name as one size, because
 that is nearly always so and much faster.
@@ -7,56 +7,46 @@ that is nearly always so and much faster.
 from __future__ import annotations
 
 import functools
-import os
-from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from .description import Names
-from .errors import require
-from .sources import Reading, Source
+from .forking import no_fork
+from .loading import package_from, store_if_due
+from .options import Options
+from .resources import no_full_collections
+from .runtime.loaded import LoadedNetwork
+from .runtime.package import Package
+from .runtime.state import State
+from .storing.snapshots import Snapshot
 
-T = TypeVar("T")
 _MOST_VARIANTS = 4
 
 
-def _stamp(source: Source) -> object:
-    """What changes when a file does."""
-    try:
-        status = None if isinstance(source, bytes) else os.stat(source)  # type: ignore[arg-type]
-    except OSError:
-        return None
-    return status and (status.st_ino, status.st_size, status.st_mtime_ns)
+def _axis_names(package: Package) -> dict[str, tuple[str | None, ...]]:
+    given = package.network.outline.given
+    return {name: package.description.dimension_names(name, info) for name, info in given.items()}
 
 
-class Variants(Generic[T]):
-    def __init__(
-        self,
-        source: Source,
-        defaults: frozenset[str],
-        names: Mapping[str, Names],
-        load: Callable[[Source, Reading], T],
-    ) -> None:
-        """`names` has those of each input's dimensions."""
-        if isinstance(source, bytes | bytearray | memoryview):
-            source = bytes(source)
-        elif not (isinstance(source, str) and source.startswith("hf://")):
-            source = os.path.abspath(source)
-        self._defaults, self._names, stamp = defaults, names, _stamp(source)
+def are_possible(package: Package) -> bool:
+    named = [name for axes in _axis_names(package).values() for name in set(axes) if name]
+    description = package.description
+    return bool(description.axis_names and (description.defaults or len(named) > len(set(named))))
 
-        def load_again(reading: Reading) -> T:
-            require(_stamp(source) == stamp, "this feed needs the model's file again, which has changed")
-            return load(source, reading)
 
-        self._load = functools.lru_cache(_MOST_VARIANTS)(load_again)
+class Variants:
+    """They share the model's state."""
 
-    @staticmethod
-    def are_possible(defaults: frozenset[str], names: Mapping[str, Names]) -> bool:
-        named = [name for axes in names.values() for name in set(axes) if name]
-        return bool(defaults) or len(named) > len(set(named))
+    def __init__(self, package: Package, state: State, snapshot: Snapshot, cache: bool) -> None:
+        self.snapshot, self.cache = snapshot, cache
+        self._options, self._names = package.options, _axis_names(package)
+        self._defaults = frozenset(package.description.defaults)
+        self._loaded = functools.lru_cache(_MOST_VARIANTS)(
+            functools.partial(_load, snapshot, cache, state, self._options)
+        )
 
-    def for_feed(self, feed: Any) -> T | None:
+    def for_feed(self, feed: Any) -> LoadedNetwork | None:
         """None if the feed is not of these kinds."""
         if not (
             isinstance(feed, Mapping) and self._names.keys() <= feed.keys() <= {*self._names, *self._defaults}
@@ -72,5 +62,15 @@ class Variants(Generic[T]):
             for pair in zip(self._names[key], shape, strict=False)
             if pair[0]
         }
-        reading = Reading(frozenset(feed.keys() & self._defaults), len(sizes) > len(dict(sizes)))
-        return None if reading == Reading() else self._load(reading)
+        fed, untied = tuple(sorted(feed.keys() & self._defaults)), len(sizes) > len(dict(sizes))
+        return self._loaded(fed, untied) if fed or untied else None
+
+
+def _load(
+    snapshot: Snapshot, cache: bool, state: State, options: Options, fed: tuple[str, ...], untied: bool
+) -> LoadedNetwork:
+    with no_fork(), no_full_collections():
+        package = package_from(snapshot.files(), options._replace(fed=fed, untied=untied), cache).package
+        loaded = LoadedNetwork(package.network, package.store, state)
+        store_if_due(package)
+        return loaded

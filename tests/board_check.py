@@ -64,7 +64,8 @@ def on_host(paths):
 def on_board(target, jobs):
     for name, path, runs in pickle.loads(Path(jobs).read_bytes()):
         model = ann.load_compiled(path)
-        assert model._opened.build.target == target and model._opened.planning() == "no compiler is installed"
+        assert model._package.shipped.build.target == target
+        assert model._package.shipped.refusal == "no compiler is installed"
         for feed, expected in runs:
             for actual, right in zip(model.run(feed).values(), expected.values(), strict=True):
                 tolerance = 1e-4 * np.abs(right).max() if right.dtype.kind == "f" else 0

@@ -134,8 +134,8 @@ def test_any_damage_is_an_error(compiled):
     for damaged in (*flipped, *(whole[:at] for at in places), whole + b"\0"):
         with pytest.raises(ann.ParseError, match="compiled file"):
             ann.load_compiled(damaged)
-    with pytest.raises(ann.ParseError, match="version 2"):
-        ann.load_compiled(whole[:16] + struct.pack("<I", 2) + whole[20:])
+    with pytest.raises(ann.ParseError, match="version 99"):
+        ann.load_compiled(whole[:16] + struct.pack("<I", 99) + whole[20:])
 
 
 def test_the_best_target_is_taken_and_another_cpus_file_refused(cli, quickly, monkeypatch):
@@ -149,7 +149,7 @@ def test_the_best_target_is_taken_and_another_cpus_file_refused(cli, quickly, mo
     for asked, name in ((os.environ.get("ARMNN_PY_ISA", ""), best.name), ("portable", "portable")):
         monkeypatch.setenv("ARMNN_PY_ISA", asked)
         model = ann.load_compiled("all")
-        assert model._opened.build.target == name and model([1, -2, 3]).tolist() == [-1, 2, -3]
+        assert model._package.shipped.build.target == name and model([1, -2, 3]).tolist() == [-1, 2, -3]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,6 @@ from onnx_files import assert_like_peer, floats, load, peer
 
 import armnn_py as ann
 from armnn_py import LayerType
-from armnn_py.generation.decoder import STEPS
 from armnn_py.generation.sampling import Sampler
 
 PROMPT = [3, 14, 15, 9, 26, 53, 58]
@@ -68,7 +67,7 @@ def test_a_plain_run_takes_the_cache_in_and_out(form):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_step_reads_the_past_where_it_lies_and_has_one_row_of_logits(form):
     generator, _ = both(form)
-    graph = STEPS.get(generator._model, generator._roles, generator._shelves, first=False).graph
+    graph = generator._step(first=False)[0].graph
     held = graph.inputs["past"].shape[0]
     readers = [x for x in graph.layers if any(y.shape[-2:] == (held, 16) for y in x.inputs)]
     assert {x.layer_type for x in readers} == {LayerType.Reshape, LayerType.Attention}

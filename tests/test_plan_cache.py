@@ -96,7 +96,7 @@ def test_other_sizes_are_planned_without_the_file_or_the_cache_and_are_kept(
     path.unlink(), shutil.rmtree(plans), work()
     assert_multiplies(model, weights, X[:1])
     assert_multiplies(pickle.loads(pickle.dumps(model)), weights)
-    assert work() == (0, 2)
+    assert work() == (0, 1)
     for x in (X, X[:1]):
         assert_multiplies(ann.load(content), weights, x)
     assert work() == (0, 0)
@@ -106,12 +106,11 @@ def test_other_sizes_are_planned_without_the_file_or_the_cache_and_are_kept(
 
 
 @pytest.mark.parametrize("external", [False, True])
-@pytest.mark.parametrize("settled", [False, True])
-def test_a_changed_file_is_read_again(work, tmp_path, monkeypatch, external, settled):
-    """Also once it is old enough for its digest to be remembered."""
-    if settled:
-        monkeypatch.setattr(digests, "_SETTLED_NS", 0)
-        monkeypatch.setattr(digests, "_WORTH_REMEMBERING", 0)
+@pytest.mark.parametrize("remembered", [False, True])
+def test_a_changed_file_is_read_again(work, tmp_path, monkeypatch, external, remembered):
+    """Also if it is large enough for its digest to be remembered."""
+    if remembered:
+        monkeypatch.setattr(digests, "_AT_ONCE", 16)
     for seed in range(3):
         weights = write_product(path := tmp_path / "model.onnx", seed, external)
         for expected in ((1, 1), (0, 0)):
@@ -132,6 +131,39 @@ def test_a_file_that_changes_while_it_is_read_is_not_cached(plans, tmp_path, mon
     )
     ann.load(path)(X)
     assert not plans.exists()
+
+
+def test_models_that_differ_only_in_their_external_data_keep_an_entry_each(work, tmp_path):
+    paths = [tmp_path / name / "model.onnx" for name in "ab"]
+    weights = [path.parent.mkdir() or write_product(path, seed, True) for seed, path in enumerate(paths)]
+    assert paths[0].read_bytes() == paths[1].read_bytes()
+    for expected in ((2, 2), (0, 0)):
+        for path, each in zip(paths, weights, strict=True):
+            assert_multiplies(ann.load(path), each)
+        assert work() == expected
+
+
+def test_a_new_plan_is_appended_also_by_models_that_take_turns(plans, tmp_path):
+    weights = write_product(path := tmp_path / "model.onnx", columns=4096)
+    ann.load(path)(X)
+    models, (entry,) = [ann.load(path), ann.load(path)], plans.iterdir()
+    before = entry.stat()
+    for turn, rows in enumerate((1, 200, 1000, 0)):
+        assert_multiplies(models[turn % 2], weights, floats(rows, 128))
+    assert entry.stat().st_ino == before.st_ino and 0 < entry.stat().st_size - before.st_size < weights.nbytes
+
+
+def test_a_pickle_brings_its_plans_unless_they_are_for_other_threads(work, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(4), raising=False)
+    monkeypatch.setenv("ARMNN_PY_THREADS", "2")
+    weights = write_product(path := tmp_path / "model.onnx")
+    ann.load(path)(X)
+    content = pickle.dumps(pickle.loads(pickle.dumps(ann.load(path))))
+    for threads, expected in (("2", (0, 0)), ("1", (0, 1))):
+        monkeypatch.setenv("ARMNN_PY_THREADS", threads), work()
+        assert_multiplies(twin := pickle.loads(content), weights)
+        assert work() == expected
+        assert_multiplies(twin, weights, X[:1])
 
 
 def test_each_option_has_an_entry_of_its_own(work, tmp_path, monkeypatch):
@@ -163,10 +195,10 @@ def test_a_damaged_entry_is_passed_over_with_a_reason_and_mended(work, plans, tm
     weights = write_product(path := tmp_path / "model.onnx")
     caplog.set_level(logging.INFO, "armnn_py.compile")
     assert_multiplies(alive := ann.load(path), weights)
-    for pick in (max, min):  # the weights' pack, and the index
-        victim = pick(plans.iterdir(), key=lambda file: file.stat().st_size)
+    for share in (0.5, 0.9999):  # in the weights, and in the index
+        (victim,) = plans.iterdir()
         content = bytearray(victim.read_bytes())
-        content[len(content) // 2] ^= harm == "flip"
+        content[int(len(content) * share)] ^= harm == "flip"
         victim.write_bytes(content[: -1 if harm == "cut" else None])
         victim.chmod(0o666 if harm == "share" else 0o600)
         if harm == "delete":
@@ -175,7 +207,7 @@ def test_a_damaged_entry_is_passed_over_with_a_reason_and_mended(work, plans, tm
         for expected in ((1, 1), (0, 0)):
             assert_multiplies(ann.load(path), weights)
             assert work() == expected
-        assert "passed over" in caplog.text or (harm, pick) == ("delete", min)
+        assert "passed over" in caplog.text or harm == "delete"
     assert_multiplies(alive, weights)
 
 
@@ -183,7 +215,7 @@ def test_a_model_beyond_the_limit_is_not_cached(work, plans, tmp_path, monkeypat
     weights = write_product(path := tmp_path / "model.onnx")
     caplog.set_level(logging.INFO, "armnn_py.compile")
     monkeypatch.setattr(ann.limits, "cache_bytes", weights.nbytes)
-    monkeypatch.setattr(cache, "_make_room", lambda *_: None)  # or the other tests' kernels would go
+    monkeypatch.setattr(cache, "make_room", lambda *_: None)  # or the other tests' kernels would go
     assert_multiplies(ann.load(path), weights)
     assert not plans.exists() and "cache_bytes" in caplog.text
 

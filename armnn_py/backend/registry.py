@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..cache import read_cached, write_cached
 from ..errors import BackendUnavailableError, require
+from ..forking import importing
 from .base import Backend
 from .options import BackendOptions
 
@@ -55,7 +56,8 @@ def get_backend(backend_id: str, options: BackendOptions | None = None) -> Backe
             f"there is no backend {backend_id!r}; installed: {', '.join(backend_ids())}"
         )
     try:
-        backend = load()
+        with importing():
+            backend = load()
     except Exception as error:  # a missing library or driver shows as any error, while its module starts
         raise BackendUnavailableError(f"{backend_id} cannot be imported: {error}") from error
     return backend(options or BackendOptions())

@@ -55,6 +55,13 @@ def as_weight(array: np.ndarray | Weight) -> Any:
     return Weight(array) if array.nbytes >= LARGE_BYTES else _apart(array)
 
 
+def _bytes_of(value: Any) -> int:
+    """A derived value is an array, a device's buffer with a `size`, or a tuple of those."""
+    if isinstance(value, tuple | list):
+        return sum(map(_bytes_of, value))
+    return getattr(value, "nbytes", 0) or getattr(value, "size", 0)
+
+
 class _Entry:
     def __init__(self, value: Any, sources: Sequence[object]) -> None:
         self.value, self.sources = value, sources  # these are kept, so that their ids stay theirs
@@ -81,6 +88,11 @@ class WeightCache:
         """Each entry's sources, key and value. Meanwhile none is added, and no `Weight` is let go."""
         with self._entries._lock:
             yield [(x.sources, key[-1], x.value) for key, x in self._entries.alive.items()]
+
+    def bytes_for_others(self) -> int:
+        """Of the entries that only the caches which it shares with have asked for."""
+        with self._entries._lock:
+            return sum(_bytes_of(x.value) for x in self._entries.alive.values() if x not in self._used)
 
     def get(self, sources: Sequence[object], key: Hashable, make: Callable[[], T]) -> T:
         """`make()`, computed once for these very objects and this key."""

@@ -17,8 +17,8 @@ from ..compiling.models import Wanted
 from ..compiling.warming import warm
 from ..errors import ArmnnError, require
 from ..graph import graph_of
-from ..optimizer import OptimizerOptions
-from ..sources import address_of
+from ..options import Options
+from ..sources import files_of
 from . import options
 from .inputs import add_input_arguments, input_words, job_for
 from .terminal import Report, amount, listening
@@ -89,14 +89,12 @@ def _into_file(args: argparse.Namespace, wanted: Wanted) -> tuple[dict[str, Any]
     require(not input_words(args), "--output takes sizes with -s, and no input data")
     path = options.output_path(args)
     network = options.parse_with_shapes(args, options.with_ranges_free(wanted.shapes))
-    settings = OptimizerOptions(
-        reduce_fp32_to_fp16=args.precision == "float16",
+    settings = Options(
+        precision=args.precision,
         backend_options=BackendOptions(threads=args.threads or None, fast_math=args.fast_math),
     )
     targets, system = options.split_commas(args.target) or [""], _SYSTEMS.get(args.system)
-    builds = write_compiled(
-        path, graph_of(network), address_of(args.model), wanted, targets, system, settings
-    )
+    builds = write_compiled(path, graph_of(network), files_of(args.model), wanted, targets, system, settings)
     names, size = list(dict.fromkeys(x.target for x in builds)), path.stat().st_size
     data = {"backends": ["CpuAcc"], "output": args.output, "bytes": size, "targets": names}
     return data, [f"wrote {args.output} ({amount(size, 'B')}) for {', '.join(names)}"]

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 from .. import dims
 from ..errors import ArmnnError, InvalidArgumentError, UnsupportedError
-from ..runtime.compiled import CompiledNetwork
+from ..runtime.package import CompiledNetwork
 from ..runtime.plan import Plan, Shapes
 from ..runtime.planner import symbols_of
 from ..runtime.script import Branch, ComputeSize, Measure, ReadSize, Repeat, RunStage, Script

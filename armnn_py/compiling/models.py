@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .. import dims
+from ..decoder_config import DecoderConfig
 from ..errors import InvalidArgumentError, require
 from ..generation.decoder import MOST_AT_ONCE, roles_of, step_network
 from ..generation.roles import Roles
 from ..generation.shelves import CAPACITY, NEW_TOKENS, PAST_TOKENS, shelves_for
-from ..runtime.compiled import CompiledModel, Outline
+from ..runtime.package import Outline, Package
 from .covering import MOST_DECIDED, Ranges, cover
 
 
@@ -48,19 +49,19 @@ def unstated(outline: Outline, ranges: Ranges) -> list[tuple[str, int, str]]:
     ]
 
 
-def decoder_roles(model: CompiledModel) -> Roles | None:
+def decoder_roles(model: Package, config: DecoderConfig) -> Roles | None:
     try:
-        return roles_of(model, None)
+        return roles_of(model, None, config)
     except InvalidArgumentError:
         return None
 
 
-def cover_steps(model: CompiledModel, roles: Roles, ranges: Ranges, length: int, most_decided: int) -> None:
+def cover_steps(model: Package, roles: Roles, ranges: Ranges, length: int, most_decided: int) -> None:
     """For conversations of up to `length` tokens."""
     shelves = shelves_for(model.network.outline, roles, length)
     known = {**ranges, CAPACITY: range(length, length + 1)}
     if roles.branch:  # the first step takes the whole prompt, and the others one token
-        first = step_network(model, roles, shelves, True)
+        first, _ = step_network(model, roles, shelves, True)
         seen = cover(first, _all(first.outline, known, range(1, length + 1), range(1)), most_decided)
         for past, shapes in zip(roles.kept, seen[len(shelves) :], strict=False):
             for size, sizes in zip(
@@ -68,8 +69,9 @@ def cover_steps(model: CompiledModel, roles: Roles, ranges: Ranges, length: int,
             ):
                 if symbol := dims.symbol_name(size):
                     known.setdefault(symbol, range(min(sizes), max(sizes) + 1))
-    step = step_network(model, roles, shelves, False)
-    counts = range(1, (1 if roles.branch else min(MOST_AT_ONCE, length)) + 1)
+    step, reading = step_network(model, roles, shelves, False)
+    most = length if reading.is_whole else max(MOST_AT_ONCE, reading.start_of(length))
+    counts = range(1, (1 if roles.branch else min(most, length)) + 1)
     cover(step, _all(step.outline, known, counts, range(bool(roles.branch), max(length, 2))), most_decided)
 
 

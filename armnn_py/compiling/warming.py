@@ -17,7 +17,7 @@ _USUAL_SIZES = range(1, 513)
 @no_full_collections()
 def warm(model: Model, wanted: Wanted) -> None:
     """A free dimension without a range is a batch of 1 if it comes first, and else has the usual sizes."""
-    compiled, outline = model._compiled, model._compiled.network.outline
+    compiled, outline = model._package, model._package.network.outline
     backends = compiled.network.planner().backends
     if not all(backends[x.backend]._compiles(LayerType.PreCompiled, None) for x in model.placement):
         return  # such a backend would get a plan for every single size
@@ -26,8 +26,8 @@ def warm(model: Model, wanted: Wanted) -> None:
     for _, axis, symbol in guessed:
         ranges.setdefault(symbol, _USUAL_SIZES if axis else range(1, 2))
     try:
-        if roles := decoder_roles(compiled):
-            length = wanted.context_length or defaults(compiled, roles, model._address)[1]
+        if roles := decoder_roles(compiled, model._config):
+            length = wanted.context_length or defaults(compiled, roles, model._config)[1]
             cover_steps(compiled, roles, ranges, length, wanted.most_decided)
         if not (roles and guessed):
             cover(compiled.network, ranges, wanted.most_decided)
@@ -35,5 +35,4 @@ def warm(model: Model, wanted: Wanted) -> None:
         if not guessed:
             raise
         report(f"the usual sizes are not all compiled: {error}")
-    if model._store:
-        model._store()
+    compiled.store()

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
-import threading
-import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
 from typing import Any
@@ -15,17 +14,19 @@ import numpy as np
 from .. import dims
 from ..backend.memory import GrowingArray, Mirror, aligned_empty
 from ..errors import InvalidArgumentError, require
+from ..forking import OwnsLocks, no_fork
 from ..model import Model
 from ..runtime.arguments import as_input
-from .decoder import LIMITS, MOST_AT_ONCE, STEPS, defaults, roles_of
+from ..runtime.loaded import LoadedNetwork
+from .decoder import LIMITS, MOST_AT_ONCE, Reading, defaults, roles_of, step_key, step_network
 from .sampling import Sampler
 from .shelves import shelves_for
 
 _LEAST_ROOM = 256
-_DEFAULTS: weakref.WeakKeyDictionary[Model, tuple[tuple[int, ...], int]] = weakref.WeakKeyDictionary()
+_new_steps = OwnsLocks()
 
 
-class Generator:
+class Generator(OwnsLocks):
     """Holds one conversation's cache. Any number of generators may share a model, each on any thread.
 
     `inputs` gives the model's other inputs, such as an encoder's output. `context_length` is the most tokens
@@ -43,31 +44,41 @@ class Generator:
         require(inputs is None or isinstance(inputs, Mapping), "inputs must be a dict of name to array")
         valid = context_length is None or (isinstance(context_length, Integral) and context_length > 0)
         require(valid, f"context_length must be a positive integer, not {context_length!r}")
-        compiled, inputs = model._compiled, inputs or {}
-        outline, specs = compiled.network.outline, {x.name: x for x in model.inputs}
-        self._model, self._roles = model, roles_of(compiled, inputs)
+        super().__init__()
+        package, inputs = model._package, inputs or {}
+        outline, specs = package.network.outline, {x.name: x for x in model.inputs}
+        self._model, self._roles = model, roles_of(package, inputs, model._config)
         self._fixed = {name: np.array(as_input(value, specs[name])) for name, value in inputs.items()}
-        if model not in _DEFAULTS:
-            _DEFAULTS[model] = defaults(compiled, self._roles, model._address)
-        stop, longest = _DEFAULTS[model]
-        self.context_length = int(context_length or longest)
-        self.stop = stop
-        capacity = self.context_length
-        if model._opened and LIMITS in compiled.notes:  # its plans are for one capacity
-            reason = capacity > longest and model._opened.planning()
+        self.stop, longest = defaults(package, self._roles, model._config)
+        capacity = self.context_length = int(context_length or longest)
+        if package.shipped and LIMITS in package.notes:  # its plans are for one capacity
+            reason = capacity > longest and package.shipped.refusal
             require(not reason, f"the file was compiled for a context of {longest} tokens, and {reason}")
             capacity = max(capacity, longest)
         self._shelves = shelves_for(outline, self._roles, capacity)
         self._cache = [_untouched(x.shape(capacity), x.element.data_type.dtype) for x in self._shelves]
         self._mirrors = [Mirror() for _ in self._cache]
-        self._in_place = all(backend.host_memory for backend in compiled.network.backends.values())
+        self._in_place = all(backend.host_memory for backend in package.network.backends.values())
         ids, vocabulary = specs[self._roles.ids], outline.results[self._roles.logits].shape[-1]
         require(ids.shape[1] in (None, 1), f"{ids.name!r} must take 1 token, not {ids.shape[1]}")
         self._id_type, self._single = ids.dtype, ids.shape[1] == 1
         self._vocabulary = vocabulary if dims.is_fixed(vocabulary) else np.iinfo(ids.dtype).max
         self._tokens: list[int] = []
         self._held = 0  # how many of them the cache has
-        self._lock = threading.Lock()
+        self._start = 0  # `Reading.start_of` the length at which they were read
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has a cache of its own, with the positions that this one has filled."""
+        with self._lock:
+            cache = [shelf[..., : self._held, :].copy() for shelf in self._cache]
+            extras = {name: self._fixed[name] for name in self._roles.extras}
+            state = self.stop, list(self._tokens), self._held, self._start, dict(self._fixed), cache
+        return functools.partial(type(self), context_length=self.context_length), (self._model, extras), state
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.stop, self._tokens, self._held, self._start, self._fixed, cache = state
+        for shelf, filled in zip(self._cache, cache, strict=True):
+            shelf[..., : self._held, :] = filled
 
     @property
     def tokens(self) -> tuple[int, ...]:
@@ -152,21 +163,37 @@ class Generator:
     def _advance(self, ids: list[int]) -> np.ndarray:
         """The logits after the conversation and these. If a step raises, the conversation stays as it was."""
         require(self._tokens or ids, "the conversation is empty")
-        held = self._held = min(self._held, len(self._tokens) + len(ids) - 1)
-        waiting = self._tokens[held:] + ids
+        reading, length = self._step(False)[1], len(self._tokens) + len(ids)
+        # Keys that were computed on the other side of a switch are of no use.
+        start = reading.start_of(length)
+        held = self._held = min(self._held, length - 1) if start == self._start else 0
+        self._start, waiting = start, self._tokens[held:] + ids
         while waiting:
+            count = len(waiting)
             # A merged decoder's branch for a past was traced with one token, and may have no causal mask.
-            count = 1 if self._single or (held and self._roles.branch) else len(waiting)
-            count = count if self._roles.branch else math.ceil(count / math.ceil(count / MOST_AT_ONCE))
+            if self._single or (held and self._roles.branch):
+                count = 1
+            elif not (self._roles.branch or reading.is_whole):
+                count = max(math.ceil(count / math.ceil(count / MOST_AT_ONCE)), start - held)
             logits = self._run(waiting[:count], held)
             held, waiting = held + count, waiting[count:]
         self._tokens += ids
         self._held = held
         return logits
 
+    def _step(self, first: bool) -> tuple[LoadedNetwork, Reading]:
+        """All of a model's generators share it."""
+        steps, key = self._model._steps, step_key(self._roles, self._shelves, first)
+        if key not in steps:
+            with no_fork(), _new_steps._lock:
+                package = self._model._package
+                network, reading = step_network(package, self._roles, self._shelves, first)
+                steps.setdefault(key, (LoadedNetwork(network, package.store), reading))
+        return steps[key]
+
     def _run(self, ids: list[int], held: int) -> np.ndarray:
         roles, first = self._roles, bool(self._roles.branch) and not held
-        step = STEPS.get(self._model, roles, self._shelves, first)
+        step, _ = self._step(first)
         cache = self._cache if self._in_place else self._mirrored(held)
         fixed = [self._fixed[x.name.removeprefix("fixed ")] for x in step.inputs[2 + len(cache) :]]
         *new, logits = step.run([np.array([ids], self._id_type), np.empty((held, 0), bool), *cache, *fixed])

@@ -39,6 +39,20 @@ def count_ones(editor: Editor, layer: Layer) -> Tensor | None:
     return editor.reshape(count, y.shape)
 
 
+@rewrites(LayerType.Reduce)
+def highest_position(editor: Editor, layer: Layer) -> Tensor | None:
+    """The highest of the positions becomes a formula, and so does what a model decides by it."""
+    (x,), (y,) = layer.inputs, layer.outputs
+    if meaning(layer)[1].reduce_operation is not ReduceOperation.Max or y.info.num_elements != 1:
+        return None
+    while x.producer.layer_type in (LayerType.BroadcastTo, LayerType.Reshape):
+        x = x.producer.inputs[0]
+    if not (counting := _counting(x, -1)) or y.info.element != x.info.element:
+        return None
+    last = editor.add(LayerType.Range, [], RangeDescriptor(1, sum(counting) - 1, 1), output=y.info.element)
+    return editor.reshape(last, y.shape)
+
+
 @rewrites(LayerType.Attention)
 def drop_masks(editor: Editor, layer: Layer) -> Tensor | None:
     d, (query, key, *others) = layer.descriptor, layer.inputs

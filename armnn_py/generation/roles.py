@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .. import dims
 from ..errors import InvalidArgumentError, require
-from ..runtime.compiled import Outline
+from ..runtime.package import Outline
 
 _IDS = ("input_ids", "decoder_input_ids")
 _MASKS = ("decoder_attention_mask", "attention_mask")
@@ -28,9 +28,10 @@ class Roles(NamedTuple):
     growing: dict[str, str]  # each past with its present. Positions are the last axis but one.
     kept: dict[str, str]  # those of cross attention, which the first step computes for all
     extras: tuple[str, ...]
+    head_size: int | None  # for the pasts whose last size is free
 
 
-def find_roles(outline: Outline, extras: Collection[str] | None) -> Roles:
+def find_roles(outline: Outline, extras: Collection[str] | None, head_size: int | None) -> Roles:
     """`extras` are the inputs that the caller gives; with None, all that have no role."""
     inputs, outputs, given = outline.given, outline.results, extras or ()
     unknown = [name for name in given if name not in inputs]
@@ -57,6 +58,13 @@ def find_roles(outline: Outline, extras: Collection[str] | None) -> Roles:
     for name in growing:
         shape = inputs[name].shape
         require(len(shape) >= 3 and not dims.is_fixed(shape[-2]), f"{name!r} of shape {shape} cannot grow")
+        require(
+            head_size or dims.is_fixed(shape[-1]),
+            f"the last size of {name!r} is free, and no config beside the model gives a head_size: "
+            "fix it with input_shapes",
+        )
+    if all(dims.is_fixed(inputs[name].shape[-1]) for name in growing):
+        head_size = None
     others = [name for name in outputs if not name.startswith("present")]
     logits = "logits" if "logits" in outputs else others[0] if len(others) == 1 else None
     if logits is None or outputs[logits].rank not in (2, 3):
@@ -67,7 +75,8 @@ def find_roles(outline: Outline, extras: Collection[str] | None) -> Roles:
     require(
         extras is None or not missing, f"nothing says what {_some(missing)} should be: give them in `inputs`"
     )
-    return Roles(ids, logits, mask, positions, branch, growing, kept, tuple(sorted([*given, *missing])))
+    own = tuple(sorted([*given, *missing]))
+    return Roles(ids, logits, mask, positions, branch, growing, kept, own, head_size)
 
 
 def _some(names: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from numbers import Integral, Real
+from random import SystemRandom
 
 import numpy as np
 
@@ -22,7 +23,8 @@ class Sampler:
         require(valid, f"top_p must be above 0 and at most 1, not {top_p!r}")
         require(seed is None or isinstance(seed, Integral), f"seed must be an integer, not {seed!r}")
         self._temperature, self._top_k, self._top_p = temperature, top_k, top_p
-        self._random = np.random.default_rng(None if seed is None else int(seed) % 2**64)
+        # The system's numbers have no state that a fork would copy.
+        self._random = SystemRandom() if seed is None else np.random.default_rng(int(seed) % 2**64)
 
     def __call__(self, logits: np.ndarray) -> int:
         best = int(logits.argmax())  # a NaN, if there is one

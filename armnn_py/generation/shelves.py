@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .. import dims
 from ..dims import Shape, Size
-from ..runtime.compiled import Outline
+from ..runtime.package import Outline
 from ..tensor_info import ElementType
 from .roles import Roles
 
@@ -32,7 +32,8 @@ def shelves_for(outline: Outline, roles: Roles, capacity: int) -> tuple[Shelf, .
     alike: dict[tuple[Any, ...], list[str]] = {}
     for name in roles.growing:
         past = outline.inputs[name]
-        alike.setdefault((single(past.shape[:-2]), int(past.shape[-1]), past.element), []).append(name)
+        size = past.shape[-1] if dims.is_fixed(past.shape[-1]) else roles.head_size
+        alike.setdefault((single(past.shape[:-2]), size, past.element), []).append(name)
     shelves = []
     for (leading, size, element), names in alike.items():
         each = math.prod(leading) * capacity * size * element.data_type.dtype.itemsize

@@ -22,7 +22,8 @@ from ..optimizer.rewriting import remove_dead_layers, rewrite
 from ..runtime.planner import Planner, compiled_network
 from ..tensor_info import DataType, TensorInfo
 from .last_position import last_position
-from .masks import count_ones, drop_clearing, drop_masks
+from .lengths import mixes_tokens, switches
+from .masks import count_ones, drop_clearing, drop_masks, highest_position
 from .roles import Roles
 from .shelves import CAPACITY, NEW_TOKENS, PAST_TOKENS, Shelf, single
 from .specializing import Specializer
@@ -62,12 +63,13 @@ class Step:
             graph.add_output(name, outputs[name])
         graph.add_output("logits", last_position(graph, outputs[roles.logits]))
         remove_dead_layers(graph)
-        for one in (count_ones, drop_clearing, drop_masks):
+        for one in (count_ones, highest_position, drop_clearing, drop_masks):
             rewrite(graph, one)
         read = {x for layer in graph.layers for x in layer.inputs}
         for name in source.inputs:
             if (fixed := graph.inputs.get(f"fixed {name}")) and fixed not in read:
                 graph.layers.remove(graph.inputs.pop(f"fixed {name}").producer)
+        self.switches, self.mixes_tokens = switches(graph), mixes_tokens(graph)
         self.network = compiled_network(placed(graph, model.backends), model.weights)
 
     def _add(self, kind: LayerType, inputs: Any, descriptor: Any = None, output: Any = None) -> Tensor:

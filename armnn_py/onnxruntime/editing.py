@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -33,12 +34,12 @@ class Editor:
 
     def load(self) -> tuple[Run, Any]:
         """With the `Model` if one serves all feeds, and else the description and the ends as declared."""
-        proto = self._edited()
+        self._proto = proto = self._edited()
         prepared = self._prepared(proto)
         return _by_name(prepared, proto), prepared._general or _declared(proto)
 
     def load_variant(self, replaced: frozenset[str], unnamed: bool) -> Run:
-        proto = self._edited()
+        proto = copy.deepcopy(self._proto)  # the files may have changed
         initializers = proto.graph.initializer
         for index in reversed(range(len(initializers))):
             if initializers[index].name in replaced:

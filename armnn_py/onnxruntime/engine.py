@@ -34,6 +34,7 @@ class Engine:
         self._options._sizes, self._options._denoted_sizes, self._options._initializers = edits
         self._variant = functools.lru_cache(_MOST_VARIANTS)(self._load_variant)
         self.run: Run
+        self._is_edited = False
         try:
             if self._load_options.pop("trust_compiled", False) and is_compiled_file(source):
                 self._source = load_compiled(source, threads=load_options.get("threads"))  # type: ignore[arg-type]
@@ -85,7 +86,7 @@ class Engine:
         )
 
     def _load_edited(self) -> None:
-        self.run, found = self._editor.load()
+        (self.run, found), self._is_edited = self._editor.load(), True
         if isinstance(found, Model):
             self._adopt(found)
         else:
@@ -96,7 +97,7 @@ class Engine:
 
         None if the feed does neither.
         """
-        if isinstance(self._source, Model):
+        if not self._is_edited:  # a `Model` takes such feeds itself
             return None
         replaced = frozenset(feed.keys() & self.description.defaults.keys())
         sizes = {

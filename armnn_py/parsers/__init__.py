@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterator
-from typing import BinaryIO
 
 from ..errors import InvalidArgumentError, UnsupportedError
+from ..forking import importing, no_fork
 from ..graph import graph_of
 from ..graph.copying import with_input_shapes
 from ..network import Network, network_of, read_saved
+from ..options import InputShapes, Options
 from ..resources import preparing
-from ..sources import HEAD_BYTES, InputShapes, Locate, Reading, Source, open_source, refuse_other_formats
+from ..sources import HEAD_BYTES, Files, Source, Watched, files_of, refuse_other_formats
 
 # Arm NN leaves its identifier out. The offset of a FlatBuffer's root is small, and no ONNX file starts so.
 _ARMNN = re.compile(rb"[\x04-\x40]\0\0\0(ARMN|(?![A-Za-z0-9]{4}))")
@@ -22,13 +23,16 @@ def parse(
     source: Source, *, input_shapes: InputShapes | None = None, signature: str | None = None
 ) -> Network:
     """Reads a model from a path, bytes or `hf://owner/repo/file`. The format is read from the content."""
-    return read(*open_source(source), input_shapes, signature, Reading())
+    files = Watched(files_of(source))
+    with no_fork():
+        return read(files, Options(input_shapes=input_shapes, signature=signature))
 
 
 @contextlib.contextmanager
-def _needing_packages() -> Iterator[None]:
+def _importing_a_parser() -> Iterator[None]:
     try:
-        yield
+        with importing():
+            yield
     except ModuleNotFoundError as error:
         raise UnsupportedError(
             f"reading this model needs the package {error.name}; without it, only `load_compiled` works"
@@ -36,36 +40,33 @@ def _needing_packages() -> Iterator[None]:
 
 
 @preparing()
-@_needing_packages()
-def read(
-    stream: BinaryIO,
-    locate: Locate | None,
-    input_shapes: InputShapes | None,
-    signature: str | None,
-    reading: Reading,
-) -> Network:
-    with stream:
+def read(files: Files, options: Options) -> Network:
+    with files.open() as stream:
         head = stream.read(HEAD_BYTES)
         stream.seek(0)
         if head[4:10] == b'\0\0\0\0{"':  # safetensors: a 64-bit length, then JSON
-            return _as_asked(read_saved(stream.read()), input_shapes, signature)
+            return _as_asked(read_saved(stream.read()), options)
         if head[4:8] == b"TFL3":
-            from .tflite import parse_tflite
+            with _importing_a_parser():
+                from .tflite import parse_tflite
 
-            return parse_tflite(stream.read(), input_shapes or {}, signature)
+            return parse_tflite(stream.read(), options.input_shapes or {}, options.signature)
         refuse_other_formats(head)
         if _ARMNN.match(head):
-            from ..armnn_format import parse_armnn
+            with _importing_a_parser():
+                from ..armnn_format import parse_armnn
 
-            return _as_asked(network_of(parse_armnn(stream.read()).graph), input_shapes, signature)
-        if signature is not None:
+            return _as_asked(network_of(parse_armnn(stream.read()).graph), options)
+        if options.signature is not None:
             raise InvalidArgumentError("only TFLite models have signatures")
-        from .onnx import parse_onnx
+        with _importing_a_parser():
+            from .onnx import parse_onnx
 
-        return parse_onnx(stream, input_shapes or {}, locate, *reading)
+        return parse_onnx(stream, options.input_shapes or {}, files.open, options.fed, options.untied)
 
 
-def _as_asked(network: Network, input_shapes: InputShapes | None, signature: str | None) -> Network:
-    if signature is not None:
+def _as_asked(network: Network, options: Options) -> Network:
+    if options.signature is not None:
         raise InvalidArgumentError("a saved network has no signatures")
-    return network_of(with_input_shapes(graph_of(network), input_shapes)) if input_shapes else network
+    shapes = options.input_shapes
+    return network_of(with_input_shapes(graph_of(network), shapes)) if shapes else network

@@ -161,7 +161,7 @@ class IRuntime:
                 if isinstance(network, Model)
                 else Model(instance(IOptimizedNetwork, network)._optimized)
             )
-        outline = model._compiled.network.outline
+        outline = model._package.network.outline
         inputs, outputs = (
             {str(k) if model is network else name: info for k, (name, info) in enumerate(ends.items())}
             for ends in (outline.given, outline.results)

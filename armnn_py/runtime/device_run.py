@@ -13,9 +13,9 @@ from ..backend.device_arrays import DeviceArrays
 from ..backend.weights import WeightCache
 from ..errors import require
 from .arguments import Run, TensorSpec, as_input, outputs_by_slot, specs_of
-from .compiled import CompiledNetwork
 from .context import Contexts
 from .frame import Frame
+from .package import CompiledNetwork
 from .plan import Plans
 
 

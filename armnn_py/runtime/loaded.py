@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import InvalidArgumentError
+from ..forking import importing
 from ..resources import out_of_memory
 from .arguments import Run, as_input, output_buffers, outputs_by_slot, specs_of
-from .compiled import CompiledNetwork
 from .context import Context, Contexts
+from .package import CompiledNetwork
 from .state import State
 
 
 class LoadedNetwork:
-    def __init__(self, network: CompiledNetwork, store: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self, network: CompiledNetwork, store: Callable[[], None], state: State | None = None
+    ) -> None:
         """`store` is called after a run that has made a plan."""
         self.compiled, outline = network, network.outline
         self.inputs, self.outputs = specs_of(outline.given), specs_of(outline.results)
         self._input_names, self._output_names = list(outline.given), list(outline.results)
-        self._store, self._grown = store, network.grown if store else ()
+        self._store, self._unstored = store, network.unstored
         self._contexts: Contexts | None = None
         if outline.script:
-            from .stages import Stages
+            with importing():
+                from .stages import Stages
 
             self._run: Run = Stages(outline.script, network).run
         else:
@@ -34,13 +39,13 @@ class LoadedNetwork:
                 network.stages[0], network.backends, network.weights, fixed, list(outline.outputs)
             )
             self._run = self._contexts.run
-        self.state = State(outline, self._run)
-        if outline.initial_state:
-            self._run, self._contexts = self.state.run, None
+        if state and outline.initial_state:
+            self._run, self._contexts = state.around(outline, self._run), None
         self._ready: list[Context] = self._contexts.idle if self._contexts else []
         self._device_backends = [backend for backend in network.backends.values() if not backend.host_memory]
         if self._device_backends:
-            from .device_run import DeviceRuns
+            with importing():
+                from .device_run import DeviceRuns
 
             self._device_runs = DeviceRuns(network, self._contexts or self._run)
 
@@ -96,7 +101,7 @@ class LoadedNetwork:
             arrays = list(map(as_input, values, self.inputs))
             buffers = {} if out is None else output_buffers(out, self.outputs)
             results = self._run(arrays, buffers)
-            if self._grown and self._store:
+            if self._unstored and threading.get_ident() in self._unstored:
                 self._store()
             return results
         except MemoryError as error:

@@ -5,7 +5,8 @@ It is data. Unless a backend knows only fixed shapes, it refers to no graph, and
 
 from __future__ import annotations
 
-import threading
+import itertools
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -14,7 +15,7 @@ import numpy as np
 from ..backend.weights import WeightCache
 from ..backend.workload import Label
 from ..errors import InvalidArgumentError
-from ..forking import OwnsLocks
+from ..forking import OwnsLocks, no_fork
 from ..resources import limits
 from ..sizes.formulas import Formulas
 from ..tensor_info import TensorInfo
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]  # of the inputs, in order
 _BYTES_A_LAYER = 4096  # of Python objects, roughly
+_clock = itertools.count(1)
 
 
 class Block(NamedTuple):
@@ -87,6 +89,8 @@ class Plan:
         self.is_compiled = is_compiled  # then nothing is built for one size
         self.weights = weights or WeightCache()  # keeps what was derived for it
         self.retired = self._evaluated = False
+        self.last_used = 0
+        self.is_kept = False  # one that was prepared, or came in a compiled file, is never dropped
         self._input_spans = [slice(blocks[number].start + 1, blocks[number].end) for number in inputs]
 
     def layout(self, shapes: Shapes) -> Layout | None:
@@ -111,37 +115,51 @@ class Plan:
 
 
 class Plans(OwnsLocks):
-    """Those of one stage. What only the less recent ones hold stays within `limits.idle_bytes`."""
+    """Those of one stage. Finding one takes no lock, so it never waits for one that is being made."""
 
-    def __init__(self, make: Callable[[Shapes], Plan], plans: Iterable[Plan] = ()) -> None:
+    def __init__(
+        self,
+        make: Callable[[Shapes], Plan],
+        plans: Iterable[Plan] = (),
+        check: Callable[[Shapes], None] | None = None,
+    ) -> None:
+        """`check` refuses shapes that are plainly wrong, without a compiler."""
         super().__init__()
-        self._make = make
-        self.all = list(plans)  # the most recently used first
+        self._make, self._check = make, check
+        self.all = list(plans)  # it is replaced, and never changed
+        self._latest: Callable[[], Plan | None] = lambda: None
 
-    def _make_locks(self) -> None:
-        self._lock = threading.Lock()
+    def find(self, shapes: Shapes) -> Layout | None:
+        if (latest := self._latest()) and not latest.retired and (layout := latest.layout(shapes)):
+            return layout
+        for plan in self.all:
+            if plan is not latest and (layout := plan.layout(shapes)):
+                self._latest = weakref.ref(plan)
+                return layout
+        return None
 
     def layout(self, shapes: Shapes) -> Layout:
-        if (plans := self.all) and (layout := plans[0].layout(shapes)):
-            return layout
-        with self._lock:
-            layout = next(filter(None, (plan.layout(shapes) for plan in self.all)), None)
-            is_new = layout is None
-            layout = layout or self._make(shapes).layout(shapes)
-            if layout is None:
-                raise InvalidArgumentError(f"inputs of shapes {shapes} do not fit the model")
-            plans = [layout.plan, *(plan for plan in self.all if plan is not layout.plan)]
-            self.all = _within_limit(plans) if is_new else plans
-            return layout
+        if (layout := self.find(shapes)) is None:
+            if self._check:
+                self._check(shapes)
+            with no_fork(), self._lock:
+                if (layout := self.find(shapes)) is None:
+                    layout = (plan := self._make(shapes)).layout(shapes)
+                    if layout is None:
+                        raise InvalidArgumentError(f"inputs of shapes {shapes} do not fit the model")
+                    plan.last_used = next(_clock)
+                    self.all = _within_limit([*self.all, plan])
+        layout.plan.last_used = next(_clock)
+        return layout
 
 
 def _within_limit(plans: list[Plan]) -> list[Plan]:
-    held = plans[0].held_bytes()
-    most = sum(held.values()) + limits.idle_bytes
-    for count, plan in enumerate(plans[1:], 1):
-        held |= plan.held_bytes()
-        if sum(held.values()) > most:
-            for retired in plans[count:]:
-                retired.retired = True
-            return plans[:count]
-    return plans
+    """What only the less recent ones hold, apart from packed weights, stays within `limits.idle_bytes`."""
+    latest, *others = sorted(plans, key=lambda plan: plan.last_used, reverse=True)
+    held = latest.held_bytes()
+    most = sum(held.values()) + latest.weights.bytes_for_others() + limits.idle_bytes
+    for plan in others:
+        if not plan.is_kept:
+            held |= plan.held_bytes()
+            plan.retired = sum(held.values()) > most
+    return [plan for plan in plans if not plan.retired]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
@@ -10,6 +11,8 @@ from .. import dims
 from ..backend.base import Backend
 from ..backend.executable import CompileRequest, Executable, workspace_info
 from ..backend.memory import memory_of
+from ..backend.options import BackendOptions
+from ..backend.registry import get_backend
 from ..backend.weights import WeightCache
 from ..backend.workload import Label
 from ..graph import ENDS, Graph, Layer, Tensor, gives_size
@@ -21,8 +24,9 @@ from ..optimizer.assignment import workload_info
 from ..resources import preparing
 from ..sizes import Trace
 from ..sizes.formulas import Formulas
-from .compiled import CompiledNetwork, Outline
 from .memory_plan import Lifetime, plan_memory
+from .package import CompiledNetwork, LazyPlanner, Outline, StoredPlanner
+from .pickling import pickled, unpickled
 from .plan import Block, Constant, Operation, Plan, Port, Shapes
 from .staging import staged
 
@@ -40,6 +44,18 @@ class Planner(NamedTuple):
     def plan(self, stage: int, shapes: Shapes, trace: Trace | None = None) -> Plan:
         return make_plan(self.stages[stage], self.backends, self.weights, shapes, trace or Trace())
 
+    def stored(self) -> StoredPlanner:
+        with self.weights._frozen() as derived:
+            return pickled((self.graph, self.stages, list(self.backends), derived))
+
+    @classmethod
+    def revived(cls, stored: StoredPlanner, options: BackendOptions) -> Planner:
+        graph, stages, backend_ids, derived = unpickled(stored)
+        weights = WeightCache()
+        for sources, key, value in derived:
+            weights.get(sources, key, functools.partial(lambda made: made, value))
+        return cls(graph, stages, {key: get_backend(key, options) for key in backend_ids}, weights)
+
 
 def compiled_network(optimized: OptimizedNetwork, weights: WeightCache | None = None) -> CompiledNetwork:
     """Still without a plan. Networks that have the same `weights` pack the constants that they share once."""
@@ -52,7 +68,13 @@ def compiled_network(optimized: OptimizedNetwork, weights: WeightCache | None = 
         graph.initial_state,
         script,
     )
-    return CompiledNetwork(outline, [()] * len(stages), lambda: planner, planner.backends, planner.weights)
+    is_data = all(
+        x.layer_type in ENDS or planner.backends[x.backend]._compiles(x.layer_type, x.descriptor)
+        for stage in stages
+        for x in stage.layers
+    )
+    (lazy := LazyPlanner(lambda: planner))()
+    return CompiledNetwork(outline, [()] * len(stages), lazy, planner.backends, planner.weights, is_data)
 
 
 @preparing()

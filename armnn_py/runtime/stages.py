@@ -10,10 +10,9 @@ import numpy as np
 
 from .. import dims
 from ..errors import InvalidArgumentError, require
-from ..input_shapes import fixed_dimensions
 from ..resources import limits, over_limit, preparing
-from .compiled import CompiledNetwork
 from .context import Contexts
+from .package import CompiledNetwork
 from .script import Branch, ComputeSize, Free, Measure, ReadSize, Repeat, RunStage, Script
 from .stopping import active_stop
 
@@ -24,10 +23,10 @@ _BOOL = np.dtype(bool)
 
 class Stages:
     def __init__(self, script: Script, network: CompiledNetwork) -> None:
-        self._declared = {name: info.shape for name, info in network.outline.inputs.items()}
+        self._outline, declared = network.outline, [info.shape for info in network.outline.inputs.values()]
         self._program = _Program(script, network)
-        self._ranks = [len(shape) for shape in self._declared.values()]
-        sizes = [size for shape in self._declared.values() for size in shape]
+        self._ranks = [len(shape) for shape in declared]
+        sizes = [size for shape in declared for size in shape]
         # Among the sizes of all inputs in a row: where each must be found again, or else what it must be.
         self._first = [sizes.index(size) for size in sizes]
         self._fixed = [(index, size) for index, size in enumerate(sizes) if isinstance(size, int)]
@@ -56,9 +55,7 @@ class Stages:
             or [sizes[index] for index in self._first] != sizes
             or any(sizes[index] != size for index, size in self._fixed)
         ):
-            fixed_dimensions(
-                self._declared, dict(zip(self._declared, shapes, strict=True))
-            )  # names the fault
+            self._outline.check(tuple(shapes))
         self._checked = shapes
 
 

@@ -1,14 +1,10 @@
-"""Compiled files. docs/compiled-files.md describes the format."""
+"""Compiled files, and the packages in pickles. docs/compiled-files.md describes the format."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import io
-import json
-import os
-import struct
-import zlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
@@ -17,15 +13,13 @@ import numpy as np
 from ..backend.options import BackendOptions
 from ..dims import symbol_name
 from ..errors import InvalidArgumentError, ParseError
-from ..input_shapes import fixed_dimensions
+from ..options import Options
 from ..runtime.arguments import Run
-from ..runtime.compiled import CompiledModel
-from ..sources import COMPILED_MAGIC
-from . import records
-from .blobs import DamageError, Extent, bytes_of, check_blob, read_blob, read_blobs, write_blob
-
-VERSION = 1
-_HEAD = struct.Struct("<16sIQQI")  # the magic, the version, and the index's extent
+from ..runtime.package import Package, Shipped
+from .container import DamageError, check_blob, read_index
+from .digests import release
+from .forms import FOR_FILES, form_of
+from .packages import Revive, packed, unpacked
 
 
 class Build(NamedTuple):
@@ -37,61 +31,14 @@ class Build(NamedTuple):
     threads: int
 
 
-class Terms(NamedTuple):
-    """What holds for all of a file's builds."""
-
-    ranges: Mapping[str, Sequence[int]]  # of each free dimension: the first, the last and the step
-    fast_math: bool
-
-
-class Writer:
-    """Equal blobs, such as the weights of builds that pack them alike, are written once."""
-
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream, self._extents, self._builds = stream, list[Extent](), list[Any]()
-        self._written: dict[tuple[int, int], list[tuple[np.ndarray, int]]] = {}
-        stream.write(bytes(_HEAD.size))
-
-    def _add(self, content: np.ndarray | bytes) -> int:
-        data = bytes_of(content)
-        alike = self._written.setdefault((data.size, zlib.crc32(data.data)), [])
-        if (number := next((k for other, k in alike if np.array_equal(other, data)), None)) is None:
-            alike.append((data, number := len(self._extents)))
-            self._extents.append(write_blob(self._stream, data))
-        return number
-
-    def add_build(self, build: Build, model: CompiledModel) -> None:
-        used: set[int] = set()
-
-        def add(content: np.ndarray | bytes) -> int:
-            used.add(number := self._add(content))
-            return number
-
-        number = add(records.encoded(model, add))
-        self._builds.append(build._asdict() | {"model": number, "blobs": sorted(used)})
-
-    def finish(self, terms: Terms, planner: Any = None) -> None:
-        index: dict[str, Any] = terms._asdict() | {"builds": self._builds, "blobs": self._extents}
-        if planner:
-            from .planners import pickled
-
-            index["planner"] = {"release": _release(), "blob": self._add(pickled(planner, self._add))}
-        extent = write_blob(self._stream, json.dumps(index).encode())
-        self._stream.seek(0)
-        self._stream.write(_HEAD.pack(COMPILED_MAGIC, VERSION, *extent))
-
-
-class Opened(NamedTuple):
-    model: CompiledModel
-    build: Build
-    terms: Terms
-    planning: Any  # gives why no further plan can be made, or else None
-
-
-def _release() -> str:
-    from .digests import release
-
-    return f"{release()} numpy {np.__version__}"
+def write(stream: BinaryIO, builds: Mapping[Build, Package], ranges: Mapping[str, Sequence[int]]) -> None:
+    """The last package's planner goes along, unless the model has no size that could need it."""
+    *_, last = builds.values()
+    outline = last.network.outline
+    is_fixed = not outline.script and all(info.is_fixed for info in outline.inputs.values())
+    planner = None if is_fixed else last.network.planner.stored()
+    blobs, index = packed([(build._asdict(), package) for build, package in builds.items()], planner)
+    blobs.write(stream, index | {"ranges": ranges, "fast_math": last.options.backend_options.fast_math})
 
 
 @contextlib.contextmanager
@@ -105,94 +52,86 @@ def _reading(source: str | bytes) -> Iterator[BinaryIO]:
         raise ParseError(f"the compiled file cannot be read: {error}") from None
 
 
-def _read_index(stream: BinaryIO) -> dict[str, Any]:
-    head = stream.read(_HEAD.size)
-    if not head.startswith(COMPILED_MAGIC):
-        raise ParseError(
-            "this is no compiled file: `armnn-py compile --output` makes one, and `load` reads models"
-        )
-    if len(head) < _HEAD.size:
-        raise DamageError("it is cut short")
-    _, version, *place = _HEAD.unpack(head)
-    if version != VERSION:
-        raise ParseError(f"the compiled file has version {version}, and this release reads {VERSION}")
-    extent = Extent(*place)
-    if extent.offset + extent.size != stream.seek(0, os.SEEK_END):
-        raise DamageError("it does not have the length that it states")
-    return json.loads(read_blob(stream, extent).tobytes())
-
-
-def read(source: str | bytes, options: BackendOptions) -> Opened:
-    """The build that suits this machine. All of the file is checked, so that damage shows on any."""
+def read(source: str | bytes, threads: int | None, revive: Revive) -> Package:
+    """Takes the build that suits this machine. All of the file is checked, so that damage shows on any."""
     with _reading(source) as stream:
-        index = _read_index(stream)
+        index = read_index(stream)
+        options = Options((FOR_FILES,), BackendOptions(threads=threads, fast_math=index["fast_math"]))
         builds = [Build(*map(entry.get, Build._fields)) for entry in index["builds"]]
-        build, threads = records.backend_side().choose(builds, options.thread_count)
-        extents, blobs = [Extent(*extent) for extent in index["blobs"]], dict[int, np.ndarray]()
-        terms = Terms(index["ranges"], index["fast_math"])
-        planning = functools.cache(functools.partial(_why_no_planning, index.get("planner")))
-
-        def planner() -> Any:
-            if reason := planning():
-                raise InvalidArgumentError(f"the compiled file has no plan for these sizes, and {reason}")
-            from .planners import unpickled
-
-            with _reading(source) as again:
-                get = functools.partial(_blob, again, extents, blobs)
-                chosen = BackendOptions(threads=options.threads, fast_math=terms.fast_math)
-                return unpickled(get(index["planner"]["blob"]), get, chosen)
-
+        build = form_of(FOR_FILES).choose(builds, options.backend_options)
+        refusal = _why_no_planning(index.get("planner"))
         entry = index["builds"][builds.index(build)]
-        blobs.update(
-            zip(entry["blobs"], read_blobs([(stream, extents[k]) for k in entry["blobs"]]), strict=True)
-        )
-        model = records.decoded(blobs[entry["model"]], blobs.__getitem__, planner, threads)
-        for number, extent in enumerate(extents):
-            if number not in blobs:
+        package, numbers = unpacked(stream, index, entry, options, refusal or revive)
+        for number, extent in enumerate(index["blobs"]):
+            if number not in numbers:
                 check_blob(stream, extent)
-    return Opened(model, build, terms, planning)
+    steps = [stage for step in package.derived.values() for stage in step.plans]
+    for plan in itertools.chain(*steps, *(stage.all for stage in package.network.stages)):
+        plan.is_kept = True
+    package.shipped = Shipped(build, index["ranges"], refusal)
+    return package
 
 
-def within_ranges(opened: Opened, run: Run) -> Run:
+def _why_no_planning(planner: Mapping[str, Any] | None) -> str | None:
+    if not form_of(FOR_FILES).can_compile():
+        return "no compiler is installed"
+    if not planner or planner["release"] != release():
+        return "only the releases of this package and of numpy that wrote it can make more"
+    return None
+
+
+def to_bytes(package: Package) -> bytes:
+    """For a pickle. The package must be storable."""
+    stream = io.BytesIO()
+    if package.shipped:
+        write(stream, {package.shipped.build: package}, package.shipped.ranges)
+    else:
+        blobs, index = packed([({"host": _host(package.options)}, package)], package.network.planner.stored())
+        blobs.write(stream, index)
+    return stream.getvalue()
+
+
+def from_bytes(content: bytes, options: Options, revive: Revive) -> Package:
+    """Plans that were made for other hardware, or for another number of threads, are left out."""
+    with _reading(content) as stream:
+        if "ranges" in (index := read_index(stream)):
+            return read(content, options.backend_options.threads, revive)
+        (build,) = index["builds"]
+        package, _ = unpacked(stream, index, build, options, revive)
+    if build["host"] != _host(options):
+        package.derived.clear()
+        for plans in package.network.stages:
+            plans.all = []
+    return package
+
+
+def _host(options: Options) -> str:
+    return repr(form_of(options.backends[0]).host(options.backend_options))
+
+
+def within_ranges(package: Package, run: Run) -> Run:
     """Plans reach beyond the stated ranges, but not so that anyone could rely on it."""
-    outline, ranges, planning = opened.model.network.outline, opened.terms.ranges, opened.planning
-    declared = {name: info.shape for name, info in outline.given.items()}
+    if not (package.shipped and (refusal := package.shipped.refusal)):
+        return run
+    outline = package.network.outline
     axes = [
-        (slot, name, axis, ranges.get(symbol))
-        for slot, (name, shape) in enumerate(declared.items())
-        for axis, symbol in enumerate(map(symbol_name, shape))
+        (slot, name, axis, package.shipped.ranges.get(symbol))
+        for slot, (name, info) in enumerate(outline.given.items())
+        for axis, symbol in enumerate(map(symbol_name, info.shape))
         if symbol
     ]
 
     def checked(arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]) -> list[np.ndarray]:
-        try:
-            for slot, name, axis, stated in axes:
-                for size in arrays[slot].shape[axis : axis + 1]:
-                    if not (stated and size in range(stated[0], stated[1] + 1, stated[2])) and planning():
-                        sizes = (
-                            "{}..{}/{}".format(*stated).removesuffix("/1") if stated else "generators only"
-                        )
-                        raise InvalidArgumentError(
-                            f"axis {axis} of input {name!r} has size {size}; "
-                            f"the file was compiled for {sizes}, and {planning()}"
-                        )
-            return run(arrays, buffers)
-        except InvalidArgumentError:  # a wrong shape is the better explanation
-            fixed_dimensions(declared, {name: x.shape for name, x in zip(declared, arrays, strict=True)})
-            raise
+        for slot, name, axis, stated in axes:
+            for size in arrays[slot].shape[axis : axis + 1]:
+                if not (stated and size in range(stated[0], stated[1] + 1, stated[2])):
+                    # A wrong shape is the better explanation.
+                    outline._replace(inputs=outline.given).check(tuple(x.shape for x in arrays))
+                    sizes = "{}..{}/{}".format(*stated).removesuffix("/1") if stated else "generators only"
+                    raise InvalidArgumentError(
+                        f"axis {axis} of input {name!r} has size {size}; "
+                        f"the file was compiled for {sizes}, and {refusal}"
+                    )
+        return run(arrays, buffers)
 
     return checked
-
-
-def _blob(stream: BinaryIO, extents: list[Extent], known: dict[int, np.ndarray], number: int) -> np.ndarray:
-    if number not in known:
-        known[number] = read_blob(stream, extents[number])
-    return known[number]
-
-
-def _why_no_planning(planner: Mapping[str, Any] | None) -> str | None:
-    if not records.backend_side().can_compile():
-        return "no compiler is installed"
-    if not planner or planner["release"] != _release():
-        return "only the releases of this package and of numpy that wrote it can make more"
-    return None

@@ -1,54 +1,106 @@
-"""What tells one model file from another, and one release of this package from another."""
+"""What tells one model's files from another's, and one release of this package from another."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import hashlib
+import importlib.util
 import os
 import sys
-import time
+import threading
+import zlib
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
-from ..cache import read_cached, write_cached
-from .records import backend_side
+import numpy as np
 
-_SETTLED_NS = 3 * 10**9  # some file systems keep times to two seconds
-_WORTH_REMEMBERING = 1 << 20  # bytes
+from ..cache import read_cached, remove_cached, write_cached
+from ..errors import ParseError
+from ..sources import Files, stamp_of
 
-
-def stamp(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def stamp_of(stream: BinaryIO) -> tuple[int, ...] | None:
-    """None for bytes in memory."""
-    with contextlib.suppress(OSError):
-        return stamp(os.fstat(stream.fileno()))
-    return None
+_SECTION = "digests"
+_AT_ONCE = 1 << 20  # bytes. A file that is no larger is not worth remembering.
 
 
-def digest_of(stream: BinaryIO) -> str:
-    """Of the content. A large file's is remembered under its change time, which no write leaves as it was."""
-    status, now = stamp_of(stream), time.time_ns()
-    # On Windows that time is the file's creation.
-    settled = (
-        status and status[2] >= _WORTH_REMEMBERING and now - status[-1] > _SETTLED_NS and os.name != "nt"
-    )
-    key = f"{getattr(stream, 'name', '')!r} {status}"
-    if settled and (known := read_cached("digests", key)):
-        return known.decode()
-    digest = hashlib.file_digest(stream, "blake2b").hexdigest()  # type: ignore[call-overload]
+class Fingerprint(NamedTuple):
+    size: int
+    checksum: int  # CRC-32
+    digest: str = ""  # BLAKE2, which no one can forge, but which takes five times as long
+
+
+def fingerprint(stream: BinaryIO, with_digest: bool = False) -> Fingerprint:
+    size, checksum, digest = 0, 0, hashlib.blake2b()
+    buffer = memoryview(bytearray(min(stream.seek(0, os.SEEK_END), _AT_ONCE)))
     stream.seek(0)
-    if settled and stamp_of(stream) == status:
-        write_cached("digests", key, digest.encode())
-    return digest
+    while count := stream.readinto(buffer):  # type: ignore[attr-defined]
+        size, checksum = size + count, zlib.crc32(buffer[:count], checksum)
+        if with_digest:
+            digest.update(buffer[:count])
+    return Fingerprint(size, checksum, digest.hexdigest() if with_digest else "")
+
+
+def has_content(files: Files, location: str, expected: Fingerprint) -> bool:
+    with contextlib.suppress(OSError, ParseError), files.open(location) as stream:
+        return fingerprint(stream)[:2] == expected[:2]
+    return False
+
+
+class Fingerprints:
+    """Of a model's files, by location.
+
+    A large file's is remembered under its times. These do not move with every change, so it is a guess until
+    `are_right` says otherwise: another thread sums the file, while this one reads the weights.
+    """
+
+    def __init__(self, files: Files) -> None:
+        self.known: dict[str, Fingerprint] = {}
+        self._files = files
+        self._guesses: dict[str, str] = {}  # the keys that they are remembered by
+        self._checker: threading.Thread | None = None
+        self._confirmed: set[str] = set()
+
+    def of(self, location: str) -> Fingerprint:
+        if location not in self.known:
+            with self._files.open(location) as stream:
+                stamp = stamp_of(stream)
+                key = stamp and stamp[2] > _AT_ONCE and f"{stream.name!r} {stamp}"
+                if key and (text := read_cached(_SECTION, key)):
+                    size, checksum, digest = text.decode().split()
+                    self.known[location] = Fingerprint(int(size), int(checksum), digest)
+                    self._guesses[location] = key
+                else:
+                    self.known[location] = found = fingerprint(stream, with_digest=True)
+                    if key:
+                        write_cached(_SECTION, key, " ".join(map(str, found)).encode())
+        return self.known[location]
+
+    def start_checking(self) -> None:
+        if self._guesses:
+            with contextlib.suppress(RuntimeError):  # no more threads are allowed
+                (thread := threading.Thread(target=self._check, daemon=True)).start()
+                self._checker = thread
+
+    def _check(self) -> None:
+        for location in self._guesses.keys() - self._confirmed:
+            if has_content(self._files, location, self.known[location]):
+                self._confirmed.add(location)
+
+    def are_right(self) -> bool:
+        """Wrong guesses are forgotten."""
+        self._checker.join() if self._checker else self._check()
+        wrong = self._guesses.keys() - self._confirmed
+        for location in wrong:
+            remove_cached(_SECTION, self._guesses[location])
+            with self._files.open(location) as stream:
+                self.known[location] = fingerprint(stream, with_digest=True)
+        self._guesses, self._checker = {}, None
+        return not wrong
 
 
 def _sources(folder: str) -> Iterator[os.DirEntry[str]]:
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.endswith(".py"):
+        if entry.name.endswith((".py", ".cl")):
             yield entry
         elif entry.name != "__pycache__" and entry.is_dir():
             yield from _sources(entry.path)
@@ -56,14 +108,11 @@ def _sources(folder: str) -> Iterator[os.DirEntry[str]]:
 
 @functools.cache
 def release() -> str:
-    """A digest of the package's code."""
-    folders = [os.path.dirname(os.path.dirname(path)) for path in (__file__, backend_side().__file__)]
-    sources = [entry for folder in folders for entry in _sources(folder)]
-    key = repr([folders, [(x.st_size, x.st_mtime_ns, x.st_ctime_ns) for x in map(os.DirEntry.stat, sources)]])
-    if (known := read_cached("digests", key)) is None:
-        digest = hashlib.blake2b()
-        for entry in sources:
-            with open(entry, "rb") as file:
-                digest.update(file.read())
-        write_cached("digests", key, known := digest.hexdigest().encode())
-    return f"{known.decode()} {sys.version_info[:2]}"
+    """A digest of the package's code, with the versions of Python and numpy."""
+    digest = hashlib.sha256()
+    for package in ("armnn_py", "armnn_backends"):
+        spec = importlib.util.find_spec(package)
+        for entry in _sources(os.path.dirname(spec.origin)) if spec and spec.origin else ():
+            with open(entry, "rb", buffering=0) as file:
+                digest.update(file.readall())
+    return f"{digest.hexdigest()} {sys.version_info[:2]} numpy {np.__version__}"

@@ -1,9 +1,8 @@
-"""Compiled models as JSON and blobs. docs/compiled-files.md describes the form, which is stored data."""
+"""Packages as JSON and blobs. docs/compiled-files.md describes the form, which is stored data."""
 
 from __future__ import annotations
 
 import functools
-import importlib
 import json
 import zlib
 from collections.abc import Callable, Mapping
@@ -12,26 +11,21 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .. import dims
-from ..backend.memory import HostMemory
 from ..backend.workload import Label
 from ..description import Description
-from ..runtime.compiled import CompiledModel, CompiledNetwork, Outline
+from ..options import Options
+from ..runtime.package import CompiledNetwork, LazyPlanner, Outline, Package
 from ..runtime.plan import Block, Constant, Operation, Plan
 from ..sizes.formulas import Formulas, Table
 from ..tensor_info import DataType, TensorInfo
+from .forms import form_of
 
-BACKEND = "CpuAcc"  # the one whose executables are data
 AddBlob: TypeAlias = Callable[[np.ndarray | bytes], int]  # gives its number
 GetBlob: TypeAlias = Callable[[int], np.ndarray]
 
 
-def backend_side() -> Any:
-    """By name, since finding entry points can take longer than all else in a start."""
-    return importlib.import_module("armnn_backends.neon_like.storing")
-
-
 @functools.cache
-def _records(scripts: bool) -> dict[str, tuple[type, list[str]]]:
+def _records(backend_id: str, scripts: bool) -> dict[str, tuple[type, list[str]]]:
     """By name: a type, and the fields that it is made from. Changing one is a new version of the format."""
     records = {
         "Outline": (Outline, "inputs outputs initial_state script"),
@@ -44,7 +38,7 @@ def _records(scripts: bool) -> dict[str, tuple[type, list[str]]]:
         "Formulas": (Formulas, "atoms results ranges guards"),
         "Table": (Table, "fixed positions picks factors formulas"),
         "Atom": (dims.Atom, "function arguments"),
-        **backend_side().RECORDS,
+        **form_of(backend_id).RECORDS,
     }
     if scripts:
         from ..runtime import script
@@ -62,32 +56,18 @@ def _records(scripts: bool) -> dict[str, tuple[type, list[str]]]:
     return {name: (kind, fields.split()) for name, (kind, fields) in records.items()}
 
 
-class _Factory:
-    """All that a stored plan asks of a workload factory."""
-
-    def __init__(self, backend: _Host) -> None:
-        self.backend, self.memory = backend, HostMemory()
-
-
-class _Host:
-    """Takes the backend's place, whose modules need not be imported."""
-
-    id, host_memory = BACKEND, True
-
-    def create_workload_factory(self, weights: object) -> _Factory:
-        return _Factory(self)
-
-
 class StoredNetwork(NamedTuple):
     outline: Outline
     plans: tuple[tuple[Plan, ...], ...]
 
-    def compiled(self, planner: Callable[[], Any]) -> CompiledNetwork:
-        return CompiledNetwork(self.outline, self.plans, planner, {BACKEND: _Host()})
+    def compiled(self, planner: LazyPlanner, backends: Mapping[str, Any]) -> CompiledNetwork:
+        return CompiledNetwork(self.outline, self.plans, planner, backends)
 
 
-def encoded(model: CompiledModel, add: AddBlob) -> bytes:
-    names = {kind: (name, fields) for name, (kind, fields) in _records(True).items()}
+def encoded(package: Package, add: AddBlob) -> bytes:
+    names = {
+        kind: (name, fields) for name, (kind, fields) in _records(package.options.backends[0], True).items()
+    }
     numbering = dims.Numbering()
 
     def plain(value: Any) -> Any:
@@ -114,15 +94,15 @@ def encoded(model: CompiledModel, add: AddBlob) -> bytes:
             return {"network": plain(list(value))}
         return {"bytes": [add(value)]} if kind is bytes else value.item()
 
-    placement = [x if type(x) is tuple else (x.name, x.layer_type.name, x.backend) for x in model.placement]
-    fields = model.network, model.description, placement, dict(model.derived), dict(model.notes)
+    placement = [x if type(x) is tuple else (x.name, x.layer_type.name, x.backend) for x in package.placement]
+    fields = package.network, package.description, placement, dict(package.derived), dict(package.notes)
     return zlib.compress(json.dumps(plain(fields), separators=(",", ":")).encode(), 1)
 
 
-def decoded(content: Any, get: GetBlob, planner: Callable[[], Any], threads: int) -> CompiledModel:
-    """Its plans use so many threads at most."""
-    text = zlib.decompress(content)
-    records, with_threads = _records(b'{"Script":' in text), backend_side().with_threads
+def decoded(content: Any, get: GetBlob, planner: LazyPlanner, options: Options) -> Package:
+    text, backend_id = zlib.decompress(content), options.backends[0]
+    records, form = _records(backend_id, b'{"Script":' in text), form_of(backend_id)
+    adopted = functools.partial(form.adopted, options=options.backend_options)
     makers: dict[str, Any] = {name: kind for name, (kind, _) in records.items()} | {
         "array": functools.cache(lambda number, dtype, shape: get(number).view(dtype).reshape(shape)),
         "bytes": functools.cache(lambda number: get(number).tobytes()),
@@ -131,7 +111,7 @@ def decoded(content: Any, get: GetBlob, planner: Callable[[], Any], threads: int
         "dim": lambda *terms: dims.from_terms(([a for a, n in m for _ in range(n)], f) for m, f in terms),
         "map": lambda *items: dict(items),
         "network": StoredNetwork,
-        "Operation": lambda *fields: Operation._make([*fields[:4], with_threads(fields[4], threads), None]),
+        "Operation": lambda *fields: Operation._make([*fields[:4], adopted(fields[4]), None]),
     }
 
     def as_tuple(values: list[Any]) -> tuple[Any, ...]:
@@ -141,13 +121,6 @@ def decoded(content: Any, get: GetBlob, planner: Callable[[], Any], threads: int
         ((name, fields),) = entry.items()
         return makers[name](*as_tuple(fields))
 
-    network, *others = as_tuple(json.loads(text, object_hook=record))
-    return CompiledModel(network.compiled(planner), *others)
-
-
-def is_storable(model: CompiledModel) -> bool:
-    networks = [x for x in (model.network, *model.derived.values()) if isinstance(x, CompiledNetwork)]
-    operations = (
-        x for network in networks for stage in network.stages for p in stage.all for x in p.operations
-    )
-    return all(x.backend == BACKEND and x.executable for x in operations)
+    network, description, placement, derived, notes = as_tuple(json.loads(text, object_hook=record))
+    backends = {backend_id: form.stand_in(options.backend_options)}
+    return Package(network.compiled(planner, backends), description, placement, derived, notes, options)

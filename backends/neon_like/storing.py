@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
 import sys
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 from armnn_py import BackendOptions, BackendUnavailableError
 from armnn_py.backend.cpus import usable_cpus
+from armnn_py.backend.memory import HostMemory
 from armnn_py.errors import require
 
 from .runtime.instance import CpuExecutable
@@ -34,32 +36,52 @@ class Host(NamedTuple):
     threads: int
 
 
-def host(threads: int) -> Host:
+def host(options: BackendOptions) -> Host:
     target = chosen_target()
     require_executable_memory()
-    return Host(target.name, process_architecture(), sys.platform, min(threads, usable_cpus()))
+    return Host(target.name, process_architecture(), sys.platform, min(options.thread_count, usable_cpus()))
 
 
-def with_threads(executable: CpuExecutable, most: int) -> CpuExecutable:
+class _StandIn:
+    """All that a stored plan asks of the backend and of its workload factory."""
+
+    id, host_memory, memory = "CpuAcc", True, HostMemory()
+
+    @property
+    def backend(self) -> _StandIn:
+        return self
+
+    def create_workload_factory(self, weights: object) -> _StandIn:
+        return _StandIn()
+
+
+def stand_in(options: BackendOptions) -> _StandIn:
+    return _StandIn()
+
+
+def adopted(executable: CpuExecutable, options: BackendOptions) -> CpuExecutable:
     """Fewer threads share the same tasks."""
     tables = executable.tables
-    return executable._replace(tables=tables._replace(threads=min(tables.threads, most)))
+    threads = tables.threads > 1 and min(tables.threads, options.thread_count, usable_cpus())
+    return executable._replace(tables=tables._replace(threads=threads or 1))
 
 
 def can_compile() -> bool:
-    return all(map(importlib.util.find_spec, ("numba", "llvmlite")))
+    with contextlib.suppress(ImportError):  # a finder may forbid them
+        return all(map(importlib.util.find_spec, ("numba", "llvmlite")))
+    return False
 
 
-def choose(builds: Sequence[Any], threads: int) -> tuple[Any, int]:
-    """The best target's build for the fewest threads that are enough, and how many to use."""
-    here = host(threads)
+def choose(builds: Sequence[Any], options: BackendOptions) -> Any:
+    """The best target's build for the fewest threads that are enough."""
+    here = host(options)
     names = (
         [here.target] if os.environ.get("ARMNN_PY_ISA", "").strip() else [x.name for x in preferred_targets()]
     )
     for name in names:
         if fitting := [x for x in builds if x[:3] == (name, here.architecture, here.system)]:
             enough = [x for x in fitting if x.threads >= here.threads]
-            return min(enough) if enough else max(fitting), here.threads
+            return min(enough) if enough else max(fitting)
     held = ", ".join(dict.fromkeys(f"{x.target} ({x.system}, {x.architecture})" for x in builds))
     raise BackendUnavailableError(
         f"the compiled file is for {held}; "

@@ -148,10 +148,7 @@ def _external_bytes(tensor: TensorProto, size: int, locate: Locate | None) -> np
     written = PureWindowsPath(location)  # knows both separators
     if not written.parts or written.anchor or ".." in written.parts:
         raise ValueError(f"its external data {location!r} is outside the model's folder")
-    path = locate(location)
-    if not path.is_file():
-        raise ValueError(f"its external data {location!r} is not a file beside the model")
-    if int(entries.get("length", size)) != size or not 0 <= offset <= path.stat().st_size - size:
-        raise ValueError(f"its external data {location!r} does not hold {size} bytes at offset {offset}")
-    with path.open("rb") as stream:
+    with locate(location) as stream:
+        if int(entries.get("length", size)) != size or not 0 <= offset <= stream.seek(0, os.SEEK_END) - size:
+            raise ValueError(f"its external data {location!r} does not hold {size} bytes at offset {offset}")
         return _read_bytes(stream, offset, size)

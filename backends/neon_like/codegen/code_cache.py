@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import os
 import threading
 from collections.abc import Sequence
 from typing import Any
 
 from armnn_py.cache import read_cached, report, write_cached
+from armnn_py.forking import no_fork
 from armnn_py.resources import no_full_collections
 
 from ..tables import Kernel
@@ -18,12 +18,10 @@ from .toolchain import toolchain
 
 _kernels: dict[tuple[str, str, type, Any], Kernel] = {}
 _lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a child must not inherit a half-finished compilation
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def kernels_for(specs: Sequence[Any], target: Target) -> list[Kernel]:
-    with _lock:
+    with no_fork(), _lock:
         return kernels_without_lock(specs, target)
 
 

@@ -1,0 +1,68 @@
+"""What the files beside a model say about generating with it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from .errors import ParseError
+from .sources import Files
+
+_FILES = ("genai_config.json", "generation_config.json", "config.json")  # the first to say a thing holds
+_LENGTHS = ("context_length", "max_position_embeddings", "n_positions", "max_target_positions")
+_HEAD_SIZES = ("head_size", "head_dim")
+
+
+class DecoderConfig(NamedTuple):
+    stop: tuple[int, ...] = ()
+    context_length: int | None = None
+    head_size: int | None = None
+    problem: str = ""  # why the files could not be read. Only a generator minds.
+
+
+def read_config(files: Files, input_names: Iterable[str]) -> DecoderConfig:
+    """Only a model with a past has one. Repositories keep their models in a folder named onnx."""
+    if not any(name.startswith("past") for name in input_names):
+        return DecoderConfig()
+    found: dict[str, Any] = {}
+    try:
+        for folder in ("", "../") if files.folder_name == "onnx" else ("",):
+            for name in _FILES:
+                entries = _entries(files, folder + name)
+                model = _section(entries, "model")
+                for section in (entries, model, _section(model, "decoder"), _section(entries, "text_config")):
+                    found = {key: value for key, value in section.items() if value is not None} | found
+        ends = found.get("eos_token_id", [])
+        stop = tuple(ends) if isinstance(ends, list) else (ends,)
+        if not all(type(token) is int for token in stop):
+            raise ParseError(
+                f"the config beside the model has eos_token_id {ends!r}, which is no list of ids"
+            )
+        length = _count(found, _LENGTHS, "the context's length")
+        return DecoderConfig(stop, length, _count(found, _HEAD_SIZES, "a head's size"))
+    except ParseError as error:
+        return DecoderConfig(problem=str(error))
+
+
+def _count(found: dict[str, Any], keys: Iterable[str], meaning: str) -> int | None:
+    count = next((found[key] for key in keys if key in found), None)
+    if count is not None and not (type(count) is int and count > 0):
+        raise ParseError(f"the config beside the model gives {count!r} as {meaning}")
+    return count
+
+
+def _section(entries: dict[str, Any], key: str) -> dict[str, Any]:
+    return section if isinstance(section := entries.get(key), dict) else {}
+
+
+def _entries(files: Files, name: str) -> dict[str, Any]:
+    try:
+        entries = json.loads(files.read_beside(name))
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise ParseError(f"{name} beside the model cannot be read: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise ParseError(f"{name} is not JSON: {error}") from None
+    return entries if isinstance(entries, dict) else {}
