@@ -22,7 +22,6 @@ from . import (  # noqa: F401
     unpooling,
     weighted,
 )
-from .metadata import describe
 from .node import BUILTIN, CUSTOM
 from .reader import ModelFile, Signature, Subgraph, TensorRecord, expect, read
 from .scope import Conversion, Scope
@@ -129,6 +128,8 @@ def convert(file: ModelFile, ends: Signature, shapes: Mapping[str, Shape]) -> Sc
     for name, index in ends.outputs.items():
         network.add_output(name, scope.tensor(index))
     conversion.store_states()
+    from .metadata import describe  # with `flatbuffers`, which a board lacks
+
     graph_of(network).description = describe(file, ends)
     return scope
 
