@@ -7,6 +7,7 @@ import pickle
 import queue
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ import onnxruntime
 import pytest
 from conftest import missing
 from onnx import helper
-from onnx_files import floats, model_of, node
+from onnx_files import floats, graph_of, model_of, node
 
 import armnn_py as ann
 import armnn_py.onnxruntime as ours
@@ -187,9 +188,179 @@ def asynchronous(ort):
     return answers.get(timeout=120)
 
 
+def save_with_data(folder, value):
+    """y = x + w + v. Both lie in one external file, and v belongs to a branch."""
+    branch = graph_of([node("Identity", "v", "u")], {}, {"v": X[0] * 0 + value}, "u")
+    nodes = [node("If", "yes", "t", then_branch=branch, else_branch=branch), node("Sum", "x w t")]
+    model = model_of(nodes, {"x": X, "yes": np.array(True)}, {"w": X * value})
+    Path(folder).mkdir()
+    onnx.save(model, f"{folder}/m.onnx", save_as_external_data=True, location="data", size_threshold=0)
+    return Path(folder, "m.onnx").read_bytes(), Path(folder, "data").read_bytes()
+
+
+FEED = {"x": X, "yes": np.array(True)}
+
+
+@program
+def external_data_in_another_folder(ort):
+    (model, _), options = save_with_data("a", 1), ort.SessionOptions()
+    save_with_data("b", 2)
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", "b")
+    return [ort.InferenceSession(source, options).run(None, FEED) for source in (model, "a/m.onnx")]
+
+
+@program
+def external_data_in_memory(ort):
+    model = model_of([node("Sum", "x v w")], {"x": X}, {"v": X, "w": X})
+    onnx.save(model, "m.onnx", save_as_external_data=True, location="data", size_threshold=0)
+    data = np.stack([X * 2, X * 4])
+
+    def run(source, name, buffer, length):
+        options = ort.SessionOptions()
+        options.add_external_initializers_from_files_in_memory([name], [buffer], [length])
+        return ort.InferenceSession(source, options).run(None, {"x": X})
+
+    found = [run("m.onnx", "data", data.tobytes(), data.nbytes)]
+    model = Path("m.onnx").read_bytes()
+    Path("data").unlink()
+    found += [run(model, "./data", each, data.nbytes) for each in (data, bytearray(data), memoryview(data))]
+    wrong = [
+        raised(run, model, "data", data, data.nbytes - 1),
+        raised(run, model, "other", data, data.nbytes),
+    ]
+    return (
+        found,
+        wrong,
+        raised(ort.SessionOptions().add_external_initializers_from_files_in_memory, ["a"], [], []),
+    )
+
+
+@program
+def an_optimized_model_is_written(ort):
+    found, prefix = [], "session.optimized_model_external_initializers_"
+    for entries in ({}, {"file_name": "o.bin", "min_size_in_bytes": "4"}):
+        options = ort.SessionOptions()
+        options.optimized_model_filepath = "o.onnx"
+        for key, value in entries.items():
+            options.add_session_config_entry(prefix + key, value)
+        ort.InferenceSession(MODEL, options)
+        found += [onnxruntime.InferenceSession("o.onnx").run(None, {"x": X}), Path("o.bin").exists()]
+    return found
+
+
+@program
+def native_bindings(ort):
+    native, session, y = ort.capi._pybind_state, ort.InferenceSession(MODEL), np.zeros_like(X)
+    device = native.OrtDevice(native.OrtDevice.cpu(), native.OrtDevice.default_memory(), 0)
+    binding, value = ort.SessionIOBinding(session._sess), native.OrtValue.ortvalue_from_numpy(X, device)
+    binding.bind_output("z", device)
+    binding.bind_output("y", device, np.float32, y.shape, y.ctypes.data)
+    found = []
+    for given in (
+        (X * 2,),
+        (device, np.float32, X.shape, value.data_ptr()),
+        (device, 1, X.shape, X.ctypes.data),
+    ):
+        binding.bind_input("x", *given)
+        session._sess.run_with_iobinding(binding, None)
+        found += [y.copy(), binding.get_outputs()[0].numpy(), binding.copy_outputs_to_cpu()]
+    feeds, fetches = native.OrtValueVector(), native.OrtValueVector()
+    feeds.push_back(value)
+    session.run_with_ortvaluevector(ort.RunOptions(), ["x"], feeds, ["y"], fetches, [device])
+    return found, isinstance(binding.get_outputs(), native.OrtValueVector), fetches[0].numpy()
+
+
+@program
+def memories_and_devices(ort):
+    session, cuda = ort.InferenceSession(MODEL), ort.OrtDevice.make("cuda", 1)
+    memory = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    kinds = "AllocatorType MemType DeviceMemoryType MemoryInfoDeviceType DeviceVendorId HardwareDeviceType"
+    enums = [
+        getattr(ort, f"Ort{kind}").__members__ for kind in [*kinds.split(), "ExecutionProviderDevicePolicy"]
+    ]
+    infos = [memory, *session.get_input_memory_infos(), *session.get_output_memory_infos()]
+    made = ort.OrtValue.ortvalue_from_shape_and_type([2, 3], np.float32)
+    made.update_inplace(ort.OrtValue.from_dlpack(X.__dlpack__()))
+    return (
+        [{name: int(member) for name, member in members.items()} for members in enums],
+        [(x.name, x.device_id, int(x.mem_type), int(x.allocator_type), x.device_vendor_id) for x in infos],
+        [
+            cuda.device_id(),
+            cuda.device_type(),
+            int(cuda.device_vendor_id()),
+            len(session.get_input_epdevices()),
+        ],
+        [made.numpy(), ort.OrtValue.ortvalue_from_numpy_with_onnx_type(X, onnx.TensorProto.INT32).numpy()],
+        [
+            session.create_ortvalue_from_shape_and_type([1, 2], np.int8, "cpu").shape(),
+            session.get_tuning_results(),
+        ],
+        ["Build Info" in ort.get_build_info(), ort.version, ort.package_name, ort.has_collective_ops()],
+    )
+
+
+@program
+def ways_to_name_the_provider(ort):
+    cpu, options, cancelled = "CPUExecutionProvider", ort.SessionOptions(), ort.SessionOptions()
+    options.add_provider_for_devices([x for x in ort.get_ep_devices() if x.ep_name == cpu], {})
+    cancelled.set_load_cancellation_flag(True)
+    calls = [(None, cpu), (None, (cpu,)), (None, []), (None, [cpu], [{}, {}]), (options,)]
+    with warnings.catch_warnings(action="ignore"):
+        providers = [ort.InferenceSession(MODEL, *call).get_providers() for call in calls]
+    return providers, options.has_providers(), raised(ort.InferenceSession, MODEL, cancelled)
+
+
+@program
+def profiles(ort):
+    options = ort.SessionOptions()
+    options.enable_profiling = True
+    session = ort.InferenceSession(MODEL, options)
+    session.run(None, {"x": X})
+    first, *events, last = Path(session.end_profiling()).read_text().splitlines()
+    return (
+        first,
+        last,
+        {"dur" in json.loads(x.rstrip(",")) for x in events},
+        session.get_profiling_start_time_ns() > 0,
+    )
+
+
+@program
+def onnxs_backend_interface(ort):
+    backend, model = importlib.import_module(f"{ort.__name__}.backend"), MODEL
+    sources = model, ort.InferenceSession(model), backend.prepare(model, "CPU")
+    return [backend.run(source, X) for source in sources], backend.supports_device("CPU")
+
+
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_program(name):
-    assert plain(PROGRAMS[name](ours)) == plain(PROGRAMS[name](onnxruntime))
+def test_program(name, tmp_path_factory, monkeypatch):
+    def result(ort):
+        monkeypatch.chdir(tmp_path_factory.mktemp(name))
+        return plain(PROGRAMS[name](ort))
+
+    assert result(ours) == result(onnxruntime)
+
+
+def test_a_session_keeps_what_its_buffers_held():
+    model, options = onnx.load_model_from_string(MODEL), ours.SessionOptions()
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], "data")
+    model.graph.initializer[0].ClearField("raw_data")
+    model.graph.input.append(helper.make_tensor_value_info("unused", onnx.TensorProto.FLOAT, ["x0"]))
+    options.add_external_initializers_from_files_in_memory(["data"], [data := X[1].copy()], [data.nbytes])
+    session = ours.InferenceSession(model.SerializeToString(), options)
+    data[:] = 9
+    for unused in (X[:, 0], X[0]):  # the second gives one name two sizes, which loads another model
+        np.testing.assert_array_equal(session.run(["y"], {"x": X, "unused": unused})[0], X + X[1])
+
+
+def test_a_seed_repeats_the_draws(monkeypatch):
+    monkeypatch.setitem(ours.providers.global_options, "seed", None)
+    model = model_of([node("RandomNormalLike", "x")], {"x": X}).SerializeToString()
+    draws = []
+    for seed in (1, 1, 2):
+        ours.set_seed(seed)
+        draws.append(ours.InferenceSession(model).run(None, {"x": X})[0].tolist())
+    assert draws[0] == draws[1] != draws[2]
 
 
 def test_the_providers_options_choose_the_backend(backend, tmp_path):
@@ -231,6 +402,7 @@ ours.install(backends=["CpuRef"])
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 from onnxruntime.transformers.io_binding_helper import TypeHelper
+from onnxruntime.backend import prepare
 assert onnxruntime is ours and InvalidArgument is ours.errors.InvalidArgument
 assert TypeHelper.ort_type_to_numpy_type("tensor(float)").__name__ == "float32"
 """

@@ -1,5 +1,6 @@
 """ONNX Runtime's interface: `import armnn_py.onnxruntime as ort`. See docs/onnxruntime.md."""
 
+# ruff: noqa: F401 - every name imported here is exported
 from __future__ import annotations
 
 import importlib
@@ -7,24 +8,40 @@ import sys
 import warnings
 from typing import Any
 
-from . import capi, providers
-from .binding import IOBinding
-from .options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
+from . import capi, environment, providers
+from .binding import IOBinding, SessionIOBinding
+from .devices import (
+    OrtAllocatorType,
+    OrtArenaCfg,
+    OrtDevice,
+    OrtDeviceMemoryType,
+    OrtDeviceVendorId,
+    OrtEpDevice,
+    OrtHardwareDevice,
+    OrtHardwareDeviceType,
+    OrtMemoryInfo,
+    OrtMemoryInfoDeviceType,
+    OrtMemType,
+    create_and_register_allocator,
+    create_and_register_allocator_v2,
+    get_ep_devices,
+)
+from .environment import *  # noqa: F403
+from .options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    OrtExecutionProviderDevicePolicy,
+    RunOptions,
+    SessionOptions,
+)
 from .session import InferenceSession
-from .values import ModelMetadata, NodeArg, OrtValue
+from .values import ModelMetadata, NodeArg, OrtValue, copy_tensors
 
-__version__ = "1.32.0"  # the interface's, which programs test for
-__all__ = [
-    "install", "InferenceSession", "SessionOptions", "RunOptions", "IOBinding", "OrtValue", "NodeArg",
-    "ModelMetadata", "ExecutionMode", "ExecutionOrder", "GraphOptimizationLevel", "capi",
-    "get_available_providers", "get_all_providers", "get_device", "get_version_string",
-    "set_default_logger_severity", "set_default_logger_verbosity", "disable_telemetry_events",
-    "enable_telemetry_events", "preload_dlls",
-]  # fmt: skip
+__version__ = environment.version
 
 _SUBMODULES = (
     "capi", "capi._pybind_state", "capi.onnxruntime_inference_collection", "capi.onnxruntime_pybind11_state",
-    "transformers", "transformers.io_binding_helper",
 )  # fmt: skip
 
 
@@ -44,39 +61,3 @@ def install(**load_options: Any) -> None:
     sys.modules["onnxruntime"] = sys.modules[__name__]
     for name in _SUBMODULES:
         sys.modules[f"onnxruntime.{name}"] = importlib.import_module(f"{__name__}.{name}")
-
-
-def get_available_providers() -> list[str]:
-    return [providers.CPU]
-
-
-def get_all_providers() -> list[str]:
-    return [providers.CPU]
-
-
-def get_device() -> str:
-    return "CPU"
-
-
-def get_version_string() -> str:
-    return __version__
-
-
-def set_default_logger_severity(severity: int) -> None:
-    """This engine logs nothing."""
-
-
-def set_default_logger_verbosity(verbosity: int) -> None:
-    """This engine logs nothing."""
-
-
-def disable_telemetry_events() -> None:
-    """This engine has no telemetry."""
-
-
-def enable_telemetry_events() -> None:
-    """This engine has no telemetry."""
-
-
-def preload_dlls(*arguments: Any, **options: Any) -> None:
-    """This engine needs no CUDA library."""

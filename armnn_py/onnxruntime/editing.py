@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import copy
+import math
 import os
-from collections.abc import Callable, Mapping
+import posixpath
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
+from onnx.external_data_helper import (
+    ExternalDataInfo,
+    load_external_data_for_tensor,
+    set_external_data,
+    uses_external_data,
+)
 
 from ..backend.options import DEFAULT_BACKENDS
 from ..description import Description
@@ -18,28 +27,111 @@ from ..parsers.onnx import fed_inputs
 from ..parsers.onnx.description import describe
 from . import errors
 from .options import SessionOptions
-from .values import NodeArg, node_argument
+from .values import NodeArg, dtype_of, node_argument
 
 Run: TypeAlias = Callable[[Mapping[str, Any]], dict[str, np.ndarray]]
 
 
-class Editor:
-    def __init__(self, source: str | bytes, options: SessionOptions, load_options: Mapping[str, Any]) -> None:
-        self._source, self._load_options = source, load_options
-        self._sizes, self._denoted_sizes = options._sizes, options._denoted_sizes
-        self._initializers = options._initializers
+_DATA_FILE_KEY = "session.optimized_model_external_initializers_file_name"
+_LEAST_EXTERNAL_KEY = "session.optimized_model_external_initializers_min_size_in_bytes"
+_MOST_INLINE_BYTES = 2**31 - 2**27  # protobuf's limit, less room for the graph
 
-    def is_onnx(self) -> bool:
-        return self._read(with_data=False) is not None
+
+def read_onnx(source: str | bytes) -> onnx.ModelProto | None:
+    """Reads no external data. Gives None if the source is no ONNX model."""
+    try:
+        if isinstance(source, bytes):
+            proto = onnx.load_model_from_string(source)
+        else:
+            proto = onnx.load(source, "protobuf", load_external_data=False)
+    except DecodeError:
+        return None
+    except OSError as error:
+        raise errors.Fail(f"the model cannot be read: {error}") from None
+    return proto if proto.HasField("graph") else None
+
+
+def edited(source: str | bytes, options: SessionOptions) -> onnx.ModelProto:
+    """Gives the model with all its data, and with the sizes and initializers that the options give."""
+    if (proto := read_onnx(source)) is None:
+        raise errors.InvalidProtobuf("this is not an ONNX model")
+    for entry in proto.graph.input:
+        for dim in entry.type.tensor_type.shape.dim:
+            size = options._sizes.get(dim.dim_param, options._denoted_sizes.get(dim.denotation.lower()))
+            if size is not None and not dim.HasField("dim_value"):
+                dim.dim_value = size
+    for tensor in proto.graph.initializer:
+        if tensor.name in options._initializers:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(options._initializers[tensor.name], tensor.name))
+    folder = options._data_folder or (os.path.dirname(source) if isinstance(source, str) else None)
+    for tensor in filter(uses_external_data, _tensors_in(proto)):
+        try:
+            _load_data(tensor, options._files, folder)
+        except (OSError, ValueError, onnx.checker.ValidationError) as error:
+            raise errors.Fail(f"the data of {tensor.name!r} cannot be read: {error}") from None
+    return proto
+
+
+def _tensors_in(message: Message) -> Iterator[onnx.TensorProto]:
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from _tensors_in(inner)
+
+
+def _load_data(tensor: onnx.TensorProto, files: Mapping[str, tuple[Any, int]], folder: str | None) -> None:
+    place = ExternalDataInfo(tensor)
+    if file := files.get(posixpath.normpath(place.location)):
+        content, start = np.frombuffer(file[0], np.uint8)[: max(file[1], 0)], place.offset or 0
+        size = place.length or math.prod(tensor.dims) * dtype_of(tensor.data_type).itemsize
+        if not 0 <= start <= content.size - size:
+            raise ValueError(
+                f"the buffer for {place.location!r} does not hold {size} bytes at offset {start}"
+            )
+        tensor.raw_data = content[start : start + size].tobytes()
+    elif folder is None:
+        raise ValueError(f"it is in the file {place.location!r}, but a model from bytes has no folder")
+    else:
+        load_external_data_for_tensor(tensor, folder)
+    tensor.ClearField("data_location")
+    tensor.ClearField("external_data")
+
+
+def save(proto: onnx.ModelProto, options: SessionOptions) -> None:
+    """Writes the file that a program expects at `optimized_model_filepath`. Its graph is the source's."""
+    path, data_file = options.optimized_model_filepath, options._entries.get(_DATA_FILE_KEY)
+    if not data_file and sum(len(x.raw_data) for x in _tensors_in(proto)) > _MOST_INLINE_BYTES:
+        data_file = f"{os.path.basename(path)}.data"
+    try:
+        if data_file:
+            with open(Path(path).parent / data_file, "wb") as file:
+                for tensor in proto.graph.initializer:
+                    if len(data := tensor.raw_data) >= max(
+                        int(options._entries.get(_LEAST_EXTERNAL_KEY, 1024)), 1
+                    ):
+                        set_external_data(tensor, data_file, file.tell(), file.write(data))
+                        tensor.ClearField("raw_data")
+        Path(path).write_bytes(proto.SerializeToString())
+    except OSError as error:
+        raise errors.Fail(f"the optimized model cannot be written: {error}") from None
+
+
+class Editor:
+    """Keeps the edited model, so that no later run reads a file or a caller's buffer."""
+
+    def __init__(self, proto: onnx.ModelProto, load_options: Mapping[str, Any]) -> None:
+        self._proto, self._load_options = proto, load_options
 
     def load(self) -> tuple[Run, Any]:
         """With the `Model` if one serves all feeds, and else the description and the ends as declared."""
-        self._proto = proto = self._edited()
-        prepared = self._prepared(proto)
-        return _by_name(prepared, proto), prepared._general or _declared(proto)
+        prepared = self._prepared(self._proto)
+        return _by_name(prepared, self._proto), prepared._general or _declared(self._proto)
 
     def load_variant(self, replaced: frozenset[str], unnamed: bool) -> Run:
-        proto = copy.deepcopy(self._proto)  # the files may have changed
+        proto = copy.deepcopy(self._proto)
         initializers = proto.graph.initializer
         for index in reversed(range(len(initializers))):
             if initializers[index].name in replaced:
@@ -52,35 +144,6 @@ class Editor:
     def _prepared(self, proto: onnx.ModelProto) -> ArmnnBackendRep:
         options = dict(self._load_options)
         return ArmnnBackendRep(proto, options.pop("backends", DEFAULT_BACKENDS), options)
-
-    def _read(self, with_data: bool) -> onnx.ModelProto | None:
-        """None if the source is no ONNX model."""
-        try:
-            if isinstance(self._source, bytes):
-                proto = onnx.load_model_from_string(self._source)
-            else:
-                proto = onnx.load(self._source, "protobuf", load_external_data=with_data)
-        except DecodeError:
-            return None
-        except (OSError, ValueError, onnx.checker.ValidationError) as error:
-            raise errors.Fail(f"the model cannot be read: {error}") from None
-        return proto if proto.HasField("graph") else None
-
-    def _edited(self) -> onnx.ModelProto:
-        """The model, with the sizes and initializers that the session's options give."""
-        if (proto := self._read(with_data=not self._initializers)) is None:
-            raise errors.InvalidProtobuf("this is not an ONNX model")
-        for entry in proto.graph.input:
-            for dim in entry.type.tensor_type.shape.dim:
-                size = self._sizes.get(dim.dim_param, self._denoted_sizes.get(dim.denotation.lower()))
-                if size is not None and not dim.HasField("dim_value"):
-                    dim.dim_value = size
-        for tensor in proto.graph.initializer:
-            if tensor.name in self._initializers:
-                tensor.CopyFrom(onnx.numpy_helper.from_array(self._initializers[tensor.name], tensor.name))
-        if self._initializers and isinstance(self._source, str):  # only now, as those given may have no file
-            onnx.load_external_data_for_model(proto, os.path.dirname(self._source))
-        return proto
 
 
 def _by_name(prepared: ArmnnBackendRep, proto: onnx.ModelProto) -> Run:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 import functools
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,9 +18,15 @@ from .options import SessionOptions
 from .values import node_argument
 
 if TYPE_CHECKING:
-    from .editing import Editor, Run
+    from .editing import Run
 
 _MOST_VARIANTS = 4
+
+
+def _editing() -> Any:
+    from . import editing  # with `onnx`, which a compiled or cached model does without
+
+    return editing
 
 
 class Engine:
@@ -29,40 +35,40 @@ class Engine:
     def __init__(
         self, source: str | bytes | Model, options: SessionOptions, load_options: Mapping[str, Any]
     ) -> None:
-        self._source, self._load_options, self._options = source, dict(load_options), copy.copy(options)
-        edits: Any = [dict(x) for x in (options._sizes, options._denoted_sizes, options._initializers)]
-        self._options._sizes, self._options._denoted_sizes, self._options._initializers = edits
-        self._variant = functools.lru_cache(_MOST_VARIANTS)(self._load_variant)
+        self._source, self._load_options = source, dict(load_options)
+        self._variant: Callable[[frozenset[str], bool], Run] | None = None  # `Model` makes its own
         self.run: Run
-        self._is_edited = False
         try:
             if self._load_options.pop("trust_compiled", False) and is_compiled_file(source):
-                self._source = load_compiled(source, threads=load_options.get("threads"))  # type: ignore[arg-type]
+                assert not isinstance(source, Model)
+                threads, seed = map(load_options.get, ("threads", "seed"))
+                self._source = load_compiled(source, threads=threads, seed=seed)
             if isinstance(self._source, Model):
-                require(
-                    not any(edits), "sizes and initializers cannot be changed in a model that is compiled"
-                )
+                problem = "sizes and initializers cannot be changed in a model that is compiled"
+                require(not options._change_the_model, problem)
                 self._adopt(self._source)
                 self.run = self._source.run
-            elif any(edits) or not self._load_directly(self._source):
-                self._load_edited()
+            elif options._change_the_model or not self._load_directly(self._source):
+                self._load_edited(self._source, options)
         except (ParseError, InvalidArgumentError, UnsupportedError, BackendUnavailableError) as error:
             raise self._error_type(error)(str(error)) from None
 
-    @functools.cached_property
-    def _editor(self) -> Editor:
-        from .editing import Editor  # with `onnx`, which a compiled or cached model does without
+    def _is_onnx(self) -> bool:
+        source = self._source
+        return not (isinstance(source, Model) or is_compiled_file(source)) and bool(
+            _editing().read_onnx(source)
+        )
 
-        assert not isinstance(self._source, Model)
-        return Editor(self._source, self._options, self._load_options)
+    def save(self, options: SessionOptions) -> None:
+        if not self._is_onnx():
+            path = options.optimized_model_filepath
+            warnings.warn(f"{path} is not written: the model is not an ONNX file", stacklevel=3)
+        else:
+            _editing().save(_editing().edited(self._source, options), options)
 
     def _error_type(self, error: Exception) -> type[Exception]:
         if isinstance(error, ParseError):
-            return (
-                errors.InvalidGraph
-                if not is_compiled_file(self._source) and self._editor.is_onnx()
-                else errors.InvalidProtobuf
-            )
+            return errors.InvalidGraph if self._is_onnx() else errors.InvalidProtobuf
         kinds = {UnsupportedError: errors.NotImplemented, BackendUnavailableError: errors.EPFail}
         return next((v for k, v in kinds.items() if isinstance(error, k)), errors.InvalidArgument)
 
@@ -71,7 +77,7 @@ class Engine:
         try:
             model = load(source, **self._load_options)
         except UnsupportedError:
-            if self._editor.is_onnx():
+            if self._is_onnx():
                 return False
             raise
         self._adopt(model)
@@ -85,8 +91,10 @@ class Engine:
             for specs in (model.inputs, model.outputs)
         )
 
-    def _load_edited(self) -> None:
-        (self.run, found), self._is_edited = self._editor.load(), True
+    def _load_edited(self, source: str | bytes, options: SessionOptions) -> None:
+        editor = _editing().Editor(_editing().edited(source, options), self._load_options)
+        self._variant = functools.lru_cache(_MOST_VARIANTS)(editor.load_variant)
+        self.run, found = editor.load()
         if isinstance(found, Model):
             self._adopt(found)
         else:
@@ -97,7 +105,7 @@ class Engine:
 
         None if the feed does neither.
         """
-        if not self._is_edited:  # a `Model` takes such feeds itself
+        if self._variant is None:
             return None
         replaced = frozenset(feed.keys() & self.description.defaults.keys())
         sizes = {
@@ -108,6 +116,3 @@ class Engine:
         }
         conflicting = len(sizes) > len(dict(sizes)) and bool(self.description.axis_names)
         return self._variant(replaced, conflicting)(feed) if replaced or conflicting else None
-
-    def _load_variant(self, replaced: frozenset[str], unnamed: bool) -> Any:
-        return self._editor.load_variant(replaced, unnamed)

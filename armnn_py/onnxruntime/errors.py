@@ -47,3 +47,7 @@ class NoModel(ArmnnError):
 
 class ModelLoaded(ArmnnError):
     """Never raised; programs name it in `except`."""
+
+
+class ModelLoadCanceled(ArmnnError):
+    """The session's options say to cancel its load."""

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+import posixpath
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from ..runtime.stopping import Stop
+from .devices import OrtEpDevice
 from .errors import Fail
 from .values import OrtValue
 
@@ -30,6 +33,10 @@ class ExecutionOrder(enum.IntEnum):
     DEFAULT = 0
     PRIORITY_BASED = 1
     MEMORY_EFFICIENT = 2
+
+
+class OrtExecutionProviderDevicePolicy(enum.IntEnum):
+    DEFAULT, PREFER_CPU, PREFER_NPU, PREFER_GPU, MAX_PERFORMANCE, MAX_EFFICIENCY, MIN_OVERALL_POWER = range(7)
 
 
 def _entry(owner: object, entries: dict[str, str], key: str) -> str:
@@ -60,6 +67,18 @@ class SessionOptions:
     _sizes: dict[str, int] = field(default_factory=dict, repr=False)  # by a dimension's name
     _denoted_sizes: dict[str, int] = field(default_factory=dict, repr=False)  # by its denotation, lower-case
     _initializers: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    _files: dict[str, tuple[Any, int]] = field(default_factory=dict, repr=False)  # a buffer and its length
+    _providers: list[tuple[str, Mapping[str, Any]]] = field(default_factory=list, repr=False)
+    _cancelled: bool = field(default=False, repr=False)
+
+    @property
+    def _data_folder(self) -> str:
+        """Where external data is looked for, if not beside the model."""
+        return self._entries.get("session.model_external_initializers_file_folder_path", "")
+
+    @property
+    def _change_the_model(self) -> bool:
+        return any((self._sizes, self._denoted_sizes, self._initializers, self._files, self._data_folder))
 
     def add_session_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
@@ -79,6 +98,30 @@ class SessionOptions:
     def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
         for name, value in zip(names, values, strict=True):
             self.add_initializer(name, value)
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        """The buffers stand for the model's external data files, and are read when a session is made."""
+        if not len(names) == len(buffers) == len(lengths):
+            raise RuntimeError("there must be a buffer and a length for each file's name")
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            self._files[posixpath.normpath(name)] = buffer, length
+
+    def add_provider(self, name: str, options: Mapping[str, Any]) -> None:
+        self._providers.append((name, options))
+
+    def add_provider_for_devices(self, devices: Sequence[OrtEpDevice], options: Mapping[str, Any]) -> None:
+        self._providers += [(device.ep_name, options) for device in devices]
+
+    def has_providers(self) -> bool:
+        return bool(self._providers)
+
+    def set_provider_selection_policy(self, policy: OrtExecutionProviderDevicePolicy) -> None:
+        """There is one provider to select."""
+
+    def set_load_cancellation_flag(self, cancelled: bool) -> None:
+        self._cancelled = cancelled
 
     def register_custom_ops_library(self, path: str) -> None:
         raise Fail(f"{path} cannot be used: custom operators are built against ONNX Runtime itself")

@@ -20,6 +20,7 @@ LOAD_OPTIONS = (
 )
 
 default_load_options: dict[str, Any] = {}  # set by `install`
+global_options: dict[str, Any] = {}  # "seed" and the shared pool's "threads", set by the module's functions
 
 
 def chosen_options(
@@ -28,10 +29,13 @@ def chosen_options(
     """A provider is a name, or a name and its options. Any other than ours is passed over with a warning."""
     if providers is None:
         return {}
-    if isinstance(providers, str) or (options and len(options) != len(providers)):
-        raise ValueError("'providers' must be a list, and 'provider_options' one of the same length")
+    entries = [providers] if isinstance(providers, str) else list(providers)
+    options = [options] if isinstance(options, Mapping) else options
+    if options and len(options) != len(entries):
+        warnings.warn("'provider_options' is passed over: it must have an entry a provider", stacklevel=4)
+        options = None
     chosen = {}
-    for entry, given in zip(providers, options or [{}] * len(providers), strict=True):
+    for entry, given in zip(entries, options or [{}] * len(entries), strict=True):
         name, given = (entry, given) if isinstance(entry, str) else entry
         if name == CPU:
             chosen = {key: value for key, value in (given or {}).items() if key in LOAD_OPTIONS}

@@ -6,10 +6,9 @@ import json
 import os
 import threading
 import time
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,11 +18,12 @@ from ..model import Model
 from ..profile_formats import ProfiledRun, chrome_trace, profiled
 from ..runtime.stopping import Stopped
 from . import errors
-from .binding import IOBinding
+from .binding import IOBinding, SessionIOBinding
+from .devices import HOST_MEMORY, OrtDevice, OrtEpDevice, OrtMemoryInfo
 from .engine import Engine
 from .options import RunOptions, SessionOptions
-from .providers import CPU, chosen_options, default_load_options
-from .values import ModelMetadata, NodeArg, OrtValue, type_string
+from .providers import CPU, chosen_options, default_load_options, global_options
+from .values import ModelMetadata, NodeArg, OrtValue, OrtValueVector, type_string
 
 
 class InferenceSession:
@@ -46,11 +46,21 @@ class InferenceSession:
             raise TypeError(f"a model is a path or bytes, not a {type(path_or_bytes).__name__}")
         if self._model_path is not None and not os.path.exists(self._model_path):
             raise errors.NoSuchFile(f"the model {self._model_path} does not exist")
-        if path := self._sess_options.optimized_model_filepath:
-            warnings.warn(f"{path} is not written: an optimized model has no ONNX form here", stacklevel=2)
+        if self._sess_options._cancelled:
+            raise errors.ModelLoadCanceled("the session's options say to cancel its load")
+        self._profile_start = time.time_ns() if self._sess_options.enable_profiling else 0
         self._profile: list[ProfiledRun] | None = [] if self._sess_options.enable_profiling else None
         self._load_options: dict[str, Any] | None = None
-        self.set_providers(providers, provider_options)
+        self.set_providers(
+            providers or self._sess_options._providers, provider_options if providers else None
+        )
+        if self._sess_options.optimized_model_filepath:
+            self._engine.save(self._sess_options)
+
+    @property
+    def _sess(self) -> Self:
+        """ONNX Runtime's native session, which programs hand to `SessionIOBinding`."""
+        return self
 
     def set_providers(
         self,
@@ -59,8 +69,10 @@ class InferenceSession:
     ) -> None:
         """Loads the model again if the options differ."""
         chosen = chosen_options(providers, provider_options)
-        threads = min(max(self._sess_options.intra_op_num_threads, 0), MAX_THREADS) or None
-        options = {"threads": threads} | default_load_options | chosen
+        own_pool = self._sess_options.use_per_session_threads
+        threads = self._sess_options.intra_op_num_threads if own_pool else global_options.get("threads", 0)
+        options = global_options | {"threads": min(max(threads, 0), MAX_THREADS) or None}
+        options |= default_load_options | chosen
         if options != self._load_options:
             source = (
                 self._model_bytes or b"" if self._model_path is None else os.path.abspath(self._model_path)
@@ -86,6 +98,17 @@ class InferenceSession:
     def get_overridable_initializers(self) -> list[NodeArg]:
         defaults = self._engine.description.defaults
         return [NodeArg(name, type_string(dtype), list(shape)) for name, (dtype, shape) in defaults.items()]
+
+    def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [HOST_MEMORY] * len(self._engine.inputs)
+
+    def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        return [HOST_MEMORY] * len(self._engine.outputs)
+
+    def get_input_epdevices(self) -> list[OrtEpDevice]:
+        return [OrtEpDevice() for _ in self._engine.inputs]
+
+    create_ortvalue_from_shape_and_type = OrtValue.ortvalue_from_shape_and_type
 
     def get_modelmeta(self) -> ModelMetadata:
         description: Any = self._engine.description
@@ -148,6 +171,22 @@ class InferenceSession:
     ) -> list[OrtValue]:
         return list(map(OrtValue, self.run(output_names, input_dict_ort_values, run_options)))
 
+    def run_with_ortvaluevector(
+        self,
+        run_options: RunOptions | None,
+        feed_names: Sequence[str],
+        feeds: OrtValueVector,
+        fetch_names: Sequence[str],
+        fetches: OrtValueVector,
+        fetch_devices: Sequence[OrtDevice],
+    ) -> None:
+        results = self.run_with_ort_values(
+            fetch_names, dict(zip(feed_names, feeds, strict=True)), run_options
+        )
+        for target, result in zip(fetches, results, strict=False):
+            target.update_inplace(result)
+        fetches.extend(results[len(fetches) :])
+
     def run_async(
         self,
         output_names: Sequence[str] | None,
@@ -171,7 +210,9 @@ class InferenceSession:
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
-    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+    def run_with_iobinding(
+        self, iobinding: IOBinding | SessionIOBinding, run_options: RunOptions | None = None
+    ) -> None:
         try:
             iobinding._run(lambda names, feed: self.run(names, feed, run_options))
         except (ArmnnError, ValueError) as error:
@@ -183,8 +224,23 @@ class InferenceSession:
         if runs is None:
             return ""
         path = f"{self._sess_options.profile_file_prefix}_{time.strftime('%Y-%m-%d_%H-%M-%S')}.json"
-        Path(path).write_text(json.dumps(chrome_trace(runs)["traceEvents"] if runs else []))
+        events = chrome_trace(runs)["traceEvents"] if runs else []
+        Path(path).write_text("[\n" + ",\n".join(map(json.dumps, events)) + "\n]\n")  # an event a line
         return path
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profile_start
+
+    def get_tuning_results(self) -> list[Any]:
+        """ONNX Runtime's CPU provider has none either."""
+        return []
+
+    def set_tuning_results(self, results: Sequence[Any], *, error_on_invalid: bool = False) -> None:
+        if results and error_on_invalid:
+            raise RuntimeError("the CPU provider takes no tuning results")
+
+    def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """These are hints for other providers."""
 
     def enable_fallback(self) -> None:
         """There is no other provider to fall back to."""

@@ -8,6 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from .devices import OrtDevice, OrtMemoryInfo, require_cpu
+
 # numpy's types that a model's ends can have, with ONNX's names and numbers. Others need the `onnx` package.
 _TYPES = {
     "float32": ("float", 1), "uint8": ("uint8", 2), "int8": ("int8", 3), "uint16": ("uint16", 4),
@@ -70,34 +72,62 @@ def node_argument(name: str, element_type: Any, shape: Any, names: Any) -> NodeA
     return NodeArg(name, type_string(element_type), sizes)
 
 
-def require_cpu(device_type: str) -> None:
-    if device_type != "cpu":
-        raise RuntimeError(f"tensors are in host memory: the device must be 'cpu', not {device_type!r}")
+@dataclass
+class _Capsule:
+    """numpy takes a DLPack capsule only from an object that exports it."""
+
+    capsule: Any
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
 
 
 class OrtValue:
-    """A tensor that shares the memory of a contiguous array."""
+    """A tensor that shares the memory of a contiguous array. It is its own native value."""
 
-    def __init__(self, array: np.ndarray) -> None:
-        self._array = np.require(array, requirements="C")
+    def __init__(self, array: np.typing.ArrayLike) -> None:
+        self._array = np.require(array, requirements=["C", "E"])
+
+    def _get_c_value(self) -> Self:
+        return self
+
+    _ortvalue = property(_get_c_value)
 
     @classmethod
     def ortvalue_from_numpy(
-        cls, numpy_obj: np.ndarray, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
+        cls,
+        numpy_obj: np.ndarray,
+        device_type: str | OrtDevice = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
     ) -> Self:
         require_cpu(device_type)
         return cls(numpy_obj)
 
     @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: np.ndarray, /, onnx_element_type: int) -> Self:
+        """Reads the array's bytes as another type of the same width."""
+        if (dtype := dtype_of(onnx_element_type)).itemsize != data.itemsize:
+            raise RuntimeError(f"{data.dtype} values are not as wide as {dtype} ones")
+        return cls(data.view(dtype))
+
+    @classmethod
     def ortvalue_from_shape_and_type(
-        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
+        cls,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str | OrtDevice = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
+        memory_info: OrtMemoryInfo | None = None,
     ) -> Self:
-        require_cpu(device_type)
+        require_cpu(memory_info.name.lower() if memory_info else device_type)
         return cls(np.zeros(shape, dtype_of(element_type)))
 
     @classmethod
-    def from_dlpack(cls, data: Any) -> Self:
-        return cls(np.from_dlpack(data))
+    def from_dlpack(cls, data: Any, is_bool_tensor: bool = False) -> Self:
+        """Takes a tensor of another library, or the capsule that one has given."""
+        return cls(np.from_dlpack(data if hasattr(data, "__dlpack__") else _Capsule(data)))
 
     def numpy(self) -> np.ndarray:
         return self._array
@@ -144,5 +174,19 @@ class OrtValue:
     def __dlpack__(self, **options: Any) -> Any:
         return self._array.__dlpack__(**options)
 
+    to_dlpack = __dlpack__
+
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._array.__dlpack_device__()
+
+
+class OrtValueVector(list[OrtValue]):
+    push_back = list.append
+
+    def reserve(self, count: int) -> None:
+        """A list grows by itself."""
+
+
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: Any = None) -> None:
+    for source, target in zip(src, dst, strict=True):
+        target.update_inplace(source)

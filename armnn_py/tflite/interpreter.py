@@ -13,7 +13,7 @@ import numpy as np
 
 from ..backend.options import DEFAULT_BACKENDS
 from ..model import Model
-from ..parsers.tflite.reader import Signature, read
+from ..parsers.tflite.reader import read
 from ..sources import is_compiled_file, refuse_other_formats
 from .details import operator_details
 from .errors import BadFileError, as_litert, check
@@ -57,7 +57,7 @@ class Interpreter:
         num_threads: int | None = None,
         experimental_op_resolver_type: Any = OpResolverType.AUTO,
         experimental_preserve_all_tensors: bool = False,
-        *,
+        *more_experimental: Any,
         backends: Sequence[str] | None = None,
         **experimental: Any,
     ) -> None:
@@ -107,8 +107,16 @@ class Interpreter:
 
     def _get_ops_details(self) -> list[dict[str, Any]]:
         """Private in LiteRT too, but widely used, as is `_get_full_signature_list`."""
-        subgraph = self._main.subgraph
-        return [operator_details(index, subgraph) for index in range(len(subgraph.operators))]
+        return list(map(self._get_op_details, range(len(self._main.subgraph.operators))))
+
+    def _get_op_details(self, op_index: int) -> dict[str, Any]:
+        check(op_index in range(len(self._main.subgraph.operators)), f"there is no operator {op_index!r}")
+        return operator_details(op_index, self._main.subgraph)
+
+    def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> dict[str, Any]:
+        session = self._session(subgraph_index)
+        check(tensor_index in range(len(session.subgraph.tensors)), f"there is no tensor {tensor_index!r}")
+        return session.details(tensor_index)
 
     def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
         """Takes effect at the next `allocate_tensors`. With `strict`, only free dimensions may change."""
@@ -153,10 +161,7 @@ class Interpreter:
     def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
         """The key may be left out if the model has one signature."""
         keys = list(self._file.signatures)
-        key = keys[0] if signature_key is None and len(keys) == 1 else signature_key
-        check(key in keys, f"signature_key must be one of {keys}, not {key!r}")
-        signature = self._file.signatures[str(key)]
-        return SignatureRunner(self._sessions[signature.subgraph], signature)
+        return SignatureRunner(self, keys[0] if signature_key is None and len(keys) == 1 else signature_key)
 
 
 class InterpreterWithCustomOps(Interpreter):
@@ -170,8 +175,11 @@ class InterpreterWithCustomOps(Interpreter):
 class SignatureRunner:
     """Runs one signature: arrays by keyword in, a dict of new arrays out. Inputs are resized to fit."""
 
-    def __init__(self, session: Session | ModelSession, signature: Signature) -> None:
-        self._session = session
+    def __init__(self, interpreter: Interpreter, signature_key: str | None = None) -> None:
+        keys = list(interpreter._file.signatures)
+        check(signature_key in keys, f"signature_key must be one of {keys}, not {signature_key!r}")
+        signature = interpreter._file.signatures[str(signature_key)]
+        self._session = interpreter._sessions[signature.subgraph]
         self._inputs, self._outputs = (
             dict(sorted(signature.inputs.items())),
             dict(sorted(signature.outputs.items())),

@@ -2,5 +2,6 @@
 
 # ruff: noqa: F401 - every name imported here is exported
 from ..binding import IOBinding
+from ..devices import OrtDevice
 from ..session import InferenceSession
 from ..values import OrtValue
