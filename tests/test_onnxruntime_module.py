@@ -353,6 +353,23 @@ def test_a_session_keeps_what_its_buffers_held():
         np.testing.assert_array_equal(session.run(["y"], {"x": X, "unused": unused})[0], X + X[1])
 
 
+@pytest.mark.parametrize(("target", "allowed"), [("../../blobs/0", True), ("../../../0", False)])
+def test_an_edited_model_follows_only_the_links_of_a_hub_cache(tmp_path, target, allowed):
+    for folder in ("repo/snapshots", "repo/blobs"):
+        (tmp_path / folder).mkdir(parents=True)
+    save_with_data(snapshot := tmp_path / "repo/snapshots/abc", 2)
+    (snapshot / "data").rename(snapshot / target)
+    (snapshot / "data").symlink_to(target)
+    options = ours.SessionOptions()
+    options.add_free_dimension_override_by_name("batch", 1)
+    if allowed:
+        (y,) = ours.InferenceSession(snapshot / "m.onnx", options).run(None, FEED)
+        np.testing.assert_allclose(y, 3 * X + 2, atol=1e-6)
+    else:
+        with pytest.raises(ours.errors.Fail, match="outside the model's folder"):
+            ours.InferenceSession(snapshot / "m.onnx", options)
+
+
 def test_a_seed_repeats_the_draws(monkeypatch):
     monkeypatch.setitem(ours.providers.global_options, "seed", None)
     model = model_of([node("RandomNormalLike", "x")], {"x": X}).SerializeToString()

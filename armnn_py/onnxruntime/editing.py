@@ -15,16 +15,17 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx.external_data_helper import (
     ExternalDataInfo,
-    load_external_data_for_tensor,
     set_external_data,
     uses_external_data,
 )
 
 from ..backend.options import DEFAULT_BACKENDS
 from ..description import Description
+from ..errors import ParseError
 from ..onnx_backend import ArmnnBackendRep
 from ..parsers.onnx import fed_inputs
 from ..parsers.onnx.description import describe
+from ..sources import Files, files_of
 from . import errors
 from .options import SessionOptions
 from .values import NodeArg, dtype_of, node_argument
@@ -63,11 +64,11 @@ def edited(source: str | bytes, options: SessionOptions) -> onnx.ModelProto:
     for tensor in proto.graph.initializer:
         if tensor.name in options._initializers:
             tensor.CopyFrom(onnx.numpy_helper.from_array(options._initializers[tensor.name], tensor.name))
-    folder = options._data_folder or (os.path.dirname(source) if isinstance(source, str) else None)
+    files = files_of(Path(options._data_folder, "model") if options._data_folder else source)
     for tensor in filter(uses_external_data, _tensors_in(proto)):
         try:
-            _load_data(tensor, options._files, folder)
-        except (OSError, ValueError, onnx.checker.ValidationError) as error:
+            _load_data(tensor, options._files, files)
+        except (KeyError, OSError, ParseError, ValueError) as error:
             raise errors.Fail(f"the data of {tensor.name!r} cannot be read: {error}") from None
     return proto
 
@@ -82,22 +83,27 @@ def _tensors_in(message: Message) -> Iterator[onnx.TensorProto]:
                 yield from _tensors_in(inner)
 
 
-def _load_data(tensor: onnx.TensorProto, files: Mapping[str, tuple[Any, int]], folder: str | None) -> None:
+def _load_data(tensor: onnx.TensorProto, buffers: Mapping[str, tuple[Any, int]], files: Files) -> None:
     place = ExternalDataInfo(tensor)
-    if file := files.get(posixpath.normpath(place.location)):
-        content, start = np.frombuffer(file[0], np.uint8)[: max(file[1], 0)], place.offset or 0
-        size = place.length or math.prod(tensor.dims) * dtype_of(tensor.data_type).itemsize
-        if not 0 <= start <= content.size - size:
-            raise ValueError(
-                f"the buffer for {place.location!r} does not hold {size} bytes at offset {start}"
-            )
-        tensor.raw_data = content[start : start + size].tobytes()
-    elif folder is None:
-        raise ValueError(f"it is in the file {place.location!r}, but a model from bytes has no folder")
+    start, size = place.offset or 0, place.length or _byte_count(tensor)
+    if given := buffers.get(posixpath.normpath(place.location)):
+        content = np.frombuffer(given[0], np.uint8)[: max(given[1], 0)][start : start + size].tobytes()
     else:
-        load_external_data_for_tensor(tensor, folder)
+        with files.open(place.location) as stream:
+            size_of_file = stream.seek(0, os.SEEK_END)
+            stream.seek(min(start, size_of_file))
+            content = stream.read(min(size, size_of_file))
+    if start < 0 or len(content) != size:
+        raise ValueError(f"{place.location!r} does not hold {size} bytes at offset {start}")
+    tensor.raw_data = content
     tensor.ClearField("data_location")
     tensor.ClearField("external_data")
+
+
+def _byte_count(tensor: onnx.TensorProto) -> int:
+    nibbles = tensor.data_type in (onnx.TensorProto.INT4, onnx.TensorProto.UINT4)
+    count = math.prod(tensor.dims)
+    return (count + 1) // 2 if nibbles else count * dtype_of(tensor.data_type).itemsize
 
 
 def save(proto: onnx.ModelProto, options: SessionOptions) -> None:
