@@ -64,7 +64,7 @@ class Fingerprints:
         if location not in self.known:
             with self._files.open(location) as stream:
                 stamp = stamp_of(stream)
-                key = stamp and stamp[2] > _AT_ONCE and f"{stream.name!r} {stamp}"
+                key = stamp and stamp[2] > _AT_ONCE and f"fingerprint {stream.name!r} {stamp}"
                 if key and (text := read_cached(_SECTION, key)):
                     size, checksum, digest = text.decode().split()
                     self.known[location] = Fingerprint(int(size), int(checksum), digest)
