@@ -19,7 +19,7 @@ from graphs import Graph
 from onnx import TensorProto, helper
 from onnx_files import floats, load, model_of, node
 from processes import printed_by
-from small_models import chain, products, whole_numbers
+from small_models import products, whole_numbers
 
 import armnn_py as ann
 from armnn_py import DataType, LayerType
@@ -86,6 +86,12 @@ def test_a_fast_backend_computes_no_tensor_of_2_to_the_31_elements(backend, size
         model = ann.load(g, [backend])
         assert model(flags[:12_000], flags[:12_000].T).all()
         model(flags, flags.T)
+
+
+def test_a_transform_of_a_free_length_may_be_longer():
+    x = floats(1, 4100, 1)
+    model = load(model_of([node("DFT", "x", onesided=1)], {"x": x}, free=[1], opset=19), "CpuAcc")
+    np.testing.assert_allclose(model(x)[0] @ [1, 1j], np.fft.rfft(np.float64(x.ravel())), atol=2e-3)
 
 
 def onnx_transform(length):
@@ -222,11 +228,12 @@ def test_collecting_a_model_frees_its_weights(backend):
 
 def test_compiled_kernels_stay_loaded_after_close(tmp_path):
     code = """
-        import logging, os, shutil, armnn_py as ann
+        import os, shutil, armnn_py as ann
         from small_models import chain
         ann.load(chain(2), ["CpuAcc"]).close()
         shutil.rmtree(os.environ["ARMNN_PY_CACHE"])
-        print(ann.load(chain(2), ["CpuAcc"])([1.0] * 4)[0], os.path.exists(os.environ["ARMNN_PY_CACHE"] + "/cpu"))
+        result = ann.load(chain(2), ["CpuAcc"])([1.0] * 4)
+        print(result[0], os.path.exists(os.environ["ARMNN_PY_CACHE"] + "/cpu"))
     """
     assert printed_by(code, ARMNN_PY_CACHE=tmp_path / "cache") == "3.0 False\n"
 

@@ -1,6 +1,7 @@
 import struct
 
 import numpy as np
+from flatbuffers import flexbuffers
 from tflite_files import NONE, OPTIMIZED, RELU, RELU6, RELU_N1_TO_1, SAME, VALID, table
 
 from .registry import REAL, case, covering, f32, i8, i16, i32, i64, result, source, u8
@@ -240,3 +241,11 @@ def resize(g, kind, dtype, size, centring):
     name = "RESIZE_BILINEAR" if kind == "Bilinear" else "RESIZE_NEAREST_NEIGHBOR"
     fields = {centring: True} if centring else {}
     g.op(name, [source(g, (2, 5, 6, 17), dtype), list(size)], None, f"Resize{kind}", **fields)
+
+
+@case(form=[((3, 8), 8), ((2, 3, 48), 16), ((2, 256), 128), ((1, 8192), 8192)])
+def hadamard_rotation(g, form):
+    shape, size = form
+    options = flexbuffers.Dumps({"hadamard_size": size, "random_binary_vector": [1, -1] * 4})
+    g.op("aeq.hadamard_rotation", [source(g, shape, f32)], g.tensor(f32, shape=shape), custom=options)
+    return {"kernels": "AUTO"}

@@ -18,6 +18,7 @@ from . import (  # noqa: F401
     moving,
     recurrent,
     reducing,
+    rotating,
     spectral,
     unpooling,
     weighted,

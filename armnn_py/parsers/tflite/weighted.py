@@ -7,7 +7,7 @@ from typing import Any
 
 from ...dims import Shape, Size, apply, is_fixed, maximum
 from ...errors import UnsupportedError
-from ...graph import Tensor
+from ...graph import Tensor, graph_of
 from ...layers import (
     BatchMatMulDescriptor,
     Convolution2dDescriptor,
@@ -23,7 +23,7 @@ from ...layers import (
 )
 from ...layers.shapes import require_rank
 from ...layers.window import Window, same_padding, window_fields
-from ...tensor_info import DataLayout
+from ...tensor_info import DataLayout, ElementType, TensorInfo
 from .blocked import block_fully_connected
 from .elementwise import CLAMPS, activated, activation_name
 from .node import CUSTOM, Node, converts
@@ -153,12 +153,19 @@ def _fully_connected(node: Node) -> Tensor:
 def _batch_matmul(node: Node) -> Tensor:
     o, x = node.options("BatchMatMul"), node.input()
     y = node.operand(1, x)
+    if (axis := y.info.axis) and y.value is not None and set(y.shape[:-2]) == {1} and axis >= y.info.rank - 2:
+        x = node.reshaped(x, (1,) * (y.info.rank - x.info.rank) + x.shape)
+        element = ElementType(y.info.data_type, y.info.scale, y.info.offset, axis + 2 - y.info.rank)
+        matrix = y.value.reshape(y.value.shape[-2:])
+        y = graph_of(node.network).add_frozen(matrix, TensorInfo(matrix.shape, element), node.name)
     if y.info.axis is not None and y.info.rank == 2 and not o.AdjX:  # only this layer scales per channel
         dense = FullyConnectedDescriptor(transpose_weight_matrix=o.AdjY, keep_dims=True)
         return node.emit(LayerType.FullyConnected, [x, y], dense)
-    return node.emit(
-        LayerType.BatchMatMul, [x, y], BatchMatMulDescriptor(transpose_x=o.AdjX, transpose_y=o.AdjY)
-    )
+    descriptor = BatchMatMulDescriptor(transpose_x=o.AdjX, transpose_y=o.AdjY)
+    if y.info.axis is not None:
+        reals = [node.add(LayerType.Dequantize, each) for each in (x, y)]
+        return node.emit(LayerType.Quantize, node.add(LayerType.BatchMatMul, reals, descriptor))
+    return node.emit(LayerType.BatchMatMul, [x, y], descriptor)
 
 
 @converts(*_POOLS)
