@@ -3,7 +3,7 @@
     python bench/gpu_pipelines.py [--starts MODEL ...]
 
 A first load has empty caches, the driver's own included. A warm start is a later process, up to its first
-result; `context` is how long pyopencl alone takes to be imported and to make a context and a queue.
+result; `context` is how long pyopencl alone takes to be imported and to make the context.
 """
 
 import argparse
@@ -23,10 +23,11 @@ _START = """
 import json, sys, time
 start = time.perf_counter()
 import numpy as np, pyopencl as cl
-cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()[:1])).finish()
+devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+context = cl.Context([min(devices, key=lambda device: device.type != cl.device_type.GPU)])
 opened = time.perf_counter()
 import armnn_py as ann
-model = ann.load(sys.argv[1], ["GpuAcc"])
+model = ann.load(sys.argv[1], ["GpuAcc"], device=context)
 model(*(np.ones(x.shape, x.dtype) for x in model.inputs))
 parsed = any(name.startswith(("onnx", "tflite", "flatbuffers")) for name in sys.modules)
 print(json.dumps([opened - start, time.perf_counter() - opened, parsed]))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from armnn_backends.cl import winograd
+from armnn_backends.cl.tilings import Tiling
 from conformance import relative_error
 from onnx_files import floats, load, model_of, node, peer
 
@@ -70,6 +71,22 @@ def test_a_rotary_embedding_is_one_kernel(pretend, free):
         node("Add", "a b"),
     ]
     assert kernels_of(model_of(nodes, feeds, constants, free=free), feeds) == 1
+
+
+@pytest.mark.parametrize("norm", ["LayerNormalization", "SimplifiedLayerNormalization"])
+def test_a_norm_adds_a_products_parts_beside_tensor_cores(tensor_cores, monkeypatch, norm):
+    monkeypatch.setattr(
+        "armnn_backends.cl.compiler.tilings", lambda *_: [Tiling("staged", 32, 32, 8, 4, 4, 2)]
+    )
+    monkeypatch.setattr("armnn_backends.cl.splitting.best_parts", lambda *_: 2)
+    feeds, constants = {"x": floats(1, 7, 100)}, {"w": floats(100, 100), "gain": floats(100)}
+    nodes = [
+        node("MatMul", "x w", "p"),
+        node("Add", "p x", "sum"),
+        node(norm, "sum gain", "n"),
+        node("Add", "n sum"),
+    ]
+    assert kernels_of(model_of(nodes, feeds, constants), feeds) == 2
 
 
 def check_dynamos_attention(queries, dtype, most):

@@ -16,6 +16,7 @@ import pytest
 from armnn_backends.cl import building, compiler, list_devices, memory
 from armnn_backends.cl.device import Device
 from armnn_backends.cl.tilings import Problem
+from graphs import Graph
 
 import armnn_py as ann
 from armnn_py import DataType, LayerType, TensorInfo
@@ -135,7 +136,9 @@ def test_closing_frees_device_memory(monkeypatch):
 
 
 @pytest.mark.parametrize("staged", [1 << 26, 0])
-def test_large_tensors_travel_in_pieces_or_unstaged(monkeypatch, staged):
+def test_large_tensors_travel_in_pieces_or_unstaged(device, monkeypatch, staged):
+    monkeypatch.setattr(device, "unified", False)
+    monkeypatch.setattr(memory, "_SMALL_BYTES", 16)
     monkeypatch.setattr(memory, "_PIECE_BYTES", 256)
     monkeypatch.setattr(memory, "_BYTES_A_THREAD", 256)
     monkeypatch.setattr(memory, "_MOST_STAGED_BYTES", staged)
@@ -157,7 +160,8 @@ def test_device_arrays_are_not_copied(queue, monkeypatch, told):
     x, out = cl.array.to_device(queue, X), cl.array.empty(queue, (4, 5), np.float32)
     model(x)
     with monkeypatch.context() as patch:
-        patch.delattr(cl, "enqueue_copy")
+        for module, name in (cl, "enqueue_copy"), (memory, "enqueue_read"), (memory, "enqueue_write"):
+            patch.delattr(module, name)
         first, second = model(x), model(x, out=out)
     model(cl.array.to_device(queue, -X))
     assert isinstance(first, cl.array.Array) and second is out
@@ -282,3 +286,40 @@ def test_a_helper_that_fails_costs_nothing(gpu):
     jobs, here = [("a", ""), ("bb", "")], []
     building.share_out(jobs, "no such device", 1, here.append, None)
     assert sorted(here) == jobs
+
+
+def doubling():
+    g = Graph()
+    small, large, other = g.input(3), g.input(None, 1024), g.input(5, 2)
+    return g.finish(*(g.binary("Mul", x, 2) for x in (small, large, other)))
+
+
+@pytest.mark.parametrize("unified", [True, False])
+def test_outputs_stay_the_callers_in_either_kind_of_memory(device, monkeypatch, unified):
+    """The caller keeps more outputs than there are pinned blocks to lend, and then lets them go."""
+    monkeypatch.setattr(device, "unified", unified)
+    if unified:
+        monkeypatch.setattr(memory, "lend", None)
+    model, kept = ann.load(doubling(), ["GpuAcc"]), []
+    for turn in range(40):
+        inputs = [
+            np.full(shape, turn + k, np.float32) for k, shape in enumerate([3, (40 + turn, 1024), (5, 2)])
+        ]
+        kept = [*kept[-1 if turn == 30 else 0 :], (inputs, model(*inputs))]
+        for given, results in kept:
+            assert all(
+                np.array_equal(y, 2 * x) and y.flags.writeable for x, y in zip(given, results, strict=True)
+            )
+    assert unified or not device.lends or not kept[-1][1][1].flags.owndata
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_has_its_own_copy_of_a_lent_output(device, monkeypatch):
+    monkeypatch.setattr(device, "unified", False)
+    model = ann.load(doubling(), ["GpuAcc"])
+    _, y, _ = model(*(np.ones(shape, np.float32) for shape in (3, (64, 1024), (5, 2))))
+    if (child := os.fork()) == 0:
+        was_right = (y == 2).all()
+        y[:] = 7
+        os._exit(0 if was_right and (y == 7).all() else 1)
+    assert os.waitpid(child, 0)[1] == 0 and (y == 2).all()

@@ -121,6 +121,11 @@ class Memory(abc.ABC):
         """Makes a handle another tensor. Only the memory of a backend that compiles is asked to."""
         raise NotImplementedError
 
+    def _write_inputs(self, handles: Sequence[Any], arrays: Sequence[np.ndarray]) -> None:
+        """All inputs of a run, checked. Nothing else in the arena is in use yet."""
+        for handle, array in zip(handles, arrays):  # noqa: B905 - a keyword call is slow
+            handle._write(array)
+
     def read(self, handles: Sequence[TensorHandle]) -> list[np.ndarray]:
         """Reads several tensors; a device can do so with one wait."""
         return [handle.read() for handle in handles]

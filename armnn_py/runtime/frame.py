@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..backend.memory import HostTensorHandle, Memory, TensorHandle
+from ..backend.memory import HostMemory, HostTensorHandle, Memory, TensorHandle
 from ..backend.workload import Workload
 from ..dims import Binding
 from ..profiling import active_profiler
@@ -41,6 +41,9 @@ class Frame:
         self._workloads = list(map(self._workload, plan.operations, instances))
         self._launches = [workload.launch for workload in self._workloads]
         self.inputs = [self._handles[number] for number in plan.inputs]
+        memories = [arenas[plan.blocks[number].memory][0] for number in plan.inputs]
+        alike = memories and all(memory is memories[0] for memory in memories)
+        self._write_inputs = (memories[0] if alike else HostMemory())._write_inputs
         self.outputs = [self._handle(*output) for output in plan.outputs]
         self._read = _reader(self.outputs, [factories[backend].memory for _, backend in plan.outputs])
         # A tensor that is an input, a constant or an earlier output as well is copied.
@@ -141,8 +144,7 @@ class Frame:
         if self._direct_inputs or self._direct_outputs:
             results = self._run_in_place(arrays, buffers)
         else:
-            for handle, array in zip(self.inputs, arrays):  # noqa: B905 - a keyword call is slow
-                handle._write(array)
+            self._write_inputs(self.inputs, arrays)
             self.launch()
             results = self._read()
         for slot, buffer in buffers.items():

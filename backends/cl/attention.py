@@ -32,7 +32,7 @@ _MOST_STORED_SCORES = 1 << 26  # unless their table would be as large as this
 _LOCAL_BYTES = 16384
 _STAGING_BYTES = 40960
 _FEWEST_MMA_QUERIES = 8
-_FEWEST_TEAM_WARPS = 2  # for each unit
+_FEWEST_TEAM_WARPS = 4  # for each unit
 _CYCLES_A_BLOCK, _CYCLES_A_PRODUCT = 1500, 8  # roughly: on tensor cores, and in a work-item
 
 

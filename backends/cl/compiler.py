@@ -52,6 +52,7 @@ _CALLS: dict[type, Callable[..., Call]] = {
     images.Interleave: images.interleave_call,
     sequences.Sequence: sequences.sequence_call,
     splitting.Total: splitting.total_call,
+    splitting.TotalThenNorm: splitting.total_then_norm_call,
     prim.Map: maps.map_call,
     prim.Bilinear: maps.bilinear_call,
     prim.Gather: maps.gather_call,
@@ -123,7 +124,8 @@ class Compiler:
         primitives = rescaling.with_row_sums(primitives)
         primitives = [part for p in primitives for part in winograd.by_winograd(p, program, traits)]
         split = [part for p in primitives for part in splitting.in_parts(p, program, traits, self._upload)]
-        return list(map(self._unlooped, sequences.in_sequences(halves.with_halves(split), traits)))
+        primitives = sequences.in_sequences(halves.with_halves(splitting.with_norms(split)), traits)
+        return list(map(self._unlooped, primitives))
 
     def _unlooped(self, p: prim.Primitive) -> prim.Primitive:
         traits = self._device.traits

@@ -118,6 +118,9 @@ class Device:
         self.identity = building.identity_of(handle)
         self.largest_buffer: int = handle.max_mem_alloc_size
         self.kind, self.source_builds = _kind(handle), 0
+        self.queue = cl.CommandQueue(context, handle)  # for what belongs to no run
+        self.unified = bool(handle.host_unified_memory)  # its memory is the host's
+        self.lends = True  # see pinned.py
         self._program = functools.lru_cache(_PROGRAMS_IN_MEMORY)(self._load_or_build)
         self._exact = bool(handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
         self.traits = self._probed_traits()
@@ -213,10 +216,7 @@ class Device:
         source.define(ACC="int", **({"MMA": 1} if traits.mma else {"DOT": traits.dot} if traits.dot else {}))
         words = np.tile(np.array([-128, 127, -3, 5], np.int8), source.group).view(np.int32)
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        queue, buffer = (
-            cl.CommandQueue(self.context, self.handle),
-            cl.Buffer(self.context, flags, hostbuf=words),
-        )
+        queue, buffer = self.queue, cl.Buffer(self.context, flags, hostbuf=words)
         kernel = cl.Kernel(self.program(source), "run")
         kernel.set_arg(0, buffer)
         kernel.set_arg(1, np.arange(16, dtype=np.int32))

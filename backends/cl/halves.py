@@ -17,7 +17,7 @@ class AlsoHalves(Primitive):
     halves: View  # dense, with the shape of `out`
 
     def writes(self) -> list[View]:
-        return [self.out, self.halves]
+        return [*self.producer.writes(), self.halves]
 
     def reads(self) -> list[View]:
         return self.producer.reads()
@@ -38,7 +38,7 @@ def with_halves(primitives: list[Primitive]) -> list[Primitive]:
         alone = source not in changes and uses.writers[p.out.buffer] == [p]
         if alone and isinstance(source, Producer | Fed) and x.dtype == source.out.dtype == F32:
             whole = all(view.is_whole for view in (x, source.out, p.out))
-            if whole and same(x.size, source.out.size):
+            if whole and x.buffer is source.out.buffer and same(x.size, source.out.size):
                 layers = tuple(dict.fromkeys(source.layers + p.layers))
                 both = AlsoHalves(source.out, source, p.out.reshape(source.out.shape), layers=layers)
                 changes |= {source: both, p: None}

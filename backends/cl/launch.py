@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-import sys
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
-from armnn_py import ArmnnError
 from armnn_py.backend.memory import Memory
 from armnn_py.backend.workload import Timing
 from armnn_py.dims import Size
@@ -22,24 +19,11 @@ from armnn_py.sizes.formulas import Table
 
 from .call import LANES
 from .device import driver_errors, owns_driver_objects, require_own_process
+from .driver import check, enqueue_kernel, set_argument
 from .memory import ClMemory, Region
 
 WORKSPACE = -1  # the last port
 _VECTOR_BYTES = ctypes.c_size_t(64)
-
-
-def _loader() -> str:
-    """A library through which the OpenCL loader that pyopencl has opened is reached, and no second one."""
-    if sys.platform != "win32":
-        return cl._cl.__file__  # a look-up goes on into the libraries that it needs
-    in_the_wheel = Path(cl.__file__).parent.with_suffix(".libs").glob("opencl*.dll")
-    return str(next(in_the_wheel, "OpenCL.dll"))
-
-
-# pyopencl makes an event for every launch, which is a fifth of the cost of one, and inspects every argument.
-# These are the functions that it calls.
-_library = ctypes.PyDLL(_loader())
-_enqueue, _set_argument = _library.clEnqueueNDRangeKernel, _library.clSetKernelArg
 
 
 class Launch(NamedTuple):
@@ -81,11 +65,6 @@ class ClExecutable(NamedTuple):
             return ClInstance(self, memory)
 
 
-def _check(status: int) -> None:
-    if status:
-        raise ArmnnError(f"GpuAcc: a launch failed: {cl.status_code.to_string(status, 'error %d')}")
-
-
 def in_lanes(numbers: np.ndarray, wide: Any) -> np.ndarray:
     """As kernels take them: in 32 bits, and the upper half of a wide one in the lane after it."""
     lanes, wide = numbers.astype(np.int32), np.asarray(wide, np.intp)
@@ -121,7 +100,7 @@ class ClInstance:
             self._prepare(launch, kernel)
             starts += [(number, x, size) for _, x, number, size in launch.pointers if isinstance(x, int)]
         self._rows = np.array(list(self._driver_calls), np.intp)
-        self._is_launch = np.array([call[0] is _enqueue for call in self._driver_calls.values()], bool)
+        self._is_launch = np.array([call[0] is enqueue_kernel for call in self._driver_calls.values()], bool)
         self._has_vectors = not self._is_launch.all()
         self._starts, self._start_ports, sizes = np.array(starts, np.int64).reshape(-1, 3).T.copy()
         self._shifts = np.log2(sizes).astype(np.int64)
@@ -133,7 +112,7 @@ class ClInstance:
         memory, handle = self._memory, ctypes.c_void_p(kernel.int_ptr)
         for row, position in enumerate(launch.vectors, launch.first // LANES):
             lanes = ctypes.c_void_p(self._lanes.ctypes.data + 4 * LANES * row)
-            self._driver_calls[row] = _set_argument, (handle, position, _VECTOR_BYTES, lanes)
+            self._driver_calls[row] = set_argument, (handle, position, _VECTOR_BYTES, lanes)
         if launch.table is not None:
             self._table = self._table or memory.allocate(self._lanes.nbytes)
             kernel.set_arg(launch.table, self._table.buffer)
@@ -150,7 +129,7 @@ class ClInstance:
         items = ctypes.c_void_p(self._numbers.ctypes.data + 8 * launch.items)
         queue, group = ctypes.c_void_p(memory.queue.int_ptr), (ctypes.c_size_t * 1)(launch.group)
         self._enqueues.append((queue, handle, 1, None, items, group, 0, None, None))
-        self._driver_calls[launch.items // LANES] = _enqueue, self._enqueues[-1]
+        self._driver_calls[launch.items // LANES] = enqueue_kernel, self._enqueues[-1]
 
     def bind(self, sizes: Sequence[int], ports: Sequence[Any]) -> None:
         self._sizes, regions = sizes, [port.region for port in ports]
@@ -194,7 +173,7 @@ class ClInstance:
         wanted = self._changed | self._is_launch if launching else self._changed & ~self._is_launch
         for function, arguments in itertools.compress(self._driver_calls.values(), wanted.tolist()):
             if status := function(*arguments):
-                _check(status)
+                check(status)
         self._changed = None
 
     def __call__(self) -> None:
@@ -202,13 +181,13 @@ class ClInstance:
         if self._moved is not None:
             self._point_at_ports()
         if self._executable.repeats:
-            self._walk(lambda number: _check(_enqueue(*self._enqueues[number])))
+            self._walk(lambda number: check(enqueue_kernel(*self._enqueues[number])))
         elif self._changed is not None:
             self._catch_up(launching=True)
         else:
             for arguments in self._enqueues:
-                if status := _enqueue(*arguments):
-                    _check(status)
+                if status := enqueue_kernel(*arguments):
+                    check(status)
         self._launched()
 
     def _walk(self, launch: Callable[[int], None]) -> None:
@@ -240,7 +219,7 @@ class ClInstance:
             for lane, half in enumerate(halves, number):
                 self._lanes[lane] = ctypes.c_int32(half).value
             for row in {number // LANES, lane // LANES}:
-                _check(_set_argument(*self._driver_calls[row][1]))
+                check(set_argument(*self._driver_calls[row][1]))
 
     def _launched(self) -> None:
         if self._checks:

@@ -5,19 +5,22 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from armnn_py import DataType, InvalidArgumentError, TensorInfo
+from armnn_py import ArmnnError, DataType, InvalidArgumentError, TensorInfo
 from armnn_py.backend.memory import GrowingArray, Memory, TensorHandle
 from armnn_py.runtime.memory_plan import aligned_size
 
-from .device import Device, driver_errors, owns_driver_objects
+from .device import Device, driver_errors, owns_driver_objects, require_own_process
+from .driver import check, enqueue_read, enqueue_write
+from .pinned import Pinned, lend
 
+_SMALL_BYTES = 1 << 16  # moving so many takes about as long as one more command
 _MOST_STAGED_BYTES = 1 << 27  # pinned memory is scarce
 _BYTES_A_THREAD = 2 << 20  # fewer are copied before it is awake
 _PIECE_BYTES = 5 << 18  # the device fetches one piece while the host fills the next
@@ -45,13 +48,18 @@ def allocate(device: Device, size: int, value: np.ndarray | None = None) -> cl.B
         )
     with driver_errors():
         if value is None or size == 0:
-            return cl.Buffer(device.context, cl.mem_flags.READ_WRITE, max(size, 1))
+            mappable = cl.mem_flags.ALLOC_HOST_PTR if device.unified else 0
+            return cl.Buffer(device.context, cl.mem_flags.READ_WRITE | mappable, max(size, 1))
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         return cl.Buffer(device.context, flags, hostbuf=np.ascontiguousarray(value))
 
 
 class ClMemory(Memory):
-    """Has the queue that its tensors' transfers and workloads run on, in order."""
+    """Has the queue that its tensors' transfers and workloads run on, in order.
+
+    Transfers pass through pinned memory, and small neighbours share one. Where memory is unified, the host
+    reads and writes large tensors in place instead.
+    """
 
     def __init__(self, device: Device, threads: int) -> None:
         self.device = device
@@ -60,9 +68,10 @@ class ClMemory(Memory):
         with driver_errors():
             self.queue = cl.CommandQueue(device.context, device.handle)
         self.unchecked = False  # a kernel that may set `status` has been launched
-        self._pinned = np.empty(0, np.uint8)  # which the device reaches without the driver's help
+        self._queue = self.queue.int_ptr
+        self._pinned: Pinned | None = None
         self._pinned_used = 0
-        self._transfers: list[cl.Event] = []  # such an event waits when it is dropped
+        self._transfers: list[Any] = []  # what must live until the next wait
         owns_driver_objects(self)
 
     @functools.cached_property
@@ -111,51 +120,82 @@ class ClMemory(Memory):
                     helper.result()
 
     def _wait(self) -> None:
-        self.queue.finish()
+        with driver_errors():
+            self.queue.finish()
         self._transfers.clear()
         self._pinned_used = 0
 
-    def _staging(self, size: int) -> np.ndarray | None:
-        """Pinned bytes, the caller's until the next wait. One block serves tensors of all sizes."""
+    def _staging(self, size: int) -> tuple[np.ndarray, int]:
+        """Bytes and their address, the caller's until the next wait. One block serves all sizes."""
+        require_own_process()
         if size > _MOST_STAGED_BYTES:
-            return None
-        if (end := self._pinned_used + size) > self._pinned.size:
+            self._transfers.append(unpinned := np.empty(size, np.uint8))
+            return unpinned, unpinned.ctypes.data
+        if self._pinned is None or self._pinned_used + size > self._pinned.size:
+            wanted = min(2 * (self._pinned_used + size) + 1, _MOST_STAGED_BYTES)
             self._wait()
-            if (wanted := min(2 * end, _MOST_STAGED_BYTES)) > self._pinned.size:
-                flags, access = cl.mem_flags, cl.map_flags.READ | cl.map_flags.WRITE
-                buffer = cl.Buffer(self.device.context, flags.READ_WRITE | flags.ALLOC_HOST_PTR, wanted)
-                self._pinned = cl.enqueue_map_buffer(self.queue, buffer, access, 0, (wanted,), np.uint8)[0]
+            if self._pinned is None or wanted > self._pinned.size:
+                with driver_errors():
+                    self._pinned = Pinned(self.device, wanted)
         start = self._pinned_used
         self._pinned_used += aligned_size(size)
-        return self._pinned[start : start + size]
+        return self._pinned.bytes[start : start + size], self._pinned.address + start
+
+    def _send(self, buffer: cl.Buffer, offset: int, size: int, address: int) -> None:
+        check(enqueue_write(self._queue, buffer.int_ptr, False, offset, size, address, 0, None, None))
+
+    def _fetch(self, buffer: cl.Buffer, offset: int, size: int, address: int) -> None:
+        check(enqueue_read(self._queue, buffer.int_ptr, False, offset, size, address, 0, None, None))
+
+    @contextlib.contextmanager
+    def _mapped(self, region: Region, size: int, access: int) -> Iterator[np.ndarray]:
+        with driver_errors():
+            mapped = cl.enqueue_map_buffer(self.queue, region.buffer, access, region.offset, size, np.uint8)[
+                0
+            ]
+            try:
+                yield mapped
+            finally:
+                mapped.base.release(self.queue)
 
     def upload(self, region: Region, data: np.ndarray) -> None:
         """Starts an upload of bytes, which may change once this returns."""
-        if data.size == 0:
-            return
-        with driver_errors():
-            staging = self._staging(data.size)
-            if staging is None:
+        if data.size > _SMALL_BYTES and self.device.unified:
+            with self._mapped(region, data.size, cl.map_flags.WRITE_INVALIDATE_REGION) as mapped:
+                mapped[:] = data
+        elif data.size > _MOST_STAGED_BYTES:
+            with driver_errors():
                 cl.enqueue_copy(self.queue, region.buffer, data, dst_offset=region.offset)
-                return
-
-            starts = iter(range(0, data.size, _PIECE_BYTES))
+        elif data.size:
+            (staging, address), starts = self._staging(data.size), iter(range(0, data.size, _PIECE_BYTES))
 
             def send_pieces() -> None:
                 for start in starts:
-                    piece, offset = staging[start : start + _PIECE_BYTES], region.offset + start
+                    piece = staging[start : start + _PIECE_BYTES]
                     piece[:] = data[start : start + _PIECE_BYTES]
-                    self._transfers.append(
-                        cl.enqueue_copy(
-                            self.queue, region.buffer, piece, dst_offset=offset, is_blocking=False
-                        )
-                    )
-                    self.queue.flush()
+                    self._send(region.buffer, region.offset + start, piece.size, address + start)
+                    if piece.size > _SMALL_BYTES:
+                        with driver_errors():
+                            self.queue.flush()
 
             if (threads := data.size // _BYTES_A_THREAD) > 1:
                 self._shared_out(send_pieces, threads)
             else:
                 send_pieces()
+
+    def _write_inputs(self, handles: Sequence[Any], arrays: Sequence[np.ndarray]) -> None:
+        """The small ones go first, since their transfer also overwrites whatever lies between them."""
+        pairs = list(zip(handles, arrays, strict=True))
+        small = [(x, array) for x, array in pairs if _is_small(array) and not x.home]
+        if span := _span([handle for handle, _ in small]):
+            buffer, first, size = span
+            staging, address = self._staging(size)
+            for handle, array in small:
+                np.ndarray(array.shape, handle.info.dtype, staging, handle.region.offset - first)[...] = array
+            self._send(buffer, first, size, address)
+            pairs = [(x, array) for x, array in pairs if x.home or not _is_small(array)]
+        for handle, array in pairs:
+            handle._write(array)
 
     def mirrored(self, array: GrowingArray) -> Region:
         """The array's copy on this device, once what it lacks is on its way there."""
@@ -167,8 +207,7 @@ class ClMemory(Memory):
         region, new = mirror.copy[2], np.asarray(array)[..., mirror.valid : array.filled, :]
         if new.size:
             with driver_errors():
-                staging = self._staging(new.nbytes)
-                dense = np.ndarray(new.shape, new.dtype, staging)
+                dense = np.ndarray(new.shape, new.dtype, self._staging(new.nbytes)[0])
                 dense[...] = new
                 width = new.shape[-2] * line
                 self._transfers.append(
@@ -186,25 +225,69 @@ class ClMemory(Memory):
         """Waits once, for the tensors and for the status of the kernels before them."""
         checking, self.unchecked = self.unchecked, False
         handles = [*handles, self.status] if checking else handles
-        starts = [0, *itertools.accumulate([aligned_size(handle.info.num_bytes) for handle in handles])]
-        arrays = []
-        with driver_errors():
-            staging = self._staging(starts[-1])
-            for handle, start in zip(handles, starts, strict=False):
-                info, region = handle.info, handle.region
-                array = np.ndarray(info.shape, info.dtype, staging, 0 if staging is None else start)
-                if array.size:
-                    self._transfers.append(
-                        cl.enqueue_copy(
-                            self.queue, array, region.buffer, src_offset=region.offset, is_blocking=False
-                        )
-                    )
-                arrays.append(array)
-            self._wait()
-        if checking and arrays.pop():
+        arrays: dict[ClTensorHandle, np.ndarray] = {}
+        staged = []
+        for handle in dict.fromkeys(handles):
+            if (size := handle.info.num_bytes) <= _SMALL_BYTES or not self._read_directly(
+                handle, size, arrays
+            ):
+                staged.append((handle, size))
+        if span := _span([handle for handle, _ in staged]):
+            staging, address = self._staging(span[2])
+            self._fetch(*span, address)
+            starts = [handle.region.offset - span[1] for handle, _ in staged]
+        else:
+            *starts, total = itertools.accumulate([aligned_size(size) for _, size in staged], initial=0)
+            staging, address = self._staging(total)
+            for (handle, size), start in zip(staged, starts, strict=True):
+                if size:
+                    self._fetch(handle.region.buffer, handle.region.offset, size, address + start)
+        self._wait()
+        views = {
+            x: np.ndarray(x.info.shape, x.info.dtype, staging, k)
+            for (x, _), k in zip(staged, starts, strict=True)
+        }
+        results = [views[x].copy() if x in views else arrays[x] for x in handles]
+        if len(arrays) + len(views) < len(handles):  # outputs that are one tensor are not one array
+            results = [array.copy() for array in results]
+        if checking and results.pop():
             self.upload(self.status.region, np.zeros(4, np.uint8))
             raise InvalidArgumentError("an index is out of range")
-        return arrays if staging is None else [array.copy() for array in arrays]
+        return results
+
+    def _read_directly(self, handle: ClTensorHandle, size: int, arrays: dict[Any, np.ndarray]) -> bool:
+        """Into an array that the caller can keep, if there is a way. It is complete after the next wait."""
+        info, region = handle.info, handle.region
+        if self.device.unified:
+            with self._mapped(region, size, cl.map_flags.READ) as mapped:
+                arrays[handle] = mapped.view(info.dtype).reshape(info.shape).copy()
+            return True
+        with driver_errors():
+            array = np.empty(info.shape, info.dtype) if size > _MOST_STAGED_BYTES else lend(self.device, info)
+        if array is not None:
+            self._transfers.append(array)
+            self._fetch(region.buffer, region.offset, size, array.ctypes.data)
+            arrays[handle] = array
+        return array is not None
+
+    def __del__(self) -> None:
+        """A run that has raised may leave transfers under way, whose memory must not go before them."""
+        if getattr(self, "_pinned_used", 0) or getattr(self, "_transfers", None):
+            with contextlib.suppress(ArmnnError, SystemExit):
+                self._wait()
+
+
+def _is_small(array: np.ndarray) -> bool:
+    return 0 < array.nbytes <= _SMALL_BYTES and type(array) is np.ndarray
+
+
+def _span(handles: Sequence[ClTensorHandle]) -> tuple[cl.Buffer, int, int] | None:
+    """The buffer, offset and size of one transfer for them all, if that is no slower than one for each."""
+    if not handles or any(x.region.identity is not handles[0].region.identity for x in handles):
+        return None
+    first = min([x.region.offset for x in handles])
+    size = max([x.region.offset + x.info.num_bytes for x in handles]) - first
+    return (handles[0].region.buffer, first, size) if 0 < size <= _SMALL_BYTES * len(handles) else None
 
 
 _STATUS_INFO = TensorInfo((), DataType.Signed32)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +21,7 @@ _MOST_BYTES_A_UNIT = 1 << 20
 _MOST_BYTES_IN_ALL = 1 << 32  # for a unit, in all turns: drivers end a kernel that runs for seconds
 _RUN = 4  # columns of a work-item
 _LEAST_SHARE, _MOST_SHARE = 8, 1024  # of K, for a work-item; a longer float sum would lose digits
-_CYCLES_A_PART = 500
+_MOST_KEPT = 32  # runs of weights that a work-item keeps in registers, where it can have 255 of those
 
 
 @dataclass(eq=False, repr=False)
@@ -58,22 +57,24 @@ def recurrence_call(p: Recurrence, traits: Traits, upload: Upload) -> Call:
     widest = max(typical(part.out.shape[1]) for part in p.body)
     call = Call(traits, "recurrence", group=min(max(power_of_two(4 * widest), 32), traits.max_group))
     call.rereads, call.groups, body = True, p.out.shape[0], []
-    call.registers, call.cycles = 96, _CYCLES_A_PART * len(p.body) * typical(p.turns)
+    products = sum(isinstance(part, MatMul) for part in p.body)
+    call.registers, most_kept, first = 64, (_MOST_KEPT if traits.ptx else 4) // max(products, 1), []
     call.numbers(TURNS=p.turns)
     call.takes_turns(p.trace)
     for number, part in enumerate(p.body):
         name, finish = f"PART{number}_", f"part{number}_finish"
         call.constants(**{f"{name}COLUMNS": part.out.shape[1]})
         if isinstance(part, MatMul):
-            _pass_product(call, name, part, upload)
+            _pass_product(call, name, part, most_kept, upload)
+            first.append(f"KEEP_WEIGHTS({name})")
         call.finish_with(part.out, part.epilogue if isinstance(part, MatMul) else part.value, 1, name)
         body.append(f"RUN_{'PRODUCT' if isinstance(part, MatMul) else 'MAP'}({name}, {finish})")
-    call.define(BODY=" ".join(body), PARTIAL_CHUNKS=max(call.local_bytes // 16, 1))
+    call.define(FIRST=" ".join(first), BODY=" ".join(body), PARTIAL_CHUNKS=max(call.local_bytes // 16, 1))
     call.local_bytes = max(call.local_bytes, 16)
     return call
 
 
-def _pass_product(call: Call, name: str, p: MatMul, upload: Upload) -> None:
+def _pass_product(call: Call, name: str, p: MatMul, most_kept: int, upload: Upload) -> None:
     depth, columns = p.weights.shape
     runs = tiles(columns, _RUN)
     slices = max(min(call.group // runs, depth // _LEAST_SHARE), 1)
@@ -88,7 +89,10 @@ def _pass_product(call: Call, name: str, p: MatMul, upload: Upload) -> None:
     call.tensor(f"{name}W", upload([p.weights], key, padded), _RUN)
     call.tensor(f"{name}X", p.x)
     call.numbers(**{f"{name}X_STEP": p.x.strides[0]})
-    sizes = {"K": depth, "RUNS": runs, "SLICES": slices, "SHARE": math.ceil(depth / slices)}
+    share = tiles(depth, slices)
+    kept = min(share, most_kept) if runs <= call.group else 0
+    sizes = {"K": depth, "RUNS": runs, "SLICES": slices, "SHARE": share, "KEPT": kept}
+    call.registers += _RUN * kept
     add = "add_product" if p.accumulator == F32 else "ADD_INTEGERS"
     sums = {"ACC": C_TYPES[p.accumulator], "ADD": add, "X_OFFSET": p.x_offset}
     call.define(ACC=sums["ACC"], **{name + key: value for key, value in (sizes | sums).items()})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from armnn_py.sizes import same, typical
@@ -80,10 +81,18 @@ def reduce_call(p: Reduce, traits: Traits, x: ex.Expr | None = None) -> Call:
     return call
 
 
-def normalize_call(p: Softmax | Standardize | Rescale, traits: Traits, x: ex.Expr | None = None) -> Call:
+def normalize_call(
+    p: Softmax | Standardize | Rescale,
+    traits: Traits,
+    x: ex.Expr | None = None,
+    first: Callable[[Call], None] | None = None,
+) -> Call:
+    """`first` adds what the kernel does before, to its own rows."""
     rows, columns = p.x.shape
     width = Call(traits).width_for([*formula_views(p.out, p.epilogue), p.x, *(ex.loaded(x) if x else [])], 4)
     call = in_teams(traits, ("normalize",), rows, columns // width)
+    if first:
+        first(call)
     call.accumulates(F32)
     if isinstance(p, Softmax):
         call.define(SOFTMAX=True, LOGARITHM=p.log)

@@ -14,7 +14,7 @@ from .call import Call, power_of_two
 from .maps import as_bits
 from .source import Traits
 
-_MOST_WALKED = 256  # updates: walking through more takes longer than two further kernels
+_MOST_WALKED = 32  # updates: walking through more takes longer than two further kernels
 
 
 @dataclass(eq=False, repr=False)

@@ -25,6 +25,12 @@ KERNEL run(KERNEL_PARAMETERS) {
     SHARED(float, board);
     const uint row = min(TEAM_INDEX, (uint)TEAMS - 1);
     float results[X_WIDTH], sum = 0, lost = 0;
+#ifdef PARTS
+    if (TEAM_INDEX < TEAMS)
+        for (int column = MEMBER * PARTIAL_WIDTH; column < COLUMNS; column += TEAM * PARTIAL_WIDTH)
+            add_parts(ARGUMENTS, row, column);
+    barrier(CLK_GLOBAL_MEM_FENCE);
+#endif
 #if SOFTMAX
     float largest = -INFINITY;
     FOR_SHARE(largest = COMBINE_max(largest, value * BETA), );

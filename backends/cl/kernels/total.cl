@@ -1,12 +1,6 @@
-// Adds the PARTS of a product, X [PARTS, ITEMS * X_WIDTH], and finishes its rows of COLUMNS.
+// The total of a product's parts.
 
 KERNEL run(KERNEL_PARAMETERS) {
-    const uint item = ITEM_ID, across = (uint)COLUMNS / X_WIDTH;
-    if (item >= ITEMS) return;
-    float results[X_WIDTH] = {0};
-    UNROLL for (int part = 0; part < PARTS; part++) {
-        const X_LANES x = {READ(X, (part * ITEMS + item) * X_WIDTH)};
-        UNROLL for (int lane = 0; lane < X_WIDTH; lane++) results[lane] += x.at[lane];
-    }
-    finish(ARGUMENTS, item / across, item % across * X_WIDTH, results);
+    const uint item = ITEM_ID, across = (uint)COLUMNS / PARTIAL_WIDTH;
+    if (item < ITEMS) add_parts(ARGUMENTS, item / across, item % across * PARTIAL_WIDTH);
 }
