@@ -42,7 +42,7 @@ def package_from(files: Files, options: Options, cache: bool) -> Loaded:
     prints, entry = Fingerprints(files), None
     is_small = isinstance(files, InMemory) and sum(map(len, files.contents.values())) < _SMALLEST_CACHED
     if cache and storable_backend(options) and not is_small:
-        with contextlib.suppress(BackendUnavailableError):  # it shows in the placement
+        with contextlib.suppress(BackendUnavailableError, ImportError, OSError):  # it shows in the placement
             entry = Entry(prints, options)
     if entry and (package := entry.read(revived)):
         return Loaded(package, list(prints.known), prints.known)

@@ -24,7 +24,7 @@ from .runtime.package import Package
 from .runtime.state import State
 from .sources import Files, Source, files_of
 from .storing import compiled_file
-from .storing.forms import is_storable
+from .storing.forms import FOR_FILES, is_storable
 from .storing.snapshots import Snapshot
 
 if TYPE_CHECKING:  # a model that is compiled already needs none of these modules
@@ -147,7 +147,7 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         package, others = self._package, self._beside_the_package()
         with no_fork():
-            if is_storable(package):
+            if is_storable(package) and package.options.backends[0] == FOR_FILES:  # a GPU may not be there
                 recipe = compiled_file.from_bytes, (compiled_file.to_bytes(package), package.options, revived)
             else:
                 recipe = the_compiler().recipe(package)

@@ -110,7 +110,7 @@ def test_index_out_of_range_raises_and_the_model_goes_on():
 
 def test_refused_launch_raises(monkeypatch):
     launch = compiler.Launch
-    monkeypatch.setattr(compiler, "Launch", lambda program, group, *rest: launch(program, group // 2, *rest))
+    monkeypatch.setattr(compiler, "Launch", lambda *x: launch(*x)._replace(group=launch(*x).group // 2))
     with pytest.raises(ann.ArmnnError, match="INVALID_WORK_GROUP_SIZE"):
         ann.load(dense(), ["GpuAcc"])(X)
 
@@ -260,7 +260,7 @@ assert main(["compile", {str(tmp_path / "model")!r}, "-c", "GpuAcc"]) == 0
 
 def test_a_cached_kernel_that_the_driver_refuses_is_built_again(device, monkeypatch, caplog):
     monkeypatch.setattr("armnn_backends.cl.device.read_cached", lambda *_: b"of another driver")
-    device._program.cache_clear()
+    device.program_of.cache_clear()
     with caplog.at_level("INFO", "armnn_py.compile"):
         np.testing.assert_array_equal(ann.load(dense(), ["GpuAcc"])(X), X @ WEIGHTS)
     assert "passed over, since the driver refuses it" in caplog.text

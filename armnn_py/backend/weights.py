@@ -62,6 +62,10 @@ def _bytes_of(value: Any) -> int:
     return getattr(value, "nbytes", 0) or getattr(value, "size", 0)
 
 
+def _is_on_a_device(value: Any) -> bool:
+    return any(map(_is_on_a_device, value)) if type(value) is tuple else hasattr(value, "stays_in_process")
+
+
 class _Entry:
     def __init__(self, value: Any, sources: Sequence[object]) -> None:
         self.value, self.sources = value, sources  # these are kept, so that their ids stay theirs
@@ -87,7 +91,8 @@ class WeightCache:
     def _frozen(self) -> Iterator[list[tuple[Sequence[object], Any, Any]]]:
         """Each entry's sources, key and value. Meanwhile none is added, and no `Weight` is let go."""
         with self._entries._lock:
-            yield [(x.sources, key[-1], x.value) for key, x in self._entries.alive.items()]
+            entries = self._entries.alive.items()
+            yield [(x.sources, key[-1], x.value) for key, x in entries if not _is_on_a_device(x.value)]
 
     def bytes_for_others(self) -> int:
         """Of the entries that only the caches which it shares with have asked for."""

@@ -6,9 +6,8 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..backend.base import Backend
 from ..backend.device_arrays import DeviceArrays
 from ..backend.weights import WeightCache
 from ..errors import require
@@ -17,6 +16,9 @@ from .context import Contexts
 from .frame import Frame
 from .package import CompiledNetwork
 from .plan import Plans
+
+if TYPE_CHECKING:
+    from ..backend.base import Backend
 
 
 class DeviceRuns:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 FOR_FILES = "CpuAcc"  # its form also has `choose`, `can_compile` and `cross_backend`, for compiled files
 # By name, since finding entry points can take longer than all else in a start.
-_MODULES = {FOR_FILES: "armnn_backends.neon_like.storing"}
+_MODULES = {FOR_FILES: "armnn_backends.neon_like.storing", "GpuAcc": "armnn_backends.cl.storing"}
 
 
 class Form(Protocol):
@@ -29,6 +29,9 @@ class Form(Protocol):
 
     def stand_in(self, options: BackendOptions) -> Any:
         """The backend, or just its `id`, `host_memory`, and a `create_workload_factory` that has `memory`."""
+
+    def as_data(self, executable: Executable, shared: dict[Any, Any]) -> Executable:
+        """Optional: with records for what lies on a device. One package's executables get one `shared`."""
 
     def adopted(self, executable: Executable, options: BackendOptions) -> Executable:
         """Takes an executable that was read from its records, and gives one that runs here."""

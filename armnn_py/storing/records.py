@@ -68,7 +68,8 @@ def encoded(package: Package, add: AddBlob) -> bytes:
     names = {
         kind: (name, fields) for name, (kind, fields) in _records(package.options.backends[0], True).items()
     }
-    numbering = dims.Numbering()
+    numbering, shared = dims.Numbering(), dict[Any, Any]()
+    as_data = getattr(form_of(package.options.backends[0]), "as_data", None)
 
     def plain(value: Any) -> Any:
         kind = type(value)
@@ -76,6 +77,8 @@ def encoded(package: Package, add: AddBlob) -> bytes:
             return value
         if kind in (tuple, list):
             return [x if type(x) is int else plain(x) for x in value]
+        if kind is Operation and as_data:
+            value = value._replace(executable=as_data(value.executable, shared))
         if kind in names:
             name, fields = names[kind]
             return {name: [plain(getattr(value, field)) for field in fields]}

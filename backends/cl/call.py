@@ -16,10 +16,9 @@ from ..lowering import expr as ex
 from ..lowering.expr import Expr
 from ..lowering.view import F16, F32, F64, I32, I64, ITEM_SIZE, Buffer, View, collapse
 from .formula import C_TYPES, print_formula
-from .source import Source, Traits
+from .source import LANES, Source, Traits
 
 WIDEST_ACCESS = 16  # bytes
-LANES = 16  # of a vector of numbers
 _BITS = {
     1: "uchar",
     2: "ushort",

@@ -38,6 +38,7 @@ from . import (
 )
 from .call import LANES, Call
 from .chains import Chain, in_chains
+from .constants import DeviceConstant, uploaded
 from .device import Device
 from .hazards import Together, side_by_side
 from .launch import WORKSPACE, ClExecutable, Launch, Repeat, in_lanes
@@ -78,8 +79,9 @@ class Compiler:
     def __init__(self, program: Program, device: Device, tuner: Tuner, threads: int) -> None:
         self._program, self._device, self._tuner, self._threads = program, device, tuner, threads
         self._unhindered: set[prim.Primitive] = set()  # those that need not wait for the one before
-        self._constants: dict[Buffer, cl.Buffer] = {}
+        self._constants: dict[Buffer, DeviceConstant] = {}
         self._numbers: list[Size] = []  # LANES for each vector
+        self._texts: dict[int, bytes] = {}  # by program, since layers repeat
         self._wide: list[int] = []
         self._offsets: dict[Buffer, Size] = {}
 
@@ -105,7 +107,7 @@ class Compiler:
                 numbers[position], step = trace.by_turn(numbers[position])
                 if step != 0:
                     moving.append((position, self._number(step)))
-            repeats.append(Repeat(body, self._number(turns), tuple(moving)))
+            repeats.append(Repeat(body.start, body.stop, self._number(turns), tuple(moving)))
         numbers += [0] * (-len(numbers) % LANES)
         table = Table.of(trace, numbers)
         return ClExecutable(tuple(launches), tuple(repeats), table, tuple(self._wide), workspace_bytes, alone)
@@ -185,6 +187,7 @@ class Compiler:
         pointers = []
         for buffer, position, item_size, start in call.pointers:
             number = first + start
+            memory: DeviceConstant | int | None
             if buffer in self._constants or buffer.value is not None:
                 memory = self._constant(buffer)
             elif (memory := buffer.port) is None:
@@ -192,8 +195,9 @@ class Compiler:
             pointers.append((position, memory, number, item_size))
         items = len(numbers)
         numbers += [call.groups * call.group] + [0] * (LANES - 1)
+        text = self._texts[program.int_ptr] = self._texts.get(program.int_ptr) or call.text().encode()
         arguments = first, tuple(call.vectors), call.table, tuple(pointers), call.status, call.counter
-        return Launch(program, call.group, items, *arguments, layers)
+        return Launch(program, text, call.options, call.group, items, *arguments, layers)
 
     def _call(self, p: prim.Primitive, traits: Traits) -> Call:
         if isinstance(p, halves.AlsoHalves):
@@ -248,7 +252,7 @@ class Compiler:
             if position not in buffers:  # temporaries that share a pointer all lie in the largest
                 stored = buffer in self._constants or buffer.value is not None
                 buffers[position] = (
-                    self._constant(buffer) if stored else allocate(device, typical(buffer.size))
+                    self._constant(buffer).buffer if stored else allocate(device, typical(buffer.size))
                 )
                 kernel.set_arg(position, buffers[position])
         queue = cl.CommandQueue(device.context, device.handle, cl.command_queue_properties.PROFILING_ENABLE)
@@ -257,22 +261,22 @@ class Compiler:
         queue.finish()
         return min(event.profile.end - event.profile.start for event in events[1:]) * 1e-9
 
-    def _constant(self, buffer: Buffer) -> cl.Buffer:
+    def _constant(self, buffer: Buffer) -> DeviceConstant:
         if buffer not in self._constants:
             whole, key = View.of(buffer, "uint8", (buffer.size,)), ("on the device", self._device)
             self._constants[buffer] = self._program.cached(
-                [whole], key, lambda: allocate(self._device, buffer.size, buffer.value)
+                [whole], key, lambda: uploaded(self._device, buffer.value)
             )
         return self._constants[buffer]
 
     def _upload(self, sources: Sequence[View], key: Hashable, make: Callable[[], np.ndarray]) -> View:
         """Only the device keeps the array."""
 
-        def upload() -> tuple[cl.Buffer, str, tuple[int, ...]]:
+        def upload() -> tuple[DeviceConstant, str, tuple[int, ...]]:
             value = make()
-            return allocate(self._device, value.nbytes, value), name_of(value.dtype), value.shape
+            return uploaded(self._device, value), name_of(value.dtype), value.shape
 
         stored, dtype, shape = self._program.cached(sources, (key, self._device), upload)
-        buffer = Buffer(stored.size, shared=True)
+        buffer = Buffer(stored.nbytes, shared=True)
         self._constants[buffer] = stored
         return View.of(buffer, dtype, shape)

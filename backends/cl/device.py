@@ -121,7 +121,7 @@ class Device:
         self.queue = cl.CommandQueue(context, handle)  # for what belongs to no run
         self.unified = bool(handle.host_unified_memory)  # its memory is the host's
         self.lends = True  # see pinned.py
-        self._program = functools.lru_cache(_PROGRAMS_IN_MEMORY)(self._load_or_build)
+        self.program_of = functools.lru_cache(_PROGRAMS_IN_MEMORY)(self._load_or_build)
         self._exact = bool(handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
         self.traits = self._probed_traits()
         if not self.traits.huge_buffers:
@@ -129,7 +129,7 @@ class Device:
         owns_driver_objects(self)
 
     def program(self, source: Source) -> cl.Program:
-        return self._program(source.text(), source.options)
+        return self.program_of(source.text(), source.options)
 
     def build_ahead(self, sources: Sequence[Source], threads: int) -> None:
         """Fills the cache with the programs that it lacks, on several cores if they are many."""
@@ -138,7 +138,7 @@ class Device:
         room = self.handle.global_mem_size // _BYTES_A_HELPER
         helpers = min(threads - 1, len(missing) // _PROGRAMS_A_HELPER, room, _MOST_HELPERS)
         if helpers > 0 and not getattr(sys, "frozen", False):
-            building.share_out(missing, self.identity, helpers, lambda job: self._program(*job), self._keep)
+            building.share_out(missing, self.identity, helpers, lambda job: self.program_of(*job), self._keep)
 
     def _key(self, text: str, options: str) -> str:
         return f"{self.identity}\n{options}\n{text}"

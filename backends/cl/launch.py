@@ -17,10 +17,11 @@ from armnn_py.backend.workload import Timing
 from armnn_py.dims import Size
 from armnn_py.sizes.formulas import Table
 
-from .call import LANES
+from .constants import DeviceConstant
 from .device import driver_errors, owns_driver_objects, require_own_process
 from .driver import check, enqueue_kernel, set_argument
 from .memory import ClMemory, Region
+from .source import LANES
 
 WORKSPACE = -1  # the last port
 _VECTOR_BYTES = ctypes.c_size_t(64)
@@ -29,7 +30,9 @@ _VECTOR_BYTES = ctypes.c_size_t(64)
 class Launch(NamedTuple):
     """A kernel or a chain. A *number* is in the executable's table; a *position* counts arguments."""
 
-    program: cl.Program
+    program: Any  # built from the next two
+    text: bytes
+    options: str
     group: int
     items: int  # the number that counts them
     first: int  # of its other numbers
@@ -42,7 +45,8 @@ class Launch(NamedTuple):
 
 
 class Repeat(NamedTuple):
-    launches: range
+    start: int  # of its launches
+    stop: int
     turns: int  # the number that counts them
     moving: tuple[tuple[int, int], ...]  # a number, and the one that each turn adds to it
 
@@ -57,7 +61,9 @@ class ClExecutable(NamedTuple):
 
     def held_bytes(self) -> dict[int, int]:
         memories = (memory for launch in self.launches for _, memory, _, _ in launch.pointers)
-        return {id(self): self.numbers.nbytes} | {id(x): x.size for x in memories if isinstance(x, cl.Buffer)}
+        return {id(self): self.numbers.nbytes} | {
+            id(x): x.nbytes for x in memories if isinstance(x, DeviceConstant)
+        }
 
     def instantiate(self, memory: Memory) -> ClInstance:
         assert isinstance(memory, ClMemory)
@@ -121,7 +127,7 @@ class ClInstance:
             if isinstance(source, int):
                 self._readers.setdefault(source, []).append((kernel, position))
             else:
-                kernel.set_arg(position, source)
+                kernel.set_arg(position, source.buffer)
         if launch.status is not None:
             kernel.set_arg(launch.status, memory.status.region.buffer)
         if launch.counter is not None:
@@ -195,8 +201,8 @@ class ClInstance:
         if self._changed is not None:
             self._catch_up(launching=False)
         done = 0
-        for body, turns, moving in self._executable.repeats:
-            for number in range(done, body.start):
+        for first, stop, turns, moving in self._executable.repeats:
+            for number in range(done, first):
                 launch(number)
             lines = [
                 (number, int(self._numbers[number]), int(self._numbers[step])) for number, step in moving
@@ -204,11 +210,11 @@ class ClInstance:
             try:
                 for turn in range(self._numbers[turns]):
                     self._move(lines, turn)
-                    for number in body:
+                    for number in range(first, stop):
                         launch(number)
             finally:
                 self._move(lines, 0)
-            done = body.stop
+            done = stop
         for number in range(done, len(self._enqueues)):
             launch(number)
 

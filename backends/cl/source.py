@@ -11,6 +11,7 @@ from armnn_py.sizes import Traced
 
 from ..lowering.expr import NORMAL_TAIL
 
+LANES = 16  # of a vector of numbers
 _NORMAL_TAIL = ", ".join(f"{coefficient}f" for coefficient in NORMAL_TAIL)
 _INT64 = re.compile(r"(\b|_)u?long")
 

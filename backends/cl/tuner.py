@@ -10,14 +10,15 @@ import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from armnn_py import ArmnnError, InvalidArgumentError
 from armnn_py.cache import cache_folder
 
 from ..lowering import expr as ex
-from ..lowering.primitives import BlockProduct, Product
-from .call import Call
+
+if TYPE_CHECKING:  # a model from the plan cache only asks for the winners
+    from .call import Call
 
 _FORMAT = "armnn_py GpuAcc tuning 1"
 _MOST_TRIED = 12
@@ -40,24 +41,25 @@ class Tuner:
         self._path = cache_folder() / "tuning.json" if file is None else Path(file)
         if self._named and not tune and not self._path.exists():
             raise InvalidArgumentError(f"there is no tuning file {self._path}; tune=True makes one")
-        self._winners = self._read().get(device, {})
+        self.winners = self._read().get(device, {})
         self._tuned = 0
 
-    def choose(self, p: Product | BlockProduct, choices: Choices, seconds: Callable[[Call], float]) -> Call:
+    def choose(self, p: Any, choices: Choices, seconds: Callable[[Call], float]) -> Call:
+        """Takes a Product or a BlockProduct."""
         problem, options, call = choices
-        if len(options) == 1 or not (self._tune or self._winners):
+        if len(options) == 1 or not (self._tune or self.winners):
             return call(options[0])
         loads = sum(node.op == "load" for node in ex.nodes(p.epilogue))
-        weights = p.codes if isinstance(p, BlockProduct) else p.weights
+        weights = p.weights if hasattr(p, "weights") else p.codes
         # Free sizes print as their examples.
         facts = *problem, p.x.dtype, p.x.shape, weights.shape, weights.is_constant, loads
         key = f"{type(p).__name__} {facts} {tuple(getattr(p, 'window', ()))}"
-        known = [option for option in options if list(option) == self._winners.get(key)]
+        known = [option for option in options if list(option) == self.winners.get(key)]
         if known or not self._tune:
             return call((known or options)[0])
         times = {option: _time(seconds, call(option)) for option in options[:_MOST_TRIED]}
         best = min(times, key=times.__getitem__)
-        self._winners[key] = list(best)
+        self.winners[key] = list(best)
         self._tuned += 1
         print(
             f"GpuAcc tuning {self._tuned}: {type(p).__name__} {p.x.dtype} {p.x.shape} x {weights.shape}, "
@@ -84,7 +86,7 @@ class Tuner:
         """Keeps what others have added meanwhile."""
         with _saving:
             devices = self._read()
-            devices[self._device] = devices.get(self._device, {}) | self._winners
+            devices[self._device] = devices.get(self._device, {}) | self.winners
             try:
                 self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with tempfile.TemporaryDirectory(dir=self._path.parent) as folder:
