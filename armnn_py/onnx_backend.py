@@ -29,6 +29,13 @@ __all__ = [
 _MAX_MODELS = 16
 
 
+def with_bfloats(array: np.ndarray) -> np.ndarray:
+    """A model gives bfloat16 as its bits, where ONNX's tools have a dtype for it."""
+    if array.dtype != np.uint16:
+        return array
+    return array.view(onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16))
+
+
 class ArmnnBackendRep(BackendRep):
     """A prepared model. If inputs decide shapes or axes, it is loaded once for each value that they take."""
 
@@ -54,13 +61,14 @@ class ArmnnBackendRep(BackendRep):
             inputs.keys() == self._dtypes.keys(), f"the inputs are {list(self._dtypes)}, not {list(inputs)}"
         )
         model = self._general or self._model_for(inputs)
-        return self._results(*model.run({spec.name: inputs[spec.name] for spec in model.inputs}).values())
+        results = model.run({spec.name: inputs[spec.name] for spec in model.inputs}).values()
+        return self._results(*map(with_bfloats, results))
 
     def _model_for(self, inputs: Mapping[str, Any]) -> Model:
         while True:
             deciding = self._deciding
             key = [
-                (name, np.shape(x), np.asarray(x, self._dtypes[name]).tobytes() if name in deciding else None)
+                (name, np.shape(x), self._content(name, x) if name in deciding else None)
                 for name, x in inputs.items()
             ]
             try:
@@ -69,6 +77,9 @@ class ArmnnBackendRep(BackendRep):
                 self._deciding = deciding.union(error.inputs)
                 if self._deciding == deciding:
                     raise
+
+    def _content(self, name: str, value: Any) -> bytes:
+        return np.asarray(value, with_bfloats(np.empty(0, self._dtypes[name])).dtype).tobytes()
 
     def _load_for(self, key: Sequence[tuple[str, tuple[int, ...], bytes | None]]) -> Model:
         shapes = {name: shape for name, shape, content in key if content is None}

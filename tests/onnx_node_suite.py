@@ -63,7 +63,9 @@ def outcome(case, prepare, refusal):
 def _through_load(model, backends):
     loaded = ann.load(model.SerializeToString(), backends)
     names = [spec.name for spec in loaded.inputs]
-    return lambda inputs: list(loaded.run(dict(zip(names, inputs, strict=True))).values())
+    return lambda inputs: list(
+        map(onnx_backend.with_bfloats, loaded.run(dict(zip(names, inputs, strict=True))).values())
+    )
 
 
 ENTRIES = {

@@ -21,7 +21,7 @@ TRIALS, VARIANTS = 5, 1  # many resized inputs do not fit the case's constants
 STRIDE = 1 if os.environ.get("ARMNN_PY_ALL_CASES") else 4  # through the samples
 # In these, a size decides a rank or a number of layers. TFLite inputs then keep the sizes stored in the file.
 NEED_SIZES = (
-    "squeeze-[]", "broadcast_args", "gather_nd", "scatter_nd", "sequence_rnn", "bidirectional_rnn",
+    "broadcast_args", "gather_nd", "scatter_nd", "sequence_rnn", "bidirectional_rnn",
     "fourier_transform", "matrix_", "moves_from_data", "strided_slice_from_data", "reduce_from_data",
     "where_then_gather",
 )  # fmt: skip

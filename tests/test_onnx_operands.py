@@ -68,11 +68,12 @@ def test_a_wrong_operand_raises_in_the_run(op, names, values):
 
 
 def test_input_shapes_are_asked_for_only_where_they_help():
+    attention = node("com.microsoft.MultiHeadAttention", "q q q", num_heads=1)  # its scale needs the depth
     with pytest.raises(ann.UnsupportedError, match="pass input_shapes"):
-        load(model_of([node("Squeeze", "x")], X, free=(0,)))
-    nodes = [node("ConstantOfShape", "s", "zeros"), node("Squeeze", "zeros")]
+        load(model_of([attention], {"q": floats(1, 2, 4)}, free=(2,)))
+    nodes = [node("ConstantOfShape", "s", "q"), attention]
     with pytest.raises(ann.UnsupportedError, match=r"values of inputs \['s'\]$") as error:
-        load(model_of(nodes, X | {"s": np.int64([1, 2])}, free={"x": (0,)}))
+        load(model_of(nodes, X | {"s": np.int64([1, 2, 4])}, free={"x": (0,)}))
     assert "input_shapes" not in str(error.value)
 
 

@@ -8,6 +8,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from tflite_cases import CASES
 from tflite_cases.recurrent import counted_loop, initialize_variable, variable_handle
+from tflite_cases.scatter import scatter
 from tflite_cases.weighted import operands, sparse_constant
 from tflite_files import SAME, Graph, assert_close, invoke, litert_interpreter, pack, run, table
 
@@ -354,3 +355,13 @@ def test_mediapipe_numbers_a_window_row_by_row(backend):
     g.op("MaxPoolingWithArgmax2D", [x], [g.like(x), g.like(x)], custom=options)
     largest, places = ann.load(g.finish(), [backend])(*g.feeds)
     assert (largest.ravel().tolist(), places.astype(int).ravel().tolist()) == ([5, -2], [1, 2])
+
+
+def test_scatter_by_single_indices_drops_what_lies_outside():
+    """The values are worked out here, since LiteRT crashes on index vectors that are implied."""
+    g = Graph()
+    scatter(g, ([3, -1, 1, 4], (3, 4, 2), [0, 2], [1], [1], 1))
+    x, _, updates = g.feeds
+    expected = x.copy()
+    expected[:, [3, 1]] = updates[:, [0, 2]]
+    np.testing.assert_array_equal(ann.load(g.finish(), ["CpuRef"])(*g.feeds), expected)

@@ -5,7 +5,7 @@ So its operators see what is known of the values around it, and those that it re
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from .. import dims
@@ -27,6 +27,22 @@ UNROLLED_SHARE = 0.9  # of `limits.inlined_operators`; the rest is left for the 
 
 class RankChanges(UnsupportedError):
     """A step changes the rank of a value that its loop carries."""
+
+
+class Fork(Exception):
+    """A condition decides a rank or a kind of value, so what follows must be translated for each truth."""
+
+    def __init__(self, key: Hashable) -> None:
+        self.key = key
+
+
+def axes_of_one(shape: dims.Shape, assumed: Mapping[Hashable, bool]) -> list[int]:
+    """The axes of size 1. A free size raises `Fork` until there is an assumption about it."""
+    conditions = [dims.apply("equal", size, 1) for size in shape]
+    for condition in conditions:
+        if not dims.is_fixed(condition) and condition not in assumed:
+            raise Fork(condition)
+    return [axis for axis, condition in enumerate(conditions) if assumed.get(condition, condition)]
 
 
 class Region(NamedTuple):

@@ -53,6 +53,7 @@ class Value:
     """8- and 16-bit integers are plain integers here, whatever quantization their tensor carries."""
 
     __array_ufunc__ = None  # array + Value is Value's business
+    is_bfloat = False  # a float32 value that the file calls BFLOAT16
 
     def __init__(self, builder: Builder, tensor: Tensor) -> None:
         self.builder, self.tensor = builder, tensor

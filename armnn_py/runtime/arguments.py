@@ -11,10 +11,11 @@ import numpy as np
 from ..backend.memory import GrowingArray
 from ..errors import InvalidArgumentError
 from ..input_shapes import public_shape
-from ..tensor_info import Quantization, TensorInfo
+from ..tensor_info import DataType, Quantization, TensorInfo
 
 # Takes checked arrays for all of a graph's inputs, and the caller's own for some of its outputs, by slot.
 Run = Callable[[Sequence[np.ndarray], Mapping[int, np.ndarray]], list[np.ndarray]]
+_BFLOAT_BITS = DataType.BFloat16.dtype
 
 
 class TensorSpec(NamedTuple):
@@ -43,6 +44,10 @@ def as_input(value: Any, spec: TensorSpec) -> np.ndarray:
         array = _from_dlpack(value) if foreign else np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InvalidArgumentError(f"input {spec.name!r} is not an array in host memory: {error}") from None
+    if spec.dtype == _BFLOAT_BITS and array.dtype.name == "bfloat16":  # as the package ml_dtypes defines it
+        return array.view(_BFLOAT_BITS)
+    if spec.dtype == _BFLOAT_BITS and array.dtype.kind == "f":
+        raise InvalidArgumentError(f"input {spec.name!r} takes bfloat16 values or their uint16 bits")
     if array.dtype.kind in "biuf":
         if array.dtype.newbyteorder("=") == spec.dtype:
             return array

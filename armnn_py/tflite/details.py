@@ -8,7 +8,15 @@ import numpy as np
 
 from ..parsers.tflite.reader import Sparsity, Subgraph, TensorRecord
 
-_OTHER_DTYPES = {"BFLOAT16": "uint16", "INT4": "int8", "STRING": "S", "RESOURCE": "O", "VARIANT": "O"}
+_OTHER_DTYPES = {
+    "BFLOAT16": "uint16",
+    "INT4": "int8",
+    "INT2": "int8",
+    "UINT4": "uint8",
+    "STRING": "S",
+    "RESOURCE": "O",
+    "VARIANT": "O",
+}
 
 
 def dtype_of(record: TensorRecord) -> np.dtype:

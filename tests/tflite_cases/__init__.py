@@ -6,7 +6,7 @@ runs on CpuRef. It may return tolerances for `assert_matches_litert`.
 
 import os
 
-from . import elementwise, from_data, indexing, moving, recurrent, reducing, weighted  # noqa: F401
+from . import elementwise, from_data, indexing, moving, recurrent, reducing, scatter, weighted  # noqa: F401
 from .registry import CASES
 
 __all__ = ["CASES", "SAMPLE"]

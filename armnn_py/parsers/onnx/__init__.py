@@ -16,10 +16,10 @@ from ...input_shapes import fixed_dimensions
 from ...network import Network
 from ...optimizer.rewriting import remove_dead_layers
 from ...resources import preparing
-from ...tensor_info import DataType, TensorInfo
+from ...tensor_info import DataType, ElementType, TensorInfo
 from ..builder import Builder
-from ..values import Value
-from . import operators  # noqa: F401 - fills OPERATORS
+from ..values import F32, Value
+from . import bfloats, operators  # noqa: F401 - the last fills OPERATORS
 from .description import describe
 from .files import Locate, dtype_of, read_model, read_packed, read_tensor
 from .graphs import Scope, Walker, has_body, opsets_of
@@ -76,7 +76,11 @@ def declared_dtype(entry: ValueInfoProto) -> np.dtype:
     if not entry.type.HasField("tensor_type"):
         kind = entry.type.WhichOneof("value")
         raise UnsupportedError(f"{entry.name!r} is of {kind or 'no type'}; only tensors are supported")
-    return dtype_of(entry.type.tensor_type.elem_type)
+    return DataType.BFloat16.dtype if _is_bfloat(entry) else dtype_of(entry.type.tensor_type.elem_type)
+
+
+def _is_bfloat(entry: ValueInfoProto) -> bool:
+    return bool(entry.type.tensor_type.elem_type == TensorProto.BFLOAT16)
 
 
 @preparing()
@@ -93,7 +97,7 @@ def translate(
     try:
         _check_opsets(opsets)
         inputs = _add_inputs(builder, [x for x in fed_inputs(model) if x.name not in constants], input_shapes)
-        inputs |= {name: builder.stored(np.array(value), name=name) for name, value in constants.items()}
+        inputs |= {name: _given(builder, name, np.array(value)) for name, value in constants.items()}
         inputs |= {
             tensor.name: _unsigned(builder, tensor, locate, raw.get(tensor.name))
             for tensor in model.graph.initializer
@@ -120,6 +124,12 @@ def translate(
     remove_dead_layers(graph_of(builder.network))
     graph_of(builder.network).description = describe(model)
     return builder.network
+
+
+def _given(builder: Builder, name: str, value: np.ndarray) -> Value:
+    if value.dtype != DataType.BFloat16.dtype:
+        return builder.stored(value, name=name)
+    return bfloats.from_bits(builder.stored(value, ElementType(DataType.BFloat16), name))
 
 
 def _unsigned(builder: Builder, tensor: TensorProto, locate: Locate | None, raw: np.ndarray | None) -> Any:
@@ -159,14 +169,18 @@ def _declared_shape(entry: ValueInfoProto, given: Mapping[str, Sequence[int | No
 def _add_inputs(
     builder: Builder, entries: Sequence[ValueInfoProto], given: Mapping[str, Sequence[int | None]]
 ) -> dict[str, Value]:
-    types = [DataType.from_dtype(declared_dtype(entry)) for entry in entries]
+    types = [
+        DataType.BFloat16 if _is_bfloat(entry) else DataType.from_dtype(declared_dtype(entry))
+        for entry in entries
+    ]
     declared = {entry.name: _declared_shape(entry, given) for entry in entries}
     binding = fixed_dimensions(declared, given)
     inputs = {}
     for entry, data_type in zip(entries, types, strict=True):
         try:
             info = TensorInfo(map(binding, declared[entry.name]), data_type)
-            inputs[entry.name] = Value(builder, builder.network.add_input(entry.name, info))
+            x = Value(builder, builder.network.add_input(entry.name, info))
+            inputs[entry.name] = bfloats.from_bits(x) if _is_bfloat(entry) else x
         except InvalidArgumentError as error:
             raise ParseError(f"input {entry.name!r}: {error}") from None
     return inputs
@@ -192,6 +206,8 @@ def _add_output(network: Network, name: str, entry: ValueInfoProto, result: obje
         raise UnsupportedError(f"output {entry.name!r} is of a 4-bit type, which is not supported")
     if not isinstance(result, Value):
         raise UnsupportedError(f"output {entry.name!r} is not a tensor")
+    if result.is_bfloat or (_is_bfloat(entry) and result.dtype == F32):
+        result = bfloats.to_bits(result)
     if entry.type.tensor_type.elem_type and (dtype := declared_dtype(entry)) != result.dtype:
         raise ParseError(f"output {entry.name!r} is declared as {dtype}, but computed as {result.dtype}")
     try:

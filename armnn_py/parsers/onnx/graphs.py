@@ -9,7 +9,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, defs, helper
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    defs,
+    helper,
+)
 from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError
 
@@ -18,16 +28,22 @@ from ...graph import is_static
 from ...layers import LayerType, ScatterNdDescriptor
 from ...resources import limits, over_limit
 from ..builder import Builder, NeedsInputs, Node
-from ..subnetworks import UNROLLED_SHARE, cut, position
+from ..subnetworks import UNROLLED_SHARE, Fork, cut, position
 from ..values import F32, F64, Value
+from . import bfloats
 from .files import Locate, onnx_type_of, read_sparse, read_tensor
-from .operators.control import DoesNotFit, Fork, forked
+from .operators.control import DoesNotFit, forked
 from .table import OPERATORS, UseBody
 
 OLDEST_OPSET = 7
 
 # What a node with absent inputs, or with attributes that contradict each other, makes an operator raise.
 _MALFORMED = (TypeError, ValueError, AttributeError, LookupError, ArithmeticError)
+# ONNX Runtime reads some of these as "is 1" and others as "is not 0", so no other value has a meaning.
+_FLAGS = frozenset({
+    "allowzero", "ceil_mode", "exclude_outside", "exclusive", "interleaved", "keepdims", "largest",
+    "noop_with_empty_axes", "reverse", "select_last_index",
+})  # fmt: skip
 
 
 class Scope(NamedTuple):
@@ -167,6 +183,8 @@ class Walker:
         ]
 
     def _tensor(self, tensor: Any, raw: np.ndarray | None = None) -> Value:
+        if tensor.data_type == TensorProto.BFLOAT16:
+            return bfloats.stored(self._builder, tensor, self._locate, raw)
         return self._builder.stored(read_tensor(tensor, self._locate, raw), name=str(tensor.name))
 
     def _sparse(self, sparse: Any) -> Value:
@@ -222,9 +240,10 @@ class Walker:
             inputs = _without_stray_doubles(schema, inputs)
         results = None
         if function is None and _key(node) in OPERATORS:
-            keywords = {key: self._attribute(*pair, name) for key, pair in attributes.items()}
+            stated = {key: pair for key, pair in attributes.items() if not _is_default(schema, key, pair[0])}
+            keywords = {key: self._attribute(*pair, name) for key, pair in stated.items()}
             with contextlib.suppress(UseBody):
-                results = OPERATORS[_key(node)](self._builder, inputs, keywords)
+                results = bfloats.translated(OPERATORS[_key(node)], self._builder, schema, inputs, keywords)
         if results is None:
             body = function or _schema_body(schema, node, opset, inputs, attributes)
             defaults = [a.default_value for a in schema.attributes.values()] if schema else []
@@ -281,6 +300,17 @@ def _attribute_types(schema: defs.OpSchema) -> dict[str, int]:
     return {name: attribute.type.value for name, attribute in schema.attributes.items()}  # type: ignore[attr-defined]  # onnx's stub lacks it
 
 
+@functools.lru_cache(1024)
+def _defaults(schema: defs.OpSchema) -> dict[str, Any]:
+    given = {name: attribute.default_value for name, attribute in schema.attributes.items()}
+    return {name: helper.get_attribute_value(value) for name, value in given.items() if value.type}
+
+
+def _is_default(schema: defs.OpSchema | None, name: str, attribute: AttributeProto) -> bool:
+    """Such an attribute is left out, so that one which a later opset adds is refused only if it is used."""
+    return schema is not None and _defaults(schema).get(name) == helper.get_attribute_value(attribute)
+
+
 def _without_stray_doubles(schema: defs.OpSchema, inputs: list[Any]) -> list[Any]:
     """Some exporters leave a constant as float64 where it must have the type of a float32 input."""
     types = [x.dtype if isinstance(x, Value) else None for x in inputs]
@@ -311,13 +341,16 @@ def _check(schema: defs.OpSchema, opset: int, inputs: Sequence[Any], attributes:
             raise ParseError(
                 f"attribute {name!r} must be of type {AttributeProto.AttributeType.Name(types[name])}"
             )
+        if name in _FLAGS and attribute.i not in (0, 1):
+            raise ParseError(f"attribute {name!r} must be 0 or 1, not {attribute.i}")
 
 
 def _type_of(value: Any) -> TypeProto:
     if not isinstance(value, Value):
         return TypeProto()
     shape = [size if isinstance(size, int) else None for size in value.shape]
-    return helper.make_tensor_type_proto(onnx_type_of(value.dtype), shape)
+    element = TensorProto.BFLOAT16 if value.is_bfloat else onnx_type_of(value.dtype)
+    return helper.make_tensor_type_proto(element, shape)
 
 
 def _schema_body(

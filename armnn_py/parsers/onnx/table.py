@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -47,11 +47,14 @@ class UseBody(Exception):
 class Operator:
     """If the function's first parameter is named `g`, it is given the builder."""
 
-    def __init__(self, name: str, function: Callable[..., Any], in_float32: bool) -> None:
-        self._name, self._function, self._in_float32 = name, function, in_float32
+    def __init__(
+        self, name: str, function: Callable[..., Any], in_float32: bool, unused: Mapping[str, Any]
+    ) -> None:
+        self._name, self._function, self._in_float32, self._unused = name, function, in_float32, unused
 
     def __call__(self, builder: Builder, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:
         code = self._function.__code__
+        attributes = {key: x for key, x in attributes.items() if (key, x) not in self._unused.items()}
         keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
         if not code.co_flags & inspect.CO_VARKEYWORDS and (unknown := attributes.keys() - set(keywords)):
             raise UnsupportedError(f"the attributes {sorted(map(str, unknown))} are not supported")
@@ -75,11 +78,16 @@ class Operator:
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(*names: str, in_float32: bool = False) -> Callable[[Function], Function]:
-    """`in_float32` is for formulas of several steps, which float16 would round after each."""
+def operator(
+    *names: str, in_float32: bool = False, unused: Mapping[str, Any] = {}
+) -> Callable[[Function], Function]:
+    """`in_float32` is for formulas of several steps, which float16 would round after each.
+
+    `unused` has the defaults of the attributes that the function does not take, where ONNX has no schema.
+    """
 
     def register(function: Function) -> Function:
-        OPERATORS.update({name: Operator(name, function, in_float32) for name in names})
+        OPERATORS.update({name: Operator(name, function, in_float32, unused) for name in names})
         return function
 
     return register

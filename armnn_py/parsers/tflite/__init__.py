@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
 from ...dims import Shape, is_fixed, symbol
 from ...errors import InvalidArgumentError, NeedsSizes, ParseError, UnsupportedError, require
-from ...graph import graph_of
+from ...graph import Tensor, graph_of
 from ...input_shapes import fixed_dimensions
 from ...network import Network
+from ...resources import limits
 from ...tensor_info import TensorInfo
+from ..builder import Builder
+from ..subnetworks import Fork, add_if, branch_region, can_tell, cut, position
+from ..values import I64, Value
 from . import (  # noqa: F401
     control,
     detection,
@@ -19,6 +25,7 @@ from . import (  # noqa: F401
     recurrent,
     reducing,
     rotating,
+    scatter,
     spectral,
     unpooling,
     weighted,
@@ -29,6 +36,7 @@ from .scope import Conversion, Scope
 from .tensors import checked_shape
 
 _CALLERS = {"CALL_ONCE", "IF", "STABLEHLO_COMPOSITE", "WHILE"}
+_OPEN_RANK = "the rank of a SQUEEZE that names no axes depends on a free size"
 
 
 def supported_operators() -> list[str]:
@@ -125,14 +133,42 @@ def convert(file: ModelFile, ends: Signature, shapes: Mapping[str, Shape]) -> Sc
     for name, index in ends.inputs.items():
         expect(index not in scope.values, f"tensor {index} is an input twice")
         scope.values[index] = network.add_input(name, TensorInfo(shapes[name], scope.element(index)))
-    scope.convert_operators()
-    for name, index in ends.outputs.items():
-        network.add_output(name, scope.tensor(index))
+    for name, result in zip(ends.outputs, _results(scope, ends), strict=True):
+        network.add_output(name, result)
     conversion.store_states()
     from .metadata import describe  # with `flatbuffers`, which a board lacks
 
     graph_of(network).description = describe(file, ends)
     return scope
+
+
+def _results(scope: Scope, ends: Signature) -> list[Tensor]:
+    """If a free size decides a rank, the subgraph becomes an If with a branch for each case."""
+    conversion, g, inputs = scope.conversion, Builder(scope.network), dict(scope.values)
+    start = position(g)
+    try:
+        scope.convert_operators()
+        return [scope.tensor(index) for index in ends.outputs.values()]
+    except Fork as fork:
+        key: Any = fork.key
+    cut(g, start)
+    if len(conversion.assumed) >= limits.nesting or not (ends.outputs and can_tell(g, [key])):
+        raise NeedsSizes(_OPEN_RANK)
+
+    def branch(truth: bool) -> list[Value]:
+        conversion.count_inlined(scope.subgraph)
+        conversion.assumed[key], again = truth, Scope(conversion, ends.subgraph)
+        again.values.update(inputs)
+        try:
+            return [Value(g, y) for y in _results(again, ends)]
+        finally:
+            del conversion.assumed[key]
+
+    regions = [branch_region(g, partial(branch, truth), InvalidArgumentError) for truth in (True, False)]
+    if conversion.states:
+        raise NeedsSizes(_OPEN_RANK)
+    g.node = g.node._replace(name="SQUEEZE")
+    return [y.tensor for y in add_if(g, g.constant(key, I64).ne(0), regions)]
 
 
 def _refuse_unknown_operators(file: ModelFile, first: int) -> None:
@@ -142,9 +178,9 @@ def _refuse_unknown_operators(file: ModelFile, first: int) -> None:
         subgraphs += [subgraph for index, subgraph in enumerate(file.subgraphs) if index not in entries]
     unknown: dict[str, list[int]] = {}
     for subgraph in subgraphs:
-        for position, operator in enumerate(subgraph.operators):
+        for place, operator in enumerate(subgraph.operators):
             if operator.name not in (CUSTOM if operator.is_custom else BUILTIN):
-                unknown.setdefault(operator.name, []).append(position)
+                unknown.setdefault(operator.name, []).append(place)
     if not unknown:
         return
     listed = ", ".join(

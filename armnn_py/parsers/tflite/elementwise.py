@@ -69,6 +69,10 @@ _BINARY = {
     "SQUARED_DIFFERENCE": BinaryOperation.SqDiff,
     "SUB": BinaryOperation.Sub,
 }
+STABLEHLO_BINARY = {
+    "STABLEHLO_ADD": "ADD", "STABLEHLO_MAXIMUM": "MAXIMUM", "STABLEHLO_MINIMUM": "MINIMUM",
+    "STABLEHLO_MULTIPLY": "MUL",
+}  # fmt: skip
 _COMPARISONS = {
     "EQUAL": ComparisonOperation.Equal,
     "GREATER": ComparisonOperation.Greater,
@@ -152,6 +156,11 @@ def _binary(node: Node) -> Tensor:
     return result
 
 
+@converts(*STABLEHLO_BINARY)
+def _stablehlo_binary(node: Node) -> Tensor:
+    return binary(node, STABLEHLO_BINARY[node.operator], node.input(), node.input(1), node.output_type())
+
+
 @converts("ATAN2")
 def _atan2(node: Node) -> Tensor:
     expect(node.input().info.dtype.kind == "f", f"the inputs must be floats, found {node.input().info}")
@@ -196,7 +205,7 @@ def _quantize(node: Node) -> Tensor:
 
 @converts("DEQUANTIZE")
 def _dequantize(node: Node) -> Tensor:
-    is_bfloat = node.input().info.data_type is DataType.BFloat16
+    is_bfloat = node.stored(0).type == "BFLOAT16"
     return node.emit(LayerType.Cast if is_bfloat else LayerType.Dequantize, node.scaled(0))
 
 

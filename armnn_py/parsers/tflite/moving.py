@@ -35,6 +35,7 @@ from ...layers.slicing import strided_walks
 from ...tensor_info import DataLayout
 from ..axes import around, axes_in, axis_in, picked, spread, transposed, with_ones
 from ..run_time import inferred, stepped
+from ..subnetworks import axes_of_one
 from ..values import Value
 from .elementwise import activated, binary
 from .indexing import positions, take
@@ -65,8 +66,7 @@ def _reshape(node: Node) -> Tensor:
 def _squeeze(node: Node) -> Tensor:
     shape = node.input().shape
     axes = {checked_axis(axis, len(shape)) for axis in node.options("Squeeze").integers("SqueezeDims")}
-    # Without named axes the rank depends on the sizes, so `int` asks for free ones to be fixed.
-    axes = axes or {axis for axis, size in enumerate(shape) if int(size) == 1}
+    axes = axes or set(axes_of_one(shape, node.scope.conversion.assumed))
     expect(all(dims.may_equal(shape[axis], 1) for axis in axes), f"axes {sorted(axes)} of {shape} are not 1")
     return _reshape_to(node, [size for axis, size in enumerate(shape) if axis not in axes])
 
@@ -199,7 +199,9 @@ def _pad(node: Node) -> Tensor:
 
 @converts("MIRROR_PAD")
 def _mirror_pad(node: Node) -> Tensor:
-    x, mode = node.input(), PaddingMode.Symmetric if node.options("MirrorPad").Mode else PaddingMode.Reflect
+    x, number = node.input(), node.options("MirrorPad").Mode
+    expect(number in (0, 1), f"mode {number} is neither REFLECT nor SYMMETRIC")
+    mode = PaddingMode.Symmetric if number else PaddingMode.Reflect
     return node.emit(LayerType.Pad, x, PadDescriptor(node.pairs(1, x.info.rank), padding_mode=mode))
 
 

@@ -39,6 +39,10 @@ def converts(*names: str, table: dict[str, Converter] = BUILTIN) -> Callable[[_C
     return register
 
 
+def _computed(element: ElementType) -> ElementType:
+    return ElementType(DataType.Float32) if element.data_type is DataType.BFloat16 else element
+
+
 class Node:
     def __init__(self, scope: Scope, record: OperatorRecord, name: str) -> None:
         self.scope, self.record, self.name = scope, record, name
@@ -59,7 +63,9 @@ class Node:
         return self.scope.subgraph.tensors[self.index(slot)]
 
     def input(self, slot: int = 0) -> Tensor:
-        return self.scope.tensor(self.index(slot))
+        """BFLOAT16 is computed in float32, and rounded again when the operator's results are stored."""
+        tensor = self.scope.tensor(self.index(slot))
+        return self.retyped(tensor, _computed(tensor.info.element))
 
     def inputs(self) -> list[Tensor]:
         return [self.input(slot) for slot in range(max(len(self.record.inputs), 1))]
@@ -85,7 +91,9 @@ class Node:
 
     def scaled(self, slot: int) -> Tensor:
         """An input with the scale that the file gives it, even if it holds 32-bit integers."""
-        return self.retyped(self.input(slot), element_type(self.stored(slot), scaled_integers=True))
+        return self.retyped(
+            self.input(slot), _computed(element_type(self.stored(slot), scaled_integers=True))
+        )
 
     def known(self, slot: int) -> np.ndarray:
         value = known_value(self.input(slot))
@@ -143,7 +151,7 @@ class Node:
 
     def output_type(self, slot: int = 0) -> ElementType:
         self.stored_output(slot)
-        return self.scope.element(self.record.outputs[slot])
+        return _computed(self.scope.element(self.record.outputs[slot]))
 
     def add(
         self,
@@ -179,6 +187,8 @@ class Node:
         """The same stored values under another scale."""
         if tensor.info.element == element:
             return tensor
+        if {tensor.info.data_type, element.data_type} == {DataType.BFloat16, DataType.Float32}:
+            return self.add(LayerType.Cast, tensor, output=element)
         expect(tensor.info.dtype == element.data_type.dtype, f"found {tensor.info}, expected {element}")
         if tensor.value is not None:
             return graph_of(self.network).add_frozen(

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import ParseError
+from ...errors import ParseError, UnsupportedError
+from .fields import unknown_field
 from .schema import Bounded, generated, names_of, reading, view
 
 # Tables may share their strings and vectors, so a small file could describe an endless amount of them.
@@ -31,11 +32,12 @@ class Sparsity(NamedTuple):
 
 
 class Blocks(NamedTuple):
-    """Blockwise quantization along the last axis. The parameters are tensors, given by their indices."""
+    """Blockwise quantization. The parameters are tensors, given by their indices."""
 
     scales: int
     zero_points: int  # -1 if there are none
-    size: int
+    size: int  # along the last axis
+    shape: tuple[int, ...]  # along every axis; if it is given, `size` does not count
 
 
 class TensorRecord(NamedTuple):
@@ -61,6 +63,7 @@ class OperatorRecord(NamedTuple):
     intermediates: list[int]
     options: dict[str, Any]  # tables by the name of their class
     custom_options: bytes
+    refusal: str  # why the operator cannot be used, if so
 
 
 class Subgraph(NamedTuple):
@@ -110,6 +113,7 @@ class _Reader:
 
     def model(self) -> ModelFile:
         expect(self._root.Version() == 3, f"TFLite schema version {self._root.Version()} is not version 3")
+        self._require_known("Model", self._root._tab)
         subgraphs = [self._subgraph(table) for table in self._tables(self._root, "Subgraphs")]
         expect(subgraphs, "the TFLite file has no subgraph")
         signatures = {
@@ -129,7 +133,14 @@ class _Reader:
     def _tables(self, parent: Any, field: str) -> list[Any]:
         count = getattr(parent, f"{field}Length")()
         self._charge(count * 4 * _MAX_SHARING // 2)
-        return list(map(getattr(parent, field), range(count)))
+        tables = list(map(getattr(parent, field), range(count)))
+        for table in tables:
+            self._require_known(type(table).__name__, table._tab)
+        return tables
+
+    def _require_known(self, name: str, table: Any) -> None:
+        if refusal := unknown_field(name, table):
+            raise UnsupportedError(refusal)
 
     def _vector(self, values: np.ndarray | int) -> np.ndarray:
         if isinstance(values, int):  # the accessors give 0 for an absent vector
@@ -179,11 +190,14 @@ class _Reader:
         scales, zero_points, axis, refusal = _NOTHING, _NOTHING, 0, ""
         blocks = None
         if quantization := table.Quantization():
+            self._require_known("QuantizationParameters", quantization._tab)
             scales = self._vector(quantization.ScaleAsNumpy())
             zero_points = self._vector(quantization.ZeroPointAsNumpy())
             axis = quantization.QuantizedDimension()
             if quantization.DetailsType() == _BLOCKWISE and (details := quantization.Details()):
-                blocks = Blocks(*(self._integer(details, field) for field in (4, 6, 8)))
+                first, second, size = (self._integer(details, field) for field in (4, 6, 8))
+                blocks = Blocks(first, second, size, tuple(self._integers(details, 10)))
+                self._require_known("BlockwiseQuantization", details)
                 refusal = "only FULLY_CONNECTED's weights and EMBEDDING_LOOKUP's table may be blockwise"
             elif quantization.DetailsType():
                 refusal = "multi-axis and custom quantization are not supported"
@@ -203,7 +217,15 @@ class _Reader:
         offset = table.Offset(field)
         return int(self._span(table.Pos + offset, 4).view("<i4")[0]) if offset else 0
 
+    def _integers(self, table: Any, field: int) -> list[int]:
+        """A vector of them."""
+        if not (offset := table.Offset(field)):
+            return []
+        return self._list(self._span(table.Vector(offset), 4 * table.VectorLen(offset)).view("<i4"))
+
     def _sparsity(self, table: Any) -> Sparsity:
+        self._require_known("SparsityParameters", table._tab)
+
         def vector(kind: int, values: Any) -> np.ndarray:
             return self._vector(view(names_of("SparseIndexVector")[kind or -1], values).ValuesAsNumpy())
 
@@ -237,6 +259,7 @@ class _Reader:
             _checked(self._list(table.IntermediatesAsNumpy()), tensors, "tensor"),
             options,
             self._vector(custom).tobytes(),
+            "".join(unknown_field(kind, fields) for kind, fields in options.items() if kind and fields),
         )
 
     def _signature(self, table: Any, subgraphs: list[Subgraph]) -> Signature:

@@ -14,6 +14,7 @@ import numpy as np
 from ...errors import ParseError
 
 _EMPTY_TABLE = struct.pack("<HHi", 4, 4, 4), 4  # a vtable without fields, and the table that points at it
+_NEWER = {"TensorType": {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}}  # than the package
 
 
 class Bounded(np.ndarray):
@@ -32,7 +33,8 @@ def generated(name: str) -> Any:
 
 @cache
 def names_of(enum: str) -> dict[int, str]:
-    return {value: name for name, value in vars(generated(enum)).items() if not name.startswith("_")}
+    members = vars(generated(enum)).items()
+    return {value: name for name, value in members if not name.startswith("_")} | _NEWER.get(enum, {})
 
 
 def view(name: str, table: Any) -> Any:

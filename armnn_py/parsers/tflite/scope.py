@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,7 +13,7 @@ from ...network import Network
 from ...resources import limits, over_limit
 from ...tensor_info import DataType, ElementType, TensorInfo, check_size
 from .node import BUILTIN, CUSTOM, Node
-from .reader import ModelFile, expect
+from .reader import ModelFile, Subgraph, expect
 from .tensors import checked_shape, constant_value, element_type
 
 
@@ -27,12 +27,18 @@ class Conversion:
     states: dict[str, Tensor] = field(default_factory=dict)  # as a run finds them
     assigned: dict[str, Tensor] = field(default_factory=dict)  # as the operators so far leave them
     initializers: set[int] = field(default_factory=set)  # the subgraphs that CALL_ONCE has run
+    assumed: dict[Hashable, bool] = field(default_factory=dict)  # of sizes, in the branch at hand
     initializing: bool = False
     inlined_operators: int = 0
 
     def add_state(self, name: str, info: TensorInfo, initial: np.ndarray | None = None) -> Tensor:
         self.states[name] = self.assigned[name] = self.network.add_state(name, info, initial)
         return self.states[name]
+
+    def count_inlined(self, subgraph: Subgraph) -> None:
+        self.inlined_operators += len(subgraph.operators) + 1
+        if self.inlined_operators > limits.inlined_operators:
+            raise over_limit("inlined_operators", "loops and calls unroll to too many operators")
 
     def store_states(self) -> None:
         for name, state in self.states.items():
@@ -95,6 +101,8 @@ class Scope:
                 raise type(error)(f"operator {position} ({record.name}): {error}") from None
 
     def _convert(self, node: Node) -> None:
+        if node.record.refusal:
+            raise UnsupportedError(node.record.refusal)
         results = (CUSTOM if node.record.is_custom else BUILTIN)[node.operator](node)
         results, outputs = [results] if isinstance(results, Tensor) else results, node.record.outputs
         if not results and all(index in self.handles or index in self.complex_parts for index in outputs):
@@ -111,9 +119,7 @@ class Scope:
         called = Scope(self.conversion, index, self._depth + 1)
         inputs = called.subgraph.inputs
         expect(len(inputs) == len(arguments), f"subgraph {index} takes {len(inputs)} input(s)")
-        self.conversion.inlined_operators += len(called.subgraph.operators) + 1
-        if self.conversion.inlined_operators > limits.inlined_operators:
-            raise over_limit("inlined_operators", "loops and calls unroll to too many operators")
+        self.conversion.count_inlined(called.subgraph)
         called.values.update(zip(inputs, arguments, strict=True))
         called.convert_operators()
         return [called.tensor(output) for output in called.subgraph.outputs]

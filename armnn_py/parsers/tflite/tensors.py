@@ -20,9 +20,12 @@ _DATA_TYPES = {
     "BOOL": DataType.Boolean,
     "UINT8": DataType.QAsymmU8,
     "INT8": DataType.QAsymmS8,
-    "INT4": DataType.QAsymmS8,  # constants only; unpacked at load
+    "INT4": DataType.QAsymmS8,
+    "UINT4": DataType.QAsymmU8,
+    "INT2": DataType.QAsymmS8,
     "INT16": DataType.QSymmS16,
 }
+PACKED_BITS = {"INT4": 4, "UINT4": 4, "INT2": 2}  # these types are for constants, which are unpacked at load
 _DEAD_CHANNEL_SCALE = np.float32(1e-30)  # stands in for the scale 0 of a channel whose weights are all 0
 _MOST_AXES = 64  # numpy's; a network has a lower limit of its own
 _MAX_SPARSE_GROWTH = 1 << 12  # dense elements for each stored one
@@ -30,7 +33,11 @@ _MAX_SPARSE_GROWTH = 1 << 12  # dense elements for each stored one
 
 def element_type(tensor: TensorRecord, *, scaled_integers: bool = False) -> ElementType:
     """A bias has the scale of its layer's accumulator, so 32- and 64-bit scales count only on request."""
-    if tensor.refusal or tensor.type not in _DATA_TYPES or (tensor.type == "INT4" and not tensor.data.size):
+    if (
+        tensor.refusal
+        or tensor.type not in _DATA_TYPES
+        or (tensor.type in PACKED_BITS and not tensor.data.size)
+    ):
         reason = tensor.refusal or f"type {tensor.type} is not supported"
         raise UnsupportedError(f"tensor {tensor.name!r}: {reason}")
     data_type, scales = _DATA_TYPES[tensor.type], tensor.scales
@@ -58,13 +65,15 @@ def constant_value(tensor: TensorRecord, dtype: np.dtype) -> np.ndarray:
     shape, data = checked_shape(tensor), tensor.data
     positions = tensor.sparsity and _sparse_positions(tensor, tensor.sparsity)
     count = math.prod(shape) if positions is None else positions.size
-    size = (count + 1) // 2 if tensor.type == "INT4" else count * dtype.itemsize
+    bits = PACKED_BITS.get(tensor.type, 8 * dtype.itemsize)
+    size = (count * bits + 7) // 8
     expect(
         data.size >= size, f"tensor {tensor.name!r} of shape {shape} needs {size} bytes, found {data.size}"
     )
     values = data[:size].view(np.uint8 if dtype.kind == "b" else dtype)
-    if tensor.type == "INT4":  # the low half of a byte comes first
-        values = (np.stack([values << 4, values], axis=1) >> 4).ravel()[:count]
+    if bits < 8:  # a byte's lowest bits come first
+        highest = np.stack([values << shift for shift in range(8 - bits, -1, -bits)], axis=1)
+        values = (highest >> (8 - bits)).ravel()[:count]
     values = values != 0 if dtype.kind == "b" else np.require(values, requirements="A")
     if positions is None:
         return values.reshape(shape)

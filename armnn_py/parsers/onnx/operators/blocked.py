@@ -24,7 +24,7 @@ _NF4 = (
 )  # fmt: skip
 
 
-@operator("com.microsoft.MatMulNBits")
+@operator("com.microsoft.MatMulNBits", unused={"weight_prepacked": 0})
 def _matmul_nbits(
     g: Builder,
     x: Value,

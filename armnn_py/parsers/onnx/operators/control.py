@@ -17,6 +17,7 @@ from ...builder import Builder
 from ...subnetworks import (
     ENDLESS,
     MOST_UNROLLED_STEPS,
+    Fork,
     RankChanges,
     add_if,
     add_loop,
@@ -36,13 +37,6 @@ if TYPE_CHECKING:
 
 class DoesNotFit(ParseError):
     """A node's inputs have shapes or values that it cannot take."""
-
-
-class Fork(Exception):
-    """The branches of an If differ in rank or in kind, so what follows must be translated for each."""
-
-    def __init__(self, key: Hashable) -> None:
-        self.key = key
 
 
 def condition_key(condition: Value) -> Hashable:

@@ -21,6 +21,7 @@ _REMAINDERS = {0: BinaryOperation.FloorMod, 1: BinaryOperation.Mod}
 _GELUS = {"none": Function.Gelu, "tanh": Function.GeluTanh}
 # Attributes are float32, also for float64 tensors.
 _LEAK, _FIFTH, _SELU_ALPHA, _SELU_GAMMA = np.array([0.01, 0.2, 1.6732632424, 1.0507009874], F32).tolist()
+_LARGEST = float(np.finfo(F32).max)
 
 operators({
     "Add": lambda a, b: a + b,
@@ -161,11 +162,18 @@ def _prelu(x: Value, slope: Value) -> Value:
 
 @operator("Clip")
 def _clip(
-    x: Value, low: Value | None = None, high: Value | None = None, *, min: Any = None, max: Any = None
+    g: Any,
+    x: Value,
+    low: Value | None = None,
+    high: Value | None = None,
+    *,
+    min: float = -_LARGEST,
+    max: float = _LARGEST,
 ) -> Value:
+    stated = (min, max) if g.node.opset < 11 else (None, None)
     bounds = [
         b if given is None else given if given.known() is None else given.item()
-        for given, b in ((low, min), (high, max))
+        for given, b in zip((low, high), stated, strict=True)
     ]
     if x.dtype.kind == "f" and not any(isinstance(bound, Value) for bound in bounds):
         return x.clip(

@@ -13,7 +13,10 @@ from .normalizing import rms_normalization
 from .rotary import rotated
 
 
-@operator("com.microsoft.GroupQueryAttention")
+@operator(
+    "com.microsoft.GroupQueryAttention",
+    unused={"k_quant_type": "NONE", "v_quant_type": "NONE", "kv_cache_bit_width": 0, "qk_output": 0},
+)
 def _group_query_attention(
     g: Builder,
     query: Value,

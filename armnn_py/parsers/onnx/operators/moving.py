@@ -8,7 +8,7 @@ from typing import Any
 
 from .... import dims, layers
 from ....dims import Size
-from ....errors import NeedsSizes, UnsupportedError, require
+from ....errors import UnsupportedError, require
 from ....graph import is_static
 from ....graph.folding import known_value
 from ....layers import LayerType
@@ -17,6 +17,7 @@ from ....tensor_info import DataLayout, DataType
 from ...axes import axes_in, spread, walked, with_ones, without
 from ...builder import Builder
 from ...run_time import inferred, stepped
+from ...subnetworks import axes_of_one
 from ...values import BOOL, F32, I32, I64, Value, concat
 from ..files import dtype_of
 from ..table import choice, operator, operators
@@ -102,13 +103,12 @@ def _flatten(x: Value, *, axis: int = 1) -> Value:
 
 
 @operator("Squeeze")
-def _squeeze(x: Value, listed: Value | None = None, *, axes: Sequence[int] | None = None) -> Value:
+def _squeeze(
+    g: Builder, x: Value, listed: Value | None = None, *, axes: Sequence[int] | None = None
+) -> Value:
     if listed and listed.known() is None:
         return x.reshape(without(x.shape, axes_in(listed, x.rank)))
-    named = given_axes(listed, axes)
-    if not named and not dims.is_fixed(*x.shape):
-        raise NeedsSizes(f"without axes, its rank depends on the free sizes in {x.shape}", x.shape)
-    dropped = distinct_axes(named or [axis for axis, size in enumerate(x.shape) if size == 1], x.rank)
+    dropped = distinct_axes(given_axes(listed, axes) or axes_of_one(x.shape, g.assumed), x.rank)
     require(
         all(dims.may_equal(x.shape[axis], 1) for axis in dropped), f"axes {dropped} of {x.shape} are not 1"
     )

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from onnx import TensorProto
+
 from .... import dims, layers
 from ....errors import require
 from ....layers import ArgMinMaxFunction, LayerType
@@ -114,6 +116,7 @@ def _layer_normalization(
     y = _standardized(x, axis, epsilon, scale, bias)
     if not any(g.node.wanted[1:]):
         return [y]
+    choice("stash_type", stash_type, {TensorProto.FLOAT: F32})  # the type of the statistics
     mean, variance = _moments(x, range(checked_axis(axis, x.rank), x.rank))
     return [y, mean.cast(F32), (1 / (variance + epsilon).sqrt()).cast(F32)]
 

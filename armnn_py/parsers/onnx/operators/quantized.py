@@ -15,7 +15,8 @@ from ....layers.shapes import checked_axis, replaced
 from ....tensor_info import DataType, ElementType
 from ...blocks import Blocked
 from ...builder import Builder
-from ...values import F32, I32, Value, concat
+from ...values import F16, F32, I32, Value, concat
+from .. import bfloats
 from ..files import dtype_of
 from ..requantizing import quantized
 from ..table import OPERATORS, Nibbles, Unsigned16, operator, operators
@@ -46,6 +47,11 @@ def _spread(g: Builder, parameter: Value, x: Value, axis: int, block_size: int) 
     return parameter.reshape((x.shape[axis],)).along(axis, x.rank)
 
 
+def _in_precision(x: Value, precision: int) -> Value:
+    """Rounded to this type, and held in float32 or wider."""
+    return bfloats.rounded(x) if precision == TensorProto.BFLOAT16 else x.cast(dtype_of(precision)).floating()
+
+
 def _quantize(
     g: Builder,
     x: Value,
@@ -60,10 +66,12 @@ def _quantize(
 ) -> Value:
     dtype = zero.dtype if zero else dtype_of(output_dtype) if output_dtype else U8
     require(dtype.kind in "iu" and dtype.itemsize <= 2, f"{dtype} is not a quantized type")
-    division = dtype_of(precision) if precision else F32
-    if scale.size == 1 and division == F32 and (element := _element(dtype, x, scale, zero, axis)) is not None:
+    precision = precision or TensorProto.FLOAT
+    plain = scale.size == 1 and precision == TensorProto.FLOAT
+    if plain and (element := _element(dtype, x, scale, zero, axis)) is not None:
         return quantized(x if x.dtype.kind == "f" else x.cast(F32), element)
-    steps = (x.cast(division) / _spread(g, scale, x, axis, block_size).cast(division)).cast(F32).round()
+    divisor = _in_precision(_spread(g, scale, x, axis, block_size), precision)
+    steps = _in_precision(_in_precision(x, precision) / divisor, precision).round().cast(F32)
     codes = (steps + _spread(g, zero, x, axis, block_size) if zero else steps).cast(dtype)
     # Weights that the graph itself quantizes become a constant, which can carry a scale a channel.
     return g.stored(stored) if x.tensor.value is not None and (stored := codes.known()) is not None else codes
@@ -91,6 +99,8 @@ def _dequantize(
 
 @operator("QuantizeLinear", "com.microsoft.QuantizeLinear")
 def _quantize_linear(g: Builder, x: Value, scale: Value, zero: Any = None, **attributes: Any) -> Any:
+    if g.node.opset >= 23 and (scale.dtype == F16 or scale.is_bfloat):  # it divides in the scale's type
+        attributes.setdefault("precision", TensorProto.BFLOAT16 if scale.is_bfloat else TensorProto.FLOAT16)
     if not isinstance(zero, Unsigned16) and attributes.get("output_dtype") != TensorProto.UINT16:
         return _quantize(g, x, scale, zero, **attributes)
     return Unsigned16(_quantize(g, x, scale, _signed_zero(g, zero, scale), **attributes))
@@ -294,6 +304,8 @@ def _twin(name: str, operands: int) -> Callable[..., Value]:
     def apply(g: Builder, *inputs: Any, channels_last: int = 0, opset: int = 13, **attributes: Any) -> Value:
         reals = [_real(g, *inputs[3 * i : 3 * i + 3]) for i in range(operands)]
         g.node = g.node._replace(opset=opset)
+        if name == "Softmax":  # unlike its twin's, its axis is the last in every opset
+            attributes.setdefault("axis", -1)
         (y,) = OPERATORS[name](g, [x.move_axis(-1, 1) if channels_last else x for x in reals], attributes)
         return _codes(g, y.move_axis(1, -1) if channels_last else y, inputs[0], *inputs[3 * operands :])
 
