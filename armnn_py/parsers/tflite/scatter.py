@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ...dims import may_reach, shapes_may_equal
+from ...dims import shapes_may_equal
 from ...errors import UnsupportedError
 from ...graph import Tensor
 from ...layers import LayerType, ScatterNdDescriptor, ScatterNdFunction
@@ -58,7 +58,6 @@ def _scatter(node: Node) -> Tensor:
     )
     indices = indices.reshape((*leading, len(started)))
     window = dict(zip(spanned, updates.shape[len(batch) :], strict=True))
-    expect(all(may_reach(x.shape[axis], size) for axis, size in window.items()), "a window is too large")
     places, inside = g.constant(0, I64), g.constant(True, BOOL)
     for axis, size in enumerate(x.shape):
         coordinates = g.constant(0, I64)
