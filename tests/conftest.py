@@ -77,12 +77,18 @@ def device(gpu):
 def pretend(device, monkeypatch):
     """Changes the device's traits. It starts as a GPU with groups of 64 and 16 KiB of local memory."""
 
+    from armnn_backends.cl.source import Rates
+
     def change(**traits):
         monkeypatch.setattr(device, "traits", dataclasses.replace(device.traits, **traits))
 
     change(gpu=True, fast_local=True, units=2, max_group=min(64, device.traits.max_group), local_bytes=16384)
     change(mma=False, staging=False, warpgroups=False, dot="", separate_multiply=True, huge_buffers=False)
-    change(chains=False)
+    change(
+        chains=False,
+        items_a_unit=512,
+        rates=Rates(multiplies=64, cached_words=16, local_words=16, latency=90),
+    )
     return change
 
 
@@ -108,7 +114,14 @@ def tensor_cores(device, monkeypatch):
     monkeypatch.setattr(source, "_file", lambda name: once if name in emulated else read(name))
     monkeypatch.setattr(hopper, "product_function", lambda _: "")
     monkeypatch.setattr(source.Source, "text", with_exchange)
-    like_a_card = {"gpu": True, "units": 64, "local_bytes": 49152, "mma": True, "staging": True}
+    like_a_card = {
+        "gpu": True,
+        "units": 64,
+        "local_bytes": 49152,
+        "mma": True,
+        "staging": True,
+        "rates": None,
+    }
     monkeypatch.setattr(
         device, "traits", dataclasses.replace(device.traits, dot="DOT_PORTABLE", **like_a_card)
     )

@@ -211,6 +211,23 @@ def test_compare_passes_a_right_backend(cli, models, backend):
     assert report["agree"] and {layer["backend"] for layer in report["layers"]} == {backend}
 
 
+def test_profile_says_where_the_cpu_is_faster(cli, gpu, monkeypatch):
+    """The GPU's dense layer is said to take a second, and its other kernels no time."""
+    from armnn_backends.cl.launch import ClInstance
+
+    timed = ClInstance.timed
+
+    def slow(self):
+        return [x._replace(duration=1.0 if "dense" in x.layers.layers else 1e-12) for x in timed(self)]
+
+    monkeypatch.setattr(ClInstance, "timed", slow)
+    save_small()
+    (part,) = cli("profile small -c GpuAcc CpuAcc --runs 2 --json")["on_the_cpu"]["faster"]
+    assert "dense" in part["layers"] and part["cpu_ms"] < 1000 <= part["time_ms"]
+    assert "layers that are faster there" in cli("profile small -c GpuAcc CpuAcc --runs 2")
+    assert "on_the_cpu" not in cli("profile small -c GpuAcc --runs 2 --json")
+
+
 def test_profile(cli, backend):
     save_small()
     report = cli(f"profile small -c {backend} --runs 3 --json --trace trace.json --armnn-json armnn.json")

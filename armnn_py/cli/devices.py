@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import inspect
+import sys
 from typing import Any
 
 from ..backend.options import BackendOptions
@@ -39,7 +39,7 @@ def execute(args: argparse.Namespace) -> Report:
     usable = {key: get_backend(key) for key, problem in problems.items() if problem is None}
     # The core imports no backend, so it reaches these two through their entry points.
     cpu: Any = usable.get("CpuAcc")
-    opencl = inspect.getmodule(usable["GpuAcc"]) if "GpuAcc" in usable else None
+    opencl = sys.modules[usable["GpuAcc"].__module__.rpartition(".")[0]] if "GpuAcc" in usable else None
     data: dict[str, Any] = {
         "backends": [{"name": key, "available": not why, "reason": why} for key, why in problems.items()],
         "cpu": {"target": cpu and cpu.target.name, "threads": BackendOptions().thread_count},

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..graph import ENDS, Layer
+from ..model import Model
 from ..network import Network
 from ..profile_formats import ProfiledRun, armnn_profile, chrome_trace, profiled
 from . import options
@@ -37,7 +38,7 @@ def execute(args: argparse.Namespace) -> Report:
     log.info("profiling %d run(s)", args.iterations)
     runs = [profiled(lambda: model.run(arrays))[1] for _ in range(args.iterations + 1)][1:]  # one warms up
     layers = _slowest_first(job.network, runs)
-    time_ms = statistics.median(timeit.repeat(lambda: model.run(arrays), number=1, repeat=len(runs))) * 1e3
+    time_ms = _milliseconds(model, arrays, len(runs))
     cells = (
         [
             f"{entry['time_ms']:.3f}",
@@ -57,11 +58,53 @@ def execute(args: argparse.Namespace) -> Report:
     lines.append(
         f"{busy_ms:.3f} ms in layers, {time_ms:.3f} ms a run without profiling; medians of {len(runs)}"
     )
+    data = {"model": args.model, "time_ms": time_ms, "runs": len(runs), "layers": layers}
+    if "CpuAcc" in options.backends_of(args) and any(entry["backend"] == "GpuAcc" for entry in layers):
+        data["on_the_cpu"] = comparison = _on_the_cpu(job.network, arrays, layers, args)
+        lines += _advice(comparison, time_ms, args.top)
     for path, document in ((args.armnn_json, armnn_profile), (args.trace, chrome_trace)):
         if path:
             Path(path).write_text(json.dumps(document(runs), indent=1))
             lines.append(f"wrote {path}")
-    return Report({"model": args.model, "time_ms": time_ms, "runs": len(runs), "layers": layers}, lines)
+    return Report(data, lines)
+
+
+def _milliseconds(model: Model, arrays: Any, runs: int) -> float:
+    return statistics.median(timeit.repeat(lambda: model.run(arrays), number=1, repeat=runs)) * 1e3
+
+
+def _on_the_cpu(
+    network: Network, arrays: Any, entries: Sequence[dict[str, Any]], args: argparse.Namespace
+) -> dict[str, Any]:
+    """The run without GpuAcc, and the parts that are faster so, those that gain most first.
+
+    The backends fuse differently, so a part is all groups of either that are linked by a layer.
+    """
+    model = options.load_model(network, [x for x in options.backends_of(args) if x != "GpuAcc"], args)
+    runs = [profiled(lambda: model.run(arrays))[1] for _ in range(args.iterations + 1)][1:]
+    parts: list[dict[str, Any]] = []
+    for side, groups in ("time_ms", entries), ("cpu_ms", _slowest_first(network, runs)):
+        for group in groups:
+            part = {"layers": list(group["layers"]), "time_ms": 0.0, "cpu_ms": 0.0, side: group["time_ms"]}
+            for other in [x for x in parts if not set(x["layers"]).isdisjoint(group["layers"])]:
+                parts.remove(other)
+                part = {key: other[key] + value for key, value in part.items()}
+            parts.append(part | {"layers": list(dict.fromkeys(part["layers"]))})
+    faster = sorted(
+        (x for x in parts if 0 < x["cpu_ms"] < x["time_ms"]), key=lambda x: x["cpu_ms"] - x["time_ms"]
+    )
+    return {"time_ms": _milliseconds(model, arrays, len(runs)), "faster": faster}
+
+
+def _advice(comparison: dict[str, Any], time_ms: float, top: int) -> list[str]:
+    verdict = "faster: leave GpuAcc out" if comparison["time_ms"] < time_ms else "slower"
+    lines = [f"on the CPU a run takes {comparison['time_ms']:.3f} ms, which is {verdict}"]
+    if faster := comparison["faster"][:top]:
+        cells = (
+            [f"{x['time_ms']:.3f}", f"{x['cpu_ms']:.3f}", shortened(" + ".join(x["layers"]))] for x in faster
+        )
+        lines += table([">ms", ">ms on the CPU", "layers that are faster there"], cells)
+    return lines
 
 
 def _slowest_first(network: Network, runs: Sequence[ProfiledRun]) -> list[dict[str, Any]]:

@@ -57,7 +57,7 @@ class ClBackend(LoweringBackend):
 
     def compile(self, program: Program, request: CompileRequest) -> ClExecutable:
         with driver_errors():
-            compiler = Compiler(program, self._device, self._tuner, self.options.thread_count)
+            compiler = Compiler(program, self._device, self._tuner, self.options)
             executable = compiler.executable(alone=request.layer_type is not LayerType.PreCompiled)
         labelled = (
             launch._replace(layers=tuple(layers and self._label(layers) for layers in launch.layers))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from armnn_py import ArmnnError, UnsupportedError
+from armnn_py import ArmnnError, BackendOptions, UnsupportedError
 from armnn_py.dims import Size
 from armnn_py.sizes import typical
 from armnn_py.sizes.formulas import Table
@@ -76,8 +76,9 @@ _CALLS: dict[type, Callable[..., Call]] = {
 
 
 class Compiler:
-    def __init__(self, program: Program, device: Device, tuner: Tuner, threads: int) -> None:
-        self._program, self._device, self._tuner, self._threads = program, device, tuner, threads
+    def __init__(self, program: Program, device: Device, tuner: Tuner, options: BackendOptions) -> None:
+        self._program, self._device, self._tuner, self._threads = program, device, tuner, options.thread_count
+        self._traits = replace(device.traits, half_sums=device.traits.half_sums and options.fast_math)
         self._unhindered: set[prim.Primitive] = set()  # those that need not wait for the one before
         self._constants: dict[Buffer, DeviceConstant] = {}
         self._numbers: list[Size] = []  # LANES for each vector
@@ -87,15 +88,15 @@ class Compiler:
 
     def executable(self, alone: bool) -> ClExecutable:
         primitives, trace = self._as_kernels(), self._program.trace
-        steps = side_by_side(primitives) if self._device.traits.chains else primitives
+        steps = side_by_side(primitives) if self._traits.chains else primitives
         self._unhindered = {p for step in steps if isinstance(step, Together) for p in step.parts[1:]}
         self._offsets, workspace_bytes = place_temporaries(steps)
         launches: list[Launch] = []
-        loops, resizes = [], self._device.traits.gpu and any(low < high for low, high in trace.ranges)
+        loops, resizes = [], self._traits.gpu and any(low < high for low, high in trace.ranges)
         for loop, run in itertools.groupby(primitives, lambda p: p if isinstance(p, prim.Loop) else None):
             first, first_number = len(launches), len(self._numbers)
             # A loop's numbers move between launches, which only arguments can.
-            traits = replace(self._device.traits, sizes_in_memory=resizes and not loop)
+            traits = replace(self._traits, sizes_in_memory=resizes and not loop)
             launches += self._launches(prim.in_order(list(run)), traits)
             if isinstance(loop, prim.Loop):
                 body = range(first, len(launches))
@@ -114,7 +115,7 @@ class Compiler:
 
     def _as_kernels(self) -> list[prim.Primitive]:
         """A primitive for each kernel. A CPU driver builds slowly, so it is spared those that save one."""
-        program, traits = self._program, self._device.traits
+        program, traits = self._program, self._traits
 
         def prepared(fused: list[prim.Primitive]) -> list[prim.Primitive]:
             return [part for p in attention.fuse_attention(fused, traits) for part in self._prepared(p)]
@@ -130,7 +131,7 @@ class Compiler:
         return list(map(self._unlooped, primitives))
 
     def _unlooped(self, p: prim.Primitive) -> prim.Primitive:
-        traits = self._device.traits
+        traits = self._traits
         whole = recurrence.in_one_kernel(p, self._program.trace, traits) if isinstance(p, prim.Loop) else p
         return p if whole is p or not self._call(whole, traits).fits() else whole
 
@@ -147,13 +148,13 @@ class Compiler:
         if isinstance(p, prim.Depthwise):
             return windows.with_plain_weights(p, self._program)
         if isinstance(p, prim.Reduce):
-            return reductions.in_stages(p, self._program, self._device.traits)
+            return reductions.in_stages(p, self._program, self._traits)
         if isinstance(p, prim.Suppress):
             return ranking.after_ranking(p, self._program)
         if isinstance(p, prim.TopK):
             return ranking.in_passes(p, self._program)
         if isinstance(p, prim.Scatter):
-            return scattering.by_claims(p, self._program, self._device.traits)
+            return scattering.by_claims(p, self._program, self._traits)
         return [p]
 
     def _launches(self, primitives: list[prim.Primitive], traits: Traits) -> list[Launch]:
@@ -216,7 +217,7 @@ class Compiler:
             )
             problem = Problem(*map(typical, product.problem))
             options = [tiling for tiling in tilings(problem, traits) if parts == 1 or tiling.is_staged]
-            choices = Choices(problem[:-2], options, product.call)
+            choices = Choices(problem[:7], options, product.call)
         elif isinstance(p, prim.Depthwise):
             choices = Choices(
                 p.positions, windows.shares(p, traits), lambda s: windows.window_call(p, traits, s)

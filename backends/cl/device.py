@@ -24,6 +24,7 @@ from armnn_py import ArmnnError, BackendUnavailableError, InvalidArgumentError
 from armnn_py.cache import read_cached, report, touch_cached, write_cached
 
 from . import building, hopper
+from .measuring import rates_of
 from .source import Source, Traits
 
 try:
@@ -172,6 +173,7 @@ class Device:
             local_bytes=handle.local_mem_size,
             fast_local=handle.local_mem_type == cl.device_local_mem_type.LOCAL,
             exact_division=self._exact,
+            items_a_unit=min(1 << handle.max_work_group_size.bit_length() - 1, 1024),
             parameter_bytes=handle.max_parameter_size,
             separate_multiply=_kind(handle) != "cpu" and "cl_nv_compiler_options" not in extensions,
         )
@@ -193,9 +195,14 @@ class Device:
             paths = [{"ptx": True}, *paths, {"mma": True}, {"staging": True, "chains": True}]
             if (handle.compute_capability_major_nv, handle.compute_capability_minor_nv) == (9, 0):
                 paths.append({"warpgroups": True})
+        elif "cl_khr_fp16" in extensions and traits.gpu:
+            paths.append({"half_sums": True})  # last, since its test takes the place of the others'
         for path in paths:
             with contextlib.suppress(ArmnnError, cl.Error):
                 traits = self._probe(replace(traits, **path))
+        if traits.gpu and not traits.staging:  # the cost model was fitted on a card that has it
+            with contextlib.suppress(ArmnnError, cl.Error):
+                traits = replace(traits, rates=rates_of(self.identity, self.queue, traits, self.program))
         return traits
 
     def _probe(self, traits: Traits) -> Traits:
@@ -212,7 +219,9 @@ class Device:
             source.define(LOCAL_BYTES=hopper.LOCAL_BYTES)
             source.generated.append(hopper.product_function(8))
         source.parameters |= {"OUT": "global int *", "NUMBERS": "int16"}
-        source.define(WIDEST="long" if traits.int64 else "int", STAGING=traits.staging)
+        source.define(
+            WIDEST="long" if traits.int64 else "int", STAGING=traits.staging, HALF_SUMS=traits.half_sums
+        )
         source.define(ACC="int", **({"MMA": 1} if traits.mma else {"DOT": traits.dot} if traits.dot else {}))
         words = np.tile(np.array([-128, 127, -3, 5], np.int8), source.group).view(np.int32)
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR

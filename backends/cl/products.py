@@ -80,7 +80,10 @@ class ImplicitProduct:
         files = ["mma"] * mma + ["staging"] * tiling.is_staged + ["team"] * bool(statistic) + ["operands"]
         in_warpgroups = tiling.kernel == "warpgroups"
         files += ["fragments"] * mma + ["warpgroups" if in_warpgroups else "pipeline"] * tiling.is_staged
-        call = Call(self.traits, *files, f"product_{tiling.kernel}", group=tiling.group)
+        kernel = "halves" if self.problem.half_sums and tiling.kernel == "direct" else tiling.kernel
+        call = Call(self.traits, *files, f"product_{kernel}", group=tiling.group)
+        if kernel == "halves":
+            call.define(HALF_SUMS=True)
         if in_warpgroups:
             call.generated.append(hopper.product_function(tiling.tile_n))
         run = 8 if mma else tiling.item_n if tiling.kernel == "direct" else 4
@@ -180,7 +183,8 @@ class PlainProduct(ImplicitProduct):
         staged = traits.staging and as_they_lie and self._x_width(depth) * x.item_size >= 4
         sizes = math.prod(matrices), p.out.shape[-2] // parts, n, k, depth, ITEM_SIZE[p.accumulator]
         warpgroups = traits.warpgroups and staged and mma and not self.packed
-        self.problem = Problem(*sizes, mma, staged, warpgroups).in_parts(parts)
+        half_sums = traits.half_sums and not mma and w.is_constant and x.dtype == w.dtype == F16
+        self.problem = Problem(*sizes, mma, staged, warpgroups, half_sums).in_parts(parts)
 
     def _pass_operands(self, call: Call, run: int) -> ex.Expr:
         p, constant = self.p, self.weights.is_constant

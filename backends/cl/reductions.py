@@ -16,7 +16,6 @@ from .source import Traits
 
 _LONGEST_SHARE = 1024  # of one work-item: longer float sums lose digits
 _SHORTEST_SCAN = 64  # a work-group shares longer running sums, if their order does not matter
-_ITEMS_PER_UNIT = 1024  # enough to hide the latency of memory
 
 
 @dataclass(eq=False)
@@ -37,7 +36,7 @@ class Rescale(Producer):
 def in_stages(p: Reduce, program: Program, traits: Traits) -> list[Primitive]:
     """A long reduction as two, the first of which has more results to share out."""
     rows, length, columns = p.x.shape
-    busy = typical(rows * columns) >= _ITEMS_PER_UNIT * traits.units or not traits.gpu
+    busy = typical(rows * columns) >= traits.items_a_unit * traits.units or not traits.gpu
     if typical(length) <= (4 * _LONGEST_SHARE if busy or columns == 1 else _LONGEST_SHARE):
         return [p]
     part = _LONGEST_SHARE if busy or columns == 1 else _LONGEST_SHARE // 4
@@ -54,7 +53,7 @@ def in_teams(traits: Traits, files: tuple[str, ...], teams: int, length: int, ne
     length = typical(length)
     if traits.gpu:
         spacing = min(power_of_two(neighbours), 16, traits.max_group)
-        wanted = max(_ITEMS_PER_UNIT * traits.units // typical(teams), 32 // spacing)
+        wanted = max(traits.items_a_unit * traits.units // typical(teams), 32 // spacing)
         size = power_of_two(min(wanted, 2 * length - 1, traits.max_group // spacing))
     call = Call(traits, "team", *files, group=max(traits.group, size * spacing))
     call.define(TEAM=size, SPACING=spacing)

@@ -6,6 +6,7 @@ import functools
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from armnn_py.sizes import Traced
 
@@ -14,6 +15,15 @@ from ..lowering.expr import NORMAL_TAIL
 LANES = 16  # of a vector of numbers
 _NORMAL_TAIL = ", ".join(f"{coefficient}f" for coefficient in NORMAL_TAIL)
 _INT64 = re.compile(r"(\b|_)u?long")
+
+
+class Rates(NamedTuple):
+    """What a whole device does in a nanosecond, and how many of those a load takes."""
+
+    multiplies: float
+    cached_words: float
+    local_words: float
+    latency: float
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,9 @@ class Traits:
     local_bytes: int
     fast_local: bool  # local memory is on the chip, and not a part of the cache
     exact_division: bool
+    items_a_unit: int = 1024  # that run at once, at least
+    rates: Rates | None = None  # None where a model that was fitted on such a device takes their place
+    half_sums: bool = False  # see product_halves.cl
     int64: bool = False  # an embedded profile may lack it
     huge_buffers: bool = False  # beyond 4 GiB, so that a tensor's start takes 64 bits
     parameter_bytes: int = 256

@@ -15,6 +15,8 @@ from .source import Traits
 
 WARP = 32
 STEP_BYTES = 64  # of K, in fragments.cl and pipeline.cl
+_SHARERS = 2  # neighbours that read the same word are served together, which halves the loads' cost or so
+_LOADS_A_ROUND = 4  # a round's loads miss the nearest cache, and take as long as so many that hit it
 _REGISTERS_PER_UNIT = 65536
 _STAGE_K = 64  # a multiple of every staged kernel's round of floats
 _TOTAL_CYCLES, _TOTAL_CYCLES_A_TERM = 4500, 0.3  # of adding a product's parts; the latter, on one unit
@@ -33,6 +35,7 @@ class Problem(NamedTuple):
     mma: bool  # tensor cores can take it
     staged: bool = False  # its operands can be copied straight to local memory
     warpgroups: bool = False  # and Hopper's tensor cores can take them from there
+    half_sums: bool = False  # the direct kernel may multiply in halves
 
     def in_parts(self, parts: int) -> Problem:
         """Each has whole stages of K."""
@@ -103,12 +106,15 @@ _COSTS = {
 }
 
 
-def _portable(traits: Traits) -> Iterator[Tiling]:
+def _portable(traits: Traits, half_sums: bool) -> Iterator[Tiling]:
     for item_m, across, slices in itertools.product((1, 2, 4), (4, 8, 16), (1, 4, 8, 16, 32, 64)):
         for group in {traits.max_group, traits.group}:
             if down := group // (across * slices):
                 yield Tiling("direct", item_m * down, 4 * across, item_m, 4, slices, 2 if slices > 1 else 1)
     yield Tiling("direct", 1, 4, 1, 4)
+    if half_sums:  # the registers of four columns hold eight
+        for item_m, across in itertools.product((1, 4), (4, 16)):
+            yield Tiling("direct", item_m * max(traits.group // across, 1), 8 * across, item_m, 8)
     if traits.fast_local:
         for shape in (128, 128, 8, 8), (128, 64, 8, 8), (64, 64, 8, 8), (64, 64, 8, 4), (64, 64, 4, 4):
             yield Tiling("tiled", *shape, steps=4)
@@ -178,6 +184,22 @@ def _estimate(t: Tiling, p: Problem, traits: Traits) -> float:
     return groups * (words * reads + cells * t.slices * cost.result) + turns * waits
 
 
+def _measured(t: Tiling, p: Problem, traits: Traits) -> float:
+    """Nanoseconds by the device's own rates: a unit's multiplies and loads, and one item's waits."""
+    rates, cells, tiled = traits.rates, t.tile_m * t.tile_n, t.kernel == "tiled"
+    assert rates
+    groups = tiles(p.matrices * tiles(p.m, t.tile_m) * tiles(p.n, t.tile_n), traits.units)
+    rounds = tiles(p.k, t.round_of_k(p))
+    words = rounds * t.round_of_k(p) * 4 / p.depth * (0.5 if p.half_sums and not tiled else 1)
+    own_loads = cells / t.item_m + cells / t.item_n  # of all items, for one word of K
+    cached = words * (t.tile_m + t.tile_n if tiled else own_loads)
+    local = words * (own_loads + t.tile_m + t.tile_n) * tiled + 2 * cells * t.slices * (t.slices > 1)
+    moving = (cached / rates.cached_words + local / rates.local_words) / _SHARERS
+    busy = groups * traits.units * (words * cells / rates.multiplies + moving)
+    at_once = max(traits.items_a_unit // t.group, 1)
+    return busy + tiles(groups, at_once) * (rounds + 2 * (t.slices > 1)) * _LOADS_A_ROUND * rates.latency
+
+
 def _fits(t: Tiling, p: Problem, traits: Traits) -> bool:
     room = hopper.LOCAL_BYTES if t.kernel == "warpgroups" else traits.local_bytes
     needed = t.local_bytes(p.sum_bytes) + (0 if t.is_staged else 4 * t.group)
@@ -190,7 +212,7 @@ def tilings(problem: Problem, traits: Traits) -> tuple[Tiling, ...]:
     if not traits.gpu:
         across = min(4, traits.group)
         return (Tiling("direct", 4 * traits.group // across, 16 * across, 4, 16),)
-    found = list(_on_tensor_cores() if problem.mma else _portable(traits))
+    found = list(_on_tensor_cores() if problem.mma else _portable(traits, problem.half_sums))
     if problem.staged:  # those kernels do not sum in blocks
         kernel, staged = ("staged_mma", _STAGED_MMA) if problem.mma else ("staged", _STAGED)
         found += [Tiling(kernel, *shape) for shape in staged if not is_long(problem.k, shape[4], problem.mma)]
@@ -200,7 +222,8 @@ def tilings(problem: Problem, traits: Traits) -> tuple[Tiling, ...]:
         shapes = _WARPGROUPS + _LONE_WARPGROUPS * (problem.k >= _LONE_DEPTH)
         found += [Tiling("warpgroups", m, n, 16, n, 1, stages) for m, n, stages in shapes]
     fitting = [tiling for tiling in dict.fromkeys(found) if _fits(tiling, problem, traits)]
-    return tuple(sorted(fitting, key=lambda tiling: _estimate(tiling, problem, traits)))
+    cost = _measured if traits.rates else _estimate
+    return tuple(sorted(fitting, key=lambda tiling: cost(tiling, problem, traits)))
 
 
 def best_parts(p: Problem, traits: Traits) -> int:

@@ -14,6 +14,11 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
 
+#if HALF_SUMS && !defined(HALF)
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define HALF half
+#endif
+
 // A kernel declares at most one LOCAL array, and a team's BOARD. As a link of a chain it is a function, which is given
 // its GROUP_ID and a pool for both.
 #if LINKED

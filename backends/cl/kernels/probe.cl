@@ -26,7 +26,15 @@ KERNEL run(KERNEL_PARAMETERS) {
 #else
     const int given = OUT[get_global_id(0)];
 #endif
-#if defined(MMA)
+#if HALF_SUMS
+    // Each byte is put together again from its two digits.
+    union { VECTOR(HALF, 4) all; HALF at[4]; } low, high, sums;
+    for (int i = 0; i < 4; i++) low.at[i] = (HALF)(given >> 8 * i & 15), high.at[i] = (HALF)((char)(given >> 8 * i) >> 4);
+    float sum = 0;
+    sums.all = high.all * (HALF)16 + low.all;
+    for (int i = 0; i < 4; i++) sum += (float)sums.at[i] * (float)sums.at[i];
+    OUT[get_global_id(0)] = convert_int_rte(sum);
+#elif defined(MMA)
     const int a[4] = {given, given, given, given};
     int sums[4] = {0, 0, 0, 0};
     mma(sums, a, given, given);
