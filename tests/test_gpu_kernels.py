@@ -274,7 +274,7 @@ def check_attention(shapes, precision, transposed, also_weights, launches):
     model = ann.load(network, ["GpuAcc"])
     with ann.Profiler() as profiler:
         outputs = model.run(feeds)
-    assert len(profiler.events) == launches
+    assert len(profiler.events) == launches + (precision == "float16")  # that one widens the mask
     for actual, expected in zip(outputs.values(), (weights @ v, weights), strict=False):
         assert relative_error(actual, expected) < (1e-6 if precision == "float32" else 2e-3)
 
