@@ -263,5 +263,9 @@ def test_dequantized_weights_stay_packed(options):
 def test_four_bit_tensors_are_only_dequantized():
     model = model_of([node("QuantizeLinear", "x s z")], {"x": floats(3)}, {"s": 0.1}, opset=21)
     model.graph.initializer.append(nibbles("z", np.array(0), True))
+    model.graph.output[0].type.tensor_type.elem_type = TensorProto.INT4
+    with pytest.raises(ann.UnsupportedError, match="INT4"):
+        load(model)
+    model.graph.node[0].CopyFrom(node("Transpose", "z"))
     with pytest.raises(ann.UnsupportedError, match="INT4 and UINT4 may only be dequantized"):
         load(model)

@@ -16,6 +16,7 @@ LEVELS = onnxruntime.GraphOptimizationLevel
 def optimized(model, path, level=LEVELS.ORT_ENABLE_EXTENDED):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level, options.optimized_model_filepath = level, str(path)
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")  # products in float32
     onnxruntime.InferenceSession(model.SerializeToString(), options)
     return onnx.load(path)
 
@@ -82,6 +83,41 @@ def test_a_quantized_network_with_its_channels_last(backend, tmp_path):
     model = optimized(model_of(nodes, feeds, constants), tmp_path / "m.onnx", LEVELS.ORT_ENABLE_ALL)
     assert "NhwcMaxPool" in operators_of(model)
     assert_like_peer(model, backend, feeds, steps=1)
+
+
+class OneFeed(quantization.CalibrationDataReader):
+    def __init__(self, feeds):
+        self._unread = iter([feeds])
+
+    def get_next(self):
+        return next(self._unread, None)
+
+
+@pytest.mark.parametrize("weights", ["QUInt8", "QInt4", "QUInt4"])
+def test_16_bit_codes_are_moved_and_4_bit_weights_quantized_in_the_graph(backend, weights, tmp_path):
+    nodes = [
+        node("MatMul", "x w", "m"), node("Transpose", "m", "t", perm=[0, 2, 1]),
+        node("Split", "t", "a b", axis=1, num_outputs=2), node("Mul", "a b", "p"), node("Flatten", "p", "f"),
+        node("Sigmoid", "f"),
+    ]  # fmt: skip
+    feeds = {"x": floats(2, 3, 8)}
+    model = model_of(nodes, feeds, {"w": floats(8, 4) / 4}, opset=21)
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    quantization.quantize_static(
+        model, tmp_path / "q.onnx", OneFeed(feeds), activation_type=quantization.QuantType.QUInt16,
+        weight_type=quantization.QuantType[weights], extra_options={"AddQDQPairToWeight": True},
+    )  # fmt: skip
+    written = onnx.load(tmp_path / "q.onnx")
+    for model in (written, optimized(written, tmp_path / "o.onnx")):
+        assert relative_error(load(model, backend).run(feeds)["y"], peer(model)(feeds)[0]) < 1e-4
+
+
+@pytest.mark.parametrize(("kind", "codes"), [("INT4", [-8, -2, 1, 7]), ("UINT4", [0, 0, 1, 15])])
+def test_4_bit_codes_saturate(backend, kind, codes):
+    nodes = [node("QuantizeLinear", "x s z", "q"), node("DequantizeLinear", "q s z")]
+    model = model_of(nodes, feeds := {"x": np.float32([-99, -1.5, 0, 99])}, {"s": 0.5}, opset=21)
+    model.graph.initializer.append(onnx.helper.make_tensor("z", getattr(onnx.TensorProto, kind), [], [1]))
+    assert assert_like_peer(model, backend, feeds)(feeds["x"]).tolist() == [(code - 1) / 2 for code in codes]
 
 
 def test_a_layout_for_one_cpu_is_refused_with_the_way_out():

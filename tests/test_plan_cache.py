@@ -276,3 +276,13 @@ def test_processes_at_once_and_then_one_that_imports_no_parser(tmp_path):
     assert [(finish(process)[1], process.returncode) for process in processes] == [("", 0)] * 2
     printed_by(code, ROWS="20")
     assert printed_by(code, ROWS="20") == "[]\n"
+
+
+def test_a_digest_that_the_first_release_cached_is_not_misread(tmp_path):
+    """It stood under the file's name and times, in a form of its own."""
+    weights, path = floats(128, 8192), tmp_path / "model.onnx"
+    onnx.save(model_of([node("MatMul", "x w")], {"x": X}, {"w": weights}), path)
+    status = path.stat()
+    stamp = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    cache.write_cached("digests", f"{str(path)!r} {stamp}", b"0" * 128)
+    np.testing.assert_allclose(ann.load(path)(X), X @ weights, atol=1e-3)

@@ -17,7 +17,12 @@ from ..values import F16, F32, Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 T = TypeVar("T")
-_READ_NIBBLES = ("DequantizeLinear", "GatherBlockQuantized")
+_READ_NIBBLES = ("uantizeLinear", "GatherBlockQuantized")
+# Between a QuantizeLinear and its DequantizeLinear, ONNX Runtime's optimizer leaves these on the codes.
+_MOVE_CODES = (
+    "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "Identity", "Reshape", "Slice",
+    "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze",
+)  # fmt: skip
 
 
 @dataclass
@@ -58,8 +63,13 @@ class Operator:
         keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
         if not code.co_flags & inspect.CO_VARKEYWORDS and (unknown := attributes.keys() - set(keywords)):
             raise UnsupportedError(f"the attributes {sorted(map(str, unknown))} are not supported")
+        if self._name in _MOVE_CODES and inputs and isinstance(inputs[0], Unsigned16):
+            data = len(inputs) if self._name == "Concat" else 1
+            if all(isinstance(x, Unsigned16) for x in inputs[:data]):
+                signed = [x.signed for x in inputs[:data]] + inputs[data:]
+                return list(map(Unsigned16, self(builder, signed, attributes)))
         if not self._name.endswith("uantizeLinear") and any(isinstance(x, Unsigned16) for x in inputs):
-            raise UnsupportedError("tensors of type UINT16 may only be quantized and dequantized")
+            raise UnsupportedError("tensors of type UINT16 may only be quantized, moved and dequantized")
         if not self._name.endswith(_READ_NIBBLES) and any(isinstance(x, Nibbles) for x in inputs):
             raise UnsupportedError("tensors of type INT4 and UINT4 may only be dequantized")
         given = inputs

@@ -101,6 +101,9 @@ def _dequantize(
 def _quantize_linear(g: Builder, x: Value, scale: Value, zero: Any = None, **attributes: Any) -> Any:
     if g.node.opset >= 23 and (scale.dtype == F16 or scale.is_bfloat):  # it divides in the scale's type
         attributes.setdefault("precision", TensorProto.BFLOAT16 if scale.is_bfloat else TensorProto.FLOAT16)
+    if isinstance(zero, Nibbles):  # the codes take a byte each
+        codes = _quantize(g, x, scale, g.stored(zero.elements()), **attributes | {"output_dtype": 0})
+        return codes.plain().clip(*((-8, 7) if zero.signed else (0, 15)))
     if not isinstance(zero, Unsigned16) and attributes.get("output_dtype") != TensorProto.UINT16:
         return _quantize(g, x, scale, zero, **attributes)
     return Unsigned16(_quantize(g, x, scale, _signed_zero(g, zero, scale), **attributes))
