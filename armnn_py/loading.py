@@ -12,7 +12,7 @@ from .options import Options
 from .runtime.package import Package, StoredPlanner
 from .sources import OWN, Files, InMemory, Watched
 from .storing.digests import Fingerprint, Fingerprints, has_content
-from .storing.forms import is_storable, storable_backend
+from .storing.forms import FOR_FILES, form_of, is_storable, storable_backend
 from .storing.plan_cache import Entry
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ def package_from(files: Files, options: Options, cache: bool) -> Loaded:
             entry = Entry(prints, options)
     if entry and (package := entry.read(revived)):
         return Loaded(package, list(prints.known), prints.known)
+    if storable_backend(options) == FOR_FILES:
+        form_of(FOR_FILES).expect_kernels()
     watched = Watched(files, prints.of) if entry else Watched(files)
     package, locations = the_compiler().compiled(watched, options), list(watched.stamps)
     # If a file has changed meanwhile, nothing tells which content was read.

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,8 @@ from .errors import InvalidArgumentError, UnsupportedError, require
 # Beyond these, numpy's axes, Python's stack or 64-bit offsets run out.
 _HIGHEST = {"rank": 16, "nesting": 64}
 _HIGHEST_OTHERWISE = 1 << 46
+MOST_ELEMENTS = 2**31 - 1  # kernels may index a tensor with 32 bits
+_watchers: set[weakref.WeakMethod[Callable[[], None]]] = set()
 
 
 @dataclass(slots=True)
@@ -39,9 +42,17 @@ class Limits:
         valid = type(value) is int and 0 <= value <= highest
         require(valid, f"limits.{name} must be an int from 0 to {highest}, not {value!r}")
         object.__setattr__(self, name, value)
+        for reference in _watchers.copy():
+            if method := reference():
+                method()
 
 
 limits = Limits()
+
+
+def watch_limits(method: Callable[[], None]) -> None:
+    """It is called after each change, for as long as its object lives. So no run needs to look."""
+    _watchers.add(weakref.WeakMethod(method, _watchers.discard))
 
 
 def over_limit(name: str, finding: str) -> UnsupportedError:

@@ -13,7 +13,7 @@ import numpy as np
 from .dims import Dim, Shape, Size, is_fixed, may_equal, symbol
 from .errors import InvalidArgumentError, require
 from .resources import limits, over_limit
-from .sizes import Traced, settled
+from .sizes import Traced, exceeds, settled
 
 
 class DataType(enum.Enum):
@@ -223,5 +223,5 @@ def check_size(info: TensorInfo, owner: object) -> None:
     for length in info.shape:
         if not isinstance(length, Dim) and length:
             size *= length
-    if size > limits.tensor_bytes:
+    if exceeds(size, limits.tensor_bytes, "tensor_bytes"):
         raise over_limit("tensor_bytes", f"{owner} is too large, as {info} takes {size} bytes")

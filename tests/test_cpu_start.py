@@ -28,7 +28,7 @@ print(json.dumps([result.tolist(), heavy]))
 """
 
 
-def test_a_warm_start_imports_no_compiler(tmp_path):
+def test_neither_a_first_nor_a_warm_start_imports_a_compiler(tmp_path):
     graph = Graph()
     graph.finish(graph.unary("Abs", graph.input(3))).save(tmp_path / "net")
     command, env = (
@@ -36,9 +36,9 @@ def test_a_warm_start_imports_no_compiler(tmp_path):
         os.environ | {"ARMNN_PY_CACHE": str(tmp_path)},
     )
     cold, warm = (json.loads(subprocess.check_output(command, env=env)) for _ in range(2))
-    assert cold == [[1, 2, 3], ["numba", "llvmlite.binding"]]
-    assert warm[0] == [1, 2, 3]
-    assert warm[1] == [] or (sys.platform != "linux" and warm[1] == ["llvmlite.binding"])
+    for result, heavy in (cold, warm):
+        assert result == [1, 2, 3]
+        assert heavy == [] or (sys.platform != "linux" and heavy == ["llvmlite.binding"])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="stands in for other systems")

@@ -196,3 +196,24 @@ def test_running_out_of_memory_is_our_error():
 def test_a_chain_of_10_000_layers_needs_no_recursion(backend):
     x = np.float32([0, 1, 2, -3])
     np.testing.assert_array_equal(ann.load(to_bytes(graph_of(chain(10_000))), [backend])(x), 10_001 * x)
+
+
+@pytest.mark.parametrize("limit", ["tensor_bytes", "arena_bytes"])
+@pytest.mark.parametrize("rows", ["rows", 40])
+def test_a_lowered_limit_holds_for_plans_that_exist(backend, monkeypatch, limit, rows):
+    """The largest tensor is neither an input nor an output."""
+    network = ann.Network()
+    x = network.add_input("x", ann.TensorInfo((rows, 1)))
+    for shape in ((1, 256), (256, 1)):
+        x = network.add(LayerType.FullyConnected, [x, network.add_constant(np.ones(shape, np.float32))])
+    network.add_output("y", x)
+    model, ones = ann.load(network, [backend]), np.ones((40, 1), np.float32)
+    model(ones), model(ones)
+    with monkeypatch.context() as changed:
+        changed.setattr(ann.limits, limit, 20_000 if limit == "tensor_bytes" else 400)
+        for x in (ones, ones, ones[: 40 if rows == 40 else 39]):
+            with pytest.raises(ann.UnsupportedError, match=limit):
+                model(x)
+        if limit == "tensor_bytes" and rows == "rows":
+            assert (model(ones[:15]) == 256).all()
+    assert (model(ones) == 256).all()

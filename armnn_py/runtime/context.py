@@ -12,7 +12,7 @@ import numpy as np
 from ..backend.memory import Memory, memory_of
 from ..backend.weights import WeightCache
 from ..errors import InvalidArgumentError
-from ..resources import limits, preparing
+from ..resources import limits, preparing, watch_limits
 from .frame import Frame
 from .plan import Layout, Plan, Plans, Shapes
 
@@ -35,16 +35,23 @@ class Context:
         self._frames: dict[Shapes | Plan, Frame] = {}  # by plan if that is compiled; the oldest first
         self.shapes: Shapes | None = None
         self.frame: Any = None  # the one that is ready to run
+        watch_limits(self._check_again)
+
+    def _check_again(self) -> None:
+        """The next run enters its shapes anew."""
+        self.shapes = None
+        if frame := self.frame:
+            frame.expect_nothing()
 
     def enter(self, shapes: Shapes) -> Frame:
         if shapes != self.shapes:
-            frame = self._frames.pop(shapes, None)
-            layout = frame.layout if frame else self._plans.layout(shapes)
+            layout = known.layout if (known := self._frames.get(shapes)) else self._plans.layout(shapes)
+            layout.check_limits()
             if self.frame:
                 self.frame.deactivate()
             self.shapes = self.frame = None
             key = layout.plan if layout.plan.is_compiled else shapes
-            frame = frame or self._frames.pop(key, None)
+            frame = self._frames.pop(key, None)
             if self._made_room(layout) or frame is None:
                 frame = self._new_frame(layout)
             elif frame.layout is not layout:

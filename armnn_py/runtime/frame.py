@@ -64,7 +64,13 @@ class Frame:
     def _note_sizes(self) -> None:
         self._direct_inputs = _direct(self.inputs, range(len(self.inputs)))
         self._direct_outputs = _direct(self.outputs, self.computed)
-        self._knows_exact = False  # a network's stages never ask
+
+    def expect_nothing(self) -> None:
+        """Until it is activated again, `run_if_exact` takes no values."""
+        self._knows_exact = True
+        self._only_input: np.ndarray | None = None
+        self._only_output: np.ndarray | None = None
+        self._expected: list[Any] = [None] * (len(self.inputs) + 1)
 
     def _note_exact(self) -> None:
         self._knows_exact = True
@@ -109,6 +115,7 @@ class Frame:
 
     def activate(self) -> None:
         """A plan's instances serve all its frames in a context, one at a time."""
+        self._knows_exact = False  # a network's stages never ask
         for instance, ports in self._ports.items():
             instance.bind(self.layout.sizes, ports)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from ..backend.memory import ALIGNMENT
 from ..dims import Size, is_fixed, maximum
 from ..resources import limits, over_limit
-from ..sizes import common_factor, never_above, typical
+from ..sizes import common_factor, exceeds, never_above, typical
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -57,7 +57,7 @@ def plan_memory(blocks: Mapping[Key, Lifetime]) -> tuple[dict[Key, Size], Size]:
         for number in sorted(range(len(keys)), key=offsets.__getitem__):
             offsets[number] = highest(offsets[other] + sizes[other] for other in under[number])
     total = highest(map(operator.add, offsets, sizes))
-    if total > limits.arena_bytes:
+    if exceeds(total, limits.arena_bytes, "arena_bytes"):
         raise over_limit("arena_bytes", f"a run needs {total} bytes for the tensors that are alive together")
     return dict(zip(keys, offsets, strict=True)), total
 

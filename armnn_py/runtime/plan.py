@@ -16,7 +16,7 @@ from ..backend.weights import WeightCache
 from ..backend.workload import Label
 from ..errors import InvalidArgumentError
 from ..forking import OwnsLocks, no_fork
-from ..resources import limits
+from ..resources import MOST_ELEMENTS, limits, over_limit
 from ..sizes.formulas import Formulas
 from ..tensor_info import TensorInfo
 
@@ -68,6 +68,18 @@ class Layout(NamedTuple):
     def arena_sizes(self) -> dict[str, int]:
         return dict(zip(self.plan.memories, self.values, strict=False))
 
+    def check_limits(self) -> None:
+        if (need := max(self.values[: len(self.plan.memories)], default=0)) > limits.arena_bytes:
+            raise over_limit(
+                "arena_bytes", f"a run needs {need} bytes for the tensors that are alive together"
+            )
+        if self.plan.has_peaks:
+            size, elements = self.values[-2:]
+            if size > limits.tensor_bytes:
+                raise over_limit("tensor_bytes", f"a tensor is too large, as it takes {size} bytes")
+            if elements > MOST_ELEMENTS:
+                raise InvalidArgumentError(f"a tensor has more than {MOST_ELEMENTS} elements")
+
 
 class Plan:
     def __init__(
@@ -79,6 +91,7 @@ class Plan:
         operations: Sequence[Operation],
         inputs: Sequence[int],
         outputs: Sequence[tuple[Port, str]],
+        has_peaks: bool = False,
         is_compiled: bool = True,
         weights: WeightCache | None = None,
     ) -> None:
@@ -86,6 +99,7 @@ class Plan:
         self.formulas = formulas  # the size of each memory's arena, and then the blocks' numbers
         self.memories, self.blocks, self.operations, self.inputs = memories, blocks, operations, inputs
         self.outputs = outputs  # with the backend that each is read from
+        self.has_peaks = has_peaks  # the formulas end with the largest tensor's bytes, and the most elements
         self.is_compiled = is_compiled  # then nothing is built for one size
         self.weights = weights or WeightCache()  # keeps what was derived for it
         self.retired = self._evaluated = False

@@ -15,7 +15,7 @@ from ..backend.options import BackendOptions
 from ..backend.registry import get_backend
 from ..backend.weights import WeightCache
 from ..backend.workload import Label
-from ..graph import ENDS, Graph, Layer, Tensor, gives_size
+from ..graph import ENDS, Graph, Layer, Tensor, gives_size, graph_of
 from ..graph.copying import copied
 from ..input_shapes import fixed_dimensions
 from ..layers import LayerType
@@ -24,7 +24,7 @@ from ..optimizer.assignment import workload_info
 from ..resources import preparing
 from ..sizes import Trace
 from ..sizes.formulas import Formulas
-from .memory_plan import Lifetime, plan_memory
+from .memory_plan import Lifetime, highest, plan_memory
 from .package import CompiledNetwork, LazyPlanner, Outline, StoredPlanner
 from .pickling import pickled, unpickled
 from .plan import Block, Constant, Operation, Plan, Port, Shapes
@@ -109,6 +109,14 @@ def make_plan(
             numbers[owner] = len(blocks)
             blocks.append(Block(info, key, start, len(results)))
 
+    inner = [graph_of(x.descriptor.network) for x in sized.layers if x.layer_type is LayerType.PreCompiled]
+    infos = (y.info for each in (sized, *inner) for x in each.layers for y in x.outputs)
+    fixed = max((info.num_bytes for info in infos if info.is_fixed), default=0)
+    results += [
+        highest([fixed, *trace.peaks.get("tensor_bytes", ())]),
+        highest(trace.peaks.get("elements", ())),
+    ]
+
     def port(tensor: Tensor) -> Port:
         return numbers[tensor] if tensor.value is None else Constant(tensor.info, tensor.value)
 
@@ -131,6 +139,7 @@ def make_plan(
         [operation(layer) for layer in graph.layers if layer.layer_type not in ENDS],
         [numbers[tensor] for tensor in graph.inputs.values()],
         [(port(sink.inputs[0]), sink.backend) for sink in graph.outputs.values()],
+        True,
         all(
             backends[x.backend]._compiles(LayerType.PreCompiled, None)
             and (x in compiled or x.layer_type in plain)

@@ -14,7 +14,7 @@ from typing import Any
 from .tracing import REACH, Trace, Traced, bounds, resolved
 
 __all__ = [
-    "REACH", "Trace", "Traced", "capacity", "common_factor", "divides", "is_multiple", "loose",
+    "REACH", "Trace", "Traced", "capacity", "common_factor", "divides", "exceeds", "is_multiple", "loose",
     "never_above", "same", "same_sizes", "settled", "typical",
 ]  # fmt: skip
 
@@ -66,6 +66,14 @@ def capacity(size: Any) -> int:
     fits = size <= most  # the guard
     assert fits
     return most
+
+
+def exceeds(size: Any, most: int, limit: str) -> bool:
+    """`size > most`, for this limit's `most`. It needs no guard: a plan checks its limits at each size."""
+    if type(size) is Traced and size.example <= most:
+        size.trace.peaks.setdefault(limit, {})[size] = None
+        return False
+    return size > most
 
 
 def settled(size: Any) -> Any:

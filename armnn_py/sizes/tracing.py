@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -199,7 +199,10 @@ def _function_bounds(function: str, arguments: tuple[Any, ...]) -> Bounds:
 class Trace:
     """The formulas and guards of one plan."""
 
-    def __init__(self) -> None:
+    def __init__(self, ranges: Mapping[int, tuple[int, int]] = {}) -> None:
+        """`ranges` has those of some symbols, by their numbers. Others reach round their examples."""
+        self._given = ranges
+        self.peaks: dict[str, dict[Any, None]] = {}  # the sizes that each limit bounds
         self.atoms: list[Atom] = []
         self.ranges: list[tuple[int, int]] = []  # of each symbol
         self.guards: dict[tuple[str, Traced], None] = {}
@@ -212,7 +215,9 @@ class Trace:
         if example < 2 or not free:
             self.ranges.append((example, example))
             return example
-        self.ranges.append((example // REACH if example > _SMALL else 2, REACH * max(example, REACH)))
+        reach = example // REACH if example > _SMALL else 2, REACH * max(example, REACH)
+        low, high = self._given.get(len(self.ranges), reach)
+        self.ranges.append((max(low, 2), high))
         return self._atom(Atom(SYMBOL, (len(self.ranges) - 1,), example, self.ranges[-1]))
 
     def turn(self, turns: Any) -> Traced:

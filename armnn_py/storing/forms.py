@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ..backend.executable import Executable
     from ..runtime.package import Package
 
-FOR_FILES = "CpuAcc"  # its form also has `choose`, `can_compile` and `cross_backend`, for compiled files
+FOR_FILES = "CpuAcc"  # its form has more, such as what compiled files need
 # By name, since finding entry points can take longer than all else in a start.
 _MODULES = {FOR_FILES: "armnn_backends.neon_like.storing", "GpuAcc": "armnn_backends.cl.storing"}
 

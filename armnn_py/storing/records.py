@@ -30,7 +30,7 @@ def _records(backend_id: str, scripts: bool) -> dict[str, tuple[type, list[str]]
     records = {
         "Outline": (Outline, "inputs outputs initial_state script"),
         "Description": (Description, "metadata header axis_names defaults"),
-        "Plan": (Plan, "symbols formulas memories blocks operations inputs outputs"),
+        "Plan": (Plan, "symbols formulas memories blocks operations inputs outputs has_peaks"),
         "Block": (Block, "info memory start end"),
         "Constant": (Constant, "info value"),
         "Operation": (Operation, "backend label inputs outputs executable"),

@@ -13,7 +13,8 @@ from armnn_py import DataType, InvalidArgumentError, LayerType, TensorInfo
 from armnn_py.backend.weights import Weight, WeightCache
 from armnn_py.dims import Size
 from armnn_py.layers.quantized import along_axis, stored_value
-from armnn_py.sizes import Trace, capacity, same_sizes, typical
+from armnn_py.resources import MOST_ELEMENTS
+from armnn_py.sizes import Trace, capacity, exceeds, same_sizes, typical
 
 from . import expr as ex
 from .expr import Expr
@@ -25,7 +26,6 @@ Lowering = TypeVar("Lowering", bound=Callable[..., View | Sequence[View]])
 # The optional primitives that a backend has, each with the most rows for which it is the faster way.
 Offered = Mapping[type[Primitive], float]
 LOWERINGS: dict[LayerType, Callable[..., Any]] = {}
-_MAX_ELEMENTS = 2**31 - 1  # kernels may index a tensor with 32 bits
 
 
 def lowers(*layer_types: LayerType) -> Callable[[Lowering], Lowering]:
@@ -113,9 +113,9 @@ class Program:
             outer.append(Loop(body[-1].out, body, turns, layers=self.current_layers))
 
     def empty(self, shape: Sequence[int], dtype: str) -> View:
-        if math.prod(shape) > _MAX_ELEMENTS:
+        if exceeds(math.prod(shape), MOST_ELEMENTS, "elements"):
             raise InvalidArgumentError(
-                f"a tensor of shape {tuple(shape)} has more than {_MAX_ELEMENTS} elements"
+                f"a tensor of shape {tuple(shape)} has more than {MOST_ELEMENTS} elements"
             )
         return View.of(Buffer(math.prod(shape) * ITEM_SIZE[dtype]), dtype, shape)
 

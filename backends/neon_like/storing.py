@@ -13,6 +13,7 @@ from armnn_py import BackendOptions, BackendUnavailableError
 from armnn_py.backend.cpus import usable_cpus
 from armnn_py.backend.memory import HostMemory
 from armnn_py.errors import require
+from armnn_py.forking import importing
 
 from .runtime.instance import CpuExecutable
 from .runtime.loading import require_executable_memory
@@ -70,6 +71,14 @@ def can_compile() -> bool:
     with contextlib.suppress(ImportError):  # a finder may forbid them
         return all(map(importlib.util.find_spec, ("numba", "llvmlite")))
     return False
+
+
+def expect_kernels() -> None:
+    """A model is about to be compiled."""
+    with contextlib.suppress(BackendUnavailableError), importing():  # it shows in the placement
+        from .codegen import code_cache
+
+        code_cache.expect_kernels(chosen_target())
 
 
 def choose(builds: Sequence[Any], options: BackendOptions) -> Any:

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from armnn_py.cache import read_cached, report, write_cached
-from armnn_py.forking import no_fork
-from armnn_py.resources import no_full_collections
+from armnn_py.forking import importing, no_fork
 
+from ..specs import WalkSpec
 from ..tables import Kernel
 from ..targets import Target
 from .toolchain import toolchain
@@ -31,7 +31,7 @@ def kernels_without_lock(specs: Sequence[Any], target: Target) -> list[Kernel]:
     missing: dict[str, tuple[Any, str]] = {}
     for key in keys:
         if key not in _kernels:
-            text = f"{toolchain()} {target.name} {target.system} {key[-1]!r}"
+            text = _text_of(key[-1], target)
             kind = type(key[-1]).__name__.removesuffix("Spec").lower()
             symbol = f"{kind}_{hashlib.sha256(text.encode()).hexdigest()[:24]}"
             if code := read_cached("cpu", text):
@@ -43,17 +43,27 @@ def kernels_without_lock(specs: Sequence[Any], target: Target) -> list[Kernel]:
     return [_kernels[key] for key in keys]
 
 
-@no_full_collections()
+def _text_of(spec: Any, target: Target) -> str:
+    return f"{toolchain()} {target.name} {target.system} {spec!r}"
+
+
+def expect_kernels(target: Target) -> None:
+    """Starts the compiler if the cache lacks even the kernel that every model needs."""
+    if not (_kernels or read_cached("cpu", _text_of(WalkSpec(), target))):
+        with importing():
+            from .compiler_process import start_early
+        start_early()
+
+
 def _compile(missing: dict[str, tuple[Any, str]], target: Target) -> None:
-    from .simd.compiler import unit_of
-    from .workshop import emitted
+    with importing():
+        from .compiler_process import compiled
 
     # A kind's first kernel waits for Numba, and the others of that kind keep the cores busy meanwhile.
     kinds = [type(key[-1]) for key, _ in missing.values()]
     order = sorted(missing, key=lambda x: (-kinds.count(type(missing[x][0][-1])), x))
-    units = (unit_of(missing[symbol][0][-1], target, symbol) for symbol in order)
     report(f"compiling {len(order)} kernel(s) for {target.name}", to_compile=len(order))
-    with contextlib.closing(emitted(units, len(order))) as results:
+    with contextlib.closing(compiled({x: missing[x][0][-1] for x in order}, target)) as results:
         for symbol, code in results:
             key, text = missing[symbol]
             write_cached("cpu", text, code)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
-import signal
 import sys
 from typing import Any, NamedTuple
 
@@ -64,7 +63,6 @@ def _serve(requests: Any, replies: Any) -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too, and ends this process
     with contextlib.suppress(AttributeError, OSError):  # Windows has none
         os.nice(5)  # all wait for the parent's tracing, so that should have a core to itself
     _serve(sys.stdin.buffer, sys.stdout.buffer)

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import pickle
 import queue
 import subprocess
-import sys
 import threading
 from collections.abc import Generator, Iterable
 from pathlib import Path
@@ -18,28 +16,18 @@ from armnn_py.backend.cpus import affordable_cpus
 
 from . import emitting
 from .emitting import Unit
+from .processes import started
 
 _UNITS_A_PROCESS = 2  # starting one takes as long as a small kernel
 _MOST_PROCESSES = 8  # more wait for the tracing, which is serial, and take 100 MB each
 
 
 def _started() -> subprocess.Popen[bytes]:
-    environment = os.environ | {"PYTHONPATH": str(Path(llvmlite.__file__).parents[1])}
-    return subprocess.Popen(
-        [sys.executable, "-P", "-S", emitting.__file__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=environment,
-        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-    )
+    return started("-S", emitting.__file__, PYTHONPATH=str(Path(llvmlite.__file__).parents[1]))
 
 
 def _process_count(units: int) -> int:
-    """Where Python is frozen or embedded, `sys.executable` is some other program."""
-    is_python = Path(sys.executable or "").name.lower().startswith("python") and not hasattr(sys, "frozen")
-    count = min(affordable_cpus(), units // _UNITS_A_PROCESS, _MOST_PROCESSES)
-    return count if is_python and affordable_cpus() > 1 else 0
+    return min(affordable_cpus(), units // _UNITS_A_PROCESS, _MOST_PROCESSES) if affordable_cpus() > 1 else 0
 
 
 def _pass_on(
