@@ -15,6 +15,7 @@ from .backend.options import DEFAULT_BACKENDS, BackendOptions
 from .decoder_config import DecoderConfig, read_config
 from .errors import InvalidArgumentError, require
 from .forking import importing, no_fork
+from .input_shapes import stated_ranges
 from .loading import package_from, revived, store_if_due, the_compiler
 from .options import InputShapes, Options
 from .resources import no_full_collections
@@ -100,6 +101,12 @@ class Model:
         try:
             return self._loaded.run_named(inputs, out)
         except InvalidArgumentError:
+            if self._package.options.outputs and isinstance(
+                inputs, Mapping
+            ):  # a cut model ignores the others
+                taken = {*(spec.name for spec in self.inputs), *self._description.defaults}
+                if inputs.keys() - taken:
+                    return self.run({name: x for name, x in inputs.items() if name in taken}, out)
             if not (variant := self._variants and self._variants.for_feed(inputs)):
                 raise
         return variant.run_named(inputs, out)
@@ -116,6 +123,21 @@ class Model:
                 raise
             outputs = variant.run(inputs, out)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def prepare(self, shapes: Mapping[str, Any] | Sequence[Any] = {}) -> None:
+        """Makes the plans for these sizes now, so that no run waits for one. They are kept.
+
+        Takes a shape for each input that has free dimensions, by its name. A size is a number or a `range`;
+        or a shape is a text, as `armnn-py compile -s` takes it: `{"ids": "1..8,1..512"}`.
+        """
+        package = self._package
+        ranges = stated_ranges(package.network.outline.shapes, shapes)
+        if package.shipped and package.shipped.refusal:
+            compiled_file.require_within(package.shipped, ranges)
+            return
+        with no_fork(), no_full_collections():
+            the_compiler().cover(package.network, ranges)
+            package.store()
 
     def reset_state(self) -> None:
         """Puts recurrent state back to how it was loaded."""
@@ -175,6 +197,7 @@ def load(
     threads: int | None = None,
     input_shapes: InputShapes | None = None,
     signature: str | None = None,
+    outputs: Sequence[str] | None = None,
     fast_math: bool = False,
     precision: str = "float32",
     device: Any = None,
@@ -187,6 +210,7 @@ def load(
 
     `backends` is an order of preference. `input_shapes` fixes free dimensions. `signature` picks one of a
     TFLite file's signatures. `device`, `tune` and `tuning_file` are GpuAcc's; see `BackendOptions`.
+    `outputs` names the tensors that are wanted, which may be inner ones; the graph is cut to what they need.
     `fast_math` lets CpuAcc multiply in bfloat16 where the CPU can, and GpuAcc in half arithmetic.
     With `precision="float16"` float32 tensors are stored as halves; inputs and outputs keep their types.
     With a `seed`, random operators give the same values, run for run, after each load.
@@ -197,8 +221,14 @@ def load(
         threads=threads, fast_math=fast_math, device=device, tune=tune, tuning_file=tuning_file
     )
     _check_seed(seed)
+    if outputs is not None:
+        valid = isinstance(outputs, list | tuple) and all(isinstance(name, str) for name in outputs)
+        require(
+            valid and 0 < len(outputs) == len(set(outputs)),
+            f"outputs must be a list of names, not {outputs!r}",
+        )
 
-    options = Options(backends, backend_options, input_shapes, signature, precision).frozen()
+    options = Options(backends, backend_options, input_shapes, signature, precision, outputs).frozen()
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview | Files) and isinstance(
         source, the_compiler().Network
     ):

@@ -21,7 +21,7 @@ import armnn_py as ann
 import armnn_py.onnxruntime as ort
 from armnn_py import pyarmnn
 from armnn_py.cli import main
-from armnn_py.compiling import covering, files
+from armnn_py.compiling import files
 from armnn_py.runtime import planner
 from armnn_py.tflite import Interpreter
 
@@ -55,7 +55,6 @@ def no_compiler(monkeypatch):
 @pytest.fixture
 def quickly(monkeypatch):
     monkeypatch.setattr(files, "THREAD_COUNTS", (1,))
-    monkeypatch.setattr(covering, "_QUIET_REHEARSALS", 300)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5, 40])
@@ -272,7 +271,6 @@ def test_a_file_of_version_1(monkeypatch, threads):
 
 
 def test_sizes_that_data_decides_are_covered_in_every_combination(cli, quickly, no_compiler, monkeypatch):
-    monkeypatch.setattr(covering, "_QUIET_REHEARSALS", 1)  # so luck finds few of them
     nodes = [node("Compress", f"x {mask}", f"by_{mask}", axis=0) for mask in "ab"]
     nodes.append(node("Concat", "by_a by_b", axis=0))
     x, masks = floats(9), [np.arange(9) < count for count in (0, 1, 5)]

@@ -118,7 +118,7 @@ for *_, spec in code_cache._kernels:
 def test_mach_o_kernels_load_and_run_on_linux(tmp_path):
     """The C library's functions are reached through jumps that lie terabytes from the kernels."""
     code = """
-import ctypes, mmap, struct, llvmlite.binding as llvm
+import ctypes, mmap, struct, sys, llvmlite.binding as llvm
 from armnn_backends.neon_like import targets
 from armnn_backends.neon_like.codegen.simd import compiler
 from armnn_backends.neon_like.runtime import loading
@@ -136,6 +136,7 @@ for number, name in enumerate(names):
     llvm.add_symbol("_" + name, far + 16 * number)
 llvm.get_process_triple = lambda: f"{'arm64' if arm else 'x86_64'}-apple-darwin23.0.0"
 loading.load_function = loading.load_with_llvm
+sys.frozen = True  # so this process compiles
 wide = x.astype(float)
 expected = np.sin(wide), np.cos(wide), np.fmod(wide, 7)
 np.testing.assert_allclose(ann.load(graph, ["CpuAcc"])(x), expected, 1e-6)

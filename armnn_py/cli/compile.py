@@ -11,13 +11,12 @@ from typing import Any
 from ..backend.options import DEFAULT_BACKENDS, BackendOptions
 from ..backend.registry import get_backend
 from ..cache import cache_folder
-from ..compiling.covering import MOST_DECIDED
-from ..compiling.files import write_compiled
-from ..compiling.models import Wanted
+from ..compiling.files import Wanted, write_compiled
 from ..compiling.warming import warm
 from ..errors import ArmnnError, require
 from ..graph import graph_of
 from ..options import Options
+from ..runtime.covering import MOST_DECIDED
 from ..sources import files_of
 from . import options
 from .inputs import add_input_arguments, input_words, job_for

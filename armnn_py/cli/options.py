@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from ..errors import InvalidArgumentError, ParseError, require
 from ..graph import graph_of
 from ..graph.copying import with_input_shapes
+from ..input_shapes import parsed_shape
 from ..model import Model, load
 from ..network import Network, network_of
 from ..optimizer import DEFAULT_BACKENDS
@@ -106,19 +106,6 @@ def input_names(args: argparse.Namespace, network: Network) -> list[str]:
     return list(dict.fromkeys([*named, *network.inputs]))
 
 
-def _shape(text: str) -> tuple[int | range, ...]:
-    shape: list[int | range] = []
-    for word in text.strip("[]()").replace("x", " ").replace(",", " ").split():
-        match = re.fullmatch(r"(\d+)(?:\.\.(\d+)(?:/([1-9]\d*))?)?", word)
-        if not match or int(match[1]) > int(match[2] or match[1]):
-            raise InvalidArgumentError(
-                f"a shape is written as 1,224,224,3 or 1,4..64 or 32..960/32, not {text!r}"
-            )
-        low, high, step = match.groups()
-        shape.append(range(int(low), int(high) + 1, int(step or 1)) if high else int(low))
-    return tuple(shape)
-
-
 def given_shapes(args: argparse.Namespace) -> dict[str, tuple[Any, ...]]:
     """By input. A size is a number or a range."""
     path, shapes = model_path(args), {}
@@ -126,9 +113,9 @@ def given_shapes(args: argparse.Namespace) -> dict[str, tuple[Any, ...]]:
     for text in args.input_shape or ():
         name, _, sizes = text.rpartition("=")
         if name:
-            shapes[name] = _shape(sizes)
+            shapes[name] = parsed_shape(sizes)
         else:
-            unnamed += map(_shape, sizes.split(":"))
+            unnamed += map(parsed_shape, sizes.split(":"))
     if unnamed:
         names = input_names(args, parse(path, signature=args.signature))
         names = [name for name in names if name not in shapes]

@@ -10,15 +10,17 @@ from ..backend.weights import WeightCache
 from ..description import Description
 from ..graph import Graph, Origin, graph_of
 from ..graph.copying import copied, portable, with_input_shapes
+from ..graph.cutting import cut_to
 from ..network import Network, network_of
 from ..optimizer import OptimizedNetwork, OptimizerOptions, optimize_in_place
 from ..optimizer.passes import PASSES
 from ..options import Options
+from ..runtime.covering import cover
 from ..runtime.package import Package
 from ..runtime.planner import Planner, compiled_network
 from ..sources import Files
 
-__all__ = ["Network", "OptimizedNetwork", "Planner", "compiled", "package_of", "recipe"]
+__all__ = ["Network", "OptimizedNetwork", "Planner", "compiled", "cover", "package_of", "recipe"]
 
 
 def compiled(source: Files | Network, options: Options) -> Package:
@@ -30,8 +32,12 @@ def compiled(source: Files | Network, options: Options) -> Package:
 
 def graph_from(source: Files | Network, options: Options) -> Graph:
     if isinstance(source, Network):
-        return with_input_shapes(graph_of(source), options.input_shapes)
-    return graph_of(parsers.read(source, options))
+        graph = with_input_shapes(graph_of(source), options.input_shapes)
+    else:
+        graph = graph_of(parsers.read(source, options))
+    if options.outputs:
+        cut_to(graph, options.outputs)
+    return graph
 
 
 def settings(options: Options) -> OptimizerOptions:

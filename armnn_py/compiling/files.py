@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from .. import compiler
 from ..backend.weights import WeightCache
@@ -13,20 +14,27 @@ from ..cache import report
 from ..decoder_config import DecoderConfig, read_config
 from ..errors import UnsupportedError
 from ..generation.decoder import HEAD_SIZE, LIMITS, defaults
+from ..generation.preparing import cover_steps, decoder_roles
 from ..graph import Graph
+from ..input_shapes import stated_ranges, unstated
 from ..optimizer import optimize_for
 from ..options import Options
 from ..resources import no_full_collections
+from ..runtime.covering import MOST_DECIDED, Ranges, cover
 from ..runtime.package import Package
 from ..sources import Files
 from ..storing import compiled_file
 from ..storing.compiled_file import Build
 from ..storing.forms import FOR_FILES, form_of
-from .covering import Ranges, cover
-from .models import Wanted, cover_steps, decoder_roles, require_stated, stated_ranges, unstated
 
 # Each gets plans of its own. Fewer threads share the tasks of the next count up well enough.
 THREAD_COUNTS = (1, 4, 16)
+
+
+class Wanted(NamedTuple):
+    shapes: Mapping[str, tuple[Any, ...]]  # by input. A size is a number or a range.
+    context_length: int | None = None
+    most_decided: int = MOST_DECIDED
 
 
 @no_full_collections()
@@ -72,13 +80,12 @@ def _cover(package: Package, config: DecoderConfig, wanted: Wanted) -> Ranges:
     network = package.network
     if not network.is_data:
         raise UnsupportedError("the model has layers that CpuAcc runs in Python, such as Debug and MemCopy")
-    ranges = stated_ranges(network.outline, wanted.shapes)
+    ranges = stated_ranges(network.outline.shapes, wanted.shapes)
     if roles := decoder_roles(package, config):
         stop, length = defaults(package, roles, config)
         package.notes[LIMITS] = stop, (length := wanted.context_length or length)
         package.notes[HEAD_SIZE] = roles.head_size
         cover_steps(package, roles, ranges, length, wanted.most_decided)
-    if not (roles and unstated(network.outline, ranges)):
-        require_stated(network.outline, ranges)
+    if not (roles and unstated(network.outline.shapes, ranges)):
         cover(network, ranges, wanted.most_decided)
     return ranges

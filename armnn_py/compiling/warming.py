@@ -5,11 +5,12 @@ from __future__ import annotations
 from ..cache import report
 from ..errors import InvalidArgumentError, UnsupportedError
 from ..generation.decoder import defaults
-from ..layers import LayerType
+from ..generation.preparing import cover_steps, decoder_roles
+from ..input_shapes import stated_ranges, unstated
 from ..model import Model
 from ..resources import no_full_collections
-from .covering import cover
-from .models import Wanted, cover_steps, decoder_roles, stated_ranges, unstated
+from ..runtime.covering import cover
+from .files import Wanted
 
 _USUAL_SIZES = range(1, 513)
 
@@ -18,11 +19,8 @@ _USUAL_SIZES = range(1, 513)
 def warm(model: Model, wanted: Wanted) -> None:
     """A free dimension without a range is a batch of 1 if it comes first, and else has the usual sizes."""
     compiled, outline = model._package, model._package.network.outline
-    backends = compiled.network.planner().backends
-    if not all(backends[x.backend]._compiles(LayerType.PreCompiled, None) for x in model.placement):
-        return  # such a backend would get a plan for every single size
-    ranges = stated_ranges(outline, wanted.shapes)
-    guessed = unstated(outline, ranges)
+    ranges = stated_ranges(outline.shapes, wanted.shapes)
+    guessed = unstated(outline.shapes, ranges)
     for _, axis, symbol in guessed:
         ranges.setdefault(symbol, _USUAL_SIZES if axis else range(1, 2))
     try:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ..decoder_config import DecoderConfig
 from ..errors import ParseError, require
-from ..forking import importing
+from ..forking import importing, no_fork
 from ..resources import preparing
 from ..runtime.package import CompiledNetwork, LazyPlanner, Package
 from .roles import Roles, find_roles
@@ -69,11 +69,13 @@ def step_network(
 ) -> tuple[CompiledNetwork, Reading]:
     key, main = step_key(roles, shelves, first), package.network
     make = functools.partial(_new_step, main.planner, roles, shelves, first)
-    if key not in package.derived:
-        step = make()
-        package.notes[key], package.derived[key] = (step.switches, step.mixes_tokens), step.network
-    elif not isinstance(stored := package.derived[key], CompiledNetwork):
-        package.derived[key] = stored.compiled(LazyPlanner(lambda: make().network.planner()), main.backends)
+    with no_fork(), package._lock:
+        if key not in package.derived:
+            step = make()
+            package.notes[key], package.derived[key] = (step.switches, step.mixes_tokens), step.network
+        elif not isinstance(stored := package.derived[key], CompiledNetwork):
+            planner = LazyPlanner(lambda: make().network.planner())
+            package.derived[key] = stored.compiled(planner, main.backends)
     return package.derived[key], Reading(*package.notes.get(key, ()))
 
 

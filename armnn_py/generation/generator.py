@@ -14,8 +14,10 @@ import numpy as np
 from .. import dims
 from ..backend.memory import GrowingArray, Mirror, aligned_empty
 from ..errors import InvalidArgumentError, require
-from ..forking import OwnsLocks, no_fork
+from ..forking import OwnsLocks, importing, no_fork
+from ..input_shapes import stated_ranges
 from ..model import Model
+from ..resources import no_full_collections
 from ..runtime.arguments import as_input
 from ..runtime.loaded import LoadedNetwork
 from .decoder import LIMITS, MOST_AT_ONCE, Reading, defaults, roles_of, step_key, step_network
@@ -23,7 +25,6 @@ from .sampling import Sampler
 from .shelves import shelves_for
 
 _LEAST_ROOM = 256
-_new_steps = OwnsLocks()
 
 
 class Generator(OwnsLocks):
@@ -55,7 +56,7 @@ class Generator(OwnsLocks):
             reason = capacity > longest and package.shipped.refusal
             require(not reason, f"the file was compiled for a context of {longest} tokens, and {reason}")
             capacity = max(capacity, longest)
-        self._shelves = shelves_for(outline, self._roles, capacity)
+        self._capacity, self._shelves = capacity, shelves_for(outline, self._roles, capacity)
         self._cache = [_untouched(x.shape(capacity), x.element.data_type.dtype) for x in self._shelves]
         self._mirrors = [Mirror() for _ in self._cache]
         self._in_place = all(backend.host_memory for backend in package.network.backends.values())
@@ -88,6 +89,22 @@ class Generator(OwnsLocks):
     @property
     def length(self) -> int:
         return len(self._tokens)
+
+    def prepare(self, shapes: Mapping[str, Any] | None = None) -> None:
+        """Makes the plans for all conversations of this context's length now, so that no token waits for one.
+
+        `shapes` has ranges for the other `inputs`, as for `Model.prepare`; by default, their own sizes.
+        """
+        package, given = self._model._package, {x: self._fixed[x].shape for x in self._roles.extras}
+        require(shapes is None or isinstance(shapes, Mapping), "shapes must be a dict by input")
+        ranges = stated_ranges(package.network.outline.shapes, given | dict(shapes or {}))
+        if not (package.shipped and package.shipped.refusal):
+            with importing():
+                from .preparing import cover_steps
+
+            with no_fork(), no_full_collections():
+                cover_steps(package, self._roles, ranges, self._capacity)
+                package.store()
 
     def feed(self, ids: np.typing.ArrayLike) -> np.ndarray:
         """Adds the tokens, and gives the logits for the one that follows."""
@@ -185,7 +202,7 @@ class Generator(OwnsLocks):
         """All of a model's generators share it."""
         steps, key = self._model._steps, step_key(self._roles, self._shelves, first)
         if key not in steps:
-            with no_fork(), _new_steps._lock:
+            with no_fork():
                 package = self._model._package
                 network, reading = step_network(package, self._roles, self._shelves, first)
                 steps.setdefault(key, (LoadedNetwork(network, package.store), reading))

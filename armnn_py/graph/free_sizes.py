@@ -28,19 +28,30 @@ def bare_symbols(tensors: Iterable[Tensor]) -> dict[str, tuple[Tensor, int]]:
     return found
 
 
+def symbols_of(graph: Graph) -> list[tuple[str, int, int]]:
+    """Each free dimension of its inputs, with the first input's number and the axis that has it."""
+    slots = {tensor: slot for slot, tensor in enumerate(graph.inputs.values())}
+    return [(name, slots[tensor], axis) for name, (tensor, axis) in bare_symbols(slots).items()]
+
+
 def used_symbols(graph: Graph) -> set[str]:
     """Those in its shapes and descriptors, but for the ones that it measures itself."""
-    return symbols_in(_sizes(graph)) - measured_symbols(graph.layers)
+    sizes = (size for layer in graph.layers for size in _sizes(layer))
+    return symbols_in(sizes) - measured_symbols(graph.layers)
 
 
-def _sizes(graph: Graph) -> Iterator[Any]:
-    for layer in graph.layers:
-        for tensor in layer.outputs:
-            yield from tensor.shape
-        if layer.layer_type is LayerType.PreCompiled:
-            yield from _sizes(graph_of(layer.descriptor.network))
-        else:
-            yield from _numbers(layer.descriptor)
+def symbols_of_layer(layer: Layer) -> set[str]:
+    return symbols_in([*_sizes(layer), *(size for tensor in layer.inputs for size in tensor.shape)])
+
+
+def _sizes(layer: Layer) -> Iterator[Any]:
+    for tensor in layer.outputs:
+        yield from tensor.shape
+    if layer.layer_type is LayerType.PreCompiled:
+        for inner in graph_of(layer.descriptor.network).layers:
+            yield from _sizes(inner)
+    else:
+        yield from _numbers(layer.descriptor)
 
 
 def _numbers(value: Any) -> Iterator[Any]:

@@ -50,7 +50,7 @@ def read(files: Files, options: Options) -> Network:
             with _importing_a_parser():
                 from .tflite import parse_tflite
 
-            return parse_tflite(stream.read(), options.input_shapes or {}, options.signature)
+            return parse_tflite(stream.read(), options.input_shapes or {}, options.signature, options.outputs)
         refuse_other_formats(head)
         if _ARMNN.match(head):
             with _importing_a_parser():
@@ -62,7 +62,7 @@ def read(files: Files, options: Options) -> Network:
         with _importing_a_parser():
             from .onnx import parse_onnx
 
-        return parse_onnx(stream, options.input_shapes or {}, files.open, options.fed, options.untied)
+        return parse_onnx(stream, files.open, options)
 
 
 def _as_asked(network: Network, options: Options) -> Network:

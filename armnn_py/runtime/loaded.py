@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..errors import InvalidArgumentError
-from ..forking import importing
-from ..resources import out_of_memory
+from ..forking import importing, no_fork
+from ..resources import no_full_collections, out_of_memory
 from .arguments import Run, as_input, output_buffers, outputs_by_slot, specs_of
 from .context import Context, Contexts
 from .package import CompiledNetwork
 from .state import State
+
+if TYPE_CHECKING:
+    from .script import Script
 
 
 class LoadedNetwork:
@@ -28,17 +31,16 @@ class LoadedNetwork:
         self._store, self._unstored = store, network.unstored
         self._contexts: Contexts | None = None
         if outline.script:
-            with importing():
-                from .stages import Stages
-
-            self._run: Run = Stages(outline.script, network).run
+            self._run: Run = _scripted(outline.script, network)
         else:
             infos = outline.inputs.values()
             fixed = tuple(x.shape for x in infos) if all(x.is_fixed for x in infos) else None
             self._contexts = Contexts(
                 network.stages[0], network.backends, network.weights, fixed, list(outline.outputs)
             )
-            self._run = self._contexts.run
+            self._run = (
+                self._contexts.run if fixed is not None else _with_general_plan(self._contexts, network)
+            )
         if state and outline.initial_state:
             self._run, self._contexts = state.around(outline, self._run), None
         self._ready: list[Context] = self._contexts.idle if self._contexts else []
@@ -102,7 +104,33 @@ class LoadedNetwork:
             buffers = {} if out is None else output_buffers(out, self.outputs)
             results = self._run(arrays, buffers)
             if self._unstored and threading.get_ident() in self._unstored:
-                self._store()
+                self._after_planning(arrays)
             return results
         except MemoryError as error:
             raise out_of_memory(error) from None
+
+    def _after_planning(self, arrays: Sequence[np.ndarray]) -> None:
+        network = self.compiled
+        if network.outline.script and network.is_data and not self._device_backends:
+            with no_fork(), no_full_collections():
+                network.planner().foresee(network, [x.shape for x in arrays])
+        self._store()
+
+
+def _scripted(script: Script, network: CompiledNetwork) -> Run:
+    with importing():
+        from .stages import Stages
+
+    return Stages(script, network).run
+
+
+def _with_general_plan(contexts: Contexts, network: CompiledNetwork) -> Run:
+    plans, general = network.stages[0], list[Run]()
+
+    def run(arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]) -> list[np.ndarray]:
+        if plans.general is None or plans.find(tuple([x.shape for x in arrays])):
+            return contexts.run(arrays, buffers)
+        general[:] = general or [_scripted(plans.general, network)]
+        return general[0](arrays, buffers)
+
+    return run

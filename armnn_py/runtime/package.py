@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 
 from ..backend.weights import WeightCache
 from ..description import Description
+from ..dims import Shape
 from ..forking import OwnsLocks, no_fork
 from ..input_shapes import fixed_dimensions
 from ..options import Options
@@ -39,10 +39,13 @@ class Outline(NamedTuple):
     def results(self) -> dict[str, TensorInfo]:
         return {name: info for name, info in self.outputs.items() if name not in self.initial_state}
 
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        return {name: info.shape for name, info in self.inputs.items()}
+
     def check(self, shapes: Shapes) -> None:
         """Raises, and names the fault, unless the inputs may have these shapes."""
-        declared = {name: info.shape for name, info in self.inputs.items()}
-        fixed_dimensions(declared, dict(zip(declared, shapes, strict=True)))
+        fixed_dimensions(self.shapes, dict(zip(self.inputs, shapes, strict=True)))
 
 
 class StoredPlanner(NamedTuple):
@@ -89,19 +92,24 @@ class CompiledNetwork:
         """`plans` has each stage's. With `is_data` they consist of executables alone, now and later."""
         self.outline, self.backends, self.weights = outline, backends, weights or WeightCache()
         self.planner, self.is_data = planner, is_data
-        unstored = self.unstored = set[int]()  # the threads that have made a plan since the last storing
+        self.unstored = set[int]()  # the threads that have made a plan since the last storing
+        self.stages: list[Plans] = []
+        for each in plans:
+            self.add_stage(each)
 
-        def make(stage: int, shapes: Shapes) -> Plan:
+    def add_stage(self, plans: Iterable[Plan] = ()) -> None:
+        stage, planner, unstored = len(self.stages), self.planner, self.unstored
+
+        def make(shapes: Shapes) -> Plan:
             with no_full_collections():
                 plan = planner().plan(stage, shapes)
             unstored.add(threading.get_ident())
             return plan
 
-        check = None if outline.script else outline.check
-        self.stages = [Plans(functools.partial(make, k), each, check) for k, each in enumerate(plans)]
+        self.stages.append(Plans(make, plans, None if stage or self.outline.script else self.outline.check))
 
 
-class Package:
+class Package(OwnsLocks):
     """The plan cache is one on disk, a compiled file has one for each build, and a pickle is one in bytes."""
 
     def __init__(
@@ -113,6 +121,7 @@ class Package:
         notes: dict[Hashable, Any],
         options: Options,
     ) -> None:
+        super().__init__()
         self.network, self.description, self.options = network, description, options
         self.placement = placement  # `Placement`s; once stored, each one's name, type's name and backend
         self.derived = derived  # generators' steps. One that was stored has `compiled`, to take its planner.

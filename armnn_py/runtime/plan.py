@@ -23,6 +23,7 @@ from ..tensor_info import TensorInfo
 if TYPE_CHECKING:
     from ..backend.executable import Executable
     from ..graph import Layer
+    from .script import Script
 
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]  # of the inputs, in order
 _BYTES_A_LAYER = 4096  # of Python objects, roughly
@@ -141,7 +142,13 @@ class Plans(OwnsLocks):
         super().__init__()
         self._make, self._check = make, check
         self.all = list(plans)  # it is replaced, and never changed
+        self.general: Script | None = None  # runs the stage in pieces, at the sizes that no plan serves
+        self.is_foreseeable = True  # until `foresee` finds the stage too heavy
         self._latest: Callable[[], Plan | None] = lambda: None
+
+    def add(self, plan: Plan) -> None:
+        with self._lock:
+            self.all = [*self.all, plan]
 
     def find(self, shapes: Shapes) -> Layout | None:
         if (latest := self._latest()) and not latest.retired and (layout := latest.layout(shapes)):

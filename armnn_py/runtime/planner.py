@@ -15,8 +15,10 @@ from ..backend.options import BackendOptions
 from ..backend.registry import get_backend
 from ..backend.weights import WeightCache
 from ..backend.workload import Label
+from ..forking import importing
 from ..graph import ENDS, Graph, Layer, Tensor, gives_size, graph_of
 from ..graph.copying import copied
+from ..graph.free_sizes import symbols_of
 from ..input_shapes import fixed_dimensions
 from ..layers import LayerType
 from ..optimizer import OptimizedNetwork
@@ -37,31 +39,46 @@ class Planner(NamedTuple):
     """All that further plans are made from."""
 
     graph: Graph
-    stages: Sequence[Graph]
+    stages: list[Graph]  # the script's, and after them the pieces of general plans
+    owners: Sequence[Graph]  # see `staged`
     backends: Mapping[str, Backend]
     weights: WeightCache
 
-    def plan(self, stage: int, shapes: Shapes, trace: Trace | None = None) -> Plan:
-        return make_plan(self.stages[stage], self.backends, self.weights, shapes, trace or Trace())
+    def plan(self, stage: int, shapes: Shapes) -> Plan:
+        graph = self.stages[stage]
+        example = fixed_dimensions(graph.input_shapes, dict(zip(graph.inputs, shapes, strict=True)))
+        return self.plan_for(
+            stage, {name: example(dims.symbol(name)) for name, _, _ in symbols_of(graph)}, Trace()
+        )
+
+    def plan_for(self, stage: int, sizes: Mapping[str, int], trace: Trace) -> Plan:
+        return make_plan(self.stages[stage], self.backends, self.weights, sizes, trace)
+
+    def foresee(self, network: CompiledNetwork, shapes: Sequence[tuple[int, ...]]) -> None:
+        """Takes the shapes of a run that has needed a plan."""
+        with importing():
+            from .covering import foresee
+
+        foresee(network, shapes)
 
     def stored(self) -> StoredPlanner:
         with self.weights._frozen() as derived:
-            return pickled((self.graph, self.stages, list(self.backends), derived))
+            return pickled((self.graph, self.stages, self.owners, list(self.backends), derived))
 
     @classmethod
     def revived(cls, stored: StoredPlanner, options: BackendOptions) -> Planner:
-        graph, stages, backend_ids, derived = unpickled(stored)
+        graph, stages, owners, backend_ids, derived = unpickled(stored)
         weights = WeightCache()
         for sources, key, value in derived:
             weights.get(sources, key, functools.partial(lambda made: made, value))
-        return cls(graph, stages, {key: get_backend(key, options) for key in backend_ids}, weights)
+        return cls(graph, stages, owners, {key: get_backend(key, options) for key in backend_ids}, weights)
 
 
 def compiled_network(optimized: OptimizedNetwork, weights: WeightCache | None = None) -> CompiledNetwork:
     """Still without a plan. Networks that have the same `weights` pack the constants that they share once."""
     graph = optimized._graph
-    script, stages = staged(graph)
-    planner = Planner(graph, stages, optimized._backends, weights or WeightCache())
+    script, stages, owners = staged(graph)
+    planner = Planner(graph, stages, owners, optimized._backends, weights or WeightCache())
     outline = Outline(
         {name: tensor.info for name, tensor in graph.inputs.items()},
         {name: sink.inputs[0].info for name, sink in graph.outputs.items() if not gives_size(sink)},
@@ -79,13 +96,16 @@ def compiled_network(optimized: OptimizedNetwork, weights: WeightCache | None = 
 
 @preparing()
 def make_plan(
-    graph: Graph, backends: Mapping[str, Backend], shared: WeightCache, shapes: Shapes, trace: Trace
+    graph: Graph,
+    backends: Mapping[str, Backend],
+    shared: WeightCache,
+    example: Mapping[str, int],
+    trace: Trace,
 ) -> Plan:
-    """For one example. If the shapes do not fit, the trace's guards tell which others fail likewise."""
-    example = fixed_dimensions(graph.input_shapes, dict(zip(graph.inputs, shapes, strict=True)))
+    """If the example's sizes do not fit, the trace's guards tell which others fail likewise."""
     weights, symbols = WeightCache(shared), symbols_of(graph)
     compiled = {x for x in graph.layers if backends[x.backend]._compiles(x.layer_type, x.descriptor)}
-    sizes = {name: trace.symbol(example(dims.symbol(name)), bool(compiled)) for name, _, _ in symbols}
+    sizes = {name: trace.symbol(example[name], bool(compiled)) for name, _, _ in symbols}
     sized = copied(graph, dims.Binding(sizes)) if sizes else graph
     executables: dict[Layer, Executable] = {}
     block_shapes: dict[Owner, dims.Shape] = {}
@@ -147,16 +167,6 @@ def make_plan(
         ),
         weights,
     )
-
-
-def symbols_of(graph: Graph) -> list[tuple[str, int, int]]:
-    """See `Plan.symbols`."""
-    found: dict[str, tuple[str, int, int]] = {}
-    for slot, tensor in enumerate(graph.inputs.values()):
-        for axis, name in enumerate(map(dims.symbol_name, tensor.shape)):
-            if name:
-                found.setdefault(name, (name, slot, axis))
-    return list(found.values())
 
 
 def _lifetimes(

@@ -22,6 +22,8 @@ _BOOL = np.dtype(bool)
 
 
 class Stages:
+    """Runs a whole network by a script: its own, or its general plan."""
+
     def __init__(self, script: Script, network: CompiledNetwork) -> None:
         self._outline, declared = network.outline, [info.shape for info in network.outline.inputs.values()]
         self._program = _Program(script, network)
@@ -95,9 +97,17 @@ def _single(what: str, role: str, array: np.ndarray) -> Any:
 
 def _running(action: RunStage, network: CompiledNetwork) -> Action:
     stage, reads, writes, fixed = action
-    run = Contexts(network.stages[stage], network.backends, network.weights, fixed).run
+    plans, general = network.stages[stage], list[_Program]()
+    tuned = Contexts(plans, network.backends, network.weights, fixed).run
+
+    def in_pieces(arrays: list[np.ndarray], buffers: Any) -> list[np.ndarray]:
+        if plans.general is None or plans.find(tuple([x.shape for x in arrays])):
+            return tuned(arrays, buffers)
+        general[:] = general or [_Program(plans.general, network)]
+        return general[0].run([0], arrays)
 
     def act(values: Values) -> None:
+        run = in_pieces if plans.general else tuned
         for slot, result in zip(writes, run([values[slot] for slot in reads], {})):  # noqa: B905 - it is slow
             values[slot] = result
 

@@ -20,22 +20,29 @@ from .script import Branch, ComputeSize, Free, Measure, ReadSize, Repeat, RunSta
 
 
 @preparing()
-def staged(graph: Graph) -> tuple[Script | None, list[Graph]]:
+def staged(graph: Graph) -> tuple[Script | None, list[Graph], list[Graph]]:
+    """Gives the script, the stages, and the graph that each is a part of: this one, a branch or a body."""
     if not any(map(decides, graph.layers)):
-        return None, [graph]
-    stages: list[Graph] = []
-    return _Writer(graph, stages).script, stages
+        return None, [graph], [graph]
+    stages, owners = list[Graph](), list[Graph]()
+    return _Writer(graph, list(_parts(graph)), stages, owners).script, stages, owners
+
+
+def in_parts(graph: Graph, parts: list[list[Layer]], stages: list[Graph]) -> Script:
+    """Adds a stage for each of these runs of plain layers."""
+    return _Writer(graph, parts, stages, []).script
 
 
 class _Writer:
-    def __init__(self, graph: Graph, stages: list[Graph]) -> None:
-        self._stages = stages
+    def __init__(
+        self, graph: Graph, parts: list[list[Layer]], stages: list[Graph], owners: list[Graph]
+    ) -> None:
+        self._graph, self._stages, self._owners = graph, stages, owners
         self._slots: dict[Tensor | str, int] = {x: 1 + k for k, x in enumerate(graph.inputs.values())}
         self._start: list[Any] = []
         self._actions: list[Any] = []
         self._last_use: dict[int, int] = {}  # of each slot, as a number of actions
         self._axes = bare_symbols(graph.inputs.values())  # where each size can be read
-        parts = list(_parts(graph))
         last_read = {x: index for index, part in enumerate(parts) for y in part for x in y.inputs}
         ends = [sink.inputs[0] for sink in graph.outputs.values() if not gives_size(sink)]  # state too
         last_read |= dict.fromkeys(ends, len(parts))
@@ -100,6 +107,10 @@ class _Writer:
         shapes, fixed = stage.input_shapes.values(), all(x.info.is_fixed for x in stage.inputs.values())
         self._actions.append(RunStage(len(self._stages), reads, writes, tuple(shapes) if fixed else None))
         self._stages.append(stage)
+        self._owners.append(self._graph)
+
+    def _inner_script(self, graph: Graph) -> Script:
+        return _Writer(graph, list(_parts(graph)), self._stages, self._owners).script
 
     def _add_control(self, layer: Layer) -> None:
         d, given = layer.descriptor, list[str]()
@@ -116,9 +127,7 @@ class _Writer:
         reads = [*map(self._slot, layer.inputs), *map(self._slot, given)]
         writes = list(map(self._slot, layer.outputs))
         networks = [getattr(d, name) for name in d._NETWORK_FIELDS]
-        inner: list[Any] = [
-            x if isinstance(x, str) else _Writer(graph_of(x), self._stages).script for x in networks
-        ]
+        inner: list[Any] = [x if isinstance(x, str) else self._inner_script(graph_of(x)) for x in networks]
         if layer.layer_type is LayerType.If:
             self._actions.append(Branch(str(layer), inner, reads, writes))
         else:

@@ -17,6 +17,7 @@ __all__ = [
     "REACH", "Trace", "Traced", "capacity", "common_factor", "divides", "exceeds", "is_multiple", "loose",
     "never_above", "same", "same_sizes", "settled", "typical",
 ]  # fmt: skip
+_STATED_CAPACITY = 1 << 17  # a table that long costs less than a further plan would
 
 
 def typical(size: Any) -> Any:
@@ -62,7 +63,8 @@ def capacity(size: Any) -> int:
     """A number that the size does not exceed, for a table of which a run uses the start."""
     if type(size := resolved(size)) is not Traced:
         return size
-    most = int(min(bounds(size)[1], REACH * max(typical(size), 4)))
+    reach = max(REACH * max(typical(size), 4), _STATED_CAPACITY if size.trace.stated else 0)
+    most = int(min(bounds(size)[1], reach))
     fits = size <= most  # the guard
     assert fits
     return most

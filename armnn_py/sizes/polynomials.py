@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 Monomial: TypeAlias = tuple[Any, ...]  # atoms, rising, each as often as its power
 Terms: TypeAlias = tuple[tuple[Monomial, int], ...]  # with their factors; the highest comes last
+Bounds: TypeAlias = tuple[Any, Any]  # the least and the most that a size can be; exact, or infinite
 
 
 def collected(terms: Iterable[tuple[Monomial, int]]) -> Terms:
@@ -39,6 +40,17 @@ def divided(a: Terms, b: Terms) -> tuple[Terms, Terms]:
         quotient.append((tuple(others), factor // lead_factor))
         a = added(a, multiplied(((tuple(others), -(factor // lead_factor)),), b))
     return collected(quotient), collected(rest)
+
+
+def bounds_of(terms: Terms, of_atom: Callable[[Any], Bounds]) -> Bounds:
+    low = high = 0
+    for monomial, factor in terms:
+        least = most = factor
+        for atom in monomial:
+            products = [a * b if a and b else 0 for b in of_atom(atom) for a in (least, most)]
+            least, most = min(products), max(products)
+        low, high = low + least, high + most
+    return low, high
 
 
 class Polynomial:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from .functions import RUN_FUNCTIONS
-from .polynomials import Monomial, Polynomial, Terms, added, collected, divided, multiplied
+from .polynomials import Bounds, Monomial, Polynomial, Terms, added, bounds_of, collected, divided, multiplied
 
 # A plan serves sizes from its example over this to its example times this. Further out its choices are poor.
 REACH = 4
@@ -20,7 +20,6 @@ _SMALL = 32  # a plan for such a size serves all smaller ones, which are cheap a
 SYMBOL, TURN = "symbol", "turn"
 ZERO, NOT_ZERO, NOT_NEGATIVE = "==", "!=", ">="  # a guard compares a formula with 0
 
-Bounds: TypeAlias = tuple[Any, Any]  # the least and the most that a size can be; exact, or infinite
 _ANYTHING = -math.inf, math.inf
 
 
@@ -59,16 +58,9 @@ class Traced(Polynomial):
         self.trace, self.terms = trace, terms
         self._resolved: Any = self
         self._version = len(trace.equalities)
-        self.example: Any = 0
-        low = high = 0
-        for monomial, factor in terms:
-            example, (least, most) = factor, (factor, factor)
-            for atom in map(trace.atoms.__getitem__, monomial):
-                example *= atom.example
-                products = [a * b if a and b else 0 for a in (least, most) for b in atom.bounds]
-                least, most = min(products), max(products)
-            self.example, low, high = self.example + example, low + least, high + most
-        self.bounds: Bounds = low, high
+        atoms = trace.atoms
+        self.example: Any = sum([math.prod([atoms[n].example for n in m], start=f) for m, f in terms])
+        self.bounds = bounds_of(terms, lambda number: atoms[number].bounds)
 
     def pinned(self) -> Any:
         """The example, which from now on is the only value that passes."""
@@ -179,8 +171,7 @@ def _terms(size: Any) -> Terms:
     return size.terms if type(size) is Traced else (((), operator.index(size)),) if size else ()
 
 
-def _function_bounds(function: str, arguments: tuple[Any, ...]) -> Bounds:
-    ranges = list(map(bounds, arguments))
+def function_bounds(function: str, ranges: Sequence[Bounds]) -> Bounds:
     if function in ("equal", "less"):
         return 0, 1
     if function in ("where", "broadcast"):
@@ -199,9 +190,9 @@ def _function_bounds(function: str, arguments: tuple[Any, ...]) -> Bounds:
 class Trace:
     """The formulas and guards of one plan."""
 
-    def __init__(self, ranges: Mapping[int, tuple[int, int]] = {}) -> None:
-        """`ranges` has those of some symbols, by their numbers. Others reach round their examples."""
-        self._given = ranges
+    def __init__(self, stated: Sequence[tuple[int, int]] | None = None) -> None:
+        """`stated` has each symbol's range. Without it they reach round their examples."""
+        self.stated = stated
         self.peaks: dict[str, dict[Any, None]] = {}  # the sizes that each limit bounds
         self.atoms: list[Atom] = []
         self.ranges: list[tuple[int, int]] = []  # of each symbol
@@ -212,12 +203,14 @@ class Trace:
 
     def symbol(self, example: int, free: bool = True) -> Any:
         """The next of a run's sizes. 0 and 1 get plans of their own, as does any that is not `free`."""
-        if example < 2 or not free:
+        if self.stated:
+            self.ranges.append(self.stated[len(self.ranges)])
+        elif example >= 2 and free:
+            self.ranges.append((example // REACH if example > _SMALL else 2, REACH * max(example, REACH)))
+        else:
             self.ranges.append((example, example))
+        if self.ranges[-1] == (example, example):
             return example
-        reach = example // REACH if example > _SMALL else 2, REACH * max(example, REACH)
-        low, high = self._given.get(len(self.ranges), reach)
-        self.ranges.append((max(low, 2), high))
         return self._atom(Atom(SYMBOL, (len(self.ranges) - 1,), example, self.ranges[-1]))
 
     def turn(self, turns: Any) -> Traced:
@@ -304,7 +297,7 @@ class Trace:
     def _function(self, function: str, arguments: tuple[Any, ...]) -> Any:
         assert not any(map(self._turns, arguments)), "a size must be linear in a loop's turn"
         example = RUN_FUNCTIONS[function](*(getattr(argument, "example", argument) for argument in arguments))
-        low, high = _function_bounds(function, arguments)
+        low, high = function_bounds(function, list(map(bounds, arguments)))
         return example if low == high else self._atom(Atom(function, arguments, example, (low, high)))
 
     def _simplified(self, function: str, arguments: tuple[Any, ...]) -> Any:

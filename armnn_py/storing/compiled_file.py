@@ -12,7 +12,7 @@ import numpy as np
 
 from ..backend.options import BackendOptions
 from ..dims import symbol_name
-from ..errors import InvalidArgumentError, ParseError
+from ..errors import InvalidArgumentError, ParseError, require
 from ..options import Options
 from ..runtime.arguments import Run
 from ..runtime.package import Package, Shipped
@@ -101,12 +101,19 @@ def from_bytes(content: bytes, options: Options, revive: Revive) -> Package:
     if build["host"] != _host(options):
         package.derived.clear()
         for plans in package.network.stages:
-            plans.all = []
+            plans.all, plans.general = [], None
     return package
 
 
 def _host(options: Options) -> str:
     return repr(form_of(options.backends[0]).host(options.backend_options))
+
+
+def require_within(shipped: Shipped, ranges: Mapping[str, range]) -> None:
+    for name, sizes in ranges.items():
+        first, last, step = shipped.ranges.get(name, (0, -1, 1))
+        inside = all(size in range(first, last + 1, step) for size in (*sizes[:2], sizes[-1]))
+        require(inside, f"the file was not compiled for all these sizes of {name}, and {shipped.refusal}")
 
 
 def within_ranges(package: Package, run: Run) -> Run:

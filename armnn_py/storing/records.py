@@ -59,9 +59,13 @@ def _records(backend_id: str, scripts: bool) -> dict[str, tuple[type, list[str]]
 class StoredNetwork(NamedTuple):
     outline: Outline
     plans: tuple[tuple[Plan, ...], ...]
+    general: tuple[Any, ...] = ()  # each stage's script, or None
 
     def compiled(self, planner: LazyPlanner, backends: Mapping[str, Any]) -> CompiledNetwork:
-        return CompiledNetwork(self.outline, self.plans, planner, backends)
+        network = CompiledNetwork(self.outline, self.plans, planner, backends)
+        for plans, script in zip(network.stages, self.general, strict=False):
+            plans.general = script
+        return network
 
 
 def encoded(package: Package, add: AddBlob) -> bytes:
@@ -92,7 +96,8 @@ def encoded(package: Package, add: AddBlob) -> bytes:
         if isinstance(value, Mapping):
             return {"map": plain(list(value.items()))}
         if isinstance(value, CompiledNetwork):
-            return {"network": plain([value.outline, [plans.all for plans in value.stages]])}
+            stages = list(value.stages)
+            return {"network": plain([value.outline, [x.all for x in stages], [x.general for x in stages]])}
         if isinstance(value, StoredNetwork):
             return {"network": plain(list(value))}
         return {"bytes": [add(value)]} if kind is bytes else value.item()

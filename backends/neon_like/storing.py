@@ -75,7 +75,7 @@ def can_compile() -> bool:
 
 def expect_kernels() -> None:
     """A model is about to be compiled."""
-    with contextlib.suppress(BackendUnavailableError), importing():  # it shows in the placement
+    with contextlib.suppress(BackendUnavailableError, ImportError), importing():  # `load` will say so
         from .codegen import code_cache
 
         code_cache.expect_kernels(chosen_target())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,11 +15,13 @@ from ...graph import graph_of
 from ...input_shapes import fixed_dimensions
 from ...network import Network
 from ...optimizer.rewriting import remove_dead_layers
+from ...options import Options
 from ...resources import preparing
 from ...tensor_info import DataType, ElementType, TensorInfo
 from ..builder import Builder
 from ..values import F32, Value
 from . import bfloats, operators  # noqa: F401 - the last fills OPERATORS
+from .cutting import cut_model
 from .description import describe
 from .files import Locate, dtype_of, read_model, read_packed, read_tensor
 from .graphs import Scope, Walker, has_body, opsets_of
@@ -35,19 +37,14 @@ def supported_operators() -> list[str]:
     return sorted({*OPERATORS, *expanded} - {"SequenceMap"})  # its body is not supported
 
 
-def parse_onnx(
-    stream: BinaryIO,
-    input_shapes: Mapping[str, Sequence[int | None]],
-    locate: Locate | None,
-    fed: Collection[str],
-    untied: bool,
-) -> Network:
-    """The initializers of the inputs in `fed` are left out. With `untied`, dimensions lose their names."""
-    model, raw = read_model(stream)
+def parse_onnx(stream: BinaryIO, locate: Locate, options: Options) -> Network:
+    (model, raw), input_shapes, fed = read_model(stream), options.input_shapes or {}, options.fed
+    if options.outputs:
+        cut_model(model.graph, options.outputs, input_shapes)
     for index in reversed(range(len(model.graph.initializer)) if fed else ()):
         if model.graph.initializer[index].name in fed:
             del model.graph.initializer[index]
-    if untied or _names_conflict(model, input_shapes):
+    if options.untied or _names_conflict(model, input_shapes):
         for dim in (dim for entry in model.graph.input for dim in entry.type.tensor_type.shape.dim):
             dim.ClearField("dim_param")
     return translate(model, input_shapes, locate, raw)

@@ -45,10 +45,14 @@ def supported_operators() -> list[str]:
 
 
 def parse_tflite(
-    content: bytes, input_shapes: Mapping[str, Sequence[int | None]], signature: str | None = None
+    content: bytes,
+    input_shapes: Mapping[str, Sequence[int | None]],
+    signature: str | None = None,
+    outputs: Sequence[str] | None = None,
 ) -> Network:
     file = read(content)
     ends = named_ends(file, signature)
+    ends = _cut(file, ends, outputs) if outputs else ends
     records = {name: file.subgraphs[ends.subgraph].tensors[index] for name, index in ends.inputs.items()}
     declared = _resizable({name: _declared_shape(name, x) for name, x in records.items()}, input_shapes)
     binding = fixed_dimensions(declared, input_shapes)
@@ -70,6 +74,21 @@ def parse_tflite(
         raise NeedsSizes(f"{error}: pass input_shapes" if free else f"{error}, but data decides it") from None
     except InvalidArgumentError as error:
         raise (error if input_shapes else ParseError(str(error))) from None
+
+
+def _cut(file: ModelFile, ends: Signature, names: Sequence[str]) -> Signature:
+    """Leaves the operators that these tensors need, and those without outputs, which change variables."""
+    subgraph = file.subgraphs[ends.subgraph]
+    indices = {tensor.name: index for index, tensor in enumerate(subgraph.tensors)} | ends.outputs
+    for name in names:
+        require(name in indices, f"outputs names {name!r}, but the model has no such tensor")
+    needed, kept = {indices[name] for name in names}, []
+    for operator in reversed(subgraph.operators):
+        if not operator.outputs or needed.intersection(operator.outputs):
+            needed.update(operator.inputs)
+            kept.append(operator)
+    subgraph.operators[:] = reversed(kept)
+    return ends._replace(outputs={name: indices[name] for name in names})
 
 
 def _declared_shape(name: str, record: TensorRecord) -> Shape:

@@ -30,7 +30,7 @@ from armnn_py import (
 from armnn_py.dims import Size, is_fixed
 from armnn_py.layers.shapes import replaced
 from armnn_py.layers.slicing import strided_walks
-from armnn_py.sizes import same
+from armnn_py.sizes import never_above, same
 
 from .. import expr as ex
 from ..encoding import requantize
@@ -135,7 +135,11 @@ def _pad(p: Program, d: PadDescriptor, out: TensorInfo, x: Operand) -> View:
     view = x.view
     if d.padding_mode is PaddingMode.Constant:
         order, filler = Order.of(view), p.filled((), d.pad_value, out.data_type)
-        return order.leave(padded(p, order.enter(view), order.arrange(d.pad_list), filler))
+        # A free margin gets two more, which are left out again. Then it needs no plans for being 0 or 1.
+        spare = [[0 if is_fixed(n) or never_above(2, n) else 2 for n in pair] for pair in d.pad_list]
+        pads = [(a + more[0], b + more[1]) for (a, b), more in zip(d.pad_list, spare, strict=True)]
+        view = order.leave(padded(p, order.enter(view), order.arrange(pads), filler))
+        return view.box([before for before, _ in spare], out.shape) if any(map(any, spare)) else view
     for axis, pair in enumerate(d.pad_list):
         if any(pair):
             view = take(p, view, axis, _padding_sources(p, d.padding_mode, view.shape[axis], *pair))
