@@ -45,6 +45,7 @@ class Backend:
     kernels: Mapping[LayerType, Kernel]
     host_memory: ClassVar[bool] = True  # such backends share tensors without copies
     _prefers_narrow_weights: ClassVar[bool] = False  # BlockFullyConnected is as fast as FullyConnected
+    _waits_are_dear = False  # the optimizer then keeps counts that data decides from the host
 
     def __init__(self, options: BackendOptions) -> None:
         self.options = options

@@ -16,6 +16,7 @@ from ..network import Network
 from ..resources import preparing
 from .add_debug import add_debug
 from .assignment import Placement, assign_backends, insert_copies
+from .keep_counts import keep_counts
 from .passes import PASSES, run_passes
 from .reduce_precision import reduce_precision
 from .rewriting import remove_dead_layers
@@ -38,8 +39,11 @@ class OptimizerOptions:
         require(
             not isinstance(self.disabled_passes, str), "disabled_passes is a list of names, such as ['all']"
         )
-        unknown = set(self.disabled_passes) - {*PASSES, "subgraphs", "all"}
-        require(not unknown, f"unknown passes {sorted(unknown)}; there are: {', '.join(PASSES)}, subgraphs")
+        unknown = set(self.disabled_passes) - {*PASSES, "keep_counts", "subgraphs", "all"}
+        require(
+            not unknown,
+            f"unknown passes {sorted(unknown)}; there are: {', '.join(PASSES)}, keep_counts, subgraphs",
+        )
 
     def _runs(self, name: str) -> bool:
         return name not in self.disabled_passes and "all" not in self.disabled_passes
@@ -81,6 +85,8 @@ def optimize_for(graph: Graph, chosen: Mapping[str, Backend], options: Optimizer
         _simplify(each, chosen, options)
     if len(graphs) > 1:
         share_constants(graphs)
+    elif options._runs("keep_counts") and next(iter(chosen.values()))._waits_are_dear:
+        graphs = [graph := keep_counts(graph)]
     placement = [entry for each in graphs for entry in assign_backends(each, chosen)]
     for each in graphs:
         insert_copies(each, chosen)

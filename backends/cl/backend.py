@@ -28,6 +28,7 @@ class ClBackend(LoweringBackend):
     id = "GpuAcc"
     event_prefix = "Cl"
     host_memory = False
+    _waits_are_dear = True
     _offered = MappingProxyType(dict.fromkeys((Attend, AttendToHalves, BlockProduct), math.inf))
 
     def __init__(self, options: BackendOptions) -> None:
