@@ -22,4 +22,6 @@ def machine_for(target: Target) -> tuple[str, str, str]:
     if llvm.get_object_format(triple) == "COFF":
         triple += "-elf"  # Windows's calling convention, in the format that `loading` links
     features = [f"+{name}" for name in target.features] + _PREFERENCES.get(target.architecture, [])
+    if triple.startswith("aarch64") and not target.dot:  # cheaper than the linker's mending
+        features.append("+fix-cortex-a53-835769")
     return triple, _TUNING[target.architecture], ",".join(features)

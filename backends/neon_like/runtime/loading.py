@@ -16,9 +16,11 @@ from typing import Any, NamedTuple
 from ..tables import Kernel
 from ..targets import ANY, ARM, TARGETS, process_architecture
 from . import system
+from .errata import mend_for_cortex_a53
 
 _X86_64, _AARCH64 = 62, 183
-_SYMBOLS, _RELOCATIONS, _ALLOCATED = 2, 4, 2  # two types of section, and a flag
+_SYMBOLS, _RELOCATIONS = 2, 4  # types of section
+_ALLOCATED, _INSTRUCTIONS = 2, 4  # and their flags
 # A jump to the address in the 8 bytes that follow.
 _STUBS = {_X86_64: bytes.fromhex("ff2502000000 0000"), _AARCH64: bytes.fromhex("50000058 00021fd6")}
 # Relocations, by their names in the ELF supplements of the two architectures.
@@ -135,6 +137,9 @@ def _linked(elf: bytes) -> tuple[bytearray, dict[str, int]]:
         if section.kind == _RELOCATIONS and section.info in starts:
             for place, kind, symbol, addend in struct.iter_unpack("<QIIq", entries):
                 _relocate(image, starts[section.info] + place, kind, offsets[symbol] + addend)
+    for number, start in starts.items():
+        if machine == _AARCH64 and sections[number].flags & _INSTRUCTIONS:
+            mend_for_cortex_a53(image, start, sections[number].size)
     return image, dict(zip(names, offsets, strict=True))
 
 
