@@ -9,7 +9,7 @@ import numpy as np
 from armnn_backends.lowering.workloads import lower_request
 from armnn_backends.neon_like.codegen.simd.compiler import assembly
 from armnn_backends.neon_like.planning import assemble
-from armnn_backends.neon_like.specs import AmxMultiplySpec, MultiplySpec, WindowSpec
+from armnn_backends.neon_like.specs import AmxMultiplySpec, MultiplySpec, SlidingSpec, WindowSpec
 from armnn_backends.neon_like.targets import TARGETS
 from cases.weighted import convolution, depthwise
 
@@ -18,7 +18,7 @@ from armnn_py.backend.executable import CompileRequest
 from armnn_py.backend.weights import WeightCache
 from armnn_py.sizes import Trace
 
-MULTIPLIES = re.compile(r"v?(fmadd\d+ps|pmaddwd|pdpbusd|pdpwssd|dpbf16ps)|fmla|sdot|smmla|smlal2?")
+MULTIPLIES = re.compile(r"v?(fmadd\d+ps|pmaddwd|pdpbusd|pdpwssd|dpbf16ps)|fmla|sdot|smmla|smull2?|smlal2?")
 LLVM_MCA = next(filter(None, (shutil.which(f"llvm-mca-{version}") for version in range(30, 18, -1))), None)
 
 
@@ -29,7 +29,9 @@ def planned_spec(case, target, fast_math=False):
     request = CompileRequest(case.layer_type, case.descriptor, info, Trace(), WeightCache())
     tables, _ = assemble(lower_request(request, {}), target, 1, fast_math)
     return next(
-        spec for spec in tables.segments if isinstance(spec, MultiplySpec | AmxMultiplySpec | WindowSpec)
+        spec
+        for spec in tables.segments
+        if isinstance(spec, MultiplySpec | AmxMultiplySpec | SlidingSpec | WindowSpec)
     )
 
 
@@ -45,6 +47,8 @@ def inner_loop(kernel, mode, target_name):
         case = convolution(rng, mode, (1, 8, 8, 64), 64, (1, 1))
     else:
         case = depthwise(rng, mode, (1, 8, 8, 64), (3, 3))
+    if mode == "s8":  # as TFLite's converter leaves them
+        np.maximum(case.inputs[1].stored, -127, out=case.inputs[1].stored)
     text = assembly(planned_spec(case, target), target)
     loops = re.findall(r"^(\.LBB\w+):.*\n((?:\t.*\n)*?\t(?:j\w+|b\.\w+|[ct]bn?z)\t.*\1)$", text, re.MULTILINE)
     bodies = [
@@ -66,5 +70,6 @@ def share_of_peak(loop, cpu="neoverse-n1"):
     multiplies = _multiplies(loop)
     mnemonic, operands = multiplies[0].split(maxsplit=1)
     rest = re.sub(r"v\d+", "v0", operands.partition(",")[2])
-    independent = [f"{mnemonic} v{register}.4s,{rest}" for register in range(1, 25)]
+    shape = operands.partition(",")[0].partition(".")[2]
+    independent = [f"{mnemonic} v{register}.{shape},{rest}" for register in range(1, 25)]
     return len(multiplies) / _cycles(loop, cpu), len(independent) / _cycles(independent, cpu)

@@ -14,9 +14,11 @@ INTENDED = {  # a register as wide as the target's, the 8-bit multiply, and the 
     "avx512": ("zmm", "vpmaddwd", _X86),
     "avx2-vnni": ("ymm", "vpdpbusd", _X86),
     "avx2": ("ymm", "vpmaddwd", _X86),
-    "neon-i8mm": (".4s", "smmla", {"f32": "fmla", "s8": "smlal"}),
-    "neon-dot": (".4s", "sdot", {"f32": "fmla", "s8": "smlal"}),
-    "neon": (".4s", "smlal", {"f32": "fmla", "s8": "smlal"}),
+    "neon-i8mm": (".4s", "smmla", {"f32": "fmla", "s8": "sdot"}),
+    "neon-dot": (".4s", "sdot", {"f32": "fmla", "s8": "sdot"}),
+    "neon-dot-inorder": (".4s", "sdot", {"f32": "fmla", "s8": "sdot"}),
+    "neon": (".4s", "sadalp", {"f32": "fmla", "s8": "saddw"}),
+    "neon-inorder": (".4s", "sadalp", {"f32": "fmla", "s8": "saddw"}),
 }
 VECTOR_ON_THE_STACK = re.compile(r"(?=.*%[xyz]mm).*\(%rsp|(?=.*\b[bhsdqv]\d).*\[sp")
 
@@ -35,7 +37,7 @@ def test_inner_loop(target, kernel, mode):
     multiplies = [line for line in loop if line.startswith(mnemonic) and register in line]
     assert len(multiplies) >= 16, loop
     assert [line for line in loop if VECTOR_ON_THE_STACK.match(line)] == []
-    if kernel == "multiply" and target.startswith("neon") and mnemonic != "smmla":
+    if kernel == "multiply" and target.startswith("neon") and mnemonic in ("fmla", "sdot"):
         assert all(line.endswith("]") for line in multiplies), "x is not taken by lane"
 
 
@@ -49,11 +51,19 @@ def test_the_neoverse_v1_model_gains_from_i8mm():
     assert 32 * matrices >= 1.4 * 16 * dots
 
 
-@pytest.mark.parametrize("mode", ["f32", "s8"])
-@pytest.mark.parametrize("kernel", ["multiply", "depthwise"])
+@pytest.mark.parametrize(("kernel", "mode"), [("multiply", "f32"), ("multiply", "s8"), ("depthwise", "f32")])
 @pytest.mark.parametrize("target", ["neon", "neon-dot"])
 def test_the_neoverse_n1_model_keeps_its_multipliers_busy(target, kernel, mode):
     if not LLVM_MCA:
         missing("llvm-mca 19 or newer is not installed")
     reached, peak = share_of_peak(inner_loop(kernel, mode, target))
     assert reached >= 0.85 * peak
+
+
+@pytest.mark.parametrize("mode", ["f32", "s8"])
+@pytest.mark.parametrize("target", ["neon-inorder", "neon-dot-inorder"])
+def test_cores_that_run_in_order_load_their_weights_in_halves(target, mode):
+    loop = inner_loop("multiply", mode, target)
+    inserts = [line for line in loop if re.match(r"mov\sv\d+\.d\[1\], x", line)]
+    whole = [line for line in loop if re.match(r"ld(u?r|p)\sq", line)]
+    assert len(inserts) >= 7 and len(whole) <= 6, loop

@@ -226,7 +226,8 @@ def with_outliers(rng, shape, element):
 
 def has_remainders(specs):
     """Or needs none: only `vpmaddubsw` saturates."""
-    return any(getattr(spec, "remainders", False) for spec in specs) or not chosen_target().saturating_tiles
+    saturates = chosen_target().name in ("avx2", "avx512")
+    return any(getattr(spec, "remainders", False) for spec in specs) or not saturates
 
 
 WEIGHT_TYPES = s8(), s8(1, -100), u8(1, 0), u8(1, 151), u8(1, 255)
@@ -295,7 +296,7 @@ def test_expand_depthwise_and_project_run_in_bands(options, longest_step, stride
 
 def test_attention_runs_in_bands(options, longest_step):
     graph = Graph()
-    query, key, value = (graph.input(3, 130, 16) for _ in range(3))
+    query, key, value = (graph.input(3, 260, 16) for _ in range(3))
     scores = graph.layer("Softmax", graph.layer("BatchMatMul", [query, key], transpose_y=True))
     assert_same_results(
         graph.finish(graph.layer("BatchMatMul", [scores, value])), "CpuAcc", backend_options=options
@@ -330,7 +331,7 @@ def test_fast_math_is_close_and_only_differs_with_bfloat16():
     case = fully_connected(np.random.default_rng(0), "f32", 20, 96, 80)
     (exact,), (fast,) = (run_workload("CpuAcc", case, ann.BackendOptions(fast_math=f)) for f in (False, True))
     assert relative_error(fast, case.expected[0].real) < 2**-7
-    assert np.array_equal(fast, exact) == ("avx512bf16" not in ann.get_backend("CpuAcc").target.features)
+    assert np.array_equal(fast, exact) != ann.get_backend("CpuAcc").target.has_bfloat16
 
 
 def test_a_target_that_the_cpu_lacks_is_an_error(monkeypatch):

@@ -46,6 +46,7 @@ class Backend:
     host_memory: ClassVar[bool] = True  # such backends share tensors without copies
     _prefers_narrow_weights: ClassVar[bool] = False  # BlockFullyConnected is as fast as FullyConnected
     _waits_are_dear = False  # the optimizer then keeps counts that data decides from the host
+    _prefers_halves = False  # with these options it is faster on float16 tensors, and may round to them
 
     def __init__(self, options: BackendOptions) -> None:
         self.options = options

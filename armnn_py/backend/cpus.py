@@ -9,6 +9,7 @@ import os
 from pathlib import Path, PurePosixPath
 
 from ..errors import require
+from .processor import big_cores
 
 MAX_THREADS = 256
 
@@ -24,7 +25,7 @@ def default_threads() -> int:
         valid = text.isdecimal() and 1 <= int(text) <= MAX_THREADS
         require(valid, f"ARMNN_PY_THREADS must be between 1 and {MAX_THREADS}, not {text!r}")
         return int(text)
-    return affordable_cpus()
+    return min(affordable_cpus(), len(big_cores()) or MAX_THREADS)
 
 
 def affordable_cpus() -> int:

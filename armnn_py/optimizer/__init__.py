@@ -112,7 +112,7 @@ def _simplify(graph: Graph, backends: Mapping[str, Backend], options: OptimizerO
     widen_halves(graph, backends.values(), at_load=True)  # before constants are folded
     run_passes(graph, backends.values(), options._runs)
     widen_halves(graph, backends.values(), at_load=False)  # after the passes, whose patterns have one type
-    if options.reduce_fp32_to_fp16:
+    if options.reduce_fp32_to_fp16 or next(iter(backends.values()))._prefers_halves:
         reduce_precision(graph, backends.values())
 
 

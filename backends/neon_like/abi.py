@@ -7,14 +7,20 @@ from typing import NamedTuple, NewType
 
 WORD = 8
 
-# A slot in the top 16 bits, and an offset from that slot's base.
+# A pointer as it is, with any tag in its top byte (Android, MTE). Or, marked by a bit that no pointer of a
+# process has, a slot and an offset from that slot's base.
 Address = NewType("Address", int)
-SLOT_SHIFT = 48
-ABSOLUTE = 0
+RELATIVE, SLOT_SHIFT = 1 << 55, 40
 STATUS = 1  # a word that a kernel sets to stop the walk
 SCRATCH = 2  # the thread's own memory
 READ_WINDOW, WRITE_WINDOW = 3, 4  # set by each call, so that a part of a tensor falls in the scratch
 FIRST_PORT = 5  # the workspace, then the inputs and outputs; they may move between runs
+
+
+def in_slot(slot: int) -> int:
+    """The `Address` of its base."""
+    return RELATIVE | slot << SLOT_SHIFT
+
 
 # A routine is instructions of 8 int32: an opcode and its operands. An operand is the byte offset of a
 # word of the executable or, plus 1, of a register, which lies before the thread's table of slots.

@@ -34,6 +34,7 @@ class NeonBackend(LoweringBackend):
         super().__init__(options)
         toolchain()
         self.target = _for_file or chosen_target()
+        self._prefers_halves = options.fast_math and self.target.has_halves and not self.target.has_bfloat16
         if not _for_file:
             require_executable_memory()
 

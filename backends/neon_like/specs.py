@@ -65,11 +65,11 @@ class MultiplySpec(NamedTuple):
     """A unit is a row of results.
 
     `row_terms` names what is taken off the sums of each row. "sums": the row's sum times the weights' offset.
-    "crossed": pairs are multiplied as `(x0 + w1) * (x1 + w0)`, which halves the multiplies and adds
-    `x0 * x1`, the row's term, and `w0 * w1`, the column's.
+    "crossed": see that microkernel.
     """
 
     formula: FormulaSpec
+    microkernel: str
     arithmetic: Arithmetic
     tile: Tile
     stored_weights: str  # may be narrower than the arithmetic's; for floats, uint16 is their upper half
@@ -79,7 +79,7 @@ class MultiplySpec(NamedTuple):
     # The header's `depth` and `x_row`, if they are compiled in. A tile then ends with its line, but reads on.
     # `tap_offsets` then has a second half: what each tap fetches, from the tile's place in `upcoming`.
     short_runs: tuple[int, ...]
-    remainders: bool  # see planning/remainders.py
+    remainders: bool  # see `microkernels.record.Lacking`
 
 
 class AmxMultiplySpec(NamedTuple):
@@ -139,18 +139,26 @@ class QuantizeBlocksSpec(NamedTuple):
     """Rounds floats to int8. A unit is a block, and becomes a *record*: a float scale, a term, and its codes.
 
     The term is minus the codes' sum: times `zero` as an int32 or, if that is 0, as a float.
+
+    With `grouped_rows`, the same block of so many rows becomes a *group* instead: a vector of their scales,
+    one of those times -COUNTING_FLOAT, and their codes, eight from each row in turn. A scale has 22 bits
+    there, which makes that product exact.
     """
 
     block_size: int
     zero: int
+    grouped_rows: int
 
 
 class QuantizeBlocksHeader(NamedTuple):
     x: Address
     out: Address
+    blocks: int  # of a row
 
 
-RECORD_HEAD = 8  # bytes
+RECORD_HEAD, GROUP_HEAD = 8, 32  # bytes
+UNPACKED_HEAD = 64  # the scales of a block that has been made bytes
+COUNTING_FLOAT = 96.0  # sums are added to its bits. Times any scale it stays finite.
 
 
 class BlockProductSpec(NamedTuple):
@@ -168,7 +176,9 @@ class BlockProductSpec(NamedTuple):
     scales: str  # uint16 is the upper half of a float
     zeros: str  # empty if all are 2 ** (bits - 1)
     dot: Arithmetic | None  # x is records; None: floats
-    widens: bool  # a unit first makes floats of its whole panel, which many rows repay
+    widens: bool  # a unit first makes floats or bytes of its whole panel, which many rows repay
+    whole_terms: bool  # the zero points are whole, and a record's term is minus its codes' sum. For Arm.
+    grouped_rows: int  # x is groups of so many rows; see QuantizeBlocksSpec
 
 
 class BlockProductHeader(NamedTuple):
@@ -247,6 +257,24 @@ class WindowSpec(NamedTuple):
     turns: int  # the channels of a group; see planning/groups.py
 
 
+class SlidingSpec(NamedTuple):
+    """Depthwise convolution by a small window, with a `WindowHeader`. A unit is a row of the output image.
+
+    A panel of weights has `passes`, whose products are all summed, of `width` columns of `height` cells. For
+    "dots", four cells of a channel follow each other. The other schemes have a cell's channels together.
+    """
+
+    formula: FormulaSpec
+    x: str
+    weights: str
+    channels: int  # of a panel
+    scheme: str
+    passes: int
+    height: int
+    width: int
+    stride: int
+
+
 def table_cells(spec: WindowSpec) -> int:
     """The pointers kept for each line: its cells, up to a whole vector."""
     return ((spec.tile.rows - 1) * spec.step + spec.taps + 3) // 4 * 4
@@ -275,6 +303,7 @@ class WindowHeader(NamedTuple):
     weights: Address  # [panels, lines, taps, turns, tile columns]
     initial: int
     pointers: Address
+    strip: int  # of a sliding window: pixels whose cells stay in the cache for all panels
 
 
 # By the side of a tile of results. These lose fewer bits than the textbook's 1 and 2.

@@ -1,4 +1,4 @@
-"""The instruction sets that CpuAcc compiles for, with their tile sizes, and which of them this CPU has."""
+"""The instruction sets that CpuAcc compiles for, and which of them this CPU has."""
 
 from __future__ import annotations
 
@@ -7,17 +7,19 @@ import ctypes
 import functools
 import os
 import sys
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from armnn_py import BackendUnavailableError
+from armnn_py.backend.processor import this_processor
 
-from ..lowering.dtypes import F32, I8, I16, I32, I64, U8, U16
+from ..lowering.dtypes import F16, F32, I8, I16, I32, U8
 
 X86, ARM, ANY = "x86_64", "aarch64", "any"
 CACHE_LINE = 64
-_AT_HWCAP2, _HWCAP2_I8MM = 26, 1 << 13
+_AT_HWCAP2, _HWCAP2_BITS = 26, {"i8mm": 1 << 13, "bf16": 1 << 14}
 _ARCH_PRCTL, _REQUEST_STATE, _TILE_DATA = 158, 0x1023, 18
 _AMX = ("amx-tile", "amx-int8", "amx-bf16")
 
@@ -35,17 +37,16 @@ class Arithmetic(NamedTuple):
         """Floats have no dot product. Their group lies along the lanes, which are added up at the end."""
         return self.group if self.x == F32 else 1
 
+    def zero_of(self, dtype: str, offset: int) -> int:
+        """What stands for a real zero once an x of that type has this one. Only bytes keep an offset."""
+        return offset + int(np.iinfo(self.x).min) - int(np.iinfo(dtype).min) if self.x in (U8, I8) else 0
+
 
 FLOAT = Arithmetic(F32, F32, 1, F32)
-BFLOAT_PAIRS = Arithmetic(U16, U16, 2, F32)
 WIDENING = Arithmetic(I16, I16, 1, I32)
 PAIRS = Arithmetic(I16, I16, 2, I32)
 MIXED_DOT = Arithmetic(U8, I8, 4, I32)
 SIGNED_DOT = Arithmetic(I8, I8, 4, I32)
-SIGNED_MATRIX = Arithmetic(I8, I8, 8, I32)  # one instruction takes two rows by two columns
-AMX_BYTES = {x: Arithmetic(x, I8, 4, I32) for x in (U8, I8)}
-INT32 = Arithmetic(I32, I32, 1, I32)
-INT64 = Arithmetic(I64, I64, 1, I64)
 
 
 class Tile(NamedTuple):
@@ -60,7 +61,7 @@ AMX_ROWS = 16  # of a register
 AMX_STEP = 64  # bytes of a row of x that one instruction takes
 
 
-def _tiles(text: str) -> tuple[Tile, ...]:
+def tiles_of(text: str) -> tuple[Tile, ...]:
     return tuple(Tile(*map(int, tile.split("x"))) for tile in text.split())
 
 
@@ -71,17 +72,21 @@ class Target(NamedTuple):
     lanes: int  # of 32 bits in a register
     shorts: Arithmetic  # exact for any 8-bit operands
     dot: Arithmetic | None
-    tiles: tuple[Tile, ...]  # of the multiply, best first
-    short_tiles: tuple[Tile, ...]  # where `shorts` needs a register more
-    window_tiles: tuple[Tile, ...]  # of depthwise convolution and pooling
-    crossed_tiles: tuple[Tile, ...] = ()  # where adding is cheaper than multiplying; see MultiplySpec
-    saturating_tiles: tuple[Tile, ...] = ()  # where MIXED_DOT exists only with 16-bit sums of pairs
-    matrix_tiles: tuple[Tile, ...] = ()  # where there is SIGNED_MATRIX
+    in_order: bool = False  # instructions are ordered for a core that keeps their order
     system: str = ""  # as `sys.platform`, if the code is for a file and not for this process
 
     @property
     def has_amx(self) -> bool:
         return _AMX[0] in self.features
+
+    @property
+    def has_bfloat16(self) -> bool:
+        return self.has_amx or not {"avx512bf16", "bf16"}.isdisjoint(self.features)
+
+    @property
+    def has_halves(self) -> bool:
+        """It computes in float16, where others only convert it."""
+        return "fullfp16" in self.features
 
     @property
     def has_masks(self) -> bool:
@@ -93,32 +98,45 @@ class Target(NamedTuple):
         """Of vectors."""
         return 32 if self.lanes == 16 or self.architecture == ARM else 16
 
+    def lanes_of(self, accumulator: str) -> int:
+        return 2 * self.lanes if accumulator == F16 else self.lanes
 
+    def full_tiles(self) -> tuple[Tile, ...]:
+        """For a multiply that needs no register but those for its operands; best first."""
+        return tiles_of(_TILES[self.lanes, self.registers][0])
+
+    def window_tiles(self) -> tuple[Tile, ...]:
+        """Of depthwise convolution and pooling."""
+        return tiles_of(_TILES[self.lanes, self.registers][1])
+
+
+_TILES = {  # by lanes and registers
+    (16, 32): ("6x64 8x48 8x32 8x16 8x8 8x4", "7x32 8x16 8x8"),
+    (8, 16): ("6x16 4x24 8x8 8x4", "4x16 8x8"),
+    (4, 32): ("5x16 6x12 8x8 8x4", "4x16 8x8"),
+    (4, 16): ("4x8 8x4", "4x8"),
+}
 _AVX2 = ("avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 _AVX512_BF16 = (*_AVX512, "avx512vnni", "avx512bf16")
-_TILES_256 = _tiles("6x16 4x24 8x8 8x4"), _tiles("6x16 3x24 8x8 8x4"), _tiles("4x16 8x8")
-_TILES_WITHOUT_VNNI = _tiles("4x16 8x8"), _tiles("5x16 3x24 8x8 8x4")
-_TILES_512: Any = (*[_tiles("6x64 8x48 8x32 8x16 8x8 8x4")] * 2, _tiles("7x32 8x16 8x8"))
-_TILES_NEON: Any = (*[_tiles("5x16 6x12 8x8 8x4")] * 2, _tiles("4x16 8x8"))
-_TILES_128: Any = (*[_tiles("4x8 8x4")] * 2, _tiles("4x8"))
+_NEON_DOT = ("neon", "dotprod", "fullfp16")
 
 # Best first.
 TARGETS = {
     target.name: target
     for target in (
-        Target("amx", X86, (*_AVX512_BF16, *_AMX), 16, PAIRS, MIXED_DOT, *_TILES_512),
-        Target("avx512-bf16", X86, _AVX512_BF16, 16, PAIRS, MIXED_DOT, *_TILES_512),
-        Target("avx512-vnni", X86, (*_AVX512, "avx512vnni"), 16, PAIRS, MIXED_DOT, *_TILES_512),
-        Target("avx512", X86, _AVX512, 16, PAIRS, None, *_TILES_512)._replace(saturating_tiles=_TILES_512[0]),
-        Target("avx2-vnni", X86, (*_AVX2, "avxvnni"), 8, PAIRS, MIXED_DOT, *_TILES_256),
-        Target("avx2", X86, _AVX2, 8, PAIRS, None, *_TILES_256, *_TILES_WITHOUT_VNNI),
-        Target("neon-i8mm", ARM, ("neon", "dotprod", "i8mm"), 4, WIDENING, SIGNED_DOT, *_TILES_NEON)._replace(
-            matrix_tiles=_tiles("4x16 6x12 8x8 8x4")
-        ),
-        Target("neon-dot", ARM, ("neon", "dotprod"), 4, WIDENING, SIGNED_DOT, *_TILES_NEON),
-        Target("neon", ARM, ("neon",), 4, WIDENING, None, *_TILES_NEON),
-        Target("portable", ANY, (), 4, WIDENING, None, *_TILES_128),
+        Target("amx", X86, (*_AVX512_BF16, *_AMX), 16, PAIRS, MIXED_DOT),
+        Target("avx512-bf16", X86, _AVX512_BF16, 16, PAIRS, MIXED_DOT),
+        Target("avx512-vnni", X86, (*_AVX512, "avx512vnni"), 16, PAIRS, MIXED_DOT),
+        Target("avx512", X86, _AVX512, 16, PAIRS, None),
+        Target("avx2-vnni", X86, (*_AVX2, "avxvnni"), 8, PAIRS, MIXED_DOT),
+        Target("avx2", X86, _AVX2, 8, PAIRS, None),
+        Target("neon-i8mm", ARM, (*_NEON_DOT, "i8mm", "bf16"), 4, WIDENING, SIGNED_DOT),
+        Target("neon-dot", ARM, _NEON_DOT, 4, WIDENING, SIGNED_DOT),
+        Target("neon-dot-inorder", ARM, _NEON_DOT, 4, WIDENING, SIGNED_DOT, in_order=True),
+        Target("neon", ARM, ("neon",), 4, WIDENING, None),
+        Target("neon-inorder", ARM, ("neon",), 4, WIDENING, None, in_order=True),
+        Target("portable", ANY, (), 4, WIDENING, None),
     )
 }
 
@@ -134,8 +152,9 @@ def process_architecture() -> str:
 def _host_features() -> frozenset[str]:
     if process_architecture() == ARM:
         # LLVM reads /proc/cpuinfo here, which macOS lacks and an emulator does not fill.
-        present = {"neon": True, "dotprod": __cpu_features__["ASIMDDP"], "i8mm": _has_i8mm()}
-        return frozenset(filter(present.get, present))
+        present = {"neon": True, "dotprod": __cpu_features__["ASIMDDP"]}
+        present["fullfp16"] = __cpu_features__["ASIMDHP"] or present["dotprod"]  # Windows does not tell
+        return frozenset(filter(present.get, present)) | _matrix_features()
     if process_architecture() == X86:
         features = _x86_features()
         listed = all(name in features or name.replace("-", "") in features for name in _AMX)
@@ -149,10 +168,11 @@ def _may_use_amx() -> bool:
     return sys.platform == "linux" and ctypes.CDLL(None).syscall(*request) == 0
 
 
-def _has_i8mm() -> bool:
-    """Only Linux is asked. Apple's cores multiply no faster with it."""
+def _matrix_features() -> frozenset[str]:
+    """Only Linux is asked. Apple's cores multiply no faster with them."""
     getauxval = getattr(ctypes.CDLL(None), "getauxval", None) if sys.platform == "linux" else None
-    return bool(getauxval and getauxval(ctypes.c_ulong(_AT_HWCAP2)) & _HWCAP2_I8MM)
+    bits = getauxval(ctypes.c_ulong(_AT_HWCAP2)) if getauxval else 0
+    return frozenset(name for name, bit in _HWCAP2_BITS.items() if bits & bit)
 
 
 def _x86_features() -> frozenset[str]:
@@ -179,6 +199,8 @@ def preferred_targets() -> list[Target]:
     runnable = runnable_targets()
     if runnable[0].name == "avx512-bf16" and not is_amd:
         runnable[:2] = runnable[1::-1]
+    if process_architecture() == ARM and this_processor().in_order:
+        runnable.sort(key=lambda target: (-len(target.features), not target.in_order))
     return runnable
 
 

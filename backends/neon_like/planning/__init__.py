@@ -23,7 +23,9 @@ from .builder import Builder, Work
 from .byte_tables import with_byte_tables
 from .chains import Chain, chain_tasks, with_chains
 from .groups import InTurns, with_narrow_groups
+from .halves import compute_in_halves
 from .maps import map_tasks
+from .neon_formulas import restate_for_neon
 from .requantizing import shortened
 from .single_rows import one_panel, with_roles_swapped
 from .sources import Planar
@@ -107,6 +109,8 @@ def assemble(program: Program, target: Target, threads: int, fast_math: bool) ->
 
     parts = rewritten(fuse(program.take_primitives()), as_parts)
     store_in_bfloat16(b, parts)
+    compute_in_halves(b, parts)
+    restate_for_neon(b, parts)
     steps = rewritten(parts, lambda each: _with_packing(b, with_chains(b, each)))
     b.place(*place_temporaries(steps))
     link_products(b, steps)

@@ -15,7 +15,7 @@ from ..specs import AMX_SHARE_BITS, AmxMultiplySpec, FormulaSpec
 from ..targets import AMX_ROWS, AMX_STEP, AMX_TILE
 from .builder import Builder
 from .chains import Chain
-from .products import BLOCK_BYTES, FAR_WEIGHTS, Multiply, packed_weights
+from .products import Multiply, packed_weights
 from .sources import Needs
 from .weights import Multiplied, Part
 
@@ -28,7 +28,7 @@ class AmxMultiply(Multiply):
     def _prepare(self) -> float:
         packed, size = self._weights.parts[0].packed, ITEM_SIZE[self._weights.arithmetic.x]
         self._panel_bytes = math.prod(packed.shape[-3:]) * packed.item_size
-        self._group, self._near = 1, self._weight_bytes <= FAR_WEIGHTS
+        self._group, self._near = 1, self._weight_bytes <= self._b.blocking.far_weights
         self._row_bytes = self._panel_bytes // AMX_TILE.columns
         band = 4 * AMX_TILE.rows if self._near else _FAR_BAND * self._taps // self._row_bytes
         self._find_x(Needs(self._weights.arithmetic, 1, AMX_TILE.rows, max(band, AMX_TILE.rows), False))
@@ -60,7 +60,7 @@ class AmxMultiply(Multiply):
         steps, rows = self._row_bytes // AMX_STEP, min(typical(rows), self._band["band_rows"])
         is_cold = not self._near or typical(self._rows) <= 4 * rows
         return self._band | {
-            "block_panels": min(max(BLOCK_BYTES // self._panel_bytes, 1), typical(count)),
+            "block_panels": min(max(self._b.blocking.weights // self._panel_bytes, 1), typical(count)),
             "prefetch_step": ceil_divide(AMX_TILE.columns * self._granule, rows) * AMX_STEP * is_cold,
             "upcoming": self._b.address(self._b.next_weights.get(self._p, part.packed)),
             "finished_a_step": ceil_divide(AMX_TILE.rows << AMX_SHARE_BITS, steps),
@@ -82,4 +82,4 @@ def link_products(b: Builder, steps: list[Primitive]) -> None:
 
 def planned(b: Builder, p: Multiplied) -> Multiply:
     weights = packed_weights(b, p)
-    return (AmxMultiply if weights.is_for_amx else Multiply)(b, p, weights)
+    return (Multiply if weights.microkernel.loop else AmxMultiply)(b, p, weights)

@@ -16,21 +16,23 @@ from ...lowering.expr import flatten
 from ...lowering.primitives import BlockProduct, Primitive
 from ...lowering.support import LONGEST_SERIAL_SUM
 from ...lowering.view import F32, U8, U16, View, name_of
+from ..codegen.microkernels.floats import in_16_bits
 from ..specs import (
+    GROUP_HEAD,
     RECORD_HEAD,
+    UNPACKED_HEAD,
     BlockProductHeader,
     BlockProductSpec,
     QuantizeBlocksHeader,
     QuantizeBlocksSpec,
 )
-from ..targets import MIXED_DOT, Arithmetic, Target, Tile
+from ..targets import ARM, MIXED_DOT, SIGNED_DOT, X86, Arithmetic, Target, Tile
 from .builder import Builder, Work, formula_spec
-from .packing import aligned, in_16_bits
+from .packing import aligned
 
 _VECTORS = 2  # of columns in a panel
 _MOST_ROWS = 6  # of a tile, each of which needs a register for its address
-_WIDENING_PAYS_FROM = 16  # rows
-_BAND_BYTES = 128 << 10  # of x, which stay in the second-level cache while the panels go by
+_WIDENING_PAYS_FROM, _UNPACKING_PAYS_FROM = 16, 8  # rows
 _PACKED_AT_ONCE = 1 << 20  # bytes of codes, which bounds the copies that packing makes
 
 
@@ -46,11 +48,33 @@ def _block_size(p: BlockProduct) -> int:
     return p.codes.shape[2] * 8 // p.bits
 
 
-def _dot(p: BlockProduct, target: Target) -> Arithmetic | None:
+def _has_whole_terms(p: BlockProduct, target: Target) -> bool:
+    """Arm's kernels multiply a block's term and its zero point in 16 bits."""
+    if not (p.quantize_input and target.architecture == ARM and p.bits <= 4):
+        return False
+    zeros = p.zeros.array() if p.zeros else np.zeros(0)
+    are_codes = np.array_equal(zeros, zeros.astype(np.uint8) & 2**p.bits - 1)
+    return _block_size(p) % 16 == 0 and _block_size(p) <= 256 and are_codes
+
+
+class _Way(NamedTuple):
+    """See BlockProductSpec."""
+
+    dot: Arithmetic | None
+    whole_terms: bool = False
+    grouped_rows: int = 0
+
+
+def _way(b: Builder, p: BlockProduct) -> _Way:
     """Codes of 8 bits would saturate the multiplies of plain AVX, and are too large for signed ones."""
+    target, sources = b.target, [p.codes, *([p.zeros] if p.zeros else [])]
+    key = "whole terms", p.bits, p.quantize_input, target.architecture
+    if b.program.cached(sources, key, lambda: _has_whole_terms(p, target)):
+        unpacks = target.dot and typical(p.out.shape[0]) >= _UNPACKING_PAYS_FROM
+        return _Way(SIGNED_DOT, True, (2 if "i8mm" in target.features else 1) if unpacks else 0)
     if not p.quantize_input or (p.bits == 8 and target.dot != MIXED_DOT):
-        return None
-    return target.dot or (MIXED_DOT if target.saturating_tiles else None)
+        return _Way(None)
+    return _Way(target.dot or (MIXED_DOT if target.architecture == X86 else None))
 
 
 def with_quantized_inputs(b: Builder, primitives: list[Primitive]) -> list[Primitive]:
@@ -58,10 +82,13 @@ def with_quantized_inputs(b: Builder, primitives: list[Primitive]) -> list[Primi
     steps: list[Primitive] = []
     records: dict[tuple[View, QuantizeBlocksSpec], View] = {}
     for p in primitives:
-        if isinstance(p, BlockProduct) and _dot(p, b.target):
-            spec = QuantizeBlocksSpec(_block_size(p), 0 if p.zeros else 2 ** (p.bits - 1))
+        if isinstance(p, BlockProduct) and (way := _way(b, p)).dot:
+            zero = 1 if way.whole_terms else 0 if p.zeros else 2 ** (p.bits - 1)
+            spec = QuantizeBlocksSpec(_block_size(p), zero, together := way.grouped_rows)
             if (p.x, spec) not in records:
-                shape = p.x.shape[0], p.codes.shape[1] * (RECORD_HEAD + spec.block_size)
+                head, rows = GROUP_HEAD // together if together else RECORD_HEAD, p.x.shape[0]
+                rows = ceil_divide(rows, together) * together if together else rows
+                shape = rows, p.codes.shape[1] * (head + spec.block_size)
                 records[p.x, spec] = b.program.empty(shape, U8)
                 steps.append(QuantizeBlocks(records[p.x, spec], p.x, spec, layers=p.layers))
             p.x = records[p.x, spec]
@@ -70,7 +97,8 @@ def with_quantized_inputs(b: Builder, primitives: list[Primitive]) -> list[Primi
 
 
 def quantize_blocks_work(b: Builder, p: QuantizeBlocks) -> Work:
-    params = b.params(QuantizeBlocksHeader(b.address(p.x), b.address(p.out)))
+    blocks = p.x.shape[1] // p.spec.block_size
+    params = b.params(QuantizeBlocksHeader(b.address(p.x), b.address(p.out), blocks))
     return b.work(p.spec, [params], p.x.size // p.spec.block_size, typical(p.x.size))
 
 
@@ -136,12 +164,16 @@ def block_product_work(b: Builder, p: BlockProduct) -> Work:
     (rows, columns), blocks, width = p.out.shape, p.codes.shape[1], _VECTORS * b.target.lanes
     sources = [view for view in (p.codes, p.scales, p.zeros) if view]
     packed = b.program.cached(sources, ("blocks", p.bits, width), lambda: _pack(p, width)).array
-    formula, dot, row_bytes = flatten(p.epilogue), _dot(p, b.target), p.x.shape[1] * p.x.item_size
-    depth = blocks * _block_size(p)
+    formula, row_bytes = flatten(p.epilogue), p.x.shape[1] * p.x.item_size
+    (dot, whole_terms, grouped_rows), depth = _way(b, p), blocks * _block_size(p)
     widens = not dot and typical(rows) >= _WIDENING_PAYS_FROM and depth <= LONGEST_SERIAL_SUM
     # A row has its totals in registers and, unless widened, a block's sums. Four more hold weights and x.
     fitting = (b.target.registers - 4) // (_VECTORS if widens else 2 * _VECTORS)
     height = 1 if rows == 1 else min(fitting, _MOST_ROWS + 2 * widens)
+    if whole_terms and rows != 1:  # x has a register a row; without `sdot` a block's sums have two each
+        height = 6 if grouped_rows == 2 else 4 if b.target.dot else 3
+    if grouped_rows:
+        widens, height = True, max(height, grouped_rows)
     views = [p.out, *formula.loads]
     zeros = name_of(packed.dtype["zeros"].base) if p.zeros else ""
     spec = BlockProductSpec(
@@ -153,9 +185,19 @@ def block_product_work(b: Builder, p: BlockProduct) -> Work:
         zeros,
         dot,
         widens,
+        whole_terms,
+        grouped_rows,
     )
-    band = max(_BAND_BYTES // typical(row_bytes) // height, 32 if widens else 4) * height
-    widened = b.scratch_address(4 * width * depth * widens)
+    band = (
+        max(
+            b.blocking.records_band // typical(row_bytes) // height,
+            16 if grouped_rows else 32 if widens else 4,
+        )
+        * height
+    )
+    widened = b.scratch_address(
+        (blocks * UNPACKED_HEAD + width * depth if dot else 4 * width * depth) * widens
+    )
     header = BlockProductHeader(
         b.address(p.x), row_bytes, rows, band, columns, blocks, b.keep(packed), len(packed), widened
     )

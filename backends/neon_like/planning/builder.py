@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from armnn_py.backend.processor import big_cores
 from armnn_py.backend.weights import Weight
 from armnn_py.dims import Size, ceil_divide, is_fixed
 from armnn_py.runtime.memory_plan import aligned_size, highest
@@ -26,20 +27,22 @@ from ..abi import (
     SCRATCH,
     SCRATCH_BYTES,
     SCRATCH_START,
-    SLOT_SHIFT,
     WORD,
     WRITE_WINDOW,
     Task,
+    in_slot,
 )
 from ..specs import CONSTANT, CONTIGUOUS, STRIDED, FormulaSpec
 from ..tables import OWN_WORDS, Tables
 from ..targets import Target
+from .blocking import blocking_for
 from .routines import Assembler, Number, Pointer, maximum, minimum
 
 # In cycles. A smaller task costs more to hand over than it saves; larger ones are cut up for stealing.
 _SMALLEST_TASK = 5_000
 _LARGE_TASK = 100_000
 _MOST_TASKS_A_THREAD = 4
+_LITTLE_SLOWDOWN = 4  # about the most that a little core takes longer than a big one
 # After a shared step, one thread would fetch the others' data. A task then need only repay dealing them all.
 _DEALING_A_TASK = 1_000
 # Reading a byte that another core has just written costs as much as so many bytes of constant weights.
@@ -59,7 +62,9 @@ class Work(NamedTuple):
 class Builder:
     def __init__(self, program: Program, target: Target, threads: int, fast_math: bool) -> None:
         self.program, self.target, self.threads = program, target, threads
-        self.uses_bfloat16 = fast_math and (target.has_amx or "avx512bf16" in target.features)
+        self.fast_math, self.uses_bfloat16 = fast_math, fast_math and target.has_bfloat16
+        self.blocking = blocking_for(target, threads)
+        self._big_threads = min(threads, (not target.system and len(big_cores())) or threads)
         self.words: list[Any] = [0, 0]  # sizes and pointers; see SCRATCH_START
         self.code = Assembler(self.words)
         self.windowed: set[Buffer] = set()  # of these only a part exists at a time, in the scratch
@@ -83,14 +88,14 @@ class Builder:
         """What a header's `Address` takes."""
         buffer, offset = view.buffer, view.offset * ITEM_SIZE[view.dtype]
         if buffer in self.windowed:
-            return ((WRITE_WINDOW if writing else READ_WINDOW) << SLOT_SHIFT) + offset
+            return in_slot(WRITE_WINDOW if writing else READ_WINDOW) + offset
         if buffer.value is not None:
             return self.keep(
                 buffer.value.resident() if isinstance(buffer.value, Weight) else buffer.value
             ).plus(offset)
         if buffer.port is None:
-            return (FIRST_PORT << SLOT_SHIFT) + self._offsets[buffer] + offset
-        return (self._ports.setdefault(buffer.port, FIRST_PORT + len(self._ports)) << SLOT_SHIFT) + offset
+            return in_slot(FIRST_PORT) + self._offsets[buffer] + offset
+        return in_slot(self._ports.setdefault(buffer.port, FIRST_PORT + len(self._ports))) + offset
 
     def scratch(self, size: Size) -> Size:
         """An offset into each thread's scratch, for the current step."""
@@ -99,7 +104,7 @@ class Builder:
         return offset
 
     def scratch_address(self, size: Size) -> Any:
-        return (SCRATCH << SLOT_SHIFT) + self.scratch(size)
+        return in_slot(SCRATCH) + self.scratch(size)
 
     def params(
         self, header: Sequence[Any], formula: Formula | None = None, views: Sequence[View] = ()
@@ -135,17 +140,26 @@ class Builder:
         return Work(units * len(params), cycles, calls, granule)
 
     def task_count(self, cycles: float, most_a_thread: int = _MOST_TASKS_A_THREAD) -> int:
-        if self.threads == 1:
+        """A little core gets only tasks so small that it is done with one before the big cores run out."""
+        threads = self._big_threads
+        if threads < self.threads and cycles >= (fine := _LITTLE_SLOWDOWN * self.threads) * _SMALLEST_TASK:
+            return fine
+        if threads == 1:
             return 1
-        each = min(max(int(cycles / self.threads / _LARGE_TASK), 1), most_a_thread)
+        most_a_thread = most_a_thread if threads == self.threads else 1
+        each = min(max(int(cycles / threads / _LARGE_TASK), 1), most_a_thread)
         was_shared = self._steps and len(self._steps[-1][1]) > 1
-        least = self.threads if was_shared and cycles / self.threads >= _DEALING_A_TASK * self.threads else 1
-        return max(min(self.threads * each, int(cycles / _SMALLEST_TASK)), least)
+        least = threads if was_shared and cycles / threads >= _DEALING_A_TASK * threads else 1
+        return max(min(threads * each, int(cycles / _SMALLEST_TASK)), least)
 
-    def tasks(self, work: Work, count: int | None = None) -> list[Task]:
-        """Even shares of whole granules, with one routine. It works free ones out from their numbers."""
+    def tasks(self, work: Work, count: int | None = None, is_share: bool = False) -> list[Task]:
+        """Even shares of whole granules, with one routine. It works free ones out from their numbers.
+
+        `is_share` says that other works have tasks in the same step.
+        """
         granules = ceil_divide(work.units, work.granule)
         count = max(min(count or self.task_count(work.cycles), typical(granules)), 1)
+        count = count if is_share else self.without_stragglers(count)
 
         def edge(share: Number) -> Number:
             return minimum(share * granules // count * work.granule, work.units)
@@ -161,6 +175,11 @@ class Builder:
             work.calls(edge(begin), edge(end), 0, 0)
         self.code.finish()
         return [Task(routine, *pair) for pair in itertools.pairwise(edges)]
+
+    def without_stragglers(self, count: int) -> int:
+        """A step that has had to take fewer tasks than `task_count` gave is left to the big cores."""
+        is_coarse = self._big_threads < self.threads and count < _LITTLE_SLOWDOWN * self._big_threads
+        return min(count, self._big_threads) if is_coarse else count
 
     def add_step(self, layers: tuple[Any, ...] | None, tasks: list[Task]) -> None:
         self._steps.append((layers, tasks))

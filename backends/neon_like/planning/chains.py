@@ -22,10 +22,7 @@ from .weights import Transformed
 from .windows import window_work
 from .winograd import WinogradIn, WinogradOut
 
-_FITS_THE_CACHE = 160 << 10
-_BAND_BYTES = 64 << 10
 _FEWEST_ROWS = 48  # of a multiply's band, which reads all the weights
-_MOST_WEIGHT_BYTES = 256 << 10
 _FEW_THREADS = 4  # with more, equal shares leave many tiles partly empty, and have not been timed
 _Windowed = Depthwise | Pool
 
@@ -49,28 +46,28 @@ def _rows(view: View) -> int:
     return typical(math.prod(view.shape[:-1]))
 
 
-def _light(p: Primitive) -> bool:
+def _light(b: Builder, p: Primitive) -> bool:
     if not isinstance(p, MatMul | Convolution):
         return False
     shape = p.weights.shape[-2:] if isinstance(p, MatMul) else p.weights.shape
-    return typical(math.prod(shape)) * 4 <= _MOST_WEIGHT_BYTES
+    return typical(math.prod(shape)) * 4 <= b.blocking.chain_weights
 
 
-def _follows(first: Primitive, second: Primitive) -> bool:
+def _follows(b: Builder, first: Primitive, second: Primitive) -> bool:
     if isinstance(second, Transformed | WinogradOut):
         return True
     if not isinstance(first, _Windowed | Softmax) and not (
         isinstance(first, MatMul) and isinstance(second, Softmax)
     ):
         return False
-    if isinstance(second, Softmax) or (isinstance(second, MatMul) and _light(second)):
+    if isinstance(second, Softmax) or (isinstance(second, MatMul) and _light(b, second)):
         return same(second.x.shape[-1], first.out.shape[-1]) and _rows(second.x) > 1
     return False
 
 
 def _feeds(b: Builder, first: Primitive, second: Primitive) -> bool:
     if not (
-        isinstance(second, _Windowed) and _light(first) and same(first.out.shape[-1], second.x.shape[-1])
+        isinstance(second, _Windowed) and _light(b, first) and same(first.out.shape[-1], second.x.shape[-1])
     ):
         return False
     shared_rows = second.window.spans[0] - second.window.strides[0]  # each further thread computes them again
@@ -91,10 +88,10 @@ def with_chains(b: Builder, primitives: list[Primitive]) -> list[Primitive]:
     while i < len(primitives):
         first = i
         feeder = primitives[i] if passes(i) and _feeds(b, *primitives[i : i + 2]) else None
-        if feeder and typical(feeder.out.buffer.size) <= _FITS_THE_CACHE:
+        if feeder and typical(feeder.out.buffer.size) <= b.blocking.unchained:
             feeder = None
         centre = i = i + bool(feeder)
-        while passes(i) and _follows(*primitives[i : i + 2]):
+        while passes(i) and _follows(b, *primitives[i : i + 2]):
             i += 1
         links, i = primitives[first : i + 1], i + 1
         chain = Chain(links[-1].out, feeder, primitives[centre], primitives[centre + 1 : i])
@@ -114,17 +111,17 @@ def _pays(b: Builder, chain: Chain) -> bool:
         light = b.threads > 1 and extra_weights <= HANDOVER_COST * tiles * (channels + columns)
         return tiles >= (_FEWEST_ROWS // 8 if light else _FEWEST_ROWS) * b.threads
     units = typical(math.prod(centre.positions[:2])) if isinstance(centre, _Windowed) else _rows(centre.out)
-    large = chain.feeder is not None or typical(centre.out.buffer.size) > _FITS_THE_CACHE
+    large = chain.feeder is not None or typical(centre.out.buffer.size) > b.blocking.unchained
     return units >= 6 * b.threads if b.threads > 1 else large
 
 
-def _band_units(chain: Chain, units: Size) -> int:
-    """As many as keep what passes within _BAND_BYTES, if a multiply then has enough rows."""
+def _band_units(b: Builder, chain: Chain, units: Size) -> int:
+    """As many as keep what passes within the cache, if a multiply then has enough rows."""
     centre = chain.centre
     passed = max(typical(link.out.buffer.size) for link in chain.links[:-1]) / typical(units)
     rows = typical(centre.positions[2]) if isinstance(centre, _Windowed) else 1
     fewest = _FEWEST_ROWS // 2 if isinstance(centre, WinogradIn) else _FEWEST_ROWS
-    band = max(int(_BAND_BYTES / passed), ceil_divide(fewest, rows))
+    band = max(int(b.blocking.chain_band / passed), ceil_divide(fewest, rows))
     return min(band, units) if is_fixed(units) else band
 
 
@@ -162,14 +159,14 @@ class _Ring:
 def chain_work(b: Builder, chain: Chain, work_of: Callable[[Builder, Primitive], Work]) -> Work:
     centre, ring, cycles = chain.centre, None, 0.0
     if isinstance(centre, _Windowed):
-        band = _band_units(chain, math.prod(centre.positions[:2]))
+        band = _band_units(b, chain, math.prod(centre.positions[:2]))
         if chain.feeder:
             feeder = work_of(b, chain.feeder)
             ring, cycles = _Ring(b, feeder, centre, band), feeder.cycles
         works = [window_work(b, centre, ring.rows if ring else None)]
     else:
         works = [work_of(b, centre)]
-        band = _band_units(chain, works[0].units)
+        band = _band_units(b, chain, works[0].units)
     works += [work_of(b, link) for link in chain.followers]
     units = works[0].units
     granule = max(work.granule for work in works if same(work.units, units))

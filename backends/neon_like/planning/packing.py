@@ -18,7 +18,7 @@ from armnn_py.sizes import capacity, loose
 from ...lowering import expr as ex
 from ...lowering.primitives import Product
 from ...lowering.program import Program
-from ...lowering.view import F16, F32, I32, ITEM_SIZE, U16, View, name_of
+from ...lowering.view import I32, ITEM_SIZE, View
 
 
 class Panels(NamedTuple):
@@ -40,49 +40,42 @@ def aligned(shape: tuple[int, ...], dtype: np.typing.DTypeLike) -> np.ndarray:
     return aligned_empty(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
 
 
-def in_16_bits(values: np.ndarray) -> np.ndarray | None:
-    """As float16 or as their upper halves, if that loses nothing: many models are trained in 16 bits."""
-    if values.dtype == F16:
-        return values
-    corner, bits = values[..., :8, :8], values.view(np.uint32)  # a few values rule most matrices out
-    if not (corner.view(np.uint32) & 0xFFFF).any() and not (bits & 0xFFFF).any():
-        return (bits >> 16).astype(U16)
-    if np.array_equal(corner, corner.astype(F16)) and np.array_equal(values, halves := values.astype(F16)):
-        return halves
-    return None
-
-
-def pack_constant(matrix: np.ndarray, panels: Panels, dtype: str, group: int) -> np.ndarray:
-    """A group comes out as one 32-bit element (16-bit, for a pair of bytes)."""
+def pack_constant(
+    matrix: np.ndarray, panels: Panels, dtype: str, group: int, order: tuple[int, ...] = ()
+) -> np.ndarray:
+    """The last two axes come out as one. `order` is a microkernel's."""
     *batch, taps, depth, columns = matrix.shape
-    if group > 1:
+    moved = dtype
+    if group > 1:  # a group is moved as one element
+        size = ITEM_SIZE[dtype] * group
         padded = np.empty((*batch, columns, taps, -(-depth // group) * group), dtype)
         padded[..., :depth], padded[..., depth:] = np.moveaxis(matrix, -1, -3), 0
-        matrix = np.moveaxis(padded.view(f"i{ITEM_SIZE[dtype] * group}"), -3, -1)
-        dtype = name_of(matrix.dtype)
+        matrix = np.moveaxis(padded.view(moved := f"{'i' if size <= 8 else 'V'}{size}"), -3, -1)
     width, whole = panels.width, panels.panels - 1
-    packed = aligned((*batch, panels.panels, *matrix.shape[-3:-1], width), dtype)
+    packed = aligned((*batch, panels.panels, *matrix.shape[-3:-1], width), moved)
     leading = matrix[..., panels.first_column : panels.first_column + whole * width]
     packed[..., :whole, :, :, :] = np.moveaxis(leading.reshape(*matrix.shape[:-1], whole, width), -2, -4)
     start = panels.starts(columns)[-1]
     packed[..., whole, :, :, :columns] = matrix[..., start : start + width]
-    packed[..., whole, :, :, columns:] = 0
+    packed = packed.view(dtype)
+    packed[..., whole, :, :, columns * group :] = 0
+    if order:
+        runs = packed.reshape(-1, len(order))
+        runs[...] = runs[:, order]
     return packed
 
 
-def pack_split(matrix: np.ndarray, width: int, group: int) -> np.ndarray:
-    """One panel of floats, whose groups lie along its lanes. They divide the depth."""
-    *leading, depth, columns = matrix.shape
-    groups = matrix.reshape(*leading, depth // group, group, columns).swapaxes(-1, -2)
-    return pack_constant(groups.reshape(*leading, -1, columns * group), Panels(0, 1, width * group), F32, 1)
-
-
-def unpack_constant(packed: np.ndarray, panels: Panels, dtype: str, matrix: np.ndarray) -> None:
+def unpack_constant(packed: np.ndarray, panels: Panels, order: tuple[int, ...], matrix: np.ndarray) -> None:
     """Writes the panels' columns back into the matrix that `pack_constant` took."""
     depth, columns = matrix.shape[-2:]
     for panel, start in enumerate(panels.starts(columns)):
-        groups = np.ascontiguousarray(packed[..., panel, :, :, :columns].swapaxes(-1, -2))
-        matrix[..., start : start + panels.width] = groups.view(dtype)[..., :depth].swapaxes(-1, -2)
+        own = packed[..., panel, :, :, :]
+        if order:
+            own = own.reshape(-1, len(order))[:, np.argsort(order)].reshape(own.shape)
+        groups = own.reshape(*own.shape[:-1], panels.width, -1)[..., :columns, :].swapaxes(-1, -2)
+        matrix[..., start : start + panels.width] = groups.reshape(*own.shape[:-2], -1, groups.shape[-1])[
+            ..., :depth, :
+        ]
 
 
 def pack_at_run_time(

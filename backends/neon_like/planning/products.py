@@ -13,25 +13,23 @@ from armnn_py.sizes import typical
 from ...lowering.expr import flatten
 from ...lowering.primitives import Convolution, MatMul
 from ...lowering.support import LONGEST_SERIAL_SUM
-from ...lowering.view import F32, ITEM_SIZE
+from ...lowering.view import F16, F32, ITEM_SIZE
 from ..abi import Task
 from ..specs import KEPT_TERMS, FormulaSpec, MultiplyHeader, MultiplySpec
-from ..targets import CACHE_LINE, SIGNED_MATRIX, Tile
+from ..targets import ARM, CACHE_LINE, Tile
 from .builder import HANDOVER_COST, Builder, Work, formula_spec, four_axes
 from .maps import formula_cycles
+from .neon_formulas import with_bounded_sums
 from .packing import without_bias
 from .routines import Number, is_known_equal
 from .sources import Needs, Planar, image_source, matrix_source, planes_of
 from .stems import is_stem
 from .weights import Multiplied, Packed, Part, Transformed, matrix_shape, pack_constant_weights
 
-BLOCK_BYTES = 96 << 10  # of weights: this and the next block fit the second-level cache
 # A band of x reads all the weights. So many tiles of rows repay that, from the cache and from beyond it.
 _TILES_A_BAND, _TILES_A_BAND_OF_LARGE_WEIGHTS = 4, 32
-FAR_WEIGHTS = 512 << 10  # bytes. More do not stay in the second-level cache from band to band.
 _TILES_A_TASK_OF_FAR_WEIGHTS = 20
-_STEPS_A_PREFETCH = 4  # the inner loop's unrolling
-_BEYOND_THE_CACHE = 384 << 10  # bytes of x
+_LONGEST_SERIAL_SUMS = {F32: LONGEST_SERIAL_SUM, F16: 512}
 _FAR_RESULTS = 1 << 20  # bytes, of the output and of what the epilogue loads
 _MOST_UNROLLED = 36  # multiplies for each row of a tile
 _WEIGHT_BYTES_A_CYCLE = 32
@@ -52,6 +50,8 @@ class Multiply:
         self._taps, self._depth, self._columns = matrix_shape(p)
         self._rows = math.prod(p.out.shape[:-1])
         epilogue, bias = without_bias(p)
+        if b.target.architecture == ARM:
+            epilogue, bias = with_bounded_sums(epilogue, bias, weights.sums)
         self._formula = flatten(epilogue)
         terms = np.reshape(weights.column_terms, -1) if np.ndim(weights.column_terms) else 0
         self._initial = (bias - terms).reshape(self._groups, -1)
@@ -70,13 +70,14 @@ class Multiply:
         weights, lanes, short_runs = self._weights, self._b.target.lanes, self._has_short_runs()
         parts = [part._replace(tile=self._fitted(part.tile, short_runs)) for part in weights.parts]
         self._weights, self._granule = weights._replace(parts=parts), parts[0].tile.rows
-        size, cached = ITEM_SIZE[weights.arithmetic.x], self._weight_bytes <= 2 * BLOCK_BYTES
+        size, cached = ITEM_SIZE[weights.arithmetic.x], self._weight_bytes <= self._b.blocking.cached_weights
         together = 4 * lanes // size if weights.row_terms else self._group  # a term sums whole vectors of x
         band = self._granule * (_TILES_A_BAND if cached else _TILES_A_BAND_OF_LARGE_WEIGHTS)
         self._find_x(Needs(weights.arithmetic, together, self._granule, band, short_runs))
         if short_runs:
             self._short_runs = int(self._steps * self._group * size), int(self._source.x.strides[-2] * size)
-        return typical(self._taps * self._steps) / (2 * lanes)  # a core multiplies two vectors a cycle
+        instructions = typical(self._taps * self._steps) * weights.microkernel.cost
+        return instructions / (2 * lanes)  # a core multiplies two vectors a cycle
 
     def _find_x(self, needs: Needs) -> None:
         b, p = self._b, self._p
@@ -87,7 +88,8 @@ class Multiply:
         p, weights = self._p, self._weights
         if not (isinstance(p, Convolution) and p.weights.is_constant) or weights.row_terms or p.groups > 1:
             return False
-        vectors = max(ceil_divide(part.tile.columns, self._b.target.lanes) for part in weights.parts)
+        columns = max(part.tile.columns for part in weights.parts)
+        vectors = ceil_divide(columns * weights.microkernel.cost, self._b.target.lanes)
         few = self._taps * self._depth <= LONGEST_SERIAL_SUM and self._steps * vectors <= _MOST_UNROLLED
         return few and is_stem(p)
 
@@ -99,12 +101,12 @@ class Multiply:
         p, target, arithmetic = self._p, self._b.target, self._weights.arithmetic
         vectors = ceil_divide(tile.columns * arithmetic.lanes_a_column, target.lanes)
         rows = p.out.shape[-2]
-        if tile.rows == 1 or arithmetic == SIGNED_MATRIX:
+        if tile.rows <= (least := self._weights.microkernel.least_rows):
             return tile
         if short_runs and target.has_masks and isinstance(p, Convolution) and arithmetic.lanes_a_column == 1:
             rows, heights = p.positions[2], range(tile.rows, min((target.registers - 2) // vectors, 17))
         else:
-            heights = range(tile.rows - 1, tile.rows + 1)
+            heights = range(tile.rows - least, tile.rows + 1, least)
         if not is_fixed(rows):
             return tile
 
@@ -118,9 +120,11 @@ class Multiply:
         """See MultiplyHeader. Staging or transforming a large image would otherwise wait for memory."""
         p = self._p
         image = p.original if isinstance(p, Transformed) else p
-        x, cached = image.x, self._weight_bytes <= 2 * BLOCK_BYTES
+        x, cached = image.x, self._weight_bytes <= self._b.blocking.cached_weights
         if not (
-            isinstance(image, Convolution) and cached and typical(x.size) * x.item_size > _BEYOND_THE_CACHE
+            isinstance(image, Convolution)
+            and cached
+            and typical(x.size) * x.item_size > self._b.blocking.far_image
         ):
             return 0, 0
         planes = planes_of(image)
@@ -155,23 +159,27 @@ class Multiply:
     def _fetching(self, part: Part, rows: Size, count: Size) -> dict[str, Any]:
         """Of a header. While the rows go by, the turns of the inner loop share out the next block."""
         panel_bytes = typical(math.prod(part.packed.shape[-3:])) * part.packed.item_size
-        turns = typical(ceil_divide(rows, part.tile.rows) * self._taps * self._steps) / _STEPS_A_PREFETCH
+        way = self._weights
+        assert way.microkernel.loop
+        unroll = way.microkernel.loop(self._b.target, way.arithmetic, part.tile, way.stored).unroll
+        turns = typical(ceil_divide(rows, part.tile.rows) * self._taps * self._steps) / unroll
         (upcoming, upcoming_row), fetched = self._upcoming(), panel_bytes
         if typical(upcoming_row):
             fetched = typical(upcoming_row) * typical(self._rows) // (256 * self._groups * typical(count))
         return {
-            "block_panels": max(BLOCK_BYTES // panel_bytes, 1),
+            "block_panels": max(self._b.blocking.weights // panel_bytes, 1),
             "prefetch_step": min(math.ceil(fetched / turns), CACHE_LINE),
             "upcoming": upcoming,
             "upcoming_row": upcoming_row,
         }
 
     def _spec(self, formula: FormulaSpec, part: Part) -> Any:
-        (arithmetic, stored, _, _, row_terms, *_), tile = self._weights, part.tile
+        (name, arithmetic, stored, _, _, row_terms, *_), tile = self._weights, part.tile
         narrow = not part.packed.is_constant or self._columns < tile.columns
-        long_sums = self._p.accumulator == F32 and self._taps * self._depth > LONGEST_SERIAL_SUM
+        longest = _LONGEST_SERIAL_SUMS.get(self._p.accumulator)
+        long_sums = longest is not None and self._taps * self._depth > longest
         extras = row_terms, long_sums, self._short_runs, part.remainders is not None
-        return MultiplySpec(formula, arithmetic, tile, stored, narrow, *extras)
+        return MultiplySpec(formula, name, arithmetic, tile, stored, narrow, *extras)
 
     def _kernel_work(self, part: Part, first: int, count: Size) -> Work:
         """For `count` of the part's panels. Its units are rows, group after group."""
@@ -253,7 +261,7 @@ class Multiply:
         b, rows, panels = self._b, typical(self._rows), sum(x.panels.panels for x in self._weights.parts)
         x_bytes = typical(self._p.x.size) * ITEM_SIZE[self._weights.arithmetic.x]
         # Each share of the rows reads all the weights. From beyond the cache, only many rows repay that.
-        far = self._weight_bytes > FAR_WEIGHTS and self._groups == 1
+        far = self._weight_bytes > b.blocking.far_weights and self._groups == 1
         most_down = rows // (_TILES_A_TASK_OF_FAR_WEIGHTS * self._granule) if far else rows
         if min(most_down, rows // (_FEW_SHARES * self._granule)) >= b.threads:
             x_bytes *= HANDOVER_COST  # the step before has split its rows too
@@ -262,6 +270,7 @@ class Multiply:
         count = b.task_count(self._cycles, 2 if by_columns and self._source.staged else 4)
         if not by_columns:
             count = min(count, max(most_down // b.threads, 1) * b.threads)
+        count = b.without_stragglers(count)
         if count == 1 or not is_fixed(panels):
             works = [self.work()]
         elif by_columns and self._groups >= count:
@@ -273,7 +282,8 @@ class Multiply:
             # Too few rows to give each task a tile: the columns make up for them.
             across = min(max(across, ceil_divide(count * self._granule, rows)), panels, count)
             works = [self.work(share) for share in _shares(panels, across)]
-        return [task for work in works for task in b.tasks(work, max(count // len(works), 1))]
+        each = max(count // len(works), 1)
+        return [task for work in works for task in b.tasks(work, each, is_share=len(works) > 1)]
 
 
 def _shares(total: int, count: int) -> list[range]:

@@ -17,7 +17,7 @@ from ...lowering import expr as ex
 from ...lowering.expr import Expr
 from ...lowering.view import F32, I32, ITEM_SIZE
 
-_ROUNDER = 1.5 * 2**23  # a sum with it has no bits left for a fraction
+ROUNDER = 1.5 * 2**23  # a sum with it has no bits left for a fraction
 _ROUNDS_SAFELY = 2.0**30
 _SLACK = 1 + 2.0**-20  # for the roundings of one operation
 _MOST_INSPECTED = 1 << 16  # elements of a constant
@@ -29,12 +29,16 @@ def number_of(node: Expr) -> float | None:
     return np.int32(node.payload).view(node.dtype).item()
 
 
-def _reach(node: Expr, known: dict[Expr, float]) -> float:
+def reach_of(node: Expr, known: dict[Expr, float]) -> float:
     """No value is larger in magnitude. Infinite if one may be NaN."""
     if node not in known:
-        found = _own_reach(node, lambda argument: _reach(argument, known))
+        found = _own_reach(node, lambda argument: reach_of(argument, known))
         known[node] = found if found < 2.0**127 else math.inf
     return known[node]
+
+
+def _adds_rounder(node: Expr) -> bool:
+    return number_of(node.args[1]) == ROUNDER
 
 
 def _own_reach(node: Expr, reach: Callable[[Expr], float]) -> float:
@@ -50,6 +54,8 @@ def _own_reach(node: Expr, reach: Callable[[Expr], float]) -> float:
     found = math.inf
     if clamp := clamp_of(node, number_first=node.dtype == F32):
         found = max(abs(clamp[1]), abs(clamp[2]))
+    elif node.op == "sub" and node.args[0].op == "add" and all(map(_adds_rounder, (node, node.args[0]))):
+        found = reach(node.args[0].args[0]) * _SLACK + 2
     elif node.op in ("add", "sub", "mul"):
         found = (math.prod if node.op == "mul" else sum)(map(reach, node.args)) * _SLACK
     elif node.op in ("max", "min", "cast", "round"):
@@ -70,7 +76,7 @@ def clamp_of(node: Expr, number_first: bool) -> tuple[Expr, float, float] | None
     return None
 
 
-def _rounded(node: Expr) -> tuple[Expr, float] | None:
+def rounding_of(node: Expr) -> tuple[Expr, float] | None:
     """The float and the offset of `round(float) + offset`."""
     if node.op == "add" and node.args[0].op == "round" and (offset := number_of(node.args[1])) is not None:
         return node.args[0].args[0], offset
@@ -90,23 +96,24 @@ class _Shortener:
 
     def _steps_in_floats(self, steps: Expr) -> Expr | None:
         clamp = clamp_of(steps.args[0], number_first=False) if steps.op == "sub" else None
-        if not (clamp and (rounded := _rounded(clamp[0])) and rounded[1] == number_of(steps.args[1])):
+        if not (clamp and (rounded := rounding_of(clamp[0])) and rounded[1] == number_of(steps.args[1])):
             return None
         (value, offset), (_, low, high) = rounded, clamp
         own = clamp_of(value, number_first=True)
         if not (own and low - offset <= own[1] and own[2] <= high - offset):
             value = ex.minimum(ex.maximum(ex.scalar(low - offset, F32), value), ex.scalar(high - offset, F32))
-        whole = value + _ROUNDER - _ROUNDER
-        self._reaches[whole] = _reach(value, self._reaches) + 1
-        return whole if self._reaches[whole] < _ROUNDER / 4 else None
+        whole = value + ROUNDER - ROUNDER
+        return whole if reach_of(whole, self._reaches) < ROUNDER / 4 else None
 
     def _without_clamp(self, node: Expr) -> Expr | None:
-        if not ((rounded := _rounded(node.args[0])) and (clamp := clamp_of(rounded[0], number_first=True))):
+        if not (
+            (rounded := rounding_of(node.args[0])) and (clamp := clamp_of(rounded[0], number_first=True))
+        ):
             return None
         (value, low, high), offset, limits = clamp, rounded[1], np.iinfo(node.dtype)
         if (low + offset, high + offset) != (limits.min, limits.max):
             return None
-        if _reach(value, self._reaches) >= _ROUNDS_SAFELY:
+        if reach_of(value, self._reaches) >= _ROUNDS_SAFELY:
             return None
         return (value.round() + node.args[0].args[1]).saturate(node.dtype)
 

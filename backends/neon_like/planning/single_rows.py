@@ -12,7 +12,8 @@ from armnn_py.dims import is_fixed
 from ...lowering import expr as ex
 from ...lowering.primitives import MatMul, Primitive
 from ...lowering.view import F32, View
-from ..targets import FLOAT, Tile
+from ..codegen.microkernels.floats import FLOATS
+from ..targets import Tile
 from .builder import Builder
 from .packing import Panels, pack_at_run_time
 from .weights import Packed, Part
@@ -59,7 +60,7 @@ def one_panel(b: Builder, p: Primitive) -> Packed | None:
     *batch, depth, columns = w.shape
     matrix = w.strided((*batch, 1, depth, columns), (*w.strides[:-2], 0, *w.strides[-2:]))
     if columns == 1:
-        tile = b.target.tiles[-1]
+        tile = b.target.full_tiles()[-1]
         p.weights = panel = pack_at_run_time(b.program, matrix, p.weight_offsets, tile.columns, F32, 1)
     elif (
         columns % lanes == 0
@@ -73,4 +74,4 @@ def one_panel(b: Builder, p: Primitive) -> Packed | None:
         )
     else:
         return None
-    return Packed(FLOAT, F32, [Part(tile, Panels(0, 1, tile.columns), panel)])
+    return Packed(FLOATS.name, FLOATS.arithmetic, F32, [Part(tile, Panels(0, 1, tile.columns), panel)])

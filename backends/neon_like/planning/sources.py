@@ -16,14 +16,12 @@ from armnn_py.sizes import is_multiple, never_above, typical
 from ...lowering import expr as ex
 from ...lowering.primitives import Convolution, MatMul, Product
 from ...lowering.view import F32, ITEM_SIZE, U16, Buffer, View
-from ..targets import BFLOAT_PAIRS, Arithmetic
+from ..targets import Arithmetic
 from .builder import Builder
 from .maps import map_work
 from .routines import Number, clamp, maximum, minimum
 
 _SLACK = 64  # bytes that an incomplete last group or vector may read beyond a band; they count for nothing
-_MATRIX_BAND = 16 << 10
-_IMAGE_BAND = 32 << 10
 _LONG_LINE = 2048  # bytes: zeroing only the ends of such a line saves more than its three further calls cost
 
 
@@ -76,15 +74,8 @@ def _in_place(begin: Number, end: Number, window: Number) -> AbstractContextMana
     return nullcontext((begin, end, window))
 
 
-def staged_zero(p: Product, arithmetic: Arithmetic) -> int:
-    """What stands for a real zero once x has the arithmetic's type. Only bytes keep an offset."""
-    if ITEM_SIZE[arithmetic.x] > 1:
-        return 0
-    return p.x_offset + int(np.iinfo(arithmetic.x).min) - int(np.iinfo(p.x.dtype).min)
-
-
 def _converted(p: Product, arithmetic: Arithmetic, x: View) -> ex.Expr:
-    if arithmetic == BFLOAT_PAIRS:
+    if arithmetic.x == U16:
         return ex.load(x) if x.dtype == U16 else ex.load(x).cast(F32).to_bfloat16()
     value = ex.load(x).cast(arithmetic.x)
     if ITEM_SIZE[arithmetic.x] == 1:
@@ -97,7 +88,7 @@ def _converted(p: Product, arithmetic: Arithmetic, x: View) -> ex.Expr:
 
 
 def _usable(p: Product, needs: Needs, depth: int) -> bool:
-    same_zero = staged_zero(p, needs.arithmetic) == p.x_offset
+    same_zero = needs.arithmetic.zero_of(p.x.dtype, p.x_offset) == p.x_offset
     return p.x.dtype == needs.arithmetic.x and same_zero and is_multiple(depth, needs.read_together)
 
 
@@ -114,7 +105,7 @@ def matrix_source(b: Builder, p: MatMul, needs: Needs) -> Source:
         return Source(p.x, Skips(), [0], _in_place, False)
     staged = _staging(b, p.x.shape, arithmetic.x)
     convert, row_bytes = map_work(b, staged, _converted(p, arithmetic, p.x)), depth * staged.item_size
-    most = max(_MATRIX_BAND // typical(row_bytes), least_rows)
+    most = max(b.blocking.matrix_band // typical(row_bytes), least_rows)
     scratch = b.scratch(minimum(most + granule, rows) * row_bytes + _SLACK)
 
     @contextmanager
@@ -202,9 +193,8 @@ def _image_bands(
     # The part of x that any window sees.
     _, x_height, x_width, _ = _image_shape(p)
     kept = (images, minimum(x_height, height - top), minimum(x_width, width - left), channels)
-    fill = (
-        _padding(b, p, image, kept, ex.scalar(staged_zero(p, arithmetic), arithmetic.x)) if padded else None
-    )
+    zero = ex.scalar(arithmetic.zero_of(p.x.dtype, p.x_offset), arithmetic.x)
+    fill = _padding(b, p, image, kept, zero) if padded else None
     copy = None
     if all(count > 0 for count in kept):
         seen = (images, kept[1] // p.x.shape[2], p.x.shape[2], kept[2]) if isinstance(p, Planar) else kept
@@ -227,7 +217,7 @@ def _image_bands(
     span = typical(window.spans[0]) // planes_of(p)
     shared = 3 * min(span - 1, typical(p.positions[1])) * p.positions[2]
     pixel_bytes = typical(channels * size * math.prod(window.strides))
-    most = maximum(max(_IMAGE_BAND // pixel_bytes, least_rows), shared)
+    most = maximum(max(b.blocking.image_band // pixel_bytes, least_rows), shared)
     extent = (window.spans[0] - 1) * line + window.spans[1] * channels  # of one window
     # From a band's first window to its last: a step for each row, and a skip after each line and image.
     steps = most + granule - 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,14 +14,16 @@ from ...lowering import expr as ex
 from ...lowering.primitives import Depthwise, Pool
 from ...lowering.program import Program
 from ...lowering.support import LONGEST_SERIAL_SUM
-from ...lowering.view import F32, I16, I32, View
+from ...lowering.view import F16, F32, I16, I32, View
 from ..abi import WORD, Address
-from ..specs import WindowHeader, WindowSpec, table_cells
-from ..targets import WIDENING, Target, Tile
+from ..specs import SlidingSpec, WindowHeader, WindowSpec, table_cells
+from ..targets import ARM, WIDENING, Target, Tile
 from .builder import Builder, Work, formula_spec
 from .groups import InTurns
 from .maps import formula_cycles
+from .neon_formulas import sum_range, with_bounded_sums
 from .packing import Panels, pack_at_run_time, pack_constant, without_bias
+from .sliding import panel_width, slides, sliding_weights, strip
 
 _EXACT_IN_FLOAT = 1 << 24
 _WIDEST_LINE = 7
@@ -33,10 +36,12 @@ def _turns(p: Depthwise | Pool) -> int:
 def _tile(p: Depthwise | Pool, target: Target) -> Tile:
     """The channels alone decide, since an image's size may be free."""
     channels = p.x.shape[-1]
-    fitting = [tile for tile in target.window_tiles if _turns(p) <= tile.columns <= channels]
+    tiles, lanes = target.window_tiles(), target.lanes_of(p.accumulator)
+    tiles = (Tile(4, 32), *tiles) if lanes > target.lanes else tiles
+    fitting = [tile for tile in tiles if _turns(p) <= tile.columns <= channels]
     if not fitting:
         return Tile(4, 1 << min(int(channels).bit_length() - 1, 2))
-    return min(fitting, key=lambda t: -(-typical(channels) // t.columns) * (t.columns + target.lanes / 4))
+    return min(fitting, key=lambda t: -(-typical(channels) // t.columns) * (t.columns + lanes / 4))
 
 
 def _matrix(program: Program, p: Depthwise) -> View:
@@ -70,7 +75,7 @@ def _weighted(b: Builder, p: Depthwise, tile: Tile) -> tuple[ex.Expr, str, View,
             accumulator == I32 and p.x.item_size == p.weights.item_size == 1 and b.target.shorts == WIDENING
         )
         values = p.weights.array().reshape(1, -1, channels)
-        if accumulator != F32:
+        if accumulator not in (F16, F32):
             values = values - p.weight_offsets.astype(np.int64)
         if shorts:
             initial = initial - p.x_offset * values.sum(1)[0]
@@ -84,35 +89,72 @@ def _weighted(b: Builder, p: Depthwise, tile: Tile) -> tuple[ex.Expr, str, View,
         stored = I16 if shorts else accumulator
         key = ("taps", panels, stored, p.weight_offsets.tobytes())
         packed = b.program.derived([p.weights], key, lambda: pack_constant(values, panels, stored, 1))
+    if b.target.architecture == ARM:
+        epilogue, initial = with_bounded_sums(epilogue, initial, None)
     return epilogue, accumulator, packed, b.keep(panels.spread(initial.astype(accumulator)))
+
+
+class _Way(NamedTuple):
+    """A kernel, and the fields of `WindowHeader` that depend on it."""
+
+    spec: Any
+    formula: ex.Formula
+    weights: Address
+    initial: int
+    taps: int  # of a line
+    gap: Size  # pixels between a line's cells
+    pixel_gap: Size
+    pointers: Size  # words, beside those of the kernel's rows
+
+
+def _by_tiles(b: Builder, p: Depthwise | Pool) -> _Way:
+    window, tile = p.window, _tile(p, b.target)
+    cells, stride, dilation = int(window.size[1]), window.strides[1], window.dilations[1]
+    if isinstance(p, Depthwise):
+        epilogue, accumulator, packed, initial = _weighted(b, p, tile)
+        op, weights, stored = "weighted", b.address(packed), packed.dtype
+    else:
+        epilogue, accumulator, initial = p.epilogue, p.accumulator, 0
+        op, weights, stored = p.op, Address(0), accumulator
+    shares_cells = stride < cells <= _WIDEST_LINE and (stride == 1 or (stride == 2 and dilation == 1))
+    taps, step, gap = (cells, stride, dilation) if shares_cells else (1, 1, stride)
+    formula, types = ex.flatten(epilogue), (p.x.dtype, stored, accumulator)
+    terms = math.prod(window.size) * _turns(p)
+    long_sums = p.accumulator == F32 and op != "max" and terms > LONGEST_SERIAL_SUM
+    code = formula_spec(formula, [p.out, *formula.loads], tiled=True)
+    spec = WindowSpec(code, op, *types, tile, taps, step, long_sums, _turns(p))
+    pointers = 8 + window.size[0] * cells // taps * table_cells(spec)
+    return _Way(spec, formula, weights, initial, taps, gap, dilation if shares_cells else 1, pointers)
+
+
+def _sliding(b: Builder, p: Depthwise) -> _Way:
+    steps, sums = p.weights.array(), None
+    if p.accumulator == I32:
+        steps = steps - p.weight_offsets.astype(np.int64)
+        sums = sum_range(steps, p.x.dtype, p.x_offset)
+    (height, width, channels), stride, dilation = steps.shape, p.window.strides[1], p.window.dilations[1]
+    panels = Panels(0, -(-channels // panel_width(p)), panel_width(p))
+    scheme, passes, packed, zero = sliding_weights(b, p, steps, panels)
+    epilogue, bias = with_bounded_sums(*without_bias(p), sums)
+    initial = panels.spread((bias - zero * steps.sum((0, 1)) if zero else bias).astype(p.accumulator))
+    formula = ex.flatten(epilogue)
+    code = formula_spec(formula, [p.out, *formula.loads], tiled=True)
+    spec = SlidingSpec(code, p.x.dtype, packed.dtype, panels.width, scheme, passes, height, width, stride)
+    return _Way(spec, formula, b.address(packed), b.keep(initial), width, dilation, dilation, 0)
+
+
+def _padding(p: Depthwise | Pool) -> float:
+    if isinstance(p, Depthwise):
+        return p.x_offset
+    return 0 if p.op != "max" else -math.inf if p.accumulator in (F16, F32) else np.iinfo(p.x.dtype).min
 
 
 def window_work(b: Builder, p: Depthwise | Pool, ring_rows: Size | None = None) -> Work:
     """Its units are rows of the output images."""
-    (images, height, width, channels), window, tile = p.x.shape, p.window, _tile(p, b.target)
-    cells, stride, dilation = int(window.size[1]), window.strides[1], window.dilations[1]
-    if isinstance(p, Depthwise):
-        op, padding, offset = "weighted", p.x_offset, p.x_offset
-        epilogue, accumulator, packed, initial = _weighted(b, p, tile)
-        weights, stored = b.address(packed), packed.dtype
-    else:
-        op, padding, offset = p.op, 0, 0
-        epilogue, accumulator, initial = p.epilogue, p.accumulator, 0
-        weights, stored = Address(0), accumulator
-        if op == "max":
-            padding = -math.inf if accumulator == F32 else np.iinfo(p.x.dtype).min  # type: ignore[assignment]
-    shares_cells = stride < cells <= _WIDEST_LINE and (stride == 1 or (stride == 2 and dilation == 1))
-    taps, step, gap = (cells, stride, dilation) if shares_cells else (1, 1, stride)
-    formula, pixel = ex.flatten(epilogue), channels * p.x.item_size
-    views = [p.out, *formula.loads]
-    types = p.x.dtype, stored, accumulator
-    long_sums = (
-        p.accumulator == F32 and op != "max" and math.prod(window.size) * _turns(p) > LONGEST_SERIAL_SUM
-    )
-    spec = WindowSpec(
-        formula_spec(formula, views, tiled=True), op, *types, tile, taps, step, long_sums, _turns(p)
-    )
-    lines = window.size[0] * cells // taps
+    (images, height, width, channels), window = p.x.shape, p.window
+    way = _sliding(b, p) if isinstance(p, Depthwise) and slides(b, p) else _by_tiles(b, p)
+    formula, pixel = way.formula, channels * p.x.item_size
+    stride, dilation = window.strides[1], window.dilations[1]
     header = WindowHeader(
         x=b.address(p.x),
         height=height,
@@ -127,17 +169,19 @@ def window_work(b: Builder, p: Depthwise | Pool, ring_rows: Size | None = None) 
         kernel_height=window.size[0],
         stride_x=stride * pixel,
         left=window.pads[1][0] * pixel,
-        cell_gap=gap * pixel,
+        cell_gap=way.gap * pixel,
         line_gap=dilation * pixel,
-        lines_across=cells // taps,
-        pixel_gap=dilation if shares_cells else 1,
-        padding=b.keep(np.full(capacity(channels), padding, p.x.dtype)),
-        x_offset=offset,
-        weights=weights,
-        initial=initial,
-        pointers=b.scratch_address((window.size[0] + 8 + lines * table_cells(spec)) * WORD),
+        lines_across=int(window.size[1]) // way.taps,
+        pixel_gap=way.pixel_gap,
+        padding=b.keep(np.full(capacity(channels), _padding(p), p.x.dtype)),
+        x_offset=p.x_offset if isinstance(p, Depthwise) else 0,
+        weights=way.weights,
+        initial=way.initial,
+        pointers=b.scratch_address((window.size[0] + way.pointers) * WORD),
+        strip=strip(b, p),
     )
     cycles = typical(p.out.size) * (
         typical(math.prod(window.size)) * _turns(p) * 0.7 / b.target.lanes + formula_cycles(b, formula)
     )
-    return b.work(spec, [b.params(header, formula, views)], images * p.positions[1], cycles)
+    params = b.params(header, formula, [p.out, *formula.loads])
+    return b.work(way.spec, [params], images * p.positions[1], cycles)

@@ -24,15 +24,18 @@ from ..specs import (
     WinogradInSpec,
     WinogradOutSpec,
 )
+from ..targets import ARM
 from .builder import Builder, Work, formula_spec
 from .maps import formula_cycles
 from .weights import Transformed
 
 _FEWEST_CHANNELS = 8
 # For each transformed vector, and for each weight, which must be fetched and held.
-_FLOAT_CYCLES, _BYTE_CYCLES = (3, 2.0), (1.5, 0.3)
+_FLOAT_CYCLES, _BYTE_CYCLES, _ARM_BYTE_CYCLES = (3, 2.0), (1.5, 0.3), (5, 0.3)
 _CACHED = 1 << 16  # weights that cost nothing, up to half of them
 _MARGIN = 1.25
+# Of the time that 16-bit operands take, out of order and in order: an A72 widens the sums in its other pipe.
+_BYTE_PAIRS_SHARE = 0.5, 0.75
 _POINTWISE = Window((1, 1), (1, 1), (1, 1), ((0, 0), (0, 0)))
 
 
@@ -83,12 +86,15 @@ def _best_side(b: Builder, p: Convolution) -> int:
     channels, columns, lanes = p.x.shape[-1], p.out.shape[-1], b.target.lanes
     floats = p.accumulator == F32
     at_once = 2 * lanes * (1 if floats or b.target.shorts.group == 1 else 1.5)  # products a cycle
-    vector_cycles, weight_cycles = _FLOAT_CYCLES if floats else _BYTE_CYCLES
+    on_arm = b.target.architecture == ARM
+    vector_cycles, weight_cycles = _FLOAT_CYCLES if floats else _ARM_BYTE_CYCLES if on_arm else _BYTE_CYCLES
 
     def cycles(side: int) -> float:
         rows, cells = (_tile_count(p, side), (side + 2) ** 2) if side else (p.out.shape[0], 9)
         rows = typical(rows)
         multiplying = (rows + 3) * cells * (channels + 4) * max(columns, lanes) / at_once
+        if on_arm and not (floats or side):
+            multiplying *= _BYTE_PAIRS_SHARE[b.target.in_order]
         vectors = rows * cells * (channels + columns) / min(lanes, channels, columns) if side else 0
         weights = cells * channels * columns
         return multiplying + vectors * vector_cycles + max(weights / 2, weights - _CACHED) * weight_cycles

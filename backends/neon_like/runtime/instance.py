@@ -24,8 +24,13 @@ from .workers import native, shared_pool
 _NONE, _ONE = ctypes.c_int64(0), ctypes.c_int64(1)
 
 
+def _signed(address: int) -> int:
+    """Android's tags set a pointer's top bit."""
+    return address - (address >> 63 << 64)
+
+
 def _address(array: np.ndarray) -> int:
-    return array.__array_interface__["data"][0]
+    return _signed(array.__array_interface__["data"][0])
 
 
 class CpuExecutable(NamedTuple):
@@ -79,7 +84,7 @@ class CpuInstance:
         words = self._tables.words
         if len(words.positions):
             self._words[words.positions] = self._addends + words.changes(sizes)
-        self._cells[:] = [ctypes.addressof(ports[port]._address) for port in self._tables.ports]
+        self._cells[:] = [_signed(ctypes.addressof(ports[port]._address)) for port in self._tables.ports]
 
     def __call__(self, times: ctypes.c_int64 = _NONE) -> None:
         pool = self._pool

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -14,6 +15,7 @@ import numpy as np
 
 from armnn_py.backend.cpus import MAX_THREADS
 from armnn_py.backend.memory import aligned_empty
+from armnn_py.backend.processor import big_cores
 
 from ..abi import LINE, POOL_DRAIN, POOL_QUEUES, POOL_YIELD, WORD
 from ..tables import Kernel, Walker
@@ -67,6 +69,9 @@ class _Crew:
                 return
 
     def _work(self, number: int, alarm: threading.Lock) -> None:
+        if number < len(big := big_cores()):  # steps with few tasks go to the first threads
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(0, big)
         while alarm.acquire() and not self._dismissed:
             self._serve(ctypes.c_int64(number))
 

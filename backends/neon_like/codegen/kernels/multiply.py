@@ -1,7 +1,8 @@
 """The tiled multiply behind convolutions, fully connected layers and matrix products.
 
 A tile of sums stays in registers while k runs over the depth: each step loads a row of a panel of weights,
-and multiplies it by one element (or group) from each of the tile's rows of x.
+and multiplies it by one element (or group) from each of the tile's rows of x. The spec's microkernel
+takes those steps. This file walks the tiles, taps and panels round them.
 """
 
 from __future__ import annotations
@@ -11,18 +12,16 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from ....lowering.view import F32, I8, I32, I64, ITEM_SIZE
+from ....lowering.view import F16, F32, I32, I64, ITEM_SIZE
 from ...specs import KEPT_TERMS, MultiplyHeader, MultiplySpec
-from ...targets import SIGNED_MATRIX
+from ..microkernels import MICROKERNELS
+from ..microkernels.loops import Sums
 from ..simd import instructions, trace
 from ..simd.blocks import block, blocks
 from ..simd.flow import Variable, loop, when
 from ..simd.formulas import Formula, Operands
-from ..simd.instructions import multiply_add, settled
 from ..simd.values import (
-    Operand,
     Value,
-    concat,
     constant,
     fold_lanes,
     load,
@@ -34,9 +33,9 @@ from ..simd.values import (
 )
 from .common import Kernel, common_blocks
 from .rows import RowCursor
-from .tiles import LongSums, RunningSums, Sums, store_tile
+from .tiles import LongSums, RunningSums, store_tile
 
-_BLOCK_STEPS = 1024  # of a long sum, between two carries
+_BLOCK_STEPS = {F32: 1024, F16: 256}  # of a long sum, between two carries
 _TILES_AHEAD = 4
 
 
@@ -49,14 +48,14 @@ class _Run(NamedTuple):
 
 class _Tile:
     def __init__(self, spec: MultiplySpec) -> None:
-        self.spec, self.arithmetic = spec, spec.arithmetic
-        self.split = self.arithmetic.lanes_a_column
-        self.lanes = min(trace.target().lanes, spec.tile.columns * self.split)
-        self.x_step = ITEM_SIZE[self.arithmetic.x] * self.arithmetic.group  # bytes, for one k
-        self.weights_step = spec.tile.columns * self.arithmetic.group * ITEM_SIZE[spec.stored_weights]
-        self.vector_bytes = self.weights_step * self.lanes // (spec.tile.columns * self.split)
-        self.by_lane = instructions.multiplies_by_lane() and self.x_step <= 4
-        self.unroll = 16 // self.x_step if self.by_lane else 4 if spec.tile.rows > 1 else 2
+        loop_of = MICROKERNELS[spec.microkernel].loop
+        assert loop_of
+        self.spec, self.loop = spec, loop_of(trace.target(), spec.arithmetic, spec.tile, spec.stored_weights)
+        self.x_step, self.weights_step, self.unroll = (
+            self.loop.x_step,
+            self.loop.weights_step,
+            self.loop.unroll,
+        )
 
     def open_run(self, p: Any, x: Value, row: Value, end: Value) -> _Run:
         cursor = RowCursor(p, x, row)
@@ -77,23 +76,8 @@ class _Tile:
                 variable.value = load_at(found, i, I64)
         return [variable.value for variable in starts]
 
-    def _factors(self, row: Value, k: Operand, count: int = 1) -> Value:
-        """Consecutive groups of x, one in each lane; or a split group."""
-        packed = self.arithmetic.group > self.split
-        return load(row, k, dtype=I32 if packed else self.arithmetic.x, lanes=count * self.split)
-
-    def _spread(self, factors: Value, lane: int = 0) -> Value:
-        return factors.shuffle([lane + i % self.split for i in range(self.lanes)]).bitcast(self.arithmetic.x)
-
-    def _weights(self, address: Value, offset: int) -> Value:
-        lanes = self.lanes * self.arithmetic.group // self.split
-        stored = load(address, offset, dtype=self.spec.stored_weights, lanes=lanes)
-        if self.arithmetic.weights == F32:
-            return instructions.stored_floats(stored)
-        return instructions.convert(stored, self.arithmetic.weights)
-
     def advance(self, sums: Sums, rows: Sequence[Value], k: Value, panel: Value, count: int) -> Sums:
-        return self._advance(sums, [(row, k) for row in rows], panel, count)
+        return self.loop.advance(sums, [(row, k) for row in rows], panel, count)
 
     def short_run(self, sums: Sums, rows: Sequence[Value], k: Value, panel: Value) -> Sums:
         """A whole tap. One register addresses all of its x."""
@@ -101,72 +85,14 @@ class _Tile:
         steps = depth // self.x_step
         for done in range(0, steps, self.unroll):
             places = [(start, r * x_row + done * self.x_step) for r in range(len(sums))]
-            sums = self._advance(
-                sums, places, panel + done * self.weights_step, min(steps - done, self.unroll)
-            )
-        return sums
-
-    def _advance(self, sums: Sums, rows: Sequence[tuple[Value, Operand]], panel: Value, count: int) -> Sums:
-        if self.arithmetic == SIGNED_MATRIX:
-            return self._advance_squares(sums, rows, panel, count)
-        loaded = self.unroll if self.spec.short_runs else count  # a whole vector is one load
-        factors, sums = [self._factors(row, k, loaded) for row, k in rows if self.by_lane], list(sums)
-        for i in range(count):
-            offsets = range(i * self.weights_step, (i + 1) * self.weights_step, self.vector_bytes)
-            weights = [self._weights(panel, offset) for offset in offsets]
-            for r, (row, k) in enumerate(rows):
-                x = (
-                    self._spread(factors[r], i)
-                    if factors
-                    else self._spread(self._factors(row, k + i * self.x_step))
-                )
-                pairs = zip(sums[r], weights, strict=True)
-                sums[r] = settled([multiply_add(self.arithmetic, total, x, w) for total, w in pairs])
-        return sums
-
-    def _advance_squares(
-        self, sums: Sums, rows: Sequence[tuple[Value, Operand]], panel: Value, count: int
-    ) -> Sums:
-        """The sums are as `_squares` gives them."""
-        squares = [list(row) for row in sums]
-        for i in range(count):
-            offsets = range(i * self.weights_step, (i + 1) * self.weights_step, 16)
-            weights = [load(panel, offset, dtype=I8, lanes=16) for offset in offsets]
-            for r in range(0, len(rows), 2):
-                x = concat([load(row, k, i * self.x_step) for row, k in rows[r : r + 2]]).bitcast(I8)
-                for half in (0, 1):
-                    pairs = zip(squares[r + half], weights[half::2], strict=True)
-                    squares[r + half] = settled(
-                        [multiply_add(SIGNED_MATRIX, total, x, w) for total, w in pairs]
-                    )
-        return squares
-
-    def _squares(self, sums: Sums) -> Sums:
-        """Between rows and squares of 2x2 sums, either way. Two rows of four columns make two squares."""
-        if self.arithmetic != SIGNED_MATRIX:
-            return sums
-        return [
-            [a.shuffle(picks, b) for a, b in zip(sums[r], sums[r + 1], strict=True)]
-            for r in range(0, len(sums), 2)
-            for picks in ((0, 1, 4, 5), (2, 3, 6, 7))
-        ]
-
-    def advance_crossed(self, sums: Sums, rows: Sequence[Value], k: Value, panel: Value, count: int) -> Sums:
-        sums = list(sums)
-        for i in range(0, count, 2):
-            offsets = range(i * self.weights_step, (i + 1) * self.weights_step, self.vector_bytes)
-            weights = [[self._weights(panel, at + j * self.weights_step) for j in (0, 1)] for at in offsets]
-            for r, row in enumerate(rows):
-                x0, x1 = (self._spread(self._factors(row, k + (i + j) * self.x_step)) for j in (0, 1))
-                sums[r] = [
-                    settled([multiply_add(self.arithmetic, total, x0 + w1, x1 + w0)])[0]
-                    for total, (w0, w1) in zip(sums[r], weights, strict=True)
-                ]
+            count = min(steps - done, self.unroll)
+            sums = self.loop.advance(sums, places, panel + done * self.weights_step, count, reads_on=True)
         return sums
 
     def sum_in_blocks(self, p: Any, start: Sums, rows: Sequence[Value], panel: Value, ahead: Value) -> Sums:
         """The kernel's loops over taps and depth, for long float sums."""
-        sums, block_bytes, stride = LongSums(start), _BLOCK_STEPS * self.x_step, self.unroll * self.x_step
+        sums, stride = LongSums(start), self.unroll * self.x_step
+        block_bytes = _BLOCK_STEPS[self.spec.arithmetic.accumulator] * self.x_step
         weights, fetched, summed = Variable(panel), Variable(ahead), Variable(constant(0, I64))
         with loop(0, p.taps) as tap, loop(0, p.depth, block_bytes) as done:
             first, size = load_at(p.tap_offsets, tap, I64) + done, minimum(p.depth - done, block_bytes)
@@ -210,46 +136,22 @@ class _Tile:
 
     def _terms(self, p: Any, rows: Sequence[Value]) -> list[Value]:
         """Whole vectors of x are read, so a band has spare bytes after it."""
-        arithmetic, lanes = self.arithmetic, trace.target().lanes
-        totals, width = [Variable(constant(0, I32, lanes)) for _ in rows], lanes * arithmetic.group
+        arithmetic, lanes = self.spec.arithmetic, trace.target().lanes
+        totals, width = (
+            [Variable(constant(0, I32, lanes)) for _ in rows],
+            4 * lanes // ITEM_SIZE[arithmetic.x],
+        )
         with loop(0, p.taps) as tap, loop(0, p.depth, 4 * lanes) as k:
             mask = load(p.row_mask, k, dtype=arithmetic.weights, lanes=width)
             for total, row in zip(totals, rows, strict=True):
-                x, factor = (
-                    load(row, load_at(p.tap_offsets, tap, I64) + k, dtype=arithmetic.x, lanes=width),
-                    mask,
-                )
-                if self.spec.row_terms == "crossed":
-                    factor = (
-                        x.bitcast(I32).shuffle([lane ^ 1 for lane in range(lanes)]).bitcast(x.dtype) & mask
-                    )
-                total.value = multiply_add(arithmetic, total.value, x, factor)
+                x = load(row, load_at(p.tap_offsets, tap, I64) + k, dtype=arithmetic.x, lanes=width)
+                total.value = self.loop.add_to_term(total.value, x, mask)
         terms = [fold_lanes(total.value, operator.add) for total in totals]
         return [term * p.weight_offset.cast(I32) if self.spec.row_terms == "sums" else term for term in terms]
 
     def start(self, initial: Value, panel: Value, corrections: Sequence[Value]) -> Sums:
-        rows, columns = self.spec.tile
-        sums = load_at(initial, panel * columns, self.arithmetic.accumulator, columns)
-        if self.split > 1:  # in a column's first lane
-            picks = [columns if i % self.split else i // self.split for i in range(columns * self.split)]
-            sums = sums.shuffle(picks, constant(0, F32, columns))
-        vectors = sums.split(self.lanes)
-        return self._squares(
-            [[v - correction for v in vectors] for correction in corrections] or [vectors] * rows
-        )
-
-    def joined(self, sums: Sums) -> Sums:
-        """With one lane for each column. Rows are added up together, in full vectors."""
-        if self.split == 1:
-            return self._squares(sums)
-        vectors = [vector for row in sums for vector in row]
-        for _ in range(self.split.bit_length() - 1):
-            vectors += vectors[-1:] * (len(vectors) % 2)
-            evens, odds = range(0, 2 * self.lanes, 2), range(1, 2 * self.lanes, 2)
-            pairs = zip(vectors[::2], vectors[1::2], strict=True)
-            vectors = [a.shuffle(evens, b) + a.shuffle(odds, b) for a, b in pairs]
-        width, every = self.spec.tile.columns, concat(vectors)
-        return [[every.part(r * width, width)] for r in range(len(sums))]
+        size = self.spec.tile.columns * ITEM_SIZE[self.spec.arithmetic.accumulator]
+        return self.loop.start(initial + panel * size, corrections)
 
 
 def multiply(spec: MultiplySpec) -> Kernel:
@@ -263,11 +165,12 @@ def multiply(spec: MultiplySpec) -> Kernel:
     floats = spec.arithmetic.accumulator == F32
     enter = block(instructions.flush_denormals if floats else lambda: constant(0, I64))
     leave = block(instructions.restore_float_mode if floats else lambda mode: None)
-    advance, least = (tile.advance_crossed, 2) if spec.row_terms == "crossed" else (tile.advance, 1)
+    advance, least = tile.advance, tile.loop.fewest
     short = len(spec.short_runs)  # an integer leaves the skeleton as it is
     if short:
         least = spec.short_runs[0] // x_step
-    fewest_steps = block(tile.short_run if short else partial(advance, count=least))
+    last_steps = partial(advance, count=least) if least < unroll else lambda sums, *_: sums
+    fewest_steps = block(tile.short_run if short else last_steps)
     long_sums = spec.long_sums
     sum_in_blocks = block(tile.sum_in_blocks if long_sums else lambda p, sums, *_: sums)
 
@@ -308,7 +211,12 @@ def multiply(spec: MultiplySpec) -> Kernel:
                 instructions.prefetch(later + panel * (height * width * size), line)
         column = column_of(p, panel)
         store_tile(
-            formula, operands, tile.joined(sums), rows, column, columns=p.columns if spec.narrow else None
+            formula,
+            operands,
+            tile.loop.joined(sums),
+            rows,
+            column,
+            columns=p.columns if spec.narrow else None,
         )
 
     def kernel(params: int, bases: int, begin: int, end: int) -> int:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from typing import Any
 
 from ....lowering.view import ITEM_SIZE
+from ...targets import ARM
+from ..microkernels.loops import Sums
+from ..simd import trace
 from ..simd.flow import Variable, carry, first_few, loop, spans, when
 from ..simd.formulas import Formula, Operands
 from ..simd.values import Operand, Value, concat, constant, first_lanes, load_at, minimum, stack_memory, store
 from .common import SHORT_FORMULA, side_by_side
-
-Sums = Sequence[Sequence[Value]]  # for each row, its registers
 
 
 class RunningSums:
@@ -92,13 +93,23 @@ def store_tile(
             for start, lanes in spans(count, [lanes for lanes in (16, 4, 1) if lanes < width]):
                 formula.store(here, column + start, lanes, load_at(source, start, dtype, lanes))
 
+    def store_each(numbers: Iterable[int]) -> None:
+        here = operands
+        for row in numbers:
+            store_rows([here], [results[row]])
+            here = formula.skip_rows(here, row_gap)
+
     def whole() -> None:
         if formula.weight > SHORT_FORMULA or formula.has_polynomial:
             return from_memory(None)
-        here = operands
-        for row in first_few(rows, len(results)):
-            store_rows([here], [results[row]])
-            here = formula.skip_rows(here, row_gap)
+        if trace.target().architecture != ARM or len(results) == 1:
+            return store_each(first_few(rows, len(results)))
+        # Without branches between them, one row's first instructions can fill the waits of another's last.
+        with when(rows >= len(results)):
+            store_each(range(len(results)))
+        shared.clear()
+        with when(rows < len(results)):
+            from_memory(None)
 
     if columns is None or masked:
         return whole()

@@ -114,7 +114,7 @@ def _drain(pool: Value, thread: Value) -> None:
 
 
 def walk(spec: WalkSpec) -> Kernel:
-    header, _, word = common_blocks(Job)
+    header, lesser, word = common_blocks(Job)
     run_tasks, spin, drain_queues, clock = blocks(_run_tasks, _spin, _drain, instructions.clock)
     put, acquire, release = blocks(store_at, load_acquire, store_release)
 
@@ -138,11 +138,11 @@ def walk(spec: WalkSpec) -> Kernel:
                 jump = run_tasks(address, 0, first, end)
             else:
                 release(pool + POOL_DONE, 0)
-                for thread in range(threads):
-                    start = first + (count * thread + threads - 1) // threads
-                    stop = first + (count * (thread + 1) + threads - 1) // threads
-                    if start < stop:
-                        release(pool + POOL_QUEUES + thread * LINE, start * _NEXT + stop)
+                takers = lesser(threads, count)  # the first threads have the big cores
+                for thread in range(takers):
+                    start = first + (count * thread + takers - 1) // takers
+                    stop = first + (count * (thread + 1) + takers - 1) // takers
+                    release(pool + POOL_QUEUES + thread * LINE, start * _NEXT + stop)
                 drain_queues(pool, 0)
                 spins = 1
                 while acquire(pool + POOL_DONE) != count:

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from ....lowering.view import F32, I16, I64, ITEM_SIZE
+from ....lowering.view import F16, F32, I16, I64, ITEM_SIZE
 from ...abi import WORD
 from ...specs import WindowHeader, WindowSpec, table_cells
+from ..microkernels.loops import Sums
 from ..simd import instructions, trace
 from ..simd.blocks import block
 from ..simd.flow import Variable, loop
@@ -30,7 +31,7 @@ from ..simd.values import (
     where,
 )
 from .common import Kernel, common_blocks
-from .tiles import LongSums, Sums, store_tile
+from .tiles import LongSums, store_tile
 
 _BLOCK_LINES = 64  # of a long sum, between two carries
 
@@ -40,7 +41,8 @@ def window(spec: WindowSpec) -> Kernel:
     header, lesser, _ = common_blocks(WindowHeader)
     open_rows = block(formula.open)
     pixels, width = spec.tile
-    lanes, weighted, accumulator = min(width, trace.target().lanes), spec.op == "weighted", spec.accumulator
+    weighted, accumulator = spec.op == "weighted", spec.accumulator
+    lanes = min(width, trace.target().lanes_of(accumulator))
     cells, line_bytes = (pixels - 1) * spec.step + spec.taps, table_cells(spec) * WORD
     x_size = ITEM_SIZE[spec.x]
     line_weights = spec.taps * spec.turns * width * ITEM_SIZE[spec.weights]
@@ -85,7 +87,7 @@ def window(spec: WindowSpec) -> Kernel:
                 yield convert(x, accumulator).shuffle(lane & -spec.turns | turn for lane in range(lanes))
             elif spec.weights == I16:
                 yield from (half.cast(accumulator) for half in settled([x.cast(I16)])[0].split(lanes))
-            elif weighted and accumulator != F32:
+            elif weighted and accumulator not in (F16, F32):
                 yield x.cast(accumulator) - p.x_offset.cast(accumulator)
             else:
                 yield convert(x, accumulator)

@@ -26,6 +26,7 @@ _KERNEL_MODULES = {
     "BlockProductSpec": "block_product.block_product",
     "AttendSpec": "attention.attend",
     "WindowSpec": "window.window",
+    "SlidingSpec": "sliding.sliding",
     "WinogradInSpec": "winograd.winograd_in",
     "WinogradOutSpec": "winograd.winograd_out",
     "ExactWinogradInSpec": "exact_winograd.exact_winograd_in",

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ....lowering.expr import POLYNOMIALS, Instruction
-from ....lowering.view import F32, F64, I32, I64, ITEM_SIZE
-from ...abi import SLOT_SHIFT, STATUS, WORD, Address
+from ....lowering.view import F16, F32, F64, I16, I32, I64, ITEM_SIZE
+from ...abi import RELATIVE, SLOT_SHIFT, STATUS, WORD, Address
 from ...specs import CONSTANT, CONTIGUOUS, STRIDED, FormulaSpec, Strides
 from ...targets import CACHE_LINE
 from . import functions, instructions, trace
@@ -45,7 +45,9 @@ def read_header(kind: Any, params: Value, bases: Value | None = None, start: int
 
 
 def _resolved(address: Value, bases: Value) -> Value:
-    return load_at(bases, address >> SLOT_SHIFT, I64) + (address & (1 << SLOT_SHIFT) - 1)
+    is_relative = (address & RELATIVE).ne(0)
+    base = load_at(bases, where(is_relative, (address & RELATIVE - 1) >> SLOT_SHIFT, 0), I64)
+    return where(is_relative, base + (address & (1 << SLOT_SHIFT) - 1), address)
 
 
 def fail(status: Value) -> None:
@@ -89,6 +91,11 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "pow": functions.power,
     "where": where,
     "round": round_to_int32,
+    # These come from planning/neon_formulas.py. The first two pass NaN on, and the third passes it over.
+    "nan_max": partial(intrinsic, "maximum"),
+    "nan_min": partial(intrinsic, "minimum"),
+    "number_max": partial(intrinsic, "maxnum"),
+    "saturating_add": partial(intrinsic, "sadd.sat"),
     "bfloat16": lambda value: instructions.to_bfloat16(value),
 }
 _CONVERSIONS: dict[str, Callable[[Value, str], Value]] = {
@@ -102,7 +109,8 @@ _WEIGHTS |= {"sigmoid": 15, "normal_cdf": 22, "quot": 40, "rem": 40, "scalar": 0
 
 def from_bits(bits: Value, dtype: str) -> Value:
     """Of an int64 that holds a number's bit pattern."""
-    return bits.cast({F32: I32, F64: I64}[dtype]).bitcast(dtype) if dtype in (F32, F64) else bits.cast(dtype)
+    same_size = {F16: I16, F32: I32, F64: I64}.get(dtype)
+    return bits.cast(same_size).bitcast(dtype) if same_size else bits.cast(dtype)
 
 
 def _arithmetic(step: Instruction, args: list[Value]) -> Value:

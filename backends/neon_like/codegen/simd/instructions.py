@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ....lowering.view import BOOL, F16, F32, F64, I16, I32, I64, ITEM_SIZE, U8, U16
-from ...targets import ANY, ARM, BFLOAT_PAIRS, MIXED_DOT, PAIRS, SIGNED_DOT, SIGNED_MATRIX, X86, Arithmetic
+from ...targets import ANY, ARM, MIXED_DOT, PAIRS, SIGNED_DOT, X86, Arithmetic
 from . import trace
 from .values import (
     Operand,
@@ -34,9 +34,28 @@ _BYTE_PRODUCTS = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512
 _FLUSH_TO_ZERO = 0x8040  # MXCSR: results, and operands
 
 
-def multiplies_by_lane() -> bool:
-    """True if one lane of a register can be a factor as it is, so that x is best loaded in vectors."""
-    return trace.target().architecture == ARM
+def neon(name: str, like: Value, *operands: Value) -> Value:
+    """One of Arm's instructions. Its result has the type and lanes of `like`."""
+    result = trace.call(like.type, f"llvm.aarch64.neon.{name}", *map(str, operands))
+    return Value(result, like.dtype, like.lanes)
+
+
+def _by_registers(value: Value, lanes: int, instruction: Callable[[Value], Value]) -> Value:
+    """For an instruction of so many lanes. The last register is filled up with repeats."""
+    filled = value.shuffle(lane % value.lanes for lane in range(-(-value.lanes // lanes) * lanes))
+    return concat([instruction(part) for part in filled.split(lanes)]).part(0, value.lanes)
+
+
+def long_products(a: Value, b: Value) -> Value:
+    """Of eight signed bytes each, as int16. For Arm."""
+    return neon("smull.v8i16", constant(0, I16, 8), a, b)
+
+
+def add_neighbours(sums: Value, shorts: Value) -> Value:
+    """Adds two neighbouring int16 to each int32."""
+    if trace.target().architecture == ARM:
+        return sums + neon("saddlp.v4i32.v8i16", sums, shorts)
+    return multiply_add(PAIRS, sums, shorts, constant(1, I16, shorts.lanes))
 
 
 def byte_products(unsigned: Value, signed: Value) -> Value:
@@ -46,31 +65,28 @@ def byte_products(unsigned: Value, signed: Value) -> Value:
     return Value(trace.call(type_text(I16, lanes), name, str(unsigned), str(signed)), I16, lanes)
 
 
-def add_pairs(sums: Value, shorts: Value) -> Value:
-    return multiply_add(PAIRS, sums, shorts, constant(1, I16, shorts.lanes))
-
-
 def multiply_add(arithmetic: Arithmetic, sums: Value, x: Value, weights: Value) -> Value:
     """Adds a group of products to each lane of one register."""
     lanes, bits = sums.lanes, 32 * sums.lanes
     if arithmetic == PAIRS:
         name = trace.call(sums.type, f"llvm.x86.{_PAIR_PRODUCTS[lanes]}", str(x), str(weights))
         return sums + Value(name, I32, lanes)
-    if arithmetic == MIXED_DOT and trace.target().dot is None:  # may saturate; see planning/remainders.py
-        return add_pairs(sums, byte_products(x, weights))
+    if arithmetic == MIXED_DOT and trace.target().dot is None:  # may saturate; see `saturating_pairs.py`
+        return add_neighbours(sums, byte_products(x, weights))
     if arithmetic == MIXED_DOT:
         function, operands = f"x86.avx512.vpdpbusd.{bits}", [str(v.bitcast(I32)) for v in (x, weights)]
     elif arithmetic == SIGNED_DOT:
         function, operands = "aarch64.neon.sdot.v4i32.v16i8", [str(weights), str(x)]
-    elif arithmetic == SIGNED_MATRIX:
-        function, operands = "aarch64.neon.smmla.v4i32.v16i8", [str(x), str(weights)]
-    elif arithmetic == BFLOAT_PAIRS:
-        halves = f"<{2 * lanes} x bfloat>"
-        operands = [f"{halves} {trace.instruction(f'bitcast {v} to {halves}')}" for v in (x, weights)]
-        function = f"x86.avx512bf16.dpbf16ps.{bits}"
     else:
         return muladd(x.cast(sums.dtype), weights.cast(sums.dtype), sums)
     return Value(trace.call(sums.type, f"llvm.{function}", str(sums), *operands), sums.dtype, lanes)
+
+
+def _through_assembly(value: Value, kind: str, movable: bool = False) -> Value:
+    """By an empty statement that LLVM cannot see through. Unless `movable`, it keeps its place too."""
+    text = f'"", "={kind},0"({value})'
+    text = f"asm {text} memory(none)" if movable else f"asm sideeffect {text}"
+    return emit(f"call {value.type} {text}", value.dtype, value.lanes)
 
 
 def settled(registers: Sequence[Value]) -> list[Value]:
@@ -78,14 +94,21 @@ def settled(registers: Sequence[Value]) -> list[Value]:
     kind, first = {X86: "v", ARM: "w"}.get(trace.target().architecture), registers[0]
     if not kind or not 16 <= first.lanes * ITEM_SIZE[first.dtype] <= 4 * trace.target().lanes:
         return list(registers)
-    return [emit(f'call {v.type} asm sideeffect "", "={kind},0"({v})', v.dtype, v.lanes) for v in registers]
+    return [_through_assembly(value, kind) for value in registers]
 
 
-def opaque(number: Value) -> Value:
+def pinned(value: Value, movable: bool = False) -> Value:
+    """`settled`, for one of Arm's registers or its lower half. Other values pass as they are."""
+    if value.lanes == 1 or value.lanes * ITEM_SIZE[value.dtype] not in (8, 16):
+        return value
+    return _through_assembly(value, "w", movable)
+
+
+def opaque(number: Value, movable: bool = False) -> Value:
     """The same number. LLVM neither hoists what follows from it, nor folds it into an indexed operand."""
     if trace.target().architecture == ANY:
         return number
-    return emit(f'call i64 asm sideeffect "", "=r,0"({number})', I64)
+    return _through_assembly(number, "r", movable)
 
 
 def scaled(mantissa: Value, exponent: Value) -> Value | None:
@@ -138,6 +161,8 @@ def convert(value: Value, dtype: str) -> Value:
     """`cast`, float16 included."""
     if value.dtype == dtype or F16 not in (value.dtype, dtype):
         return value.cast(dtype)
+    if trace.target().has_halves:
+        return value.cast(F32).cast(dtype)
     if trace.target().architecture == ANY:  # LLVM would call a library that may be missing
         return _from_half_bits(value).cast(dtype) if value.dtype == F16 else _to_half_bits(value.cast(F32))
     lanes, halves = value.lanes, type_text(F32, value.lanes).replace("float", "half")
@@ -153,8 +178,21 @@ def stored_floats(value: Value) -> Value:
     return (value.cast(I32) << 16).bitcast(F32) if value.dtype == U16 else convert(value, F32)
 
 
+def as_bfloats(bits: Value) -> str:
+    """As an operand of LLVM's own type for them."""
+    kind = f"<{bits.lanes} x bfloat>"
+    return f"{kind} {trace.instruction(f'bitcast {bits} to {kind}')}"
+
+
+def _narrowed_to_bfloats(floats: Value) -> Value:
+    narrow = trace.instruction(f"fptrunc {floats} to <8 x bfloat>")
+    return emit(f"bitcast <8 x bfloat> {narrow} to <8 x i16>", U16, 8)
+
+
 def to_bfloat16(value: Value) -> Value:
-    """For x86 with that instruction."""
+    """For a target that `has_bfloat16`."""
+    if trace.target().architecture == ARM:
+        return _by_registers(value, 8, _narrowed_to_bfloats)
     vectors = value.shuffle(lane % value.lanes for lane in range(-(-value.lanes // 32) * 32)).split(16)
     function, parts = "llvm.x86.avx512bf16.cvtne2ps2bf16.512", []
     for low, high in zip(vectors[::2], vectors[1::2], strict=True):
@@ -180,13 +218,15 @@ def _to_half_bits(value: Value) -> Value:
 
 
 def round_to_int32(value: Value) -> Value:
-    """Halves go to even."""
+    """Halves go to even. On Arm it saturates, and NaN gives 0."""
     lanes, result = value.lanes, constant(0, I32, value.lanes)
     if trace.target().architecture == X86:
         return Value(
             trace.call(result.type, f"llvm.lrint.{result.suffix}.{value.suffix}", str(value)), I32, lanes
         )
-    return intrinsic("roundeven" if trace.target().architecture == ARM else "rint", value).cast(I32)
+    if trace.target().architecture == ARM:
+        return _by_registers(value, 4, lambda part: neon("fcvtns.v4i32.v4f32", constant(0, I32, 4), part))
+    return intrinsic("rint", value).cast(I32)
 
 
 def _packed_bytes(value: Value, dtype: str) -> Value:
@@ -201,9 +241,19 @@ def _packed_bytes(value: Value, dtype: str) -> Value:
     return words.shuffle(i % 4 * 4 + i // 4 for i in range(value.lanes // 4)).bitcast(dtype)
 
 
+def _narrowed_on_arm(value: Value, dtype: str) -> Value:
+    """Of int32 or int16, to half the width."""
+    like = constant(0, dtype, 8 // ITEM_SIZE[dtype])
+    name = f"{'sqxtun' if dtype in (U8, U16) else 'sqxtn'}.{like.suffix}"
+    return _by_registers(value, like.lanes, lambda part: neon(name, like, part))
+
+
 def saturate(value: Value, dtype: str) -> Value:
-    """LLVM turns this into packing instructions, but for AVX-512."""
+    """LLVM turns the plain form into packing instructions for AVX2 alone."""
     limits = np.iinfo(dtype)
+    if trace.target().architecture == ARM and value.dtype in (I32, I16):
+        twice = ITEM_SIZE[value.dtype] > 2 * ITEM_SIZE[dtype]
+        return _narrowed_on_arm(_narrowed_on_arm(value, I16) if twice else value, dtype)
     if trace.target().lanes == 16 and value.dtype == I32 and limits.bits == 8 and value.lanes % 32 == 0:
         return concat([_packed_bytes(part, dtype) for part in value.split(math.gcd(value.lanes, 64))])
     return minimum(maximum(value, limits.min), limits.max).cast(dtype)
@@ -221,7 +271,9 @@ def combine(op: str, a: Value, b: Value) -> Value:
 def neutral(op: str, dtype: str, lanes: int = 1) -> Value:
     if op in ("sum", "prod"):
         return constant(op == "prod", dtype, lanes)
-    low, high = (-math.inf, math.inf) if dtype in (F32, F64) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = (
+        (-math.inf, math.inf) if dtype in (F16, F32, F64) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
     return constant(low if op == "max" else high, dtype, lanes)
 
 

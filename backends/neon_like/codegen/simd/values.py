@@ -6,18 +6,23 @@ import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeAlias
 
-from ....lowering.view import BOOL, F32, F64, I32, I64, ITEM_SIZE, U8, U16
+from ....lowering.view import BOOL, F16, F32, F64, I32, I64, ITEM_SIZE, U8, U16
 from . import trace
 
 Operand: TypeAlias = "Value | float"  # a number takes the other operand's type; a scalar fills all lanes
 
-_FLOATS = {F32: "float", F64: "double"}
+_FLOATS = {F16: "half", F32: "float", F64: "double"}
 _UNSIGNED = (U8, U16, BOOL)
 
 
+def _is_float(dtype: str) -> bool:
+    """float16 is carried as its bits, unless the target computes in it."""
+    return dtype in _FLOATS and (dtype != F16 or trace.target().has_halves)
+
+
 def type_text(dtype: str, lanes: int = 1) -> str:
-    """float16 is carried as its bits, and bool is one bit."""
-    element = _FLOATS.get(dtype) or ("i1" if dtype == BOOL else f"i{8 * ITEM_SIZE[dtype]}")
+    """bool is one bit."""
+    element = _FLOATS[dtype] if _is_float(dtype) else "i1" if dtype == BOOL else f"i{8 * ITEM_SIZE[dtype]}"
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
 
@@ -42,7 +47,7 @@ class Value:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype in _FLOATS
+        return _is_float(self.dtype)
 
     @property
     def suffix(self) -> str:
@@ -86,11 +91,11 @@ class Value:
         if type_text(dtype) == type_text(self.dtype):
             return Value(self.name, dtype, self.lanes)
         unsigned, wider = self.dtype in _UNSIGNED, ITEM_SIZE[dtype] >= ITEM_SIZE[self.dtype]
-        if self.is_float and dtype in _FLOATS:
+        if self.is_float and _is_float(dtype):
             op = "fpext" if wider else "fptrunc"
         elif self.is_float:
             op = "fptoui" if dtype in _UNSIGNED else "fptosi"
-        elif dtype in _FLOATS:
+        elif _is_float(dtype):
             op = "uitofp" if unsigned else "sitofp"
         else:
             op = "trunc" if not wider else "zext" if unsigned else "sext"
@@ -126,8 +131,9 @@ def emit(text: str, dtype: str, lanes: int = 1) -> Value:
 
 
 def constant(number: float, dtype: str, lanes: int = 1) -> Value:
-    if dtype in _FLOATS:
-        exact = struct.unpack("f", struct.pack("f", number))[0] if dtype == F32 else number
+    if _is_float(dtype):
+        form = {F16: "e", F32: "f", F64: "d"}[dtype]
+        (exact,) = struct.unpack(form, struct.pack(form, number))
         text = "0x" + struct.pack(">d", exact).hex()
     else:
         text = str(int(number))
