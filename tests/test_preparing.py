@@ -155,6 +155,24 @@ def test_general_plans_of_stages_are_stored(in_pieces, cli, monkeypatch, name):
             np.testing.assert_allclose(actual, right, rtol=2e-5, atol=2e-5, strict=True)
 
 
+def test_many_sizes_that_data_decides_are_compiled(cli, monkeypatch):
+    """As a detector joins the boxes of its classes. A plan for each combination would make 3^9."""
+    nodes = []
+    for k in range(9):
+        nodes += [node("Equal", f"classes c{k}", f"is{k}"), node("Compress", f"x is{k}", f"x{k}", axis=0)]
+    nodes += [node("Concat", " ".join(f"x{k}" for k in range(9)), "all", axis=0), node("Neg", "all")]
+    x, constants = floats(12, 4), {f"c{k}": [k] for k in range(9)}
+    onnx.save(model_of(nodes, {"x": x, "classes": np.arange(12)}, constants), "model.onnx")
+    monkeypatch.setattr(files, "THREAD_COUNTS", (1,))
+    cli("compile model.onnx -o out")
+    monkeypatch.setattr("armnn_backends.neon_like.storing.can_compile", lambda: False)
+    model, rng = ann.load_compiled("out"), np.random.default_rng(0)
+    for most in range(1, 200):
+        classes = rng.integers(most, size=12)
+        order = np.argsort(classes, kind="stable")[: (classes < 9).sum()]
+        np.testing.assert_array_equal(model(x, classes), -x[order])
+
+
 def test_no_count_that_data_decides_needs_a_plan_after_the_first_run(planning):
     nodes = [node("Greater", "x least", "kept"), node("Compress", "x kept", "some"), node("Neg", "some")]
     model = load(model_of(nodes, {"x": (x := np.arange(3000, dtype=np.float32)), "least": x[:1]}), "CpuAcc")

@@ -116,8 +116,10 @@ def _compute(layer: Layer) -> Sequence[np.ndarray]:
         return []
     if layer_type in _MOVERS:
         return _move_formulas(layer, values)
-    if layer_type is LayerType.Reduce and infos[0].num_elements == 1 and not infos[0].data_type.is_float:
+    if layer_type is LayerType.Reduce and infos[0].num_elements == 1:
         combine = _REDUCTIONS.get(descriptor.reduce_operation)
+        if infos[0].data_type.is_float and combine not in (dims.maximum, dims.minimum):  # the others round
+            return []
         return (
             [_objects(reduce(combine, _objects(values[0]).flat)).reshape(infos[0].shape)] if combine else []
         )

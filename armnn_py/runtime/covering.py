@@ -8,6 +8,7 @@ made: a script that runs the stage in small pieces, each covered likewise, whose
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -15,13 +16,14 @@ from typing import TypeAlias
 
 from .. import dims
 from ..errors import ArmnnError, InvalidArgumentError, UnsupportedError
-from ..graph import ENDS, Graph, Layer, gives_size, graph_of
+from ..graph import ENDS, Graph, Layer, Tensor, gives_size, graph_of
 from ..graph.copying import portable
 from ..graph.free_sizes import bare_symbols, symbols_of, symbols_of_layer
 from ..input_shapes import require_stated
 from ..layers import LayerType
 from ..layers.control import CONTROL
 from ..optimizer import placed
+from ..optimizer.rewriting import Editor, rewrite, rewrites
 from ..resources import preparing
 from ..sizes import REACH, Trace
 from ..sizes.formulas import Formulas
@@ -32,7 +34,7 @@ from .staging import in_parts
 Ranges: TypeAlias = Mapping[str, range]  # by free dimension
 MOST_DECIDED = 2048
 _MOST_TUNED, _MOST_FOR_A_PIECE = 48, 4096  # plans
-_MOST_SPLITS = 64  # of boxes, for each plan that is allowed
+_MOST_SPLITS = 8192  # of boxes
 _MOST_TUNED_DIMENSIONS = 4
 _PIECE_LAYERS, _PIECE_DIMENSIONS = 12, 2
 # A light stage is planned for all that data may decide, with its model's first plans.
@@ -50,13 +52,14 @@ class _Stage:
 
     def cover(self, most: int, tuned: Collection[str] = ()) -> bool:
         """False if that takes over `most` plans. Dimensions that are not `tuned` are one cell."""
-        names, budget = list(self.ranges), float(most)
+        names, splits = list(self.ranges), 0
         regions = [region_of(plan.formulas, names) for plan in self.plans.all]
         cells = [_cells(sizes) if name in tuned else [sizes] for name, sizes in self.ranges.items()]
         for cell in itertools.product(*cells):
             aim = {name: _middle(sizes) for name, sizes in zip(names, cell, strict=True)}
             for sizes in holes(Box(dict(zip(names, cell, strict=True))), regions, aim):
-                if (budget := budget - (1 if sizes is not None else 1 / _MOST_SPLITS)) < 0:
+                most, splits = most - (sizes is not None), splits + (sizes is None)
+                if most < 0 or splits > _MOST_SPLITS:
                     return False
                 if sizes is not None:
                     guards = self._plan(sizes, Trace([(x[0], x[-1]) for x in cell]))
@@ -189,6 +192,7 @@ def _add_general_plan(network: CompiledNetwork, stage: _Stage, ranges: Ranges) -
     planner, script = network.planner(), stage.plans.general
     if script is None:
         flat, first = portable(stage.graph, unpacked=False), len(planner.stages)
+        rewrite(flat, _concat_by_pairs)
         script = in_parts(flat, _pieces(flat, ranges), planner.stages)
         for number in range(first, len(planner.stages)):
             placed(planner.stages[number], planner.backends)
@@ -200,6 +204,17 @@ def _add_general_plan(network: CompiledNetwork, stage: _Stage, ranges: Ranges) -
                 f"the layers from {layer.name!r} on need too many plans: give narrower ranges"
             )
     stage.plans.general = script
+
+
+@rewrites(LayerType.Concat)
+def _concat_by_pairs(editor: Editor, layer: Layer) -> Tensor | None:
+    """Each input may have 0, 1 or more rows, and one layer would need a plan for each combination."""
+    if len(symbols_of_layer(layer)) <= _PIECE_DIMENSIONS or len(layer.inputs) <= 2:
+        return None
+    element = layer.outputs[0].info.element
+    return functools.reduce(
+        lambda a, b: editor.add(LayerType.Concat, [a, b], layer.descriptor, output=element), layer.inputs
+    )
 
 
 def _pieces(graph: Graph, ranges: Ranges) -> list[list[Layer]]:

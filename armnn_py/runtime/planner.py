@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
@@ -17,7 +18,7 @@ from ..backend.weights import WeightCache
 from ..backend.workload import Label
 from ..forking import importing
 from ..graph import ENDS, Graph, Layer, Tensor, gives_size, graph_of
-from ..graph.copying import copied
+from ..graph.copying import Copier
 from ..graph.free_sizes import symbols_of
 from ..input_shapes import fixed_dimensions
 from ..layers import LayerType
@@ -106,11 +107,17 @@ def make_plan(
     weights, symbols = WeightCache(shared), symbols_of(graph)
     compiled = {x for x in graph.layers if backends[x.backend]._compiles(x.layer_type, x.descriptor)}
     sizes = {name: trace.symbol(example[name], bool(compiled)) for name, _, _ in symbols}
-    sized = copied(graph, dims.Binding(sizes)) if sizes else graph
+    binding, read = dims.Binding(sizes), {x for layer in graph.layers for x in layer.inputs}
+    # An input that only carries a size is not copied, or its plan would ask whether that is 0 or 1.
+    carriers = {x.producer for x in graph.inputs.values() if x not in read and x.shape[1:] == (0,)}
+    copier = Copier(binding)
+    twins = {x: copier.copy(x) if sizes else x for x in graph.layers if x not in carriers}
     executables: dict[Layer, Executable] = {}
-    block_shapes: dict[Owner, dims.Shape] = {}
-    block_bytes: dict[Owner, dims.Size] = {}
-    for layer, twin in zip(graph.layers, sized.layers, strict=True):
+    block_shapes: dict[Owner, dims.Shape] = {
+        x.outputs[0]: tuple(map(binding, x.outputs[0].shape)) for x in carriers
+    }
+    block_bytes: dict[Owner, dims.Size] = dict.fromkeys(block_shapes, 0)
+    for layer, twin in twins.items():
         if layer in compiled:
             request = CompileRequest(twin.layer_type, twin.descriptor, workload_info(twin), trace, weights)
             executables[layer] = backends[layer.backend]._compile(request)
@@ -129,8 +136,8 @@ def make_plan(
             numbers[owner] = len(blocks)
             blocks.append(Block(info, key, start, len(results)))
 
-    inner = [graph_of(x.descriptor.network) for x in sized.layers if x.layer_type is LayerType.PreCompiled]
-    infos = (y.info for each in (sized, *inner) for x in each.layers for y in x.outputs)
+    inner = [graph_of(x.descriptor.network) for x in twins.values() if x.layer_type is LayerType.PreCompiled]
+    infos = (y.info for x in itertools.chain(twins.values(), *(x.layers for x in inner)) for y in x.outputs)
     fixed = max((info.num_bytes for info in infos if info.is_fixed), default=0)
     results += [
         highest([fixed, *trace.peaks.get("tensor_bytes", ())]),
