@@ -11,6 +11,7 @@ from .forking import importing
 if TYPE_CHECKING:
     from .backend.base import Backend, LayerSupport
     from .backend.descriptions import QueueDescriptor, WorkloadInfo
+    from .backend.executable import CompileRequest, Executable
     from .backend.factory import Kernel, WorkloadFactory, WorkloadRequest
     from .backend.memory import HostTensorHandle, Memory, TensorHandle
     from .backend.options import BackendOptions
@@ -42,6 +43,7 @@ __version__ = "0.1.0"
 _NAMES = {  # by module. `layers` adds LayerType, the descriptors and their enums.
     "backend.base": "Backend LayerSupport",
     "backend.descriptions": "QueueDescriptor WorkloadInfo",
+    "backend.executable": "CompileRequest Executable",
     "backend.factory": "Kernel WorkloadFactory WorkloadRequest",
     "backend.memory": "HostTensorHandle Memory TensorHandle",
     "backend.options": "BackendOptions",

@@ -13,7 +13,6 @@ from ..layers.definition import canonical, definition_of
 from ..tensor_info import TensorInfo
 from .descriptions import WorkloadInfo
 from .device_arrays import DeviceArrays
-from .executable import CompileRequest, Executable
 from .factory import Kernel, WorkloadFactory
 from .memory import HostMemory, Memory
 from .options import BackendOptions
@@ -62,6 +61,16 @@ class Backend:
         """Given consecutive layers of this backend, names the runs that become one PreCompiled layer each."""
         return ()
 
+    def compiles(self, layer_type: LayerType, descriptor: Any = None) -> bool:
+        """Whether its kernel for such a layer makes executables."""
+        kernel = self.kernels.get(self._spelling(layer_type, descriptor)[0])
+        return kernel is not None and kernel.compile is not None
+
+    @property
+    def has_executables(self) -> bool:
+        """Then its memory can `move` a handle."""
+        return any(kernel.compile for kernel in self.kernels.values())
+
     def event_name(self, layer_type: LayerType, descriptor: Any) -> str:
         unary = layer_type is LayerType.ElementwiseUnary
         subject = descriptor.operation if unary else layer_type
@@ -101,13 +110,6 @@ class Backend:
     def _label(self, layers: Sequence[Layer]) -> Label:
         names = tuple(dict.fromkeys(origin.name for layer in layers for origin in layer.origins))
         return Label(self.event_name(layers[0].layer_type, layers[0].descriptor), names)
-
-    def _compiles(self, layer_type: LayerType, descriptor: Any) -> bool:
-        """Whether `_compile` takes such a layer."""
-        return False
-
-    def _compile(self, request: CompileRequest) -> Executable:
-        raise NotImplementedError
 
     def _device_arrays(self, values: Sequence[Any]) -> DeviceArrays | None:
         """Not None if some of a run's values are arrays on this backend's kind of device."""

@@ -12,7 +12,6 @@ from ..tensor_info import DataType, TensorInfo
 from .descriptions import WorkloadInfo
 from .memory import Memory, TensorHandle
 from .weights import WeightCache
-from .workload import Timing
 
 
 class CompileRequest(NamedTuple):
@@ -32,8 +31,6 @@ class Instance(Protocol):
         """`sizes` has each symbol's value. The ports are the inputs, the outputs and then the workspace."""
 
     def __call__(self) -> None: ...
-
-    def timed(self) -> list[Timing]: ...
 
 
 class Executable(Protocol):

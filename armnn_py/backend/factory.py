@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,11 +13,13 @@ from ..errors import InvalidArgumentError, UnsupportedError, require
 from ..layers import LayerType
 from ..layers.definition import definition_of
 from ..resources import preparing
+from ..sizes import Trace
 from ..tensor_info import TensorInfo, check_size
 from .descriptions import QueueDescriptor, WorkloadInfo
+from .executable import CompileRequest, Executable, workspace_info
 from .memory import Memory, TensorHandle
 from .weights import WeightCache
-from .workload import Workload
+from .workload import TimedLaunch, Workload
 
 if TYPE_CHECKING:
     from .base import Backend
@@ -38,11 +41,40 @@ class Kernel(NamedTuple):
     """A backend's entry for a layer type.
 
     `build` gives the function that launches the layer. `refusals` gives the reasons, beyond the layer's
-    own rules, why the backend cannot take it.
+    own rules, why the backend cannot take it. With `compile`, one executable serves a range of sizes.
     """
 
     build: Callable[[WorkloadRequest], Callable[[], None]]
     refusals: Callable[[Any, WorkloadInfo], Iterable[str]] = lambda descriptor, info: ()
+    compile: Callable[[CompileRequest], Executable] | None = None
+
+    @classmethod
+    def compiled(cls, compile: Callable[[CompileRequest], Executable], **others: Any) -> Kernel:
+        """Its `build` runs an executable that is compiled for fixed shapes."""
+        return cls(functools.partial(_Alone, compile), compile=compile, **others)
+
+
+class _Alone:
+    """An executable as a workload on its own, with a workspace to itself. It keeps its ports alive."""
+
+    def __init__(self, compile: Callable[[CompileRequest], Executable], request: WorkloadRequest) -> None:
+        memory, weights = request.factory.memory, request.factory.weights
+        executable = compile(
+            CompileRequest(request.layer_type, request.descriptor, request.info, Trace(), weights)
+        )
+        size = executable.workspace_bytes
+        self._ports = [
+            *request.inputs,
+            *request.outputs,
+            memory.handle(workspace_info(size), memory.allocate(size), 0),
+        ]
+        self._instance = executable.instantiate(memory)
+        self._instance.bind((), self._ports)
+        if isinstance(self._instance, TimedLaunch):
+            self.timed = self._instance.timed
+
+    def __call__(self) -> None:
+        self._instance()
 
 
 class WorkloadFactory:
@@ -90,6 +122,15 @@ class WorkloadFactory:
             raise UnsupportedError(f"{what} on {self.backend.id}: {'; '.join(support.reasons)}")
         parameters = definition.checked_descriptor(descriptor.parameters)
         return self._build(layer_type, parameters, inputs, outputs, info, (info.name or layer_type.name,))
+
+    def create_executable(
+        self, layer_type: LayerType, descriptor: Any, info: WorkloadInfo, trace: Trace
+    ) -> Executable:
+        """Takes a valid layer that the backend `compiles`. It serves all sizes that pass the trace's guards."""
+        layer_type, descriptor = self.backend._spelling(layer_type, descriptor)
+        compile = self.backend.kernels[layer_type].compile
+        assert compile
+        return compile(CompileRequest(layer_type, descriptor, info, trace, self.weights))
 
     def _build(
         self,

@@ -117,7 +117,7 @@ class Memory(abc.ABC):
         handle.write(value)
         return handle
 
-    def _move(self, handle: Any, info: TensorInfo, arena: Any, offset: int) -> None:
+    def move(self, handle: Any, info: TensorInfo, arena: Any, offset: int) -> None:
         """Makes a handle another tensor. Only the memory of a backend that compiles is asked to."""
         raise NotImplementedError
 
@@ -147,7 +147,7 @@ class HostMemory(Memory):
             info, np.ndarray(info.shape, info.dtype, arena.block, offset), arena.address + offset
         )
 
-    def _move(self, handle: HostTensorHandle, info: TensorInfo, arena: HostArena, offset: int) -> None:
+    def move(self, handle: HostTensorHandle, info: TensorInfo, arena: HostArena, offset: int) -> None:
         offset = 0 if 0 in info.shape else offset
         handle.info, handle.array = info, np.ndarray(info.shape, handle.array.dtype, arena.block, offset)
         handle._address.value = arena.address + offset

@@ -67,7 +67,7 @@ def _pre_compile(
     outputs = [tensor for layer in group for tensor in layer.outputs if uses[tensor] > inner_uses[tensor]]
     origins = tuple(origin for layer in group for origin in layer.origins)
     descriptor = PreCompiledDescriptor(network_of(copier.graph))
-    if backend._compiles(LayerType.PreCompiled, descriptor):
+    if backend.compiles(LayerType.PreCompiled, descriptor):
         for tensor in copier.copies.values():
             if (value := tensor.value) is not None:
                 weights[id(value)] = weights.get(id(value)) or (as_weight(value), value)

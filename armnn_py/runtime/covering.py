@@ -172,7 +172,7 @@ def cover(network: CompiledNetwork, ranges: Ranges, most_decided: int = MOST_DEC
     main, backends = network.planner().graph, network.planner().backends
     require_stated(main.input_shapes, ranges)
     used = {backends[x.backend] for stage in network.planner().stages for x in stage.layers}
-    if not all(backend._compiles(LayerType.PreCompiled, None) for backend in used):
+    if not all(backend.has_executables for backend in used):
         # Such a backend would get a plan for every single size.
         return _ranges_within(main, ranges, range(most_decided + 1), {})
     for stage, owner, within in _stages(network, ranges, most_decided):

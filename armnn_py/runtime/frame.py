@@ -58,7 +58,7 @@ class Frame:
         for handle, (info, key, start, end) in zip(self._handles, layout.plan.blocks):  # noqa: B905
             if values[start:end] != before[start:end]:
                 memory, arena = arenas[key]
-                memory._move(handle, info._sized(values[start + 1 : end]), arena, values[start])
+                memory.move(handle, info._sized(values[start + 1 : end]), arena, values[start])
         self._note_sizes()
 
     def _note_sizes(self) -> None:
@@ -90,23 +90,11 @@ class Frame:
         factory = self.factories[operation.backend]
         inputs = [self._handle(port, operation.backend) for port in operation.inputs]
         outputs = [self._handles[number] for number in operation.outputs]
-        (event, names), layer = operation.label, operation.layer
         if instance:
             self._ports[instance] = [*inputs, *outputs]
-            return Workload(instance, event, names, factory.backend)
-        from ..backend.descriptions import WorkloadInfo  # a stored plan needs none of these
-        from ..backend.plumbing import copier
-        from ..layers import LayerType
-
-        assert layer
-        if layer.layer_type is LayerType.MemCopy:  # between memories, so no backend's own
-            return Workload(copier(inputs[0], outputs[0]), "CopyMemGeneric_Execute", names, factory.backend)
-        descriptor = layer.descriptor
-        if descriptor and self.layout.sizes:
-            descriptor = descriptor._bind(self._binding)
-        constants = [tensor.value for tensor in layer.inputs]
-        info = WorkloadInfo([x.info for x in inputs], [y.info for y in outputs], constants, layer.name)
-        return factory._build(layer.layer_type, descriptor, inputs, outputs, info, names)
+            return Workload(instance, *operation.label, factory.backend)
+        assert operation.build
+        return operation.build(factory, inputs, outputs, self._binding if self.layout.sizes else None)
 
     @functools.cached_property
     def _binding(self) -> Binding:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import numpy as np
 
 from ..backend.weights import WeightCache
-from ..backend.workload import Label
+from ..backend.workload import Label, Workload
 from ..errors import InvalidArgumentError
 from ..forking import OwnsLocks, no_fork
 from ..resources import MOST_ELEMENTS, limits, over_limit
@@ -22,7 +22,6 @@ from ..tensor_info import TensorInfo
 
 if TYPE_CHECKING:
     from ..backend.executable import Executable
-    from ..graph import Layer
     from .script import Script
 
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]  # of the inputs, in order
@@ -55,7 +54,7 @@ class Operation(NamedTuple):
     inputs: tuple[Port, ...]
     outputs: tuple[int, ...]  # and then an executable's workspace
     executable: Executable | None
-    layer: Layer | None = None  # without an executable, a workload is built from it for each shape
+    build: Callable[..., Workload] | None = None  # without an executable, it makes a workload for each shape
 
 
 class Layout(NamedTuple):

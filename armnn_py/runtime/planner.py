@@ -10,12 +10,15 @@ from typing import NamedTuple, TypeAlias
 
 from .. import dims
 from ..backend.base import Backend
-from ..backend.executable import CompileRequest, Executable, workspace_info
-from ..backend.memory import memory_of
+from ..backend.descriptions import WorkloadInfo
+from ..backend.executable import Executable, workspace_info
+from ..backend.factory import WorkloadFactory
+from ..backend.memory import TensorHandle, memory_of
 from ..backend.options import BackendOptions
+from ..backend.plumbing import copier
 from ..backend.registry import get_backend
 from ..backend.weights import WeightCache
-from ..backend.workload import Label
+from ..backend.workload import Label, Workload
 from ..forking import importing
 from ..graph import ENDS, Graph, Layer, Tensor, gives_size, graph_of
 from ..graph.copying import Copier
@@ -87,7 +90,7 @@ def compiled_network(optimized: OptimizedNetwork, weights: WeightCache | None = 
         script,
     )
     is_data = all(
-        x.layer_type in ENDS or planner.backends[x.backend]._compiles(x.layer_type, x.descriptor)
+        x.layer_type in ENDS or planner.backends[x.backend].compiles(x.layer_type, x.descriptor)
         for stage in stages
         for x in stage.layers
     )
@@ -105,13 +108,14 @@ def make_plan(
 ) -> Plan:
     """If the example's sizes do not fit, the trace's guards tell which others fail likewise."""
     weights, symbols = WeightCache(shared), symbols_of(graph)
-    compiled = {x for x in graph.layers if backends[x.backend]._compiles(x.layer_type, x.descriptor)}
+    compiled = {x for x in graph.layers if backends[x.backend].compiles(x.layer_type, x.descriptor)}
     sizes = {name: trace.symbol(example[name], bool(compiled)) for name, _, _ in symbols}
     binding, read = dims.Binding(sizes), {x for layer in graph.layers for x in layer.inputs}
     # An input that only carries a size is not copied, or its plan would ask whether that is 0 or 1.
     carriers = {x.producer for x in graph.inputs.values() if x not in read and x.shape[1:] == (0,)}
-    copier = Copier(binding)
-    twins = {x: copier.copy(x) if sizes else x for x in graph.layers if x not in carriers}
+    copy = Copier(binding).copy
+    twins = {x: copy(x) if sizes else x for x in graph.layers if x not in carriers}
+    factories = {key: backends[key].create_workload_factory(weights) for key in {x.backend for x in compiled}}
     executables: dict[Layer, Executable] = {}
     block_shapes: dict[Owner, dims.Shape] = {
         x.outputs[0]: tuple(map(binding, x.outputs[0].shape)) for x in carriers
@@ -119,8 +123,8 @@ def make_plan(
     block_bytes: dict[Owner, dims.Size] = dict.fromkeys(block_shapes, 0)
     for layer, twin in twins.items():
         if layer in compiled:
-            request = CompileRequest(twin.layer_type, twin.descriptor, workload_info(twin), trace, weights)
-            executables[layer] = backends[layer.backend]._compile(request)
+            create = factories[layer.backend].create_executable
+            executables[layer] = create(twin.layer_type, twin.descriptor, workload_info(twin), trace)
             block_bytes[layer] = executables[layer].workspace_bytes
             block_shapes[layer] = (block_bytes[layer],)
         if layer.layer_type is not LayerType.Constant:
@@ -155,9 +159,11 @@ def make_plan(
         )
         outputs = tuple(numbers[owner] for owner in (*layer.outputs, layer) if owner in numbers)
         inputs = tuple(map(port, layer.inputs))
-        return Operation(layer.backend, label, inputs, outputs, executable, None if executable else layer)
+        build = None if executable else functools.partial(_workload, layer, label)
+        return Operation(layer.backend, label, inputs, outputs, executable, build)
 
-    plain = {*ENDS, LayerType.MemCopy}  # a copy between memories belongs to no backend
+    # A copy between memories belongs to no backend.
+    is_compiled = all(x in compiled or x.layer_type in (*ENDS, LayerType.MemCopy) for x in graph.layers)
     return Plan(
         symbols,
         Formulas.of(trace, results, guarded=True),
@@ -166,14 +172,30 @@ def make_plan(
         [operation(layer) for layer in graph.layers if layer.layer_type not in ENDS],
         [numbers[tensor] for tensor in graph.inputs.values()],
         [(port(sink.inputs[0]), sink.backend) for sink in graph.outputs.values()],
-        True,
-        all(
-            backends[x.backend]._compiles(LayerType.PreCompiled, None)
-            and (x in compiled or x.layer_type in plain)
-            for x in graph.layers
-        ),
-        weights,
+        has_peaks=True,
+        is_compiled=is_compiled
+        and all(backends[key].has_executables for key in {x.backend for x in graph.layers}),
+        weights=weights,
     )
+
+
+def _workload(
+    layer: Layer,
+    label: Label,
+    factory: WorkloadFactory,
+    inputs: Sequence[TensorHandle],
+    outputs: Sequence[TensorHandle],
+    binding: dims.Binding | None,
+) -> Workload:
+    """Of a layer that has no executable, for the sizes that the handles have."""
+    if layer.layer_type is LayerType.MemCopy:
+        return Workload(
+            copier(inputs[0], outputs[0]), "CopyMemGeneric_Execute", label.layers, factory.backend
+        )
+    descriptor = layer.descriptor._bind(binding) if layer.descriptor and binding else layer.descriptor
+    constants = [tensor.value for tensor in layer.inputs]
+    info = WorkloadInfo([x.info for x in inputs], [y.info for y in outputs], constants, layer.name)
+    return factory._build(layer.layer_type, descriptor, inputs, outputs, info, label.layers)
 
 
 def _lifetimes(

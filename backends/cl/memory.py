@@ -98,7 +98,7 @@ class ClMemory(Memory):
     def handle(self, info: TensorInfo, arena: Region, offset: int) -> ClTensorHandle:
         return ClTensorHandle(info, Region(arena.buffer, offset, arena.identity), self)
 
-    def _move(self, handle: ClTensorHandle, info: TensorInfo, arena: Region, offset: int) -> None:
+    def move(self, handle: ClTensorHandle, info: TensorInfo, arena: Region, offset: int) -> None:
         handle.info, region = info, handle.region
         region.buffer, region.offset, region.identity = arena.buffer, offset, arena.identity
         handle.home = None

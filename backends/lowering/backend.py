@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from types import MappingProxyType
 from typing import Any
 
-from armnn_py import Backend, BackendOptions, Kernel, Layer, LayerType, PreCompiledDescriptor, WorkloadRequest
+from armnn_py import Backend, BackendOptions, Kernel, Layer, LayerType, PreCompiledDescriptor
 from armnn_py.backend.descriptions import WorkloadInfo
-from armnn_py.backend.executable import CompileRequest, Executable, Instance, workspace_info
-from armnn_py.backend.memory import TensorHandle
+from armnn_py.backend.executable import CompileRequest, Executable
 from armnn_py.backend.plumbing import PLUMBING_KERNELS
-from armnn_py.backend.workload import Timing
 from armnn_py.graph import ENDS
 from armnn_py.layers.definition import canonical
 from armnn_py.optimizer.assignment import workload_info
-from armnn_py.sizes import Trace
 
 from .layers import LOWERINGS
 from .program import Offered, Program
@@ -32,8 +29,9 @@ class LoweringBackend(Backend):
 
     def __init__(self, options: BackendOptions) -> None:
         super().__init__(options)
-        self.kernels = PLUMBING_KERNELS | dict.fromkeys(LOWERINGS, Kernel(self._build))
-        self.kernels[LayerType.PreCompiled] = Kernel(self._build, self._inner_refusals)
+        kernel = Kernel.compiled(self._lower_and_compile)
+        self.kernels = PLUMBING_KERNELS | dict.fromkeys(LOWERINGS, kernel)
+        self.kernels[LayerType.PreCompiled] = kernel._replace(refusals=self._inner_refusals)
 
     def compile(self, program: Program, request: CompileRequest) -> Executable:
         raise NotImplementedError
@@ -41,22 +39,8 @@ class LoweringBackend(Backend):
     def optimize_subgraph(self, layers: Sequence[Layer]) -> list[list[Layer]]:
         return [list(run) for lowered, run in itertools.groupby(layers, _is_lowered) if lowered]
 
-    def _compiles(self, layer_type: LayerType, descriptor: Any) -> bool:
-        kernel = self.kernels.get(self._spelling(layer_type, descriptor)[0])
-        return kernel is not None and kernel.build == self._build
-
-    def _compile(self, request: CompileRequest) -> Executable:
+    def _lower_and_compile(self, request: CompileRequest) -> Executable:
         return self.compile(lower_request(request, self._offered), request)
-
-    def _build(self, request: WorkloadRequest) -> Callable[[], None]:
-        """A workload on its own has fixed shapes, and a workspace to itself."""
-        factory = request.factory
-        executable = self._compile(
-            CompileRequest(request.layer_type, request.descriptor, request.info, Trace(), factory.weights)
-        )
-        size = executable.workspace_bytes
-        workspace = factory.memory.handle(workspace_info(size), factory.memory.allocate(size), 0)
-        return _Alone(executable.instantiate(factory.memory), [*request.inputs, *request.outputs, workspace])
 
     def _refusals(self, layer_type: LayerType, descriptor: Any, info: WorkloadInfo) -> tuple[str, ...]:
         reasons = super()._refusals(layer_type, descriptor, info)
@@ -70,20 +54,6 @@ class LoweringBackend(Backend):
                 yield from self._refusals(layer.layer_type, layer.descriptor, workload_info(layer))
             elif layer.layer_type not in ENDS:
                 yield f"{layer} cannot be part of a PreCompiled layer"
-
-
-class _Alone:
-    """An instance that keeps its ports alive."""
-
-    def __init__(self, instance: Instance, ports: list[TensorHandle]) -> None:
-        self._instance, self._ports = instance, ports
-        instance.bind((), ports)
-
-    def __call__(self) -> None:
-        self._instance()
-
-    def timed(self) -> list[Timing]:
-        return self._instance.timed()
 
 
 def _is_lowered(layer: Layer) -> bool:
