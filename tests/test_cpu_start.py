@@ -15,6 +15,7 @@ from armnn_backends.neon_like.specs import DrainSpec, GatherSpec, ServeSpec, Tas
 from armnn_backends.neon_like.tables import Walker
 from armnn_backends.neon_like.targets import chosen_target
 from graphs import Graph
+from processes import printed_by
 
 import armnn_py as ann
 
@@ -54,13 +55,56 @@ def test_a_worker_that_stops_spinning_as_a_run_starts_still_joins_it(monkeypatch
     """It needs the GIL to go to sleep, and gets that only once the run is under way."""
     spinning, stop = threading.Semaphore(0), threading.Semaphore(0)
     crew = workers._Crew(Walker(*code_cache.kernels_for(WALKER, chosen_target())))
-    monkeypatch.setattr(crew, "_serve", lambda _: (spinning.release(), stop.acquire()))
-    crew.wake(1)
+    monkeypatch.setattr(crew, "_serve", lambda *_: (spinning.release(), stop.acquire()))
+    crew.wake(0, 1)
     assert spinning.acquire(timeout=30)
-    crew.wake(1)
+    crew.wake(0, 1)
     stop.release(2)
     assert spinning.acquire(timeout=30)
     crew.dismiss()
+
+
+@pytest.mark.parametrize(
+    ("cpus", "callers", "threads"),
+    [
+        (8, 1, [8]),
+        (8, 2, [4, 4]),
+        (8, 3, [3, 3, 2]),
+        (8, 8, [1] * 8),
+        (8, 20, [1] * 20),
+        (16, 8, [2] * 7 + [1]),
+    ],
+)
+def test_callers_share_the_workers_within_the_cpus(monkeypatch, cpus, callers, threads):
+    monkeypatch.setattr(workers, "affordable_cpus", lambda: cpus)
+    monkeypatch.setattr(workers._Crew, "_hire", lambda *_: None)
+    monkeypatch.setattr(workers, "_CROWD_SECONDS", 1000)
+    pool, given = workers.Pool(Walker(*code_cache.kernels_for(WALKER, chosen_target()))), {}
+    for run in [*range(callers)] * 3:  # each ends its run and starts the next
+        pool.taken.pop(run, None)
+        given[run] = pool.team_for(run, 7)[1].value
+        assert sum(pool.taken.values()).bit_count() == sum(given.values()) - len(given)  # no worker is in two
+    assert sorted(given.values(), reverse=True) == threads
+    pool.taken.clear()
+    pool._crowd_ends = 0
+    assert pool.team_for(0, 7)[1].value == 8
+
+
+def test_teams_that_keep_changing_give_the_serial_results():
+    code = """
+        import os, time, armnn_py as ann
+        os.sched_getaffinity = lambda _: range(8)
+        from concurrent.futures import ThreadPoolExecutor
+        from small_models import products, whole_numbers
+        network, matrix = products(256, 128)
+        model = ann.load(network, threads=6)
+        def wrong(caller):
+            expected = (x := whole_numbers(caller, 256, 128)) @ matrix
+            pauses = [run % (caller + 2) / 2000 for run in range(80)]
+            return sum(time.sleep(pause) or (model(x) != expected).any() for pause in pauses)
+        print(sum(ThreadPoolExecutor(4).map(wrong, range(4))))
+    """
+    assert printed_by(code) == "0\n"
 
 
 def test_numba_runs_once_for_a_kind_of_kernel(monkeypatch, tmp_path):

@@ -126,7 +126,7 @@ class WorkloadFactory:
     def create_executable(
         self, layer_type: LayerType, descriptor: Any, info: WorkloadInfo, trace: Trace
     ) -> Executable:
-        """Takes a valid layer that the backend `compiles`. It serves all sizes that pass the trace's guards."""
+        """Takes a valid layer that the backend `compiles`, for all sizes that pass the trace's guards."""
         layer_type, descriptor = self.backend._spelling(layer_type, descriptor)
         compile = self.backend.kernels[layer_type].compile
         assert compile

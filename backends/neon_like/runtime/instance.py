@@ -78,7 +78,7 @@ class CpuInstance:
         self._job = ctypes.c_int64(_address(self._job_words))
         self._walk = native(walker.walk)
         self._pool = shared_pool(walker) if threads > 1 else None
-        self._workers, self._threads = threads - 1, ctypes.c_int64(threads)
+        self._workers = threads - 1
 
     def bind(self, sizes: Sequence[int], ports: Sequence[Any]) -> None:
         words = self._tables.words
@@ -88,13 +88,12 @@ class CpuInstance:
 
     def __call__(self, times: ctypes.c_int64 = _NONE) -> None:
         pool = self._pool
-        if pool is not None and pool.lock.acquire(False):
+        if pool is not None:
             try:
-                crew = pool.crew
-                crew.wake(self._workers)
-                status = self._walk(self._job, crew.address, self._threads, times)
+                team, threads = pool.team_for(self, self._workers)
+                status = self._walk(self._job, team, threads, times)
             finally:
-                pool.lock.release()
+                pool.taken.pop(self, None)
         else:
             status = self._walk(self._job, _NONE, _ONE, times)
         if status:
