@@ -8,6 +8,7 @@ from onnx_files import assert_like_peer, floats, graph_of, load, model_of, node
 from tflite_files import Graph
 
 import armnn_py as ann
+from armnn_py.onnxruntime import InferenceSession
 
 X, WEIGHTS = floats(3, 8).astype(bfloat16), floats(8, 8).astype(bfloat16)
 EXACT = X.astype(np.float64) @ WEIGHTS.astype(np.float64)
@@ -58,6 +59,12 @@ def test_floats_are_not_taken_for_bits():
     model = load(model_of([node("Neg", "x")], {"x": X[0, :2]}))
     with pytest.raises(ann.InvalidArgumentError, match="bfloat16 values or their uint16 bits"):
         model([1.0, 2.0])
+
+
+def test_the_session_names_the_type():
+    session = InferenceSession(model_of([node("Neg", "x")], {"x": X}).SerializeToString())
+    assert [x.type for x in session.get_inputs() + session.get_outputs()] == ["tensor(bfloat16)"] * 2
+    assert_rounded(session.run(None, {"x": X})[0], -X)
 
 
 def test_tflite_operators(backend):

@@ -15,7 +15,7 @@ from ..model import Model, load, load_compiled
 from ..sources import is_compiled_file
 from . import errors
 from .options import SessionOptions
-from .values import node_argument
+from .values import end_type, node_argument
 
 if TYPE_CHECKING:
     from .editing import Run
@@ -87,7 +87,7 @@ class Engine:
     def _adopt(self, model: Model) -> None:
         self.description: Description = model._description
         self.inputs, self.outputs = (
-            [node_argument(x.name, x.dtype, x.shape, model.dimension_names[x.name]) for x in specs]
+            [node_argument(x.name, end_type(x.dtype), x.shape, model.dimension_names[x.name]) for x in specs]
             for specs in (model.inputs, model.outputs)
         )
 

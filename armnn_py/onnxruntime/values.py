@@ -67,6 +67,11 @@ def dtype_of(element_type: Any) -> np.dtype:
     return helper.tensor_dtype_to_np_dtype(element_type)
 
 
+def end_type(dtype: np.dtype) -> Any:
+    """A model's input or output is uint16 only as the bits of bfloat16, which ONNX numbers 16."""
+    return 16 if dtype == np.uint16 else dtype
+
+
 def node_argument(name: str, element_type: Any, shape: Any, names: Any) -> NodeArg:
     sizes = [label if size is None else size for size, label in zip(shape, names, strict=True)]
     return NodeArg(name, type_string(element_type), sizes)
