@@ -284,6 +284,13 @@ def command(*words, **environment):
     return subprocess.run(line, capture_output=True, text=True, check=True, env=os.environ | environment)
 
 
+def test_devices_checks_the_cpu_without_a_gpu(tmp_path):
+    done = command("devices", "--check", "--json", OCL_ICD_VENDORS=str(tmp_path))
+    cases = json.loads(done.stdout)["cpu"]["cases"]
+    assert done.returncode == 0 and all(case["passed"] for case in cases)
+    assert {case["type"] for case in cases} == {"float32", "float16", "uint8", "int8"}
+
+
 def test_devices_says_how_to_get_a_driver(tmp_path):
     no_driver = {"OCL_ICD_VENDORS": str(tmp_path), "OCL_ICD_FILENAMES": ""}
     assert "pocl-opencl-icd" in command("devices", **no_driver).stdout

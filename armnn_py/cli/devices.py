@@ -1,4 +1,4 @@
-"""Show the CPU target, the OpenCL devices, and what an unavailable backend needs."""
+"""Show the CPU, its target, the OpenCL devices, and what an unavailable backend needs."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from ..backend.options import BackendOptions
+from ..backend.processor import this_processor
 from ..backend.registry import backend_ids, get_backend
 from ..cache import cache_folder
 from ..errors import BackendUnavailableError
@@ -19,7 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         const="",
         metavar="DEVICE",
-        help="compare GpuAcc's kernels with CpuRef and time them, on the default device or on this one",
+        help="compare CpuAcc's and GpuAcc's kernels with CpuRef and time them; DEVICE is the GPU to use",
     )
 
 
@@ -42,16 +43,13 @@ def execute(args: argparse.Namespace) -> Report:
     opencl = sys.modules[usable["GpuAcc"].__module__.rpartition(".")[0]] if "GpuAcc" in usable else None
     data: dict[str, Any] = {
         "backends": [{"name": key, "available": not why, "reason": why} for key, why in problems.items()],
-        "cpu": {"target": cpu and cpu.target.name, "threads": BackendOptions().thread_count},
+        "cpu": _cpu(cpu and cpu.target.name),
         "opencl": [device._asdict() for device in opencl.list_devices()] if opencl else [],
         "cache": str(cache_folder()),
     }
     lines = [f"{key}: {f'not available: {why}' if why else 'available'}" for key, why in problems.items()]
     lines = [*"\n".join(lines).splitlines(), ""]
-    lines += [
-        f"CPU target: {data['cpu']['target']}, {data['cpu']['threads']} thread(s)",
-        f"Cache: {data['cache']}",
-    ]
+    lines += [*_cpu_lines(data["cpu"]), f"Cache: {data['cache']}"]
     if data["opencl"]:
         cells = (
             [d["number"], d["kind"], d["name"], d["platform"], d["driver"], amount(d["memory"], "B")]
@@ -61,23 +59,57 @@ def execute(args: argparse.Namespace) -> Report:
         lines += table([">#", "kind", "name", "platform", "driver", ">memory"], cells)
     if args.check is None:
         return Report(data, lines)
-    gpu: Any = get_backend("GpuAcc", BackendOptions(device=args.check or None))
-    data["check"] = gpu._check_device()
-    failed = not all(case["passed"] for case in data["check"]["cases"])
-    return Report(data, [*lines, "", *_check_lines(data["check"])], failed)
+    gpu: Any = usable.get("GpuAcc")
+    if args.check:
+        gpu = get_backend("GpuAcc", BackendOptions(device=args.check))
+    if not gpu:
+        cpu = get_backend("CpuAcc")  # with nothing to check, this says why
+    cases = []
+    if cpu:
+        cases = data["cpu"]["cases"] = cpu._check_kernels()
+        lines += ["", f"Checked: CpuAcc with {cpu.target.name}", *_case_lines(cases)]
+    if gpu:
+        check = data["check"] = gpu._check_device()
+        cases = [*cases, *check["cases"]]
+        lines += [
+            "",
+            f"Checked: {check['device']}",
+            "Traits: " + ", ".join(f"{key}={value}" for key, value in check["traits"].items()),
+            "Extensions: " + " ".join(check["extensions"]),
+            *_case_lines(check["cases"]),
+        ]
+    return Report(data, lines, not all(case["passed"] for case in cases))
 
 
-def _check_lines(check: dict[str, Any]) -> list[str]:
-    cases = check["cases"]
+def _cpu(target: str | None) -> dict[str, Any]:
+    found = this_processor()
+    return {
+        "target": target,
+        "threads": BackendOptions().thread_count,
+        "core": found.name or None,
+        "big_cores": sorted(found.big) if found.has_little else None,
+        "caches": found.caches and found.caches._asdict(),
+    }
+
+
+def _cpu_lines(cpu: dict[str, Any]) -> list[str]:
+    lines = [f"CPU target: {cpu['target']}, {cpu['threads']} thread(s)"]
+    if cpu["core"]:
+        big = f"; the big ones are {cpu['big_cores']}" if cpu["big_cores"] else ""
+        lines.append(f"Core: {cpu['core']}{big}")
+    if caches := cpu["caches"]:
+        sizes = f"{caches['first'] >> 10} KiB, and {caches['second'] >> 10} KiB"
+        lines.append(f"Data caches: {sizes} for {caches['sharers']} CPU(s)")
+    return lines
+
+
+def _case_lines(cases: list[dict[str, Any]]) -> list[str]:
     cells = (
         [x["name"], x["type"], "ok" if x["passed"] else "FAILED"]
         + (["", ""] if x["error"] else [f"{x['difference']:.0e}", f"{x['seconds'] * 1e3:.3f}"])
         for x in cases
     )
     return [
-        f"Checked: {check['device']}",
-        "Traits: " + ", ".join(f"{key}={value}" for key, value in check["traits"].items()),
-        "Extensions: " + " ".join(check["extensions"]),
         "",
         *table(["kernel", "type", "result", ">difference", ">ms"], cells),
         *(

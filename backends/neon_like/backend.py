@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from armnn_py.backend.cpus import usable_cpus
 from armnn_py.backend.executable import CompileRequest
 
 from ..lowering.backend import LoweringBackend
+from ..lowering.checking import checked_layers
 from ..lowering.primitives import Attend, BlockProduct
 from ..lowering.program import Program
 from .codegen.code_cache import kernels_for
@@ -37,6 +39,9 @@ class NeonBackend(LoweringBackend):
         self._prefers_halves = options.fast_math and self.target.has_halves and not self.target.has_bfloat16
         if not _for_file:
             require_executable_memory()
+
+    def _check_kernels(self) -> list[dict[str, Any]]:
+        return checked_layers(self.id)
 
     def compile(self, program: Program, request: CompileRequest) -> CpuExecutable:
         threads = self.options.thread_count
