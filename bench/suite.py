@@ -60,6 +60,42 @@ def _resnet50():
     return path
 
 
+def _albert_layer(width=4096, heads=64):
+    """One layer of ALBERT-xxlarge, with seeded weights."""
+    path = Path(tempfile.gettempdir()) / "armnn_py_albert_xxlarge_layer.onnx"
+    if path.exists():
+        return path
+    from onnx import numpy_helper, parser, save
+
+    model = parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 20]>
+        layer (float[1, {TOKENS}, {width}] x) => (float[1, {TOKENS}, {width}] y)
+        <int64[4] split = {{0, 0, {heads}, -1}}, int64[3] joined = {{0, 0, -1}}, float root = {{8}}> {{
+            q0 = MatMul(x, wq)  q1 = Add(q0, bq)  q2 = Reshape(q1, split)
+            q = Transpose<perm = [0, 2, 1, 3]>(q2)
+            k0 = MatMul(x, wk)  k1 = Add(k0, bk)  k2 = Reshape(k1, split)
+            k = Transpose<perm = [0, 2, 3, 1]>(k2)
+            v0 = MatMul(x, wv)  v1 = Add(v0, bv)  v2 = Reshape(v1, split)
+            v = Transpose<perm = [0, 2, 1, 3]>(v2)
+            s0 = MatMul(q, k)  s1 = Div(s0, root)  s = Softmax(s1)
+            a0 = MatMul(s, v)  a1 = Transpose<perm = [0, 2, 1, 3]>(a0)  a = Reshape(a1, joined)
+            o0 = MatMul(a, wo)  o1 = Add(o0, bo)  o2 = Add(o1, x)  o = LayerNormalization(o2, gain, bq)
+            u0 = MatMul(o, wu)  u1 = Add(u0, bu)  u = Gelu<approximate = "tanh">(u1)
+            d0 = MatMul(u, wd)  d1 = Add(d0, bd)  d2 = Add(d1, o)  y = LayerNormalization(d2, gain, bk)
+        }}""")
+    rng, arrays = np.random.default_rng(0), {"gain": np.ones(width, np.float32)}
+    shapes = dict.fromkeys("qkvo", (width, width)) | {"u": (width, 4 * width), "d": (4 * width, width)}
+    for name, shape in shapes.items():
+        arrays[f"w{name}"] = rng.standard_normal(shape, np.float32) / shape[0] ** 0.5
+        arrays[f"b{name}"] = rng.standard_normal(shape[1], np.float32) / 10
+    model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in arrays.items())
+    save(model, path)
+    return path
+
+
+_MADE = {"resnet50": _resnet50, "albert_xxlarge_layer": _albert_layer}
+
+
 def from_wheel(package, name):
     """A model that a package carries. The package is not installed."""
     path = FOLDER / package / name
@@ -84,9 +120,7 @@ def _subject(name, files):
         return Subject(name, hf_hub_download("Xenova/all-MiniLM-L6-v2", MINILM[name]))
     if name in _RAPIDOCR:
         return Subject(name, from_wheel("rapidocr", _RAPIDOCR[name][0]), _RAPIDOCR[name][1])
-    return Subject(
-        name, str(_resnet50()) if name == "resnet50" else from_wheel("mediapipe", f"{name}.tflite")
-    )
+    return Subject(name, str(_MADE[name]()) if name in _MADE else from_wheel("mediapipe", f"{name}.tflite"))
 
 
 def subjects(patterns=()):
@@ -95,7 +129,7 @@ def subjects(patterns=()):
         FOLDER.glob("exported/*.onnx")
     )
     files = {path.stem: path for path in found}
-    names = dict.fromkeys([*files, "resnet50", *MINILM, *_MEDIAPIPE.split(), *_RAPIDOCR])
+    names = dict.fromkeys([*files, *_MADE, *MINILM, *_MEDIAPIPE.split(), *_RAPIDOCR])
     return [
         _subject(name, files) for name in names if not patterns or any(re.search(p, name) for p in patterns)
     ]

@@ -104,6 +104,22 @@ def test_long_sums_of_several_panels(specs, options):
     assert all(spec.long_sums for spec in specs if hasattr(spec, "long_sums"))
 
 
+def test_a_deep_product_is_taken_in_parts(specs, options):
+    g, depth = Graph(), 20_003
+    w, bias = g.rng.uniform(-1, 1, (depth, 128)), g.rng.uniform(-50, 50, 128)
+    product = g.layer("FullyConnected", [g.input(None, depth), g.add_constant(w)])
+    g.finish(
+        g.activation(
+            "ReLu", g.binary("Add", g.binary("Add", product, g.add_constant(bias)), g.input(None, 128))
+        )
+    )
+    model = ann.load(g, ["CpuAcc"], threads=options.threads)
+    for rows in 53, 50:
+        x, other = (g.rng.uniform(-1, 1, (rows, n)).astype(np.float32) for n in (depth, 128))
+        np.testing.assert_allclose(model(x, other), np.maximum(x @ w + bias + other, 0), atol=1e-3)
+    assert not any(getattr(spec, "long_sums", False) for spec in specs)
+
+
 @pytest.mark.parametrize("mode", ["f32", "s8", "u8"])
 def test_layers_of_many_bands_blocks_and_tasks(options, mode):
     rng = np.random.default_rng(0)
@@ -141,6 +157,8 @@ def test_few_columns_share_their_lanes(specs, options):
         convolution(rng, "f32", (1, 12, 9, 24), 24, (3, 3), strides=(2, 2), groups=3),
         fully_connected(rng, "f32", 21, 144, 24),
         fully_connected(rng, "f32", 13, 62, 3),
+        convolution(rng, "s8", (2, 9, 11, 16), 16, (3, 3), pads=SAME),
+        fully_connected(rng, "s8", 21, 72, 11),
     ):
         check("CpuAcc", case, options)
     assert any(spec.arithmetic.lanes_a_column > 1 for spec in specs if hasattr(spec, "arithmetic"))

@@ -34,8 +34,8 @@ class Arithmetic(NamedTuple):
 
     @property
     def lanes_a_column(self) -> int:
-        """Floats have no dot product. Their group lies along the lanes, which are added up at the end."""
-        return self.group if self.x == F32 else 1
+        """A group that one lane cannot take lies along several, which are added up at the end."""
+        return self.group if self.x == F32 else self.group // 4 if self.x == U8 else 1
 
     def zero_of(self, dtype: str, offset: int) -> int:
         """What stands for a real zero once an x of that type has this one. Only bytes keep an offset."""

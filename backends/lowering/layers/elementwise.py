@@ -26,6 +26,7 @@ from armnn_py import (
 )
 from armnn_py.graph.folding import evaluate
 from armnn_py.layers.elementwise import integer_powers_of_e
+from armnn_py.layers.quantized import code_range
 from armnn_py.layers.type_rules import INTEGER
 
 from .. import expr as ex
@@ -104,10 +105,21 @@ def activate(d: ActivationDescriptor, x: Expr) -> Expr:
     return function(x, ex.scalar(d.a, x.dtype), ex.scalar(d.b, x.dtype))
 
 
+def _keeps_every_code(d: ActivationDescriptor, out: TensorInfo, x: TensorInfo) -> bool:
+    """A ReLU whose tensors' range lies within its own. Decoding and encoding a byte give it back."""
+    relus = {ActivationFunction.ReLu: (0, math.inf), ActivationFunction.BoundedReLu: (d.b, d.a)}
+    limits = relus.get(d.function)
+    if not (limits and out.data_type.is_quantized and x.element == out.element and out.axis is None):
+        return False
+    return out.dtype.itemsize == 1 and 1e-30 < out.scale < 1e30 and code_range(out, limits) == code_range(out)
+
+
 @maps(LayerType.Activation)
 def _activation(p: Program, d: ActivationDescriptor, out: TensorInfo, x: Operand) -> Expr:
     if d.function in _TRANSCENDENTAL_ACTIVATIONS and out.data_type.is_quantized:
         return _tabulated(p, LayerType.Activation, d, out, x)
+    if _keeps_every_code(d, out, x.info):
+        return x.stored
     if d.function is ActivationFunction.HardSwish and out.data_type is DataType.Float32:
         value = x.real  # a division is slow, and only quantized results must round as CpuRef's do
         return value * minimum(maximum(value * (1 / 6) + 0.5, 0), 1)

@@ -18,6 +18,7 @@ from ..abi import Task
 from ..specs import KEPT_TERMS, FormulaSpec, MultiplyHeader, MultiplySpec
 from ..targets import ARM, CACHE_LINE, Tile
 from .builder import HANDOVER_COST, Builder, Work, formula_spec, four_axes
+from .depth_parts import DepthPart, depth_parts
 from .maps import formula_cycles
 from .neon_formulas import with_bounded_sums
 from .packing import without_bias
@@ -59,6 +60,7 @@ class Multiply:
         self._group = weights.arithmetic.group  # elements of x that are read together
         self._short_runs: tuple[int, ...] = ()
         per_result = self._prepare() + formula_cycles(b, self._formula)
+        self._depth_parts = depth_parts(b, p, weights, epilogue, self._steps)
         self._cycles = typical(p.out.size) * per_result + self._weight_bytes / _WEIGHT_BYTES_A_CYCLE
 
     @property
@@ -177,31 +179,35 @@ class Multiply:
         (name, arithmetic, stored, _, _, row_terms, *_), tile = self._weights, part.tile
         narrow = not part.packed.is_constant or self._columns < tile.columns
         longest = _LONGEST_SERIAL_SUMS.get(self._p.accumulator)
-        long_sums = longest is not None and self._taps * self._depth > longest
+        long_sums = longest is not None and len(self._depth_parts) == 1 and self._taps * self._depth > longest
         extras = row_terms, long_sums, self._short_runs, part.remainders is not None
         return MultiplySpec(formula, name, arithmetic, tile, stored, narrow, *extras)
 
-    def _kernel_work(self, part: Part, first: int, count: Size) -> Work:
+    def _kernel_work(self, part: Part, first: int, count: Size, each: DepthPart) -> Work:
         """For `count` of the part's panels. Its units are rows, group after group."""
         b, source, weights, (tile, panels, packed, _) = self._b, self._source, self._weights, part
-        views, size = [self._p.out, *self._formula.loads], ITEM_SIZE[weights.arithmetic.x]
+        views, size = [self._p.out, *each.formula.loads], ITEM_SIZE[weights.arithmetic.x]
         if isinstance(self._p, Convolution):  # its groups become the batch
             views = [v.reshape((self._rows, self._groups, self._columns)).transpose((1, 0, 2)) for v in views]
         if not is_fixed(panels.panels):  # the sums start from zeros, of which there are enough for any size
             panels = panels._replace(panels=ceil_divide(self._initial.shape[1], tile.columns))
-        panel_items, initial = math.prod(packed.shape[-3:]), panels.spread(self._initial)
+        panel_items, initial = math.prod(packed.shape[-3:]), panels.spread(self._initial * (not each.first))
         panel_bytes = panel_items * packed.item_size
+        skipped = each.first * packed.shape[-1]
         # Where each matrix of the batch has its first panel, as a view for `four_axes` to walk.
         matrices = packed.strided(
-            (*packed.shape[:-4], 1, 1), (*packed.strides[:-4], 0, 0), first * panel_items
+            (*packed.shape[:-4], 1, 1), (*packed.strides[:-4], 0, 0), first * panel_items + skipped
         )
         fields = self._fetching(part, views[0].shape[-2], count)
+        if len(self._depth_parts) > 1:  # only within a block do the panels follow each other
+            fields["block_panels"] = 1
         fields["fetches_results"] = int(self._results_are_far())
         fields["kept_terms"] = b.scratch_address(4 * (KEPT_TERMS + tile.rows) * bool(weights.row_terms))
         if part.remainders:
             bounds, steps = map(b.keep, part.remainders)
             fields |= {"remainder_bounds": bounds.plus(4 * first), "remainders": steps}
-        tap_offsets, row_mask, params = b.params(self._tap_offsets()), self._row_mask(), []
+        tap_offsets = b.params([at + each.first * self._group * size for at in self._tap_offsets()])
+        row_mask, params = self._row_mask(), []
         for x, w, *block in four_axes([source.x, matrices.broadcast((*views[0].shape[:-2], 1, 1)), *views]):
             header = MultiplyHeader(
                 planes=block[0].shape[1],
@@ -214,7 +220,7 @@ class Multiply:
                 **source.skips._asdict(),
                 tap_offsets=tap_offsets,
                 taps=self._taps,
-                depth=self._steps * self._group * size,
+                depth=each.steps * self._group * size,
                 weights=b.address(w),
                 weights_outer=w.strides[0] * packed.item_size,
                 weights_plane=w.strides[1] * packed.item_size,
@@ -227,8 +233,8 @@ class Multiply:
                 weight_offset=weights.offset,
                 **fields,
             )
-            params.append(b.params(header, self._formula, block))
-        spec = self._spec(formula_spec(self._formula, views, tiled=True), part)
+            params.append(b.params(header, each.formula, block))
+        spec = self._spec(formula_spec(each.formula, views, tiled=True), part)
         return b.work(spec, params, math.prod(block[0].shape[:3]), 0)
 
     def work(self, panels: range | None = None, groups: range | None = None) -> Work:
@@ -237,9 +243,9 @@ class Multiply:
         for part in self._weights.parts:
             count = part.panels.panels
             if panels is None:
-                kernels.append(self._kernel_work(part, 0, count))
+                kernels += [self._kernel_work(part, 0, count, each) for each in self._depth_parts]
             elif (first := max(panels.start - before, 0)) < (end := min(panels.stop - before, count)):
-                kernels.append(self._kernel_work(part, first, end - first))
+                kernels += [self._kernel_work(part, first, end - first, each) for each in self._depth_parts]
             before += count
         rows, code = self._rows, self._b.code
 

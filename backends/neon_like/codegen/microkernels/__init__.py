@@ -4,7 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from . import amx, bfloat_pairs, byte_dots, byte_pairs, floats, halves, integers, saturating_pairs, squares
+from . import (
+    amx,
+    bfloat_pairs,
+    byte_dots,
+    byte_pairs,
+    floats,
+    halves,
+    integers,
+    saturating_pairs,
+    split_dots,
+    squares,
+)
 from .record import Microkernel, Problem
 
 MICROKERNELS = {
@@ -19,6 +30,7 @@ MICROKERNELS = {
         amx.UNSIGNED_BYTES,
         amx.SIGNED_BYTES,
         squares.BYTES,
+        split_dots.SPLIT_DOTS,
         byte_dots.MIXED_DOTS,
         byte_dots.SIGNED_DOTS,
         saturating_pairs.SATURATING_PAIRS,

@@ -52,12 +52,14 @@ def _pack_split(p: Problem) -> Packing | None:
     return Packing(p.steps, F32, exact=False, group=group, tiles=(tile,))
 
 
-class _SplitLoop(Loop):
+class SplitLoop(Loop):
+    """A column has several lanes. It takes no corrections."""
+
     def start(self, initial: Value, corrections: Sequence[Value]) -> Sums:
         """A column's first lane has what it starts from."""
-        rows, columns = self.tile
+        (rows, columns), dtype = self.tile, self.arithmetic.accumulator
         picks = [columns if i % self.split else i // self.split for i in range(columns * self.split)]
-        sums = load(initial, dtype=F32, lanes=columns).shuffle(picks, constant(0, F32, columns))
+        sums = load(initial, dtype=dtype, lanes=columns).shuffle(picks, constant(0, dtype, columns))
         return [sums.split(self.lanes)] * rows
 
     def joined(self, sums: Sums) -> Sums:
@@ -81,5 +83,5 @@ SPLIT_FLOATS = Microkernel(
     FLOAT,
     _pack_split,
     full_tiles,
-    _SplitLoop,
+    SplitLoop,
 )
