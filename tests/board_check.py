@@ -4,6 +4,7 @@ python tests/board_check.py                     a small generated model
 python tests/board_check.py MOBILENET MINILM SILERO    the paths of MobileNetV2, MiniLM and Silero's detector
 """
 
+import os
 import pickle
 import subprocess
 import sys
@@ -14,7 +15,8 @@ import numpy as np
 
 import armnn_py as ann
 
-CPUS = {"cortex-a72": "neon", "cortex-a76": "neon-dot"}
+CPUS = {"cortex-a72": "neon", "cortex-a76": "neon-dot", "max,sve=off,sme=off,pauth=off": "neon-i8mm"}
+TAGGED_HEAP = {"GLIBC_TUNABLES": "glibc.mem.tagging=3"}  # where the CPU has MTE, as the last does
 
 
 def small(folder, rng):
@@ -58,6 +60,7 @@ def on_host(paths):
             subprocess.run(
                 [script.with_name("emulate_arm.sh"), cpu, "--board", script, target, folder / "jobs"],
                 check=True,
+                env=os.environ | TAGGED_HEAP,
             )
 
 

@@ -4,6 +4,8 @@ import pickle
 
 import numpy as np
 import pytest
+from armnn_backends.neon_like.runtime import instance
+from armnn_backends.neon_like.targets import ARM, process_architecture
 from cases.weighted import convolution, convolve, depthwise, fully_connected, geometry_fields
 from conformance import I32, Case, check, relative_error, run_workload, s8, stored, u8
 from graphs import Graph
@@ -130,6 +132,15 @@ def test_block_products_of_any_rows(bits, size, zeros):
         expected = reference(x)
         sizes = np.abs(expected).max(1, keepdims=True)
         np.testing.assert_allclose(model(x) / sizes, expected / sizes, atol=1e-5)
+
+
+def test_pointers_may_carry_a_tag(monkeypatch):
+    """Android's, in the top byte, which Arm's cores pass over. Other CPUs have none."""
+    tag, plain = (0xB4 << 56) * (process_architecture() == ARM), instance._address
+    monkeypatch.setattr(instance, "_address", lambda array: instance._signed(plain(array) | tag))
+    rng = np.random.default_rng(0)
+    check("CpuAcc", convolution(rng, "s8", (1, 9, 9, 8), 20, (3, 3), pads=((1, 1), (1, 1))))
+    check("CpuAcc", depthwise(rng, "f32", (1, 9, 9, 8), (3, 3), pads=((1, 1), (1, 1))))
 
 
 def small_network(g):

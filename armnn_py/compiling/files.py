@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import compiler
+from ..backend.base import Backend
 from ..backend.weights import WeightCache
 from ..cache import report
 from ..decoder_config import DecoderConfig, read_config
@@ -16,8 +17,9 @@ from ..errors import UnsupportedError
 from ..generation.decoder import HEAD_SIZE, LIMITS, defaults
 from ..generation.preparing import cover_steps, decoder_roles
 from ..graph import Graph
+from ..graph.copying import copied
 from ..input_shapes import stated_ranges, unstated
-from ..optimizer import optimize_for
+from ..optimizer import OptimizedNetwork, optimize_for
 from ..options import Options
 from ..resources import no_full_collections
 from ..runtime.covering import MOST_DECIDED, Ranges, cover
@@ -53,18 +55,14 @@ def write_compiled(
         Build(*host): backend
         for name in targets
         for count in sorted({*THREAD_COUNTS, asked.threads or 1})
-        for backend, host in [form_of(FOR_FILES).cross_backend(name, system, replace(asked, threads=count))]
+        for backend, host in form_of(FOR_FILES).cross_backends(name, system, replace(asked, threads=count))
     }
     temporary = path.with_name(f".{path.name}.{os.urandom(8).hex()}.partial")
     try:
         with temporary.open("xb") as stream:
-            optimized = optimize_for(
-                graph, {FOR_FILES: next(iter(backends.values()))}, compiler.settings(options)
-            )
             weights, packages = WeightCache(), {}  # the packages keep their packings for the next
-            for build, backend in backends.items():
+            for build, optimized in _optimized(graph, backends, options):
                 report(f"planning for {build.target} with {build.threads} thread(s)")
-                optimized._backends = {FOR_FILES: backend}
                 packages[build] = compiler.package_of(optimized, options, weights)
                 ranges = _cover(packages[build], config, wanted)
             compiled_file.write(
@@ -74,6 +72,20 @@ def write_compiled(
     finally:
         temporary.unlink(missing_ok=True)
     return list(backends)
+
+
+def _optimized(
+    graph: Graph, backends: Mapping[Build, Backend], options: Options
+) -> Iterator[tuple[Build, OptimizedNetwork]]:
+    """Targets share a graph, but for those that round to float16. The exact one comes last, to be stored."""
+    kinds = sorted({backend._prefers_halves for backend in backends.values()}, reverse=True)
+    for in_halves in kinds:
+        alike = {build: x for build, x in backends.items() if x._prefers_halves == in_halves}
+        own = graph if in_halves == kinds[-1] else copied(graph)
+        optimized = optimize_for(own, {FOR_FILES: next(iter(alike.values()))}, compiler.settings(options))
+        for build, backend in alike.items():
+            optimized._backends = {FOR_FILES: backend}
+            yield build, optimized
 
 
 def _cover(package: Package, config: DecoderConfig, wanted: Wanted) -> Ranges:

@@ -102,4 +102,4 @@ def checked_layers(backend: str, **options: Any) -> list[dict[str, Any]]:
     """Each case's difference from CpuRef, and its time from host to host. The options are `load`'s."""
     cases = [(*case[:2], _network(*case[1:])) for case in _cases()]
     cases += [(f"4 bits, {rows} row(s)", "float32", _four_bits(rows)) for rows in (1, 64)]
-    return [{"name": name, "type": dtype, **_checked(backend, options, dtype, *x)} for name, dtype, x in cases]
+    return [{"name": name, "type": kind, **_checked(backend, options, kind, *x)} for name, kind, x in cases]

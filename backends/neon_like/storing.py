@@ -1,4 +1,4 @@
-"""CpuAcc's side of the plan cache and of compiled files. Only `cross_backend` needs more than numpy."""
+"""CpuAcc's side of the plan cache and of compiled files. Only `cross_backends` needs more than numpy."""
 
 from __future__ import annotations
 
@@ -98,8 +98,11 @@ def choose(builds: Sequence[Any], options: BackendOptions) -> Any:
     )
 
 
-def cross_backend(name: str, system: str | None, options: BackendOptions) -> tuple[Any, Host]:
-    """A backend whose code is for a file. The defaults are this CPU's target, and Linux but on Windows."""
+def cross_backends(name: str, system: str | None, options: BackendOptions) -> list[tuple[Any, Host]]:
+    """Backends whose code is for a file: the target's, and its twin's for cores that run in order.
+
+    The defaults are this CPU's target, and Linux but on Windows.
+    """
     from .backend import NeonBackend
 
     name = name.lower().replace("_", "-") if name else chosen_target().name
@@ -109,6 +112,9 @@ def cross_backend(name: str, system: str | None, options: BackendOptions) -> tup
     require(architecture != ANY, "compiled files are for 64-bit x86 and Arm")
     system = system or ("win32" if sys.platform == "win32" and architecture == X86 else "linux")
     require(system == "linux" or architecture == X86, f"{name} can be compiled for Linux only")
-    return NeonBackend(options, target._replace(system=system)), Host(
-        name, architecture, system, options.thread_count
-    )
+    twins = [x for x in TARGETS.values() if x.in_order and x.features == target.features and x != target]
+    host = Host(name, architecture, system, options.thread_count)
+    return [
+        (NeonBackend(options, x._replace(system=system)), host._replace(target=x.name))
+        for x in (target, *twins)
+    ]

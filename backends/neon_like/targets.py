@@ -152,9 +152,8 @@ def process_architecture() -> str:
 def _host_features() -> frozenset[str]:
     if process_architecture() == ARM:
         # LLVM reads /proc/cpuinfo here, which macOS lacks and an emulator does not fill.
-        present = {"neon": True, "dotprod": __cpu_features__["ASIMDDP"]}
-        present["fullfp16"] = __cpu_features__["ASIMDHP"] or present["dotprod"]  # Windows does not tell
-        return frozenset(filter(present.get, present)) | _matrix_features()
+        # Every core with the dot product has float16 arithmetic too, which Windows does not tell of.
+        return frozenset(_NEON_DOT if __cpu_features__["ASIMDDP"] else ["neon"]) | _matrix_features()
     if process_architecture() == X86:
         features = _x86_features()
         listed = all(name in features or name.replace("-", "") in features for name in _AMX)
