@@ -249,6 +249,19 @@ def test_attention_on_tensor_cores(tensor_cores):
     check_attention([(1, 1, 9, 24), (1, 1, 70, 24), (1, 1, 70, 8), (1, 1, 1, 70)], "float16", True, False, 1)
 
 
+def test_halves_on_tensor_cores_take_a_float32_mask(tensor_cores):
+    rng, network = np.random.default_rng(0), ann.Network()
+    feeds = {name: rng.standard_normal((1, 1, 9, 16)).astype(np.float16) for name in "qkv"}
+    feeds["mask"] = rng.standard_normal(9).astype(np.float32) - 70000
+    given = [
+        network.add_input(k, ann.TensorInfo(x.shape, F32 if k == "mask" else F16)) for k, x in feeds.items()
+    ]
+    d = ann.AttentionDescriptor(scale=0.25, mask_enabled=True)
+    network.add_output("y", network.add(LayerType.Attention, given, d))
+    actual, expected = (ann.load(network, [backend]).run(feeds)["y"] for backend in ("GpuAcc", "CpuRef"))
+    np.testing.assert_allclose(actual, expected, atol=4e-3)
+
+
 def test_attention_in_teams_beside_tensor_cores(tensor_cores, monkeypatch):
     monkeypatch.setattr(attention, "_FEWEST_TEAM_WARPS", 0)
     shapes = [(1, 2, 37, 32), (1, 2, 43, 32), (1, 2, 43, 16), (1, 1, 1, 43)]

@@ -257,8 +257,3 @@ def test_longrope_changes_its_tables_beyond_the_original_length(backend):
     model.graph.node.insert(0, node("If", "long", "cos sin", **tables))
     model.graph.node.insert(0, node("Greater", "total limit", "long"))
     assert_like_peer(model, backend, *(grouped(count=1, past=8, lengths=(n,))[1] for n in (4, 5)))
-
-
-def test_halves_on_tensor_cores_take_a_float32_mask(tensor_cores):
-    model, feeds = grouped(count=9, past=14, lengths=(11,), dtype=np.float16)
-    assert_like_peer(model, "GpuAcc", feeds)
