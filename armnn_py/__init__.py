@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from .optimizer.assignment import Placement
     from .parsers import parse
     from .profiling import Profiler, ProfilingEvent
+    from .quantizing import quantize
     from .resources import limits
     from .runtime.arguments import TensorSpec
     from .tensor_info import DataLayout, DataType, ElementType, Quantization, TensorInfo
@@ -59,6 +60,7 @@ _NAMES = {  # by module. `layers` adds LayerType, the descriptors and their enum
     "optimizer.assignment": "Placement",
     "parsers": "parse",
     "profiling": "Profiler ProfilingEvent",
+    "quantizing": "quantize",
     "resources": "limits",
     "runtime.arguments": "TensorSpec",
     "tensor_info": "DataLayout DataType ElementType Quantization TensorInfo",

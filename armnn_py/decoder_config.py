@@ -9,7 +9,11 @@ from typing import Any, NamedTuple
 from .errors import ParseError
 from .sources import Files
 
-_FILES = ("genai_config.json", "generation_config.json", "config.json")  # the first to say a thing holds
+CONFIG_FILES = (
+    "genai_config.json",
+    "generation_config.json",
+    "config.json",
+)  # the first to say a thing holds
 _LENGTHS = ("context_length", "max_position_embeddings", "n_positions", "max_target_positions")
 _HEAD_SIZES = ("head_size", "head_dim")
 
@@ -28,7 +32,7 @@ def read_config(files: Files, input_names: Iterable[str]) -> DecoderConfig:
     found: dict[str, Any] = {}
     try:
         for folder in ("", "../") if files.folder_name == "onnx" else ("",):
-            for name in _FILES:
+            for name in CONFIG_FILES:
                 entries = _entries(files, folder + name)
                 model = _section(entries, "model")
                 for section in (entries, model, _section(model, "decoder"), _section(entries, "text_config")):

@@ -21,6 +21,7 @@ from .workload import Label
 
 if TYPE_CHECKING:
     from ..graph import Layer
+    from .costs import Costs
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,10 @@ class Backend:
     def _label(self, layers: Sequence[Layer]) -> Label:
         names = tuple(dict.fromkeys(origin.name for layer in layers for origin in layer.origins))
         return Label(self.event_name(layers[0].layer_type, layers[0].descriptor), names)
+
+    def _costs(self, target: str | None) -> Costs:
+        """For the named kind of hardware, or else for this machine's."""
+        raise NotImplementedError
 
     def _device_arrays(self, values: Sequence[Any]) -> DeviceArrays | None:
         """Not None if some of a run's values are arrays on this backend's kind of device."""

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import ArmnnError, BackendUnavailableError, ParseError, UnsupportedError
-from . import bench, compare, compile, convert, demo, devices, inspect, profile, run
+from . import bench, compare, compile, convert, demo, devices, inspect, profile, quantize, run
 from .terminal import Report, json_text, printable, progress_shown
 
-_COMMANDS = (demo, run, inspect, bench, profile, compare, devices, compile, convert)
+_COMMANDS = (demo, run, inspect, bench, profile, compare, devices, compile, convert, quantize)
 _FAILED_CHECK, _BAD_ARGUMENT, _INTERRUPTED, _CLOSED_PIPE = 1, 2, 130, 141
 _EXIT_CODES = {ParseError: 3, UnsupportedError: 3, BackendUnavailableError: 4}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import glob
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from ..errors import require
@@ -15,8 +16,13 @@ from .photos import picture_suffixes
 from .terminal import log
 
 
-def batch_of(args: argparse.Namespace, network: Network) -> list[tuple[str, argparse.Namespace]]:
-    """Each file, and the arguments of a run on it alone. Empty if the arguments describe one run."""
+def batch_of(
+    args: argparse.Namespace, network: Network, suffixes: Collection[str] = ()
+) -> list[tuple[str, argparse.Namespace]]:
+    """Each file, and the arguments of a run on it alone. Empty if the arguments describe one run.
+
+    A folder gives its pictures and .npy files, and those with the further `suffixes`.
+    """
     words = [named_word(word, network) for word in input_words(args)]
     several = [at for at, (_, data) in enumerate(words) if _is_pattern(data) or os.path.isdir(data)]
     if len(network.inputs) == 1 and len(words) > 1:
@@ -28,7 +34,7 @@ def batch_of(args: argparse.Namespace, network: Network) -> list[tuple[str, argp
     # What an earlier run wrote into a subfolder is no input.
     targets = [path for path in (args.output, args.draw) if path]
     result_folders = {os.path.realpath(os.path.dirname(x) if "{}" in x else x) for x in targets}
-    found = [each for at in several for each in _files(words[at][1], result_folders)]
+    found = [each for at in several for each in _files(words[at][1], result_folders, suffixes)]
     files, stems = [file for file, _ in found], distinct_stems([name for _, name in found])
     batch = []
     for file, stem in zip(files, stems, strict=True):
@@ -55,21 +61,21 @@ def _is_pattern(word: str) -> bool:
     return "*" in word and not os.path.exists(word)
 
 
-def _files(word: str, result_folders: set[str]) -> list[tuple[str, str]]:
+def _files(word: str, result_folders: set[str], suffixes: Collection[str]) -> list[tuple[str, str]]:
     """Gives each file with the name for its results, which for one in a subfolder includes that."""
     if _is_pattern(word):
         paths = sorted(glob.glob(word))
-        found = [each for path in paths for each in _found_at(path, result_folders)]
+        found = [each for path in paths for each in _found_at(path, result_folders, suffixes)]
     else:
-        found = _found_at(word, result_folders)
+        found = _found_at(word, result_folders, suffixes)
     require(found, f"there are no pictures in {word}")
     return found
 
 
-def _found_at(top: str, result_folders: set[str]) -> list[tuple[str, str]]:
+def _found_at(top: str, result_folders: set[str], suffixes: Collection[str]) -> list[tuple[str, str]]:
     if not os.path.isdir(top):
         return [(top, Path(top).stem)]
-    readable = picture_suffixes() | {".npy", ".heic"}  # the last gets an error of its own
+    readable = picture_suffixes() | {*suffixes, ".npy", ".heic"}  # the last gets an error of its own
     found, others, seen = list[Path](), list[Path](), {os.path.realpath(top), *result_folders}
     for folder, subfolders, names in os.walk(top, onerror=log.warning, followlinks=True):
         by_target = {os.path.realpath(Path(folder, x)): x for x in sorted(subfolders) if x[0] != "."}

@@ -1,4 +1,4 @@
-"""Check a backend against CpuRef layer by layer, and name the first layer that diverges."""
+"""Find the first layer at which a backend diverges from CpuRef, or two models from each other."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from ..optimizer import OptimizerOptions, optimize
 from . import options
 from .inputs import add_input_arguments, read_job
 from .layerwise import computing, difference, difference_text, layer_name, with_every_tensor
+from .parting import compare_models
 from .terminal import Report, log, shortened, table
 
 _REFERENCE = "CpuRef"
@@ -30,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model_arguments(
         parser, "the backend to check (default: CpuAcc); CpuRef runs what it declines"
     )
+    parser.add_argument("other", nargs="?", metavar="OTHER", help="a second model, such as MODEL quantized")
     add_input_arguments(parser)
     parser.add_argument("--tolerance", type=float, help="for floats, in relative L2 norm (default: 1e-4)")
     parser.add_argument("--steps", type=int, default=1, help="for quantized values (default: 1)")
@@ -37,6 +39,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> Report:
+    if args.other:
+        return compare_models(args)
     job = read_job(args)
     backends = list(dict.fromkeys([*options.backends_of(args, ["CpuAcc"]), _REFERENCE]))
     get_backend(backends[0])  # without its hardware, CpuRef would be compared with itself

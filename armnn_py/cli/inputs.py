@@ -53,8 +53,10 @@ class Job(NamedTuple):
         return next((given.photo for given in self.given.values() if given.photo), None)
 
 
-def add_input_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("inputs (seeded random data where none is given)")
+def add_input_arguments(
+    parser: argparse.ArgumentParser, title: str = "inputs (seeded random data where none is given)"
+) -> None:
+    group = parser.add_argument_group(title)
     group.add_argument(
         "--input", nargs="+", action="extend", metavar="[NAME=]DATA",
         help="a photo, .npy, .npz, text file of numbers, or a list such as 1,2,3",

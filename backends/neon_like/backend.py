@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from armnn_py import BackendOptions
+from armnn_py.backend.costs import Costs
 from armnn_py.backend.cpus import usable_cpus
 from armnn_py.backend.executable import CompileRequest
 
@@ -18,6 +19,7 @@ from ..lowering.primitives import Attend, BlockProduct
 from ..lowering.program import Program
 from .codegen.code_cache import kernels_for
 from .codegen.toolchain import toolchain
+from .costs import costs_of
 from .planning import assemble
 from .runtime.instance import CpuExecutable
 from .runtime.loading import require_executable_memory
@@ -42,6 +44,9 @@ class NeonBackend(LoweringBackend):
 
     def _check_kernels(self) -> list[dict[str, Any]]:
         return checked_layers(self.id)
+
+    def _costs(self, target: str | None) -> Costs:
+        return costs_of(target, self._offered)
 
     def compile(self, program: Program, request: CompileRequest) -> CpuExecutable:
         threads = self.options.thread_count

@@ -28,6 +28,8 @@ def _rounded(steps: Expr, rounding: Rounding) -> Expr:
 def _quantize(p: Program, d: QuantizeDescriptor, out: TensorInfo, x: Operand) -> Expr:
     if x.info.data_type.is_quantized and (x.info.scale, x.info.axis) == (out.scale, out.axis):
         steps = x.steps
+    elif out.scale == 1:
+        steps = _rounded(x.real, d.rounding)
     else:
         steps = _rounded(x.real / p.numbers(along_axis(out.scale, out, np.float32)), d.rounding)
     codes = steps + p.numbers(along_axis(out.offset, out, np.int32))

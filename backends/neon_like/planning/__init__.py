@@ -91,6 +91,10 @@ def _add_steps(b: Builder, steps: list[Primitive]) -> None:
 
 def assemble(program: Program, target: Target, threads: int, fast_math: bool) -> tuple[Tables, Size]:
     """With the bytes of the workspace. Nothing is compiled or loaded."""
+    return built(program, target, threads, fast_math).finish()
+
+
+def built(program: Program, target: Target, threads: int, fast_math: bool) -> Builder:
     b = Builder(program, target, threads, fast_math)
 
     def as_parts(fused: list[Primitive]) -> list[Primitive]:
@@ -115,4 +119,4 @@ def assemble(program: Program, target: Target, threads: int, fast_math: bool) ->
     b.place(*place_temporaries(steps))
     link_products(b, steps)
     _add_steps(b, steps)
-    return b.finish()
+    return b

@@ -67,6 +67,7 @@ class Builder:
         self._big_threads = min(threads, (not target.system and len(big_cores())) or threads)
         self.words: list[Any] = [0, 0]  # sizes and pointers; see SCRATCH_START
         self.code = Assembler(self.words)
+        self.cycles = 0.0  # of the tasks so far
         self.windowed: set[Buffer] = set()  # of these only a part exists at a time, in the scratch
         self.packed_at_run_time: dict[Any, Any] = {}  # by primitive
         self.next_weights: dict[Any, View] = {}  # likewise: those to fetch ahead
@@ -157,6 +158,7 @@ class Builder:
 
         `is_share` says that other works have tasks in the same step.
         """
+        self.cycles += work.cycles
         granules = ceil_divide(work.units, work.granule)
         count = max(min(count or self.task_count(work.cycles), typical(granules)), 1)
         count = count if is_share else self.without_stragglers(count)
