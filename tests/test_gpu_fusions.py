@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from armnn_backends.cl import winograd
+from armnn_backends.cl import hazards, winograd
 from armnn_backends.cl.tilings import Tiling
+from armnn_backends.lowering.view import Buffer, View
 from conformance import relative_error
 from onnx_files import floats, load, model_of, node, peer
 
@@ -155,6 +156,28 @@ def test_winograd_keeps_infinities_in_their_windows(pretend, monkeypatch, pads, 
     with ann.Profiler() as profiler:
         np.testing.assert_allclose(ours(feeds["x"]), peer(model)(feeds)[0], rtol=1e-4, atol=1e-5)
     assert len(profiler.events) == 5  # the two transforms, the product, and two changes of layout
+
+
+def test_boxes_that_overlap_are_never_taken_for_apart(monkeypatch):
+    monkeypatch.setattr(hazards, "_MOST_LISTED", 0)
+    rng, whole, told_apart = np.random.default_rng(0), View.of(Buffer(480), "float32", (4, 5, 6)), 0
+
+    def box():
+        view = whole
+        for axis, size in enumerate(whole.shape):
+            start, step = int(rng.integers(size)), int(rng.choice([1, 1, 2, -1]))
+            most = len(range(size)[start::step])
+            view = view.slice(axis, start, int(rng.integers(most)) + 1, step)
+        return view
+
+    for _ in range(2000):
+        a, b = box(), box()
+        if not hazards._overlap(a, b):
+            told_apart += 1
+            assert not np.isin(
+                *(x.offset + np.tensordot(x.strides, np.indices(x.shape), 1) for x in (a, b))
+            ).any()
+    assert told_apart > 500
 
 
 def test_oclgrind_finds_no_bad_access_or_race(oclgrind):
