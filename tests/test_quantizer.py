@@ -137,6 +137,12 @@ def test_what_would_not_be_faster_stays_float():
     assert layer.form == "float" and "no faster" in layer.reason
 
 
+def test_narrow_groups_stay_float_where_bytes_would_leave_lanes_empty():
+    nodes = [node("Conv", "x w", group=32, pads=[1] * 4)]
+    source = model_of(nodes, {"x": normal(1, 128, 14, 14)}, {"w": normal(128, 4, 3, 3)}).SerializeToString()
+    assert forms(ann.quantize(source, stream((1, 128, 14, 14), 8), 1, target=TARGET)) == ["float"]
+
+
 GEOMETRIES = {
     "groups": ("Conv", (128, 64, 3, 3), {"group": 2, "strides": [2, 1], "pads": [0, 1, 2, 1]}),
     "dilations": ("Conv", (64, 128, 2, 3), {"dilations": [3, 2]}),

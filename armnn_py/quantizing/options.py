@@ -16,7 +16,7 @@ from .rounding import in_blocks, in_bytes
 from .writing import Form, InBlocks, InBytes
 
 BYTES, WEIGHTS = "8 bits", "weights only"
-_LEAST_GAIN = 0.12  # of a region's float time: less is within the estimates' error
+_LEAST_GAIN = 0.18  # of a region's float time: less is within the estimates' error
 _LEAST_CYCLES = 500
 _BLOCK_SIZES = (128, 64, 32)
 

@@ -18,7 +18,7 @@ from .products import products_of
 from .report import QuantizationReport, QuantizedNetwork, outcomes
 from .samples import Feed, part
 
-_LEAST_GAIN = 0.03  # of the products' time: less is not worth any error
+_LEAST_GAIN = 0.05  # of the products' time: less is not worth any error
 
 
 def within_budget(
