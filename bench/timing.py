@@ -13,17 +13,17 @@ def wait_for_quiet():
             return
 
 
-def medians(runs, rounds=7, seconds=0.08):
+def medians(runs, rounds=7, seconds=0.08, clock=time.perf_counter):
     """Each function's median seconds a call, by name. They take turns, and each warms up for its turn."""
     times = {name: [] for name in runs}
     for _ in range(rounds):
         for name, run in runs.items():
             wait_for_quiet()
-            samples, end = [], time.perf_counter() + seconds
+            samples, end = [], clock() + seconds
             while len(samples) < 4 or samples[-1][1] < end:
-                start = time.perf_counter()
+                start = clock()
                 run()
-                samples.append((start, time.perf_counter()))
+                samples.append((start, clock()))
             times[name].append(
                 statistics.median(stop - start for start, stop in samples[len(samples) // 4 :])
             )
