@@ -9,6 +9,7 @@ instead, to set beside `models.py`'s real times on such a CPU. `--ncnn` needs th
 
 import argparse
 import contextlib
+import functools
 import io
 import json
 import os
@@ -20,7 +21,9 @@ import tempfile
 from pathlib import Path
 
 import arm_subjects
+import numpy as np
 from arm_cycles.cores import CORES
+from arm_cycles.guest import RUNS, seeded
 from arm_cycles.profiles import Profile
 from arm_cycles.tracing import record
 from timing import print_header, print_row
@@ -30,6 +33,7 @@ from armnn_py.cli import main as command
 
 PROJECT = Path(__file__).resolve().parents[1]
 ARM_ROOT = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "armnn-py-aarch64"
+TOLERANCES = {"8-bit": 1e-6, "float": 1e-4, "4-bit": 1e-4}  # a detector of bytes ends in floats
 
 
 def sites(folder):
@@ -58,13 +62,31 @@ def compiled(subject, core, folder, fast_math):
     return path
 
 
-def totals(files, core_name, folder, packages, args):
-    """For each file its instructions, cycles and misses of both caches."""
+@functools.cache
+def expected(subject):
+    """This machine's own outputs, in float32 or in bytes, which `models.py` holds to the peers'."""
+    model = ann.load(subject.path)
+    feed = {x.name: seeded(x.shape, x.dtype) for x in model.inputs}
+    return [list(model.run(feed).values()) for _ in range(RUNS)][-1]
+
+
+def error_of(subject, outputs):
+    """The worst output's relative L2 distance. Engines may order their outputs differently."""
+    with np.load(outputs) as arrays:
+        actual = [x.astype(float).ravel() for x in arrays.values()]
+    return max(
+        min(np.linalg.norm(x - y.ravel()) / (np.linalg.norm(y) or 1) for x in actual if x.size == y.size)
+        for y in expected(subject)
+    )
+
+
+def totals(subjects, files, core_name, folder, packages, args):
+    """For each file its instructions, cycles, misses of both caches, and error."""
     traces, found = Path(tempfile.mkdtemp(dir=folder)), []
     record(traces, files, CORES[core_name], ARM_ROOT / "system", packages)
-    for number, file in enumerate(files):
+    for number, (subject, file) in enumerate(zip(subjects, files, strict=True)):
         profile = Profile(traces, number, CORES[core_name])
-        found.append(profile.table.sum(0).tolist())
+        found.append([*profile.table.sum(0).tolist(), error_of(subject, traces / f"outputs{number}.npz")])
         if args.functions:
             print(f"\n{file.name} on {core_name}")
             profile.show(args.functions, args.loops)
@@ -72,17 +94,17 @@ def totals(files, core_name, folder, packages, args):
     return found
 
 
-def peer_totals(files, core_name, folder, packages, args):
+def peer_totals(subjects, core_name, folder, packages, args):
     """With `--keep`, a peer is traced once."""
-    kept = [(args.keep or folder) / f"{file.name}-{core_name}.json" for file in files]
-    if missing := [(file, path) for file, path in zip(files, kept, strict=True) if not path.exists()]:
-        found = totals([file for file, _ in missing], core_name, folder, packages, args)
-        for (_, path), numbers in zip(missing, found, strict=True):
-            path.write_text(json.dumps(numbers))
-    return [json.loads(path.read_text()) for path in kept]
+    kept = {x: (args.keep or folder) / f"{x.for_peer.name}-{core_name}.json" for x in subjects}
+    if missing := [subject for subject, path in kept.items() if not path.exists()]:
+        found = totals(missing, [x.for_peer for x in missing], core_name, folder, packages, args)
+        for subject, numbers in zip(missing, found, strict=True):
+            kept[subject].write_text(json.dumps(numbers))
+    return [json.loads(path.read_text()) for path in kept.values()]
 
 
-def show(subjects, cores, ours, peers):
+def show(subjects, cores, ours, peers, fast_math):
     def table(title, column, unit):
         print()
         print_header(title, *cores)
@@ -91,6 +113,8 @@ def show(subjects, cores, ours, peers):
             cells = [f"{a:.3g} / {b:.3g}" + (f" = {b / a:.2f}x" if column == 1 else "") for a, b in pairs]
             print_row(subject.name, *cells)
 
+    if fast_math:
+        table("Error in percent, ours / the peer's", 4, 0.01)
     table("Thousands of last-level misses, ours / the peer's", 3, 1e3)
     table("Millions of cycles, ours / the peer's", 1, 1e6)
     for kind in dict.fromkeys(subject.kind for subject in subjects):
@@ -114,10 +138,14 @@ def main():
         subjects = arm_subjects.chosen(folder, args.patterns, args.fast_math, args.ncnn)
         packages = sites(folder)
         for core in args.cores:
-            peers[core] = peer_totals([x.for_peer for x in subjects], core, folder, packages, args)
+            peers[core] = peer_totals(subjects, core, folder, packages, args)
             files = [compiled(x, CORES[core], folder, args.fast_math) for x in subjects]
-            ours[core] = totals(files, core, folder, packages, args)
-        show(subjects, args.cores, ours, peers)
+            ours[core] = totals(subjects, files, core, folder, packages, args)
+            for subject, (*_, error) in zip(subjects, ours[core], strict=True):
+                assert args.fast_math or error <= TOLERANCES[subject.kind], (
+                    f"{subject.name} is off by {error}"
+                )
+        show(subjects, args.cores, ours, peers, args.fast_math)
 
 
 if __name__ == "__main__":

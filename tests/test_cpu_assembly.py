@@ -66,4 +66,4 @@ def test_cores_that_run_in_order_load_their_weights_in_halves(target, mode):
     loop = inner_loop("multiply", mode, target)
     inserts = [line for line in loop if re.match(r"mov\sv\d+\.d\[1\], x", line)]
     whole = [line for line in loop if re.match(r"ld(u?r|p)\sq", line)]
-    assert len(inserts) >= 7 and len(whole) <= 6, loop
+    assert len(inserts) >= 7 and 2 * len(whole) < len(inserts), loop

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 WARM, START, STOP = 0x7A110001, 0x7A110002, 0x7A110003  # descriptors that are closed, as signals
+RUNS = 3  # of each model: one to load what it needs, one to warm the caches, and the traced one
 
 
 def seeded(shape, dtype):

@@ -31,7 +31,7 @@ from .weights import Transformed
 
 _FEWEST_CHANNELS = 8
 # For each transformed vector, and for each weight, which must be fetched and held.
-_FLOAT_CYCLES, _BYTE_CYCLES, _ARM_BYTE_CYCLES = (3, 2.0), (1.5, 0.3), (5, 0.3)
+_FLOAT_CYCLES, _BYTE_CYCLES, _ARM_BYTE_CYCLES = (3, 2.0), (1.5, 0.3), (5, 0.8)
 _CACHED = 1 << 16  # weights that cost nothing, up to half of them
 _MARGIN = 1.25
 # Of the time that 16-bit operands take, out of order and in order: an A72 widens the sums in its other pipe.

@@ -32,7 +32,12 @@ class Loop:
         self.vector_bytes = self.weights_step * self.lanes // (tile.columns * self.split)
         # On Arm one lane of a register can be a factor as it is, so x is loaded in whole vectors.
         self.by_lane = target.architecture == ARM and self.x_step <= 4
-        self.unroll = 16 // self.x_step if self.by_lane else 4 if tile.rows > 1 else 2
+        self.steps_a_vector = 16 // self.x_step
+        self.unroll = self.steps_a_vector if self.by_lane else 4 if tile.rows > 1 else 2
+        if (
+            self.by_lane and target.in_order and arithmetic.x == F32
+        ):  # a turn's first loads hide behind nothing
+            self.unroll *= 2
 
     def multiply_add(self, sums: Value, x: Value, weights: Value) -> Value:
         return instructions.multiply_add(self.arithmetic, sums, x, weights)
@@ -62,7 +67,7 @@ class Loop:
     ) -> Sums:
         """Takes `count` steps. With `reads_on`, a whole vector of x may be read where less is used."""
         if self.by_lane:
-            return self._advance_by_lane(sums, rows, panel, count, self.unroll if reads_on else count)
+            return self._advance_by_lane(sums, rows, panel, count, reads_on)
         sums = list(sums)
         for i in range(count):
             offsets = range(i * self.weights_step, (i + 1) * self.weights_step, self.vector_bytes)
@@ -94,15 +99,17 @@ class Loop:
         return instructions.convert(stored, self.arithmetic.weights)
 
     def _advance_by_lane(
-        self, sums: Sums, rows: Sequence[Place], panel: Value, count: int, read: int
+        self, sums: Sums, rows: Sequence[Place], panel: Value, count: int, reads_on: bool
     ) -> Sums:
         """A vector of weights meets all rows at once, which leaves more registers for the tile."""
         schedule, size = Schedule(), ITEM_SIZE[self.stored]
         totals = [[Register(value) for value in row] for row in sums]
-        xs = [schedule.load(row, k, self._group_type, read) for row, k in rows]
         load_bytes = next(n for n in (16, self.vector_bytes) if self.weights_step % n == 0)
         lanes = self.vector_bytes // size
         for i in range(count):
+            if (lane := i % self.steps_a_vector) == 0:
+                read = self.steps_a_vector if reads_on else min(count - i, self.steps_a_vector)
+                xs = [schedule.load(row, k + i * self.x_step, self._group_type, read) for row, k in rows]
             for v, offset in enumerate(range(0, self.weights_step, self.vector_bytes)):
                 if offset % load_bytes == 0:
                     at = i * self.weights_step + offset
@@ -112,7 +119,7 @@ class Loop:
                     w = schedule.new(lambda each, at=first: self._widened(each.part(at, lanes)), loaded)
                     first = 0
 
-                def add(total: Value, x: Value, weights: Value, lane: int = i, at: int = first) -> Value:
+                def add(total: Value, x: Value, weights: Value, lane: int = lane, at: int = first) -> Value:
                     return self.multiply_add(total, self._spread(x, lane), weights.part(at, lanes))
 
                 for row, x in zip(totals, xs, strict=True):
