@@ -76,7 +76,10 @@ def _for_ncnn(folder, halves):
     paths = [Path(shutil.copy(MODELS / "ultraface_rfb_320.onnx", folder))]
     for name in ("squeezenet", "shufflenet"):
         paths.append(folder / f"{name}.onnx")
-        onnx.save(light_models.light_model(name), paths[-1])
+        model = light_models.light_model(name)
+        if (last := model.graph.node[-1]).op_type == "Softmax":  # pnnx mistakes this old opset's axis
+            last.op_type = "Identity"
+        onnx.save(model, paths[-1])
     for path in paths:
         graph, stem = onnx.load(path).graph, f"{path.stem}_ncnn{16 if halves else 32}"
         (image,) = [x for x in graph.input if x.name not in {each.name for each in graph.initializer}]

@@ -58,6 +58,19 @@ def test_winograd(specs, options, monkeypatch, x_shape, filters, geometry, side)
     assert winograd_sides(specs) == {side}
 
 
+@pytest.mark.parametrize("side", [2, 4])
+def test_winograd_of_halves(specs, monkeypatch, side):
+    monkeypatch.setattr(winograd, "_best_side", lambda *_: side)
+    g = Graph()
+    x, w = (g.rng.uniform(0.5, 1, shape).astype(np.float16) for shape in ((1, 13, 14, 20), (24, 3, 3, 20)))
+    x[0, 5, 9, 3], x[0, :, :3] = np.inf, 0
+    operands = [g.input(*x.shape, element=ann.DataType.Float16), g.add_constant(w)]
+    g.finish(g.layer("Convolution2d", operands, **NHWC, **geometry_fields(pads=SAME)))
+    expected = convolve(x.astype(float), w.astype(float), pads=SAME)
+    np.testing.assert_allclose(ann.load(g, ["CpuAcc"])(x), expected, 1e-3)
+    assert {spec.dtype for spec in specs if hasattr(spec, "side")} == {"float16"}
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf, 3e37])
 def test_winograd_keeps_a_special_value_in_its_window(specs, value):
     rng = np.random.default_rng(0)

@@ -320,12 +320,14 @@ class WinogradInSpec(NamedTuple):
 
     side: int
     lanes: int
+    dtype: str  # of x and the weights. All between the transforms is float32.
 
 
 class WinogradOutSpec(NamedTuple):
     formula: FormulaSpec
     side: int
     lanes: int
+    dtype: str
 
 
 class ExactWinogradInSpec(NamedTuple):

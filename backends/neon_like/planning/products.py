@@ -30,7 +30,7 @@ from .weights import Multiplied, Packed, Part, Transformed, matrix_shape, pack_c
 # A band of x reads all the weights. So many tiles of rows repay that, from the cache and from beyond it.
 _TILES_A_BAND, _TILES_A_BAND_OF_LARGE_WEIGHTS = 4, 32
 _TILES_A_TASK_OF_FAR_WEIGHTS = 20
-_LONGEST_SERIAL_SUMS = {F32: LONGEST_SERIAL_SUM, F16: 512}
+_LONGEST_SERIAL_SUMS = {F32: LONGEST_SERIAL_SUM, F16: 1024}
 _FAR_RESULTS = 1 << 20  # bytes, of the output and of what the epilogue loads
 _MOST_UNROLLED = 36  # multiplies for each row of a tile
 _WEIGHT_BYTES_A_CYCLE = 32

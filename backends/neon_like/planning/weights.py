@@ -98,6 +98,8 @@ def _problem(b: Builder, p: Multiplied) -> Problem:
     large = constant and p.weights.size * p.weights.item_size > _MOST_PACKED_TWICE
     taps, depth, columns = map(int, matrix_shape(p)) if constant else matrix_shape(p)
     rows = math.prod(p.out.shape[:-1])
+    # x86 widens halves beside its multiplies. Arm would lose a third of its speed.
+    stays_narrow = p.weights.dtype == F16 and b.target.architecture != ARM
     return Problem(
         target=b.target,
         fast_math=b.fast_math,
@@ -112,7 +114,7 @@ def _problem(b: Builder, p: Multiplied) -> Problem:
         one_row=single and not (free and large),
         many_rows=free or not is_fixed(rows) or rows >= _MANY_ROWS,
         large=large,
-        streamed=large and isinstance(p, MatMul) and (single or free or p.weights.dtype == F16),
+        streamed=large and isinstance(p, MatMul) and (single or free or stays_narrow),
         one_matrix=constant and (isinstance(p, Convolution) or not any(p.weights.strides[:-2])),
         small_x=p.x.item_size == 1 or isinstance(p, Transformed),
         read=functools.partial(_values, p) if constant else None,

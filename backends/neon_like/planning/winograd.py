@@ -13,7 +13,7 @@ from armnn_py.sizes import typical
 
 from ...lowering import expr as ex
 from ...lowering.primitives import Convolution, Primitive, Producer
-from ...lowering.view import F32, I16, I32, View
+from ...lowering.view import F16, F32, I16, I32, View
 from ..abi import Address
 from ..specs import (
     EXACT_WINOGRAD,
@@ -31,7 +31,8 @@ from .weights import Transformed
 
 _FEWEST_CHANNELS = 8
 # For each transformed vector, and for each weight, which must be fetched and held.
-_FLOAT_CYCLES, _BYTE_CYCLES, _ARM_BYTE_CYCLES = (3, 2.0), (1.5, 0.3), (5, 0.8)
+_FLOAT_CYCLES, _BYTE_CYCLES = (3, 2.0), (1.5, 0.3)
+_ARM_FLOAT_CYCLES, _ARM_BYTE_CYCLES = (5, 2.0), (5, 0.8)
 _CACHED = 1 << 16  # weights that cost nothing, up to half of them
 _MARGIN = 1.25
 # Of the time that 16-bit operands take, out of order and in order: an A72 widens the sums in its other pipe.
@@ -86,15 +87,18 @@ def _best_side(b: Builder, p: Convolution) -> int:
     channels, columns, lanes = p.x.shape[-1], p.out.shape[-1], b.target.lanes
     floats = p.accumulator == F32
     at_once = 2 * lanes * (1 if floats or b.target.shorts.group == 1 else 1.5)  # products a cycle
-    on_arm = b.target.architecture == ARM
-    vector_cycles, weight_cycles = _FLOAT_CYCLES if floats else _ARM_BYTE_CYCLES if on_arm else _BYTE_CYCLES
+    vector_cycles, weight_cycles = _FLOAT_CYCLES if floats else _BYTE_CYCLES
+    direct_share = 1.0  # of the time that the transformed product's kind of multiply would take
+    if b.target.architecture == ARM:
+        vector_cycles, weight_cycles = _ARM_FLOAT_CYCLES if floats else _ARM_BYTE_CYCLES
+        in_halves = p.x.dtype == F16 and b.fast_math and b.target.has_halves
+        direct_share = 0.5 if in_halves else 1 if floats else _BYTE_PAIRS_SHARE[b.target.in_order]
 
     def cycles(side: int) -> float:
         rows, cells = (_tile_count(p, side), (side + 2) ** 2) if side else (p.out.shape[0], 9)
         rows = typical(rows)
         multiplying = (rows + 3) * cells * (channels + 4) * max(columns, lanes) / at_once
-        if on_arm and not (floats or side):
-            multiplying *= _BYTE_PAIRS_SHARE[b.target.in_order]
+        multiplying *= 1 if side else direct_share
         vectors = rows * cells * (channels + columns) / min(lanes, channels, columns) if side else 0
         weights = cells * channels * columns
         return multiplying + vectors * vector_cycles + max(weights / 2, weights - _CACHED) * weight_cycles
@@ -106,7 +110,7 @@ def _best_side(b: Builder, p: Convolution) -> int:
 def _suits(b: Builder, p: Convolution) -> bool:
     """Bytes are spread to 16 bits, which would give up a dot instruction for bytes."""
     if p.accumulator == F32:
-        return p.x.dtype == p.weights.dtype == F32 and not b.uses_bfloat16
+        return p.x.dtype == p.weights.dtype and not b.uses_bfloat16
     return p.accumulator == I32 and p.x.item_size == p.weights.item_size == 1 and not b.target.dot
 
 
@@ -174,7 +178,7 @@ def _header(b: Builder, p: Convolution, side: int, transformed: Address) -> Wino
     )
     if p.accumulator == I32:
         return header
-    filters, rows, cells, _ = (4 * stride for stride in p.weights.strides)
+    filters, rows, cells, _ = (p.weights.item_size * stride for stride in p.weights.strides)
     return header._replace(
         weights=b.address(p.weights), filter_bytes=filters, row_bytes=rows, cell_bytes=cells
     )
@@ -186,15 +190,15 @@ def _lanes(b: Builder, view: View) -> int:
 
 def winograd_in_work(b: Builder, p: WinogradIn) -> Work:
     header = _header(b, p.convolution, p.side, b.address(p.out, writing=True))
-    sizes = p.side, _lanes(b, p.out)
-    spec = WinogradInSpec(*sizes) if p.x.dtype == F32 else ExactWinogradInSpec(*sizes, p.x.dtype)
+    kind = WinogradInSpec if p.out.dtype == F32 else ExactWinogradInSpec
+    spec = kind(p.side, _lanes(b, p.out), p.x.dtype)
     return b.work(spec, [b.params(header)], p.out.shape[0], 3 * typical(p.out.size) / spec.lanes)
 
 
 def winograd_out_work(b: Builder, p: WinogradOut) -> Work:
     header, formula = _header(b, p.convolution, p.side, b.address(p.x)), ex.flatten(p.epilogue)
     views = [p.out, *formula.loads]
-    kind = WinogradOutSpec if p.accumulator == F32 else ExactWinogradOutSpec
-    spec = kind(formula_spec(formula, views), p.side, _lanes(b, p.x))
+    fields = formula_spec(formula, views), p.side, _lanes(b, p.x)
+    spec = WinogradOutSpec(*fields, p.image.dtype) if p.accumulator == F32 else ExactWinogradOutSpec(*fields)
     cycles = 2 * typical(p.x.size) / spec.lanes + typical(p.out.size) * formula_cycles(b, formula)
     return b.work(spec, [b.params(header, formula, views)], p.x.shape[0], cycles)

@@ -122,9 +122,10 @@ class _Reader:
 
     def __init__(self, spec: SlidingSpec, p: Any, across: Value, channel: Value) -> None:
         self._spec, self._p, self.across = spec, p, Variable(across)
-        self._padding = p.padding + channel
+        offset = channel * ITEM_SIZE[spec.x]
+        self._padding = p.padding + offset
         rows = [load_at(p.pointers, i, I64) for i in range(spec.height)]
-        self._rows = [row + channel for row in rows]
+        self._rows = [row + offset for row in rows]
         self._ends = [where(row.eq(0), 0, p.row_bytes) for row in rows]
         self.end = functools.reduce(minimum, self._ends)  # columns before this have no padding
 

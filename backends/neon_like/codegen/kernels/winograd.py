@@ -12,6 +12,7 @@ from ...specs import WINOGRAD_POINTS, WinogradHeader, WinogradInSpec, WinogradOu
 from ..simd.blocks import block
 from ..simd.flow import Variable, fold, loop, spans, when
 from ..simd.formulas import Formula, Operands
+from ..simd.instructions import convert
 from ..simd.values import (
     Value,
     any_lane,
@@ -82,10 +83,10 @@ def corner(p: Any, tile: Value, side: int) -> list[Value]:
     return [image, top.value, left.value]
 
 
-def _pixel(p: Any, image: Value, y: Value, x: Value) -> Value:
+def _pixel(p: Any, image: Value, y: Value, x: Value, size: int) -> Value:
     """The address of a pixel of the padded input."""
     y, x = y - p.top, x - p.left
-    address = p.x + ((image * p.height + y) * p.width + x) * p.channels * 4
+    address = p.x + ((image * p.height + y) * p.width + x) * p.channels * size
     return where(y.below(p.height) & x.below(p.width), address, p.padding)
 
 
@@ -165,11 +166,15 @@ def results_inside(p: Any, top: Value, left: Value, side: int) -> list[Value]:
     ]
 
 
+def _floats_at(address: Value, index: Value, dtype: str, lanes: int) -> Value:
+    return convert(load_at(address, index, dtype, lanes), F32)
+
+
 def winograd_in(spec: WinogradInSpec) -> Kernel:
     @block
     def run(p: Any, _: Value, tile: Value) -> None:
-        read = partial(load_at, dtype=F32, lanes=spec.lanes)
-        spread_tile(p, tile, spec.side, spec.lanes, (F32, F32), read, _spread)
+        read = partial(_floats_at, dtype=spec.dtype, lanes=spec.lanes)
+        spread_tile(p, tile, spec.side, spec.lanes, (spec.dtype, F32), read, _spread)
 
     return over_tiles(run, block(lambda params, bases: params))
 
@@ -189,20 +194,21 @@ def winograd_out(spec: WinogradOutSpec) -> Kernel:
 
     def dot(a: Value, b: Value, count: Value) -> Value:
         def product(index: Value, width: int) -> Value:
-            return load_at(a, index, F32, width) * load_at(b, index, F32, width)
+            return _floats_at(a, index, spec.dtype, width) * _floats_at(b, index, spec.dtype, width)
 
         return fold(count, product, operator.add, constant(0, F32), (lanes, 1), summing=True)
+
+    def sizes_at(cell: Value, index: Value, width: int) -> Value:
+        return _size(_floats_at(cell, index, spec.dtype, width))
 
     def directly(p: Any, here: Operands, pixel: Line, finite: Value) -> None:
         (image, top, left), cells = pixel, stack_memory(8 * 9)
         results, bits = stack_memory(4 * lanes), Variable(constant(0, I32))
         with loop(0, 9) as tap:
-            cell = _pixel(p, image, top + tap / 3 * p.gap_y, left + tap % 3 * p.gap_x)
+            cell = _pixel(p, image, top + tap / 3 * p.gap_y, left + tap % 3 * p.gap_x, ITEM_SIZE[spec.dtype])
             store_at(cells, tap, cell)
-            bits.value |= fold(
-                p.channels, lambda at, n: load_at(cell, at, I32, n), operator.or_, bits.value, (lanes, 1)
-            )
-        blank = finite & (bits.value << 1).eq(0)  # as in a black border, where there is nothing to multiply
+            bits.value |= fold(p.channels, partial(sizes_at, cell), operator.or_, bits.value, (lanes, 1))
+        blank = finite & bits.value.eq(0)  # as in a black border, where there is nothing to multiply
         for column, _lanes in spans(p.columns, [lanes]):
             store(constant(0, F32, lanes), results)
             with when(~blank), loop(0, lanes) as lane, loop(0, 9) as tap:
