@@ -22,7 +22,8 @@ from .maps import map_work
 from .routines import Number, clamp, maximum, minimum
 
 _SLACK = 64  # bytes that an incomplete last group or vector may read beyond a band; they count for nothing
-_LONG_LINE = 2048  # bytes: zeroing only the ends of such a line saves more than its three further calls cost
+# Bytes: zeroing only the ends of such a line saves more than its three further calls cost. By lanes.
+_LONG_LINE = {4: 512, 8: 2048, 16: 2048}
 
 
 class Needs(NamedTuple):
@@ -165,7 +166,9 @@ def _padding(
     """Zeroes at least the padding between two positions of the image. The copy comes after it."""
     (images, height, width, channels), (top, _), (left, _) = image.shape, *p.window.pads
     whole, line, margin = map_work(b, image, zero), width * channels, p.window.spans[1] - 1
-    long_lines = typical(line) * image.item_size >= _LONG_LINE and typical(width) >= 8 * typical(margin)
+    long_lines = typical(line) * image.item_size >= _LONG_LINE[b.target.lanes] and typical(
+        width
+    ) >= 8 * typical(margin)
     if not (long_lines and images == 1 and left <= margin and width - left - kept[2] <= margin):
         return lambda low, high, shift: whole.calls(low, high, 0, shift)
     columns = (0, width - margin) if margin else ()
