@@ -75,7 +75,7 @@ def read(source: str | bytes, threads: int | None, revive: Revive) -> Package:
 def _why_no_planning(planner: Mapping[str, Any] | None) -> str | None:
     if not form_of(FOR_FILES).can_compile():
         return "no compiler is installed"
-    if not planner or planner["release"] != release():
+    if not planner or planner["release"] != release(remember=False):  # nothing is written
         return "only the releases of this package and of numpy that wrote it can make more"
     return None
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
-import importlib.util
 import os
 import sys
 import threading
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from .. import __version__
 from ..cache import read_cached, remove_cached, write_cached
 from ..errors import ParseError
 from ..sources import Files, stamp_of
@@ -107,12 +108,13 @@ def _sources(folder: str) -> Iterator[os.DirEntry[str]]:
 
 
 @functools.cache
-def release() -> str:
+def release(remember: bool = True) -> str:
     """A digest of the package's code, with the versions of Python and numpy."""
-    digest = hashlib.sha256()
-    for package in ("armnn_py", "armnn_backends"):
-        spec = importlib.util.find_spec(package)
-        for entry in _sources(os.path.dirname(spec.origin)) if spec and spec.origin else ():
-            with open(entry, "rb", buffering=0) as file:
-                digest.update(file.readall())
-    return f"{digest.hexdigest()} {sys.version_info[:2]} numpy {np.__version__}"
+    folders = [os.path.dirname(sys.modules[name].__file__ or "") for name in ("armnn_py", "armnn_backends")]
+    sources = [entry for folder in folders for entry in _sources(folder)]
+    stamps = [(x.st_size, x.st_mtime_ns, x.st_ctime_ns) for x in map(os.DirEntry.stat, sources)]
+    if (known := read_cached(_SECTION, key := repr([__version__, folders, stamps]))) is None:
+        known = hashlib.blake2b(b"".join(Path(entry).read_bytes() for entry in sources)).hexdigest().encode()
+        if remember:
+            write_cached(_SECTION, key, known)
+    return f"{known.decode()} {sys.version_info[:2]} numpy {np.__version__}"
