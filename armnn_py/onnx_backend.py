@@ -42,6 +42,8 @@ class ArmnnBackendRep(BackendRep):
     def __init__(self, model: onnx.ModelProto, backends: Sequence[str], options: Mapping[str, Any]) -> None:
         self._proto, self._backends, self._options = model, backends, options
         self._dtypes = {entry.name: declared_dtype(entry) for entry in fed_inputs(model)}
+        fed = self._dtypes.keys()
+        self._defaults = {x.name: x for x in model.graph.input if x.name not in fed}  # these may be fed too
         self._results = namedtupledict("Outputs", [entry.name for entry in model.graph.output])
         self._specialized = functools.lru_cache(_MAX_MODELS)(self._load_for)
         self._deciding: frozenset[str] = frozenset()
@@ -57,16 +59,15 @@ class ArmnnBackendRep(BackendRep):
                 len(values) == len(self._dtypes), f"the inputs are {list(self._dtypes)}, not {len(values)}"
             )
             inputs = dict(zip(self._dtypes, values, strict=True))
-        require(
-            inputs.keys() == self._dtypes.keys(), f"the inputs are {list(self._dtypes)}, not {list(inputs)}"
-        )
-        model = self._general or self._model_for(inputs)
+        valid = self._dtypes.keys() <= inputs.keys() <= {*self._dtypes, *self._defaults}
+        require(valid, f"the inputs are {list(self._dtypes)}, not {list(inputs)}")
+        model = (len(inputs) == len(self._dtypes) and self._general) or self._model_for(inputs)
         results = model.run({spec.name: inputs[spec.name] for spec in model.inputs}).values()
         return self._results(*map(with_bfloats, results))
 
     def _model_for(self, inputs: Mapping[str, Any]) -> Model:
         while True:
-            deciding = self._deciding
+            deciding = self._deciding.union(self._defaults)
             key = [
                 (name, np.shape(x), self._content(name, x) if name in deciding else None)
                 for name, x in inputs.items()
@@ -79,12 +80,15 @@ class ArmnnBackendRep(BackendRep):
                     raise
 
     def _content(self, name: str, value: Any) -> bytes:
-        return np.asarray(value, with_bfloats(np.empty(0, self._dtypes[name])).dtype).tobytes()
+        return np.asarray(value, with_bfloats(np.empty(0, self._dtype(name))).dtype).tobytes()
+
+    def _dtype(self, name: str) -> np.dtype:
+        return self._dtypes[name] if name in self._dtypes else declared_dtype(self._defaults[name])
 
     def _load_for(self, key: Sequence[tuple[str, tuple[int, ...], bytes | None]]) -> Model:
         shapes = {name: shape for name, shape, content in key if content is None}
         constants = {
-            name: np.frombuffer(content, self._dtypes[name]).reshape(shape)
+            name: np.frombuffer(content, self._dtype(name)).reshape(shape)
             for name, shape, content in key
             if content is not None
         }

@@ -30,6 +30,7 @@ from armnn_backends.cl import list_devices
 from timing import wait_for_quiet
 
 import armnn_py as ann
+from armnn_py.accuracy import relative_error
 
 # Network, batch, precision.
 ROWS = [
@@ -119,10 +120,6 @@ def graph_replays(forward, statics, inputs):
 
     graph.forward = forward  # the graph reads its weights
     return replay_pageable, replay_pinned
-
-
-def relative_error(actual, expected):
-    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
 
 
 def network_row(pipe, name, batch, precision, tune, mode, profiles):

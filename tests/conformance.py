@@ -15,6 +15,7 @@ import pytest
 
 import armnn_py as ann
 from armnn_py import DataType, ElementType
+from armnn_py.accuracy import relative_error  # noqa: F401
 
 F32, F16 = ElementType(DataType.Float32), ElementType(DataType.Float16)
 I32, I64, BOOL = (ElementType(t) for t in (DataType.Signed32, DataType.Signed64, DataType.Boolean))
@@ -185,9 +186,3 @@ def check(backend, case, options=None):
         for actual, reference in zip(results, run_workload("CpuRef", case), strict=True):
             if actual.dtype.itemsize == 1:
                 np.testing.assert_array_equal(actual, reference, "8-bit results differ from CpuRef's")
-
-
-def relative_error(actual, expected):
-    """In the L2 norm."""
-    expected = np.asarray(expected, np.float64)
-    return np.linalg.norm((actual - expected).ravel()) / max(np.linalg.norm(expected.ravel()), 1e-30)

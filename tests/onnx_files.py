@@ -6,6 +6,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import armnn_py as ann
+from armnn_py.accuracy import relative_error  # noqa: F401
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -78,8 +79,3 @@ def assert_like_peer(model, backend, *all_feeds, steps=0):
             else:
                 assert np.abs(actual.astype(np.int64) - expected).max(initial=0) <= steps
     return ours
-
-
-def relative_error(actual, expected):
-    assert actual.shape == expected.shape
-    return np.linalg.norm(actual.astype(np.float64) - expected) / np.linalg.norm(expected)

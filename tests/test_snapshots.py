@@ -81,13 +81,14 @@ def test_unusual_feeds_get_the_weights_that_were_loaded(backend, own_cache, tmp_
 
 
 @pytest.mark.parametrize("sizes", [{}, {"other": 4}], ids=["as it is", "edited"])
-def test_a_session_keeps_its_weights_too(tmp_path, sizes):
-    path, options = write_twins(tmp_path, SMALL), ort.SessionOptions()
+@pytest.mark.parametrize("side", [SMALL, LARGE])
+def test_a_session_keeps_its_weights_too(tmp_path, sizes, side):
+    path, options = write_twins(tmp_path, side), ort.SessionOptions()
     for name, size in sizes.items():
         options.add_free_dimension_override_by_name(name, size)
     session = ort.InferenceSession(path, options)
-    write_twins(tmp_path, SMALL, 9.0)
-    assert_weights_are(1, lambda feed: session.run(None, feed), SMALL)
+    write_twins(tmp_path, side, 9.0)
+    assert_weights_are(1, lambda feed: session.run(None, feed), side)
 
 
 def test_files_too_large_to_copy_are_never_taken_once_they_have_changed(tmp_path, monkeypatch):
@@ -209,3 +210,12 @@ def test_only_not_found_means_that_a_config_is_absent(hub, status):
     model = ann.load("hf://owner/repo/onnx/model.onnx", ["CpuRef"])
     hub.push(decoder_files(8))
     assert ann.Generator(model).stop == (7,)
+
+
+def test_a_session_that_is_loaded_for_each_feed_takes_unusual_feeds_too(tmp_path):
+    file = onnx.load(write_twins(tmp_path, SMALL, external=False))
+    file.graph.input.append(onnx.helper.make_tensor_value_info("axis", onnx.TensorProto.INT64, [1]))
+    file.graph.node.extend([node("Unsqueeze", "z axis", "wide"), node("Squeeze", "wide axis", "same")])
+    file.graph.output[1].name = "same"
+    session = ort.InferenceSession(file.SerializeToString())
+    assert_weights_are(1, lambda feed: session.run(None, feed | {"axis": np.array([1])}), SMALL)

@@ -8,6 +8,7 @@ from ai_edge_litert import interpreter as litert
 from ai_edge_litert import schema_py_generated as schema
 
 import armnn_py as ann
+from armnn_py.accuracy import relative_error
 
 OPTIMIZED = "BUILTIN_WITHOUT_DEFAULT_DELEGATES"  # for what the reference kernels lack
 SAME, VALID = 0, 1
@@ -198,11 +199,6 @@ def cut_into_layers(content, inputs):
 
 def run(model, feeds):
     return list(model.run({spec.name: x for spec, x in zip(model.inputs, feeds, strict=True)}).values())
-
-
-def relative_error(actual, expected):
-    actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
-    return np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), 1e-30)
 
 
 def assert_close(actual, expected, steps=1, error=1e-5, what=""):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..accuracy import relative_error
 from ..dims import Size, is_fixed
 from ..graph import ENDS, Layer, Tensor, graph_of
 from ..graph.copying import copied
@@ -76,18 +77,6 @@ def with_every_tensor(network: Network) -> tuple[Network, dict[Tensor, str]]:
                 names[tensor] = f"{prefix}{len(names)}"
                 copy.add_output(names[tensor], tapped)
     return copy, names
-
-
-def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
-    """In the L2 norm. NaN and infinity must be in the same places."""
-    if actual.shape != expected.shape:
-        return float("inf")
-    actual, expected = actual.astype(np.float64).ravel(), expected.astype(np.float64).ravel()
-    finite = np.isfinite(expected) & np.isfinite(actual)
-    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
-        return float("inf")
-    distance = np.linalg.norm(actual[finite] - expected[finite])
-    return float(distance / max(float(np.linalg.norm(expected[finite])), 1e-30))
 
 
 def difference(actual: np.ndarray, expected: np.ndarray) -> tuple[float, str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import os
 import posixpath
@@ -25,7 +24,7 @@ from ..errors import ParseError
 from ..onnx_backend import ArmnnBackendRep
 from ..parsers.onnx import fed_inputs
 from ..parsers.onnx.description import describe
-from ..sources import Files, files_of
+from ..sources import OWN, Files, InMemory, files_of
 from . import errors
 from .options import SessionOptions
 from .values import NodeArg, dtype_of, node_argument
@@ -36,6 +35,7 @@ Run: TypeAlias = Callable[[Mapping[str, Any]], dict[str, np.ndarray]]
 _DATA_FILE_KEY = "session.optimized_model_external_initializers_file_name"
 _LEAST_EXTERNAL_KEY = "session.optimized_model_external_initializers_min_size_in_bytes"
 _MOST_INLINE_BYTES = 2**31 - 2**27  # protobuf's limit, less room for the graph
+_LEAST_APART = 1 << 20  # bytes
 
 
 def read_onnx(source: str | bytes) -> onnx.ModelProto | None:
@@ -125,43 +125,25 @@ def save(proto: onnx.ModelProto, options: SessionOptions) -> None:
         raise errors.Fail(f"the optimized model cannot be written: {error}") from None
 
 
-class Editor:
-    """Keeps the edited model, so that no later run reads a file or a caller's buffer."""
-
-    def __init__(self, proto: onnx.ModelProto, load_options: Mapping[str, Any]) -> None:
-        self._proto, self._load_options = proto, load_options
-
-    def load(self) -> tuple[Run, Any]:
-        """With the `Model` if one serves all feeds, and else the description and the ends as declared."""
-        prepared = self._prepared(self._proto)
-        return _by_name(prepared, self._proto), prepared._general or _declared(self._proto)
-
-    def load_variant(self, replaced: frozenset[str], unnamed: bool) -> Run:
-        proto = copy.deepcopy(self._proto)
-        initializers = proto.graph.initializer
-        for index in reversed(range(len(initializers))):
-            if initializers[index].name in replaced:
-                del initializers[index]
-        for entry in proto.graph.input if unnamed else ():
-            for dim in entry.type.tensor_type.shape.dim:
-                dim.ClearField("dim_param")
-        return _by_name(self._prepared(proto), proto)
-
-    def _prepared(self, proto: onnx.ModelProto) -> ArmnnBackendRep:
-        options = dict(self._load_options)
-        return ArmnnBackendRep(proto, options.pop("backends", DEFAULT_BACKENDS), options)
+def as_files(proto: onnx.ModelProto) -> Files:
+    """Uses the model up. Large tensors become files of their own, since protobuf holds no more than 2 GiB."""
+    contents: dict[str, bytes] = {}
+    for tensor in proto.graph.initializer:
+        if len(data := tensor.raw_data) >= _LEAST_APART:
+            contents[name := str(len(contents))] = data
+            set_external_data(tensor, name)
+            tensor.ClearField("raw_data")
+    return InMemory({OWN: proto.SerializeToString(), **contents})
 
 
-def _by_name(prepared: ArmnnBackendRep, proto: onnx.ModelProto) -> Run:
-    names = [entry.name for entry in proto.graph.output]
-    return lambda feed: dict(zip(names, prepared.run(feed), strict=True))
-
-
-def _declared(proto: onnx.ModelProto) -> tuple[Description, list[NodeArg], list[NodeArg]]:
-    inputs, outputs = (
-        list(map(_declared_argument, ends)) for ends in (fed_inputs(proto), proto.graph.output)
-    )
-    return describe(proto), inputs, outputs
+def for_each_feed(
+    proto: onnx.ModelProto, load_options: Mapping[str, Any]
+) -> tuple[Run, Description, list[NodeArg], list[NodeArg]]:
+    """For a model that can be loaded only once its inputs are known. Gives its ends as they are declared."""
+    options, names = dict(load_options), [entry.name for entry in proto.graph.output]
+    prepared = ArmnnBackendRep(proto, options.pop("backends", DEFAULT_BACKENDS), options)
+    inputs, outputs = (list(map(_declared_argument, x)) for x in (fed_inputs(proto), proto.graph.output))
+    return lambda feed: dict(zip(names, prepared.run(feed), strict=True)), describe(proto), inputs, outputs
 
 
 def _declared_argument(entry: onnx.ValueInfoProto) -> NodeArg:

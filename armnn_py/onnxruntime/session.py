@@ -145,9 +145,7 @@ class InferenceSession:
                 return self._engine.run(feed)
             except InvalidArgumentError:
                 self._check_names(feed)
-                if (results := self._engine.run_unusual(feed)) is None:
-                    raise
-                return results
+                raise
         except Stopped:
             raise
         except ArmnnError as error:

@@ -29,6 +29,7 @@ from ..sizes import REACH, Trace
 from ..sizes.formulas import Formulas
 from .package import CompiledNetwork
 from .regions import Box, holes, region_of
+from .script import RunStage
 from .staging import in_parts
 
 Ranges: TypeAlias = Mapping[str, range]  # by free dimension
@@ -197,7 +198,7 @@ def _add_general_plan(network: CompiledNetwork, stage: _Stage, ranges: Ranges) -
         for number in range(first, len(planner.stages)):
             placed(planner.stages[number], planner.backends)
             network.add_stage()
-    for number in (action.stage for action in script.actions if hasattr(action, "stage")):
+    for number in (action.stage for action in script.actions if isinstance(action, RunStage)):
         if not (piece := _Stage(network, number, ranges)).cover(_MOST_FOR_A_PIECE):
             layer = next(x for x in piece.graph.layers if x.inputs)
             raise UnsupportedError(

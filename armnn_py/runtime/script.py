@@ -7,15 +7,17 @@ steps, and the inputs follow. A size is there too, as an empty array [size, 0]. 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from ..dims import Size
 from ..tensor_info import TensorInfo
 
 
 class Script(NamedTuple):
-    start: Sequence[Any]  # what follows the inputs: constants, and None for what a run computes
-    actions: Sequence[Any]  # of the types below
+    start: Sequence[np.ndarray | None]  # what follows the inputs: constants, and None for what a run computes
+    actions: Sequence[RunStage | Free | Measure | ReadSize | ComputeSize | Branch | Repeat]
     results: Sequence[int]
 
 

@@ -93,7 +93,8 @@ def translate(
     walker, opsets = Walker(model, builder, locate), opsets_of(model)
     try:
         _check_opsets(opsets)
-        inputs = _add_inputs(builder, [x for x in fed_inputs(model) if x.name not in constants], input_shapes)
+        entries = [x for x in fed_inputs(model) if x.name not in constants]
+        inputs = _add_inputs(builder, entries, input_shapes, _names_conflict(model, input_shapes))
         inputs |= {name: _given(builder, name, np.array(value)) for name, value in constants.items()}
         inputs |= {
             tensor.name: _unsigned(builder, tensor, locate, raw.get(tensor.name))
@@ -148,7 +149,9 @@ def _check_opsets(opsets: Mapping[str, int]) -> None:
         raise UnsupportedError(f"opset {opsets['']} is newer than the onnx package, which ends at {newest}")
 
 
-def _declared_shape(entry: ValueInfoProto, given: Mapping[str, Sequence[int | None]]) -> dims.Shape:
+def _declared_shape(
+    entry: ValueInfoProto, given: Mapping[str, Sequence[int | None]], untied: bool
+) -> dims.Shape:
     if not entry.type.tensor_type.HasField("shape"):
         if not isinstance(given, Mapping) or not isinstance(given.get(entry.name), tuple | list):
             raise NeedsSizes(f"input {entry.name!r} has no declared rank")
@@ -157,20 +160,25 @@ def _declared_shape(entry: ValueInfoProto, given: Mapping[str, Sequence[int | No
     for dim in entry.type.tensor_type.shape.dim:
         fixed = dim.HasField("dim_value") and dim.dim_value >= 0
         shape.append(
-            dim.dim_value if fixed else dims.symbol(None if dim.dim_param in taken else str(dim.dim_param))
+            dim.dim_value
+            if fixed
+            else dims.symbol(None if untied or dim.dim_param in taken else str(dim.dim_param))
         )
         taken.add(dim.dim_param)
     return tuple(shape)
 
 
 def _add_inputs(
-    builder: Builder, entries: Sequence[ValueInfoProto], given: Mapping[str, Sequence[int | None]]
+    builder: Builder,
+    entries: Sequence[ValueInfoProto],
+    given: Mapping[str, Sequence[int | None]],
+    untied: bool,
 ) -> dict[str, Value]:
     types = [
         DataType.BFloat16 if _is_bfloat(entry) else DataType.from_dtype(declared_dtype(entry))
         for entry in entries
     ]
-    declared = {entry.name: _declared_shape(entry, given) for entry in entries}
+    declared = {entry.name: _declared_shape(entry, given, untied) for entry in entries}
     binding = fixed_dimensions(declared, given)
     inputs = {}
     for entry, data_type in zip(entries, types, strict=True):
