@@ -35,7 +35,7 @@ from .staging import in_parts
 Ranges: TypeAlias = Mapping[str, range]  # by free dimension
 MOST_DECIDED = 2048
 _MOST_TUNED, _MOST_FOR_A_PIECE = 48, 4096  # plans
-_MOST_SPLITS = 8192  # of boxes
+_MOST_WORK, _MOST_FORESEEING_WORK = 3e10, 1e8  # of the search in one cell: about half a minute, and 0.1 s
 _MOST_TUNED_DIMENSIONS = 4
 _PIECE_LAYERS, _PIECE_DIMENSIONS = 12, 2
 # A light stage is planned for all that data may decide, with its model's first plans.
@@ -51,20 +51,17 @@ class _Stage:
         self.dimensions = sum(len(sizes) > 1 for sizes in self.ranges.values())
         self.refusal: ArmnnError | None = None
 
-    def cover(self, most: int, tuned: Collection[str] = ()) -> bool:
-        """False if that takes over `most` plans. Dimensions that are not `tuned` are one cell."""
-        names, splits = list(self.ranges), 0
+    def cover(self, most: int, tuned: Collection[str] = (), most_work: float = _MOST_WORK) -> bool:
+        """False if that takes too many plans, or too long. Dimensions that are not `tuned` are one cell."""
+        names = list(self.ranges)
         regions = [region_of(plan.formulas, names) for plan in self.plans.all]
         cells = [_cells(sizes) if name in tuned else [sizes] for name, sizes in self.ranges.items()]
         for cell in itertools.product(*cells):
             aim = {name: _middle(sizes) for name, sizes in zip(names, cell, strict=True)}
-            for sizes in holes(Box(dict(zip(names, cell, strict=True))), regions, aim):
-                most, splits = most - (sizes is not None), splits + (sizes is None)
-                if most < 0 or splits > _MOST_SPLITS:
+            for sizes in holes(Box(dict(zip(names, cell, strict=True))), regions, aim, most_work):
+                if sizes is None or (most := most - 1) < 0:
                     return False
-                if sizes is not None:
-                    guards = self._plan(sizes, Trace([(x[0], x[-1]) for x in cell]))
-                    regions.append(region_of(guards, names))
+                regions.append(region_of(self._plan(sizes, Trace([(x[0], x[-1]) for x in cell])), names))
         return True
 
     def _plan(self, sizes: dict[str, int], trace: Trace) -> Formulas:
@@ -247,4 +244,6 @@ def foresee(network: CompiledNetwork, shapes: Sequence[tuple[int, ...]]) -> None
         for stage, owner, _ in _stages(network, ranges, _MOST_FORESEEN_SIZE):
             by_data = owner is not main or stage.ranges.keys() - ranges.keys()
             if by_data and stage.plans.is_foreseeable:
-                stage.plans.is_foreseeable = stage.is_light() and stage.cover(_MOST_FORESEEN)
+                stage.plans.is_foreseeable = stage.is_light() and stage.cover(
+                    _MOST_FORESEEN, (), _MOST_FORESEEING_WORK
+                )

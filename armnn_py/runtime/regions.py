@@ -22,6 +22,7 @@ from ..sizes.tracing import NOT_NEGATIVE, SYMBOL, ZERO, function_bounds
 
 Axis: TypeAlias = range | np.ndarray  # the rising sizes of one free dimension
 _MOST_TRIED = 1 << 19  # sizes of a part that are tried at once
+_CALL_WORK = 1000  # of a Python call; see `Box.work`
 _ON_ARRAYS: dict[str, Any] = {
     "floor_divide": np.floor_divide, "minimum": np.minimum, "maximum": np.maximum, "where": np.where,
     "equal": lambda a, b: (a == b) * 1, "less": lambda a, b: (a < b) * 1, "loose": lambda a: a,
@@ -68,6 +69,7 @@ def _symbols(size: dims.Dim) -> frozenset[str]:
 class Box:
     def __init__(self, axes: Mapping[str, Axis]) -> None:
         self.axes = axes
+        self.work = 0  # in operations on one element of an array, which take about a nanosecond
         self._bounds: dict[dims.Atom, Bounds] = {}
         self._values: dict[dims.Atom, np.ndarray] = {}
         self._verdicts: dict[Condition, bool | None] = {}
@@ -98,6 +100,8 @@ class Box:
             else:
                 function = _ON_ARRAYS.get(atom.function) or functools.partial(_one_by_one, atom.function)
                 self._values[atom] = function(*map(self.values, atom.arguments))
+                self.work += self._values[atom].size * (4 if atom.function in _ON_ARRAYS else _CALL_WORK)
+        self.work += (self.count(_symbols(size)) + _CALL_WORK) * sum(len(m) + 1 for m, _ in size.terms)
         return sum(math.prod(map(self._values.__getitem__, atoms), start=f) for atoms, f in size.terms)
 
     def holds(self, condition: Condition) -> np.ndarray:
@@ -108,6 +112,7 @@ class Box:
         """None unless it is the same all over the box."""
         if condition not in self._verdicts:
             low, high = self.bounds(condition.size)
+            self.work += 16 * _CALL_WORK
             if condition.kind == ZERO:
                 self._verdicts[condition] = (
                     True if low == high == 0 else False if low > 0 or high < 0 else None
@@ -133,7 +138,10 @@ class Box:
                 return [Box({**self.axes, names[0]: _as_array(axis)[x]}) for x in (inside, ~inside)]
         names = sorted({name for condition in conditions for name in _symbols(condition.size)})
         axis = self.axes[name := max(names, key=lambda name: len(self.axes[name]))]
-        return [Box({**self.axes, name: half}) for half in (axis[: len(axis) // 2], axis[len(axis) // 2 :])]
+        # Products are settled by their factors' magnitudes, so the halves span equal ratios.
+        middle = bisect.bisect_right(axis, math.sqrt((axis[0] + 1) * (axis[-1] + 1)) - 1)
+        middle = min(max(middle, 1), len(axis) - 1)
+        return [Box({**self.axes, name: half}) for half in (axis[:middle], axis[middle:])]
 
 
 def _as_array(axis: Axis) -> np.ndarray:
@@ -172,10 +180,12 @@ def _take_all_sides(regions: list[Region]) -> bool:
     )
 
 
-def holes(box: Box, regions: list[Region], aim: Mapping[str, int]) -> Iterator[dict[str, int] | None]:
+def holes(
+    box: Box, regions: list[Region], aim: Mapping[str, int], most_work: float = math.inf
+) -> Iterator[dict[str, int] | None]:
     """Gives sizes that are in no region, those near `aim` first. The caller adds a region for each.
 
-    It gives None for each part that it splits, so that the caller can tell when to give up.
+    It gives None and ends, once it has done more than `most_work`.
     """
 
     def distances(name: str, sizes: Any) -> Any:
@@ -186,6 +196,9 @@ def holes(box: Box, regions: list[Region], aim: Mapping[str, int]) -> Iterator[d
 
     pending = [box]
     while pending:
+        if (most_work := most_work - box.work) < 0:
+            yield None
+            return
         box = pending.pop()
         while not _take_all_sides(parts := box.open_parts(regions)):
             conditions = {condition for part in parts for condition in part}
@@ -195,7 +208,6 @@ def holes(box: Box, regions: list[Region], aim: Mapping[str, int]) -> Iterator[d
                 pending += sorted(
                     halves, key=lambda x: -sum(distances(k, nearest(k, v)) for k, v in x.axes.items())
                 )
-                yield None
                 break
             held = {condition: box.holds(condition) for condition in conditions}
             covered = np.zeros([len(axis) if name in names else 1 for name, axis in box.axes.items()], bool)
