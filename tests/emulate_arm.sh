@@ -37,6 +37,6 @@ fi
 uv pip install -q --no-deps --reinstall --compile-bytecode --target "$root/site" .
 
 [ $# -gt 0 ] || set -- tests/test_conformance.py tests/test_cpu_kernels.py tests/test_cpu_identical.py \
-    -k "CpuAcc or test_cpu"
+    tests/test_cpu_arm.py -k "CpuAcc or test_cpu"
 # -P: the installed package is tested, not the checkout.
 PYTHONPATH=$root/site:tests exec "${emulated[@]}" -m pytest -q ${HOST_PYTHON:+-p host_compiler} "$@"

@@ -21,12 +21,12 @@ def assert_as_reference(network, feed):
     np.testing.assert_equal(actual, expected)
 
 
-@pytest.mark.parametrize("mode", ["s8", "u8"])
+@pytest.mark.parametrize("mode", ["s8", "u8", "f32"])
 @pytest.mark.parametrize(
     ("window", "strides", "dilations"),
     [((3, 3), (1, 1), (1, 1)), ((3, 3), (2, 2), (1, 1)), ((5, 5), (1, 1), (2, 3)), ((4, 2), (1, 2), (1, 1))],
 )
-def test_depthwise_bytes_of_any_width(mode, window, strides, dilations):
+def test_depthwise_of_any_width(mode, window, strides, dilations):
     rng = np.random.default_rng(0)
     for width, channels in (1, 8), (2, 9), (3, 16), (6, 23), (13, 8), (131, 200):
         pads = tuple(
@@ -36,7 +36,8 @@ def test_depthwise_bytes_of_any_width(mode, window, strides, dilations):
         shape = 2 if width < 99 else 1, 3, width, channels
         case = depthwise(rng, mode, shape, window, strides=strides, dilations=dilations, pads=pads)
         check("CpuAcc", case)
-        np.testing.assert_array_equal(run_workload("CpuAcc", case), run_workload("CpuRef", case))
+        if mode != "f32":
+            np.testing.assert_array_equal(run_workload("CpuAcc", case), run_workload("CpuRef", case))
 
 
 @pytest.mark.parametrize("x_type", [s8(1, -128), u8(1, 255)], ids=str)
@@ -76,8 +77,8 @@ def test_two_products_of_bytes_never_overflow_16_bits(rows, lowest):
         check("CpuAcc", Case("", LayerType.FullyConnected, None, [x, w], [stored(x.real @ w.real, I32)]))
 
 
-@pytest.mark.parametrize("mode", ["s8", "u8"])
-def test_bytes_at_the_edges_of_steps_and_tiles(mode):
+@pytest.mark.parametrize("mode", ["s8", "u8", "f32"])
+def test_products_at_the_edges_of_steps_and_tiles(mode):
     rng = np.random.default_rng(1)
     for rows, depth, columns in (1, 7, 3), (2, 8, 16), (5, 15, 17), (11, 24, 28), (13, 40, 33), (49, 97, 16):
         check("CpuAcc", fully_connected(rng, mode, rows, depth, columns))

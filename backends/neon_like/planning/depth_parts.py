@@ -37,7 +37,8 @@ def depth_parts(
     packed = weights.parts[0].packed
     panel_bytes = int(steps) * packed.shape[-1] * packed.item_size
     pays = panel_bytes > b.blocking.far_weights and typical(p.out.shape[-2]) >= _FEWEST_ROWS
-    if not (pays and p.accumulator == p.out.dtype == F32 and p.out.buffer not in b.windowed):
+    is_free = p.out.buffer not in b.windowed and all(x.buffer is not p.out.buffer for x in p.reads())
+    if not (pays and is_free and p.accumulator == p.out.dtype == F32):
         return whole
     count = max(
         ceil_divide(panel_bytes, b.blocking.cached_weights), ceil_divide(int(steps), LONGEST_SERIAL_SUM)

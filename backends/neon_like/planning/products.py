@@ -191,7 +191,8 @@ class Multiply:
             views = [v.reshape((self._rows, self._groups, self._columns)).transpose((1, 0, 2)) for v in views]
         if not is_fixed(panels.panels):  # the sums start from zeros, of which there are enough for any size
             panels = panels._replace(panels=ceil_divide(self._initial.shape[1], tile.columns))
-        panel_items, initial = math.prod(packed.shape[-3:]), panels.spread(self._initial * (not each.first))
+        starts = np.zeros_like(self._initial) if each.first else self._initial
+        panel_items, initial = math.prod(packed.shape[-3:]), panels.spread(starts)
         panel_bytes = panel_items * packed.item_size
         skipped = each.first * packed.shape[-1]
         # Where each matrix of the batch has its first panel, as a view for `four_axes` to walk.
