@@ -1,5 +1,6 @@
 """Layer types. Each family's module holds its descriptors, validation and shape rules."""
 
+from . import linear_attention  # noqa: F401
 from .attention import AttentionDescriptor
 from .block_quantized import BlockFullyConnectedDescriptor
 from .control import IfDescriptor, LoopDescriptor
@@ -19,6 +20,7 @@ from .elementwise import (
     LogicalBinaryOperation,
     UnaryOperation,
 )
+from .experts import ExpertFullyConnectedDescriptor
 from .generating import FillDescriptor, RangeDescriptor
 from .indexing import (
     GatherDescriptor,
@@ -118,6 +120,7 @@ __all__ = [
     "GruDescriptor",
     "AttentionDescriptor",
     "BlockFullyConnectedDescriptor",
+    "ExpertFullyConnectedDescriptor",
     "IfDescriptor",
     "InstanceNormalizationDescriptor",
     "L2NormalizationDescriptor",

@@ -22,7 +22,7 @@ _HALF = ElementType(DataType.Float16)
 UNCHANGED = (
     *ROOTS, LayerType.Constant, LayerType.StandIn, LayerType.PreCompiled, LayerType.Range, LayerType.Shape,
     LayerType.Rank, LayerType.DetectionPostProcess, LayerType.NonMaxSuppression, LayerType.Attention,
-    LayerType.BlockFullyConnected,
+    LayerType.BlockFullyConnected, LayerType.ExpertFullyConnected, LayerType.LinearAttention,
 )  # fmt: skip
 
 

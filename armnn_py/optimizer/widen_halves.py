@@ -67,7 +67,7 @@ class _Widening:
         kind, every = meaning(layer)[0], range(len(layer.inputs))
         if kind is LayerType.Attention:
             return every[-1:] if layer.descriptor.mask_enabled else ()
-        if kind is LayerType.BlockFullyConnected:
+        if kind in (LayerType.BlockFullyConnected, LayerType.ExpertFullyConnected):
             return ()
         if kind in _FACTORED:
             varying = [x for x in _halves(layer.inputs[:2]) if not is_static(x)]

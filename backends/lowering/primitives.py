@@ -279,6 +279,17 @@ class BlockProduct(Producer):
 
 
 @dataclass(eq=False, repr=False)
+class ExpertProduct(BlockProduct):
+    """The constants hold one expert's columns after another's, and each row takes its own expert's.
+
+    An expert's columns are a multiple of COLUMNS_TOGETHER.
+    """
+
+    chosen: View  # dense int32 [rows], in range
+    COLUMNS_TOGETHER: ClassVar[int] = 32
+
+
+@dataclass(eq=False, repr=False)
 class Attend(Primitive):
     """An Attention layer on float32 views, whose last axes have stride 1. The mask has the scores' shape.
 

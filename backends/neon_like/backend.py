@@ -15,7 +15,7 @@ from armnn_py.backend.executable import CompileRequest
 
 from ..lowering.backend import LoweringBackend
 from ..lowering.checking import checked_layers
-from ..lowering.primitives import Attend, BlockProduct
+from ..lowering.primitives import Attend, BlockProduct, ExpertProduct
 from ..lowering.program import Program
 from .codegen.code_cache import kernels_for
 from .codegen.toolchain import toolchain
@@ -31,7 +31,7 @@ from .targets import Target, chosen_target
 class NeonBackend(LoweringBackend):
     id = "CpuAcc"
     event_prefix = "Neon"
-    _offered = MappingProxyType({Attend: math.inf, BlockProduct: math.inf})
+    _offered = MappingProxyType(dict.fromkeys((Attend, BlockProduct, ExpertProduct), math.inf))
     _prefers_narrow_weights = True
 
     def __init__(self, options: BackendOptions, _for_file: Target | None = None) -> None:

@@ -1,10 +1,17 @@
-"""Attention, and products with block-quantized weights."""
+"""Attention, and products with block-quantized weights or with experts'."""
 
 import numpy as np
 
-from armnn_py import AttentionDescriptor, BlockFullyConnectedDescriptor, LayerType, TensorInfo
+from armnn_py import (
+    AttentionDescriptor,
+    BlockFullyConnectedDescriptor,
+    ExpertFullyConnectedDescriptor,
+    LayerType,
+    TensorInfo,
+)
 from armnn_py.layers.attention import attention_inputs
 
+from .indexing import checked_indices
 from .table import Operand, computes, encode
 
 _MOST_AT_ONCE = 1 << 22  # scores or weights
@@ -29,6 +36,40 @@ def _attention(d: AttentionDescriptor, out: TensorInfo, *operands: Operand) -> n
         weights = np.exp(scores - scores.max(-1, keepdims=True))
         result[:, :, rows] = weights @ value / weights.sum(-1, keepdims=True)
     return encode(result, out)
+
+
+@computes(LayerType.LinearAttention)
+def _linear_attention(d: None, out: list[TensorInfo], *operands: Operand) -> list[np.ndarray]:
+    query, key, value, gate, rate, state = (x.real for x in operands)
+    (batch, length, heads, depth), shared = query.shape, state.shape[1]
+    result = np.zeros(out[0].shape, np.float32)
+    for t in range(length):
+        state = state * gate[:, t, :, :, None]
+        change = value[:, t, :, None] - rate[:, t, :, None] * (key[:, t, :, None] @ state)
+        state = state + key[:, t, :, :, None] * change
+        groups = query[:, t].reshape(batch, shared, heads // shared, depth)
+        result[:, t] = (groups @ state).reshape(result[:, t].shape)
+    return [result, state]
+
+
+@computes(LayerType.ExpertFullyConnected)
+def _expert_fully_connected(
+    d: ExpertFullyConnectedDescriptor, out: TensorInfo, x: Operand, chosen: Operand, *weights: Operand
+) -> np.ndarray:
+    experts, result = weights[0].info.shape[0], np.zeros(out.shape, np.float32)
+    checked_indices(np.where(chosen.stored < 0, experts, chosen.stored), experts)
+    for expert in np.unique(chosen.stored):
+        matrix, *per_block = (operand.stored[expert] for operand in weights)
+        if per_block:
+            scales, *zeros = (part[..., None] for part in per_block)
+            codes = matrix[..., None] >> np.arange(0, 8, d.bits, dtype=np.uint8) & np.uint8(2**d.bits - 1)
+            steps = codes.reshape(*matrix.shape[:2], -1) - np.float32(
+                zeros[0] if zeros else 2 ** (d.bits - 1)
+            )
+            matrix = (steps * scales).reshape(len(matrix), -1)
+        rows = chosen.stored == expert
+        result[rows] = x.real[rows] @ matrix.T
+    return result
 
 
 @computes(LayerType.BlockFullyConnected)

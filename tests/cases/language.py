@@ -3,7 +3,7 @@
 import itertools
 
 import numpy as np
-from conformance import F16, F32, INF, case, encoded, random, stored, u8
+from conformance import F16, F32, I32, INF, case, encoded, random, stored, u8
 
 import armnn_py as ann
 from armnn_py import LayerType
@@ -71,6 +71,37 @@ def block_product(rng, shape, columns, zeros=False, element=F32, constant=True, 
     return case(name, LayerType.BlockFullyConnected, d, inputs, encoded(x.real @ weights.T, element))
 
 
+def linear_attention(rng, length, heads, shared, depth, width):
+    sizes = (heads, depth), (shared, depth), (shared, width), (shared, depth), (shared, 1)
+    inputs = [encoded(rng.uniform(-0.5, 0.5, (2, length, *size)), F32) for size in sizes]
+    inputs.append(random(rng, (2, shared, depth, width), F32))
+    query, key, value, gate, rate, state = (x.real.astype(np.float64) for x in inputs)
+    expected = np.zeros((2, length, heads, width))
+    for n, t, head in itertools.product(range(2), range(length), range(shared)):
+        at, group = (n, t, head), slice(head * heads // shared, (head + 1) * heads // shared)
+        faded = np.diag(gate[at]) @ state[n, head]
+        state[n, head] = faded + np.outer(key[at], value[at] - rate[at] * key[at] @ faded)
+        expected[n, t, group] = query[n, t, group] @ state[n, head]
+    return case("", LayerType.LinearAttention, None, inputs, encoded(expected, F32), encoded(state, F32))
+
+
+def expert_product(rng, rows, columns, blocked, quantize_input=False):
+    chosen, x = rng.integers(0, 3, rows), rng.integers(-127, 128, (rows, 64)) / 64
+    x[:, ::32] = -127 / 64  # whole numbers up to 127 in each block survive rounding to 8 bits
+    if blocked:
+        codes = rng.integers(0, 16, (3, columns, 2, 32))
+        scales = encoded(rng.uniform(-0.1, 0.1, codes.shape[:3]), F32, True)
+        operands = [stored(codes[..., ::2] + 16 * codes[..., 1::2], u8(), True), scales]
+        weights = ((codes - 8) * scales.real[..., None]).reshape(3, columns, 64)
+    else:
+        operands = [encoded(rng.standard_normal((3, columns, 64)), F32, True)]
+        weights = operands[0].real
+    d = ann.ExpertFullyConnectedDescriptor(quantize_input=quantize_input)
+    inputs = [stored(x, F32), stored(chosen, I32), *operands]
+    expected = encoded(np.einsum("rk,rnk->rn", x, weights[chosen]), F32)
+    return case(f"{columns}-{blocked}-{quantize_input}", LayerType.ExpertFullyConnected, d, inputs, expected)
+
+
 def cases():
     rng = np.random.default_rng(0)
     yield attention(rng, 1, 6, 2, 1, 1, 64, past=300, causal=True)
@@ -85,6 +116,11 @@ def cases():
     yield block_product(rng, (2, 4, 100), 37, zeros=True, bits=8, block_size=64, quantize_input=True)
     yield block_product(rng, (7, 40), 5, zeros=True, bits=2, block_size=16, element=F16)
     yield block_product(rng, (3, 10), 4, block_size=6, levels=tuple(np.linspace(-1, 1, 16) ** 3))
+    yield linear_attention(rng, 7, 4, 2, 19, 21)
+    yield linear_attention(rng, 1, 2, 2, 16, 32)
+    yield expert_product(rng, 5, 7, blocked=False)
+    yield expert_product(rng, 1, 7, blocked=True)
+    yield expert_product(rng, 9, 64, blocked=True, quantize_input=True)
 
 
 def sweep():

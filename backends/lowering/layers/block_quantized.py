@@ -15,7 +15,7 @@ from .moving import padded
 from .products import float_sums
 
 
-def _widened(
+def widened(
     p: Program, d: BlockFullyConnectedDescriptor, codes: View, scales: Operand, *zeros: Operand
 ) -> View:
     """Float32 weights [N, blocks * block size], which last only as long as the product."""
@@ -55,5 +55,5 @@ def _block_fully_connected(
         fields = *(*weights, None)[:3], d.bits, d.quantize_input
         sums = ex.load(p.produce(BlockProduct, shape, F32, p.dense(filled), *fields))
     else:
-        sums = float_sums(p, matrix, _widened(p, d, codes.view, *per_block).slice(1, 0, depth))
+        sums = float_sums(p, matrix, widened(p, d, codes.view, *per_block).slice(1, 0, depth))
     return p.map(shape, encode(sums, out))

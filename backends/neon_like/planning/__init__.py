@@ -36,6 +36,7 @@ from .windows import pack_run_time_taps, window_work
 _WORKS: dict[type, Callable[[Builder, Any], Work]] = {
     **dict.fromkeys((MatMul, Convolution, Planar, Transformed), lambda b, p: planned(b, p).work()),
     primitives.BlockProduct: block_products.block_product_work,
+    primitives.ExpertProduct: block_products.block_product_work,
     block_products.QuantizeBlocks: block_products.quantize_blocks_work,
     primitives.Attend: attend_work,
     Depthwise: window_work,

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from armnn_py.backend.weights import Weight
-from armnn_py.dims import ceil_divide
+from armnn_py.dims import Size, ceil_divide, is_fixed
 from armnn_py.sizes import typical
 
 from ...lowering.expr import flatten
-from ...lowering.primitives import BlockProduct, Primitive
+from ...lowering.primitives import BlockProduct, ExpertProduct, Primitive
 from ...lowering.support import LONGEST_SERIAL_SUM
 from ...lowering.view import F32, U8, U16, View, name_of
 from ..codegen.microkernels.floats import in_16_bits
@@ -57,6 +57,11 @@ def _has_whole_terms(p: BlockProduct, target: Target) -> bool:
     return _block_size(p) % 16 == 0 and _block_size(p) <= 256 and are_codes
 
 
+def _rows_together(p: BlockProduct) -> Size:
+    """Those that have the same weights."""
+    return 1 if isinstance(p, ExpertProduct) else p.out.shape[0]
+
+
 class _Way(NamedTuple):
     """See BlockProductSpec."""
 
@@ -70,7 +75,7 @@ def _way(b: Builder, p: BlockProduct) -> _Way:
     target, sources = b.target, [p.codes, *([p.zeros] if p.zeros else [])]
     key = "whole terms", p.bits, p.quantize_input, target.architecture
     if b.program.cached(sources, key, lambda: _has_whole_terms(p, target)):
-        unpacks = target.dot and typical(p.out.shape[0]) >= _UNPACKING_PAYS_FROM
+        unpacks = target.dot and typical(_rows_together(p)) >= _UNPACKING_PAYS_FROM
         return _Way(SIGNED_DOT, True, (2 if "i8mm" in target.features else 1) if unpacks else 0)
     if not p.quantize_input or (p.bits == 8 and target.dot != MIXED_DOT):
         return _Way(None)
@@ -166,11 +171,14 @@ def block_product_work(b: Builder, p: BlockProduct) -> Work:
     packed = b.program.cached(sources, ("blocks", p.bits, width), lambda: _pack(p, width)).array
     formula, row_bytes = flatten(p.epilogue), p.x.shape[1] * p.x.item_size
     (dot, whole_terms, grouped_rows), depth = _way(b, p), blocks * _block_size(p)
-    widens = not dot and typical(rows) >= _WIDENING_PAYS_FROM and depth <= LONGEST_SERIAL_SUM
+    together, chosen = _rows_together(p), p.chosen if isinstance(p, ExpertProduct) else None
+    widens = not dot and typical(together) >= _WIDENING_PAYS_FROM and depth <= LONGEST_SERIAL_SUM
     # A row has its totals in registers and, unless widened, a block's sums. Four more hold weights and x.
     fitting = (b.target.registers - 4) // (_VECTORS if widens else 2 * _VECTORS)
-    height = 1 if rows == 1 else min(fitting, _MOST_ROWS + 2 * widens)
-    if whole_terms and rows != 1:  # x has a register a row; without `sdot` a block's sums have two each
+    height = 1 if together == 1 else min(fitting, _MOST_ROWS + 2 * widens)
+    if is_fixed(together):  # the last tile computes as many rows as the others
+        height = ceil_divide(together, ceil_divide(together, height))
+    if whole_terms and together != 1:  # x has a register a row; without `sdot` a block's sums have two each
         height = 6 if grouped_rows == 2 else 4 if b.target.dot else 3
     if grouped_rows:
         widens, height = True, max(height, grouped_rows)
@@ -187,6 +195,7 @@ def block_product_work(b: Builder, p: BlockProduct) -> Work:
         widens,
         whole_terms,
         grouped_rows,
+        chosen is not None,
     )
     band = (
         max(
@@ -198,9 +207,11 @@ def block_product_work(b: Builder, p: BlockProduct) -> Work:
     widened = b.scratch_address(
         (blocks * UNPACKED_HEAD + width * depth if dot else 4 * width * depth) * widens
     )
+    panels, experts = ceil_divide(columns, width), b.address(chosen or p.x)
+    band = 1 if chosen else band
     header = BlockProductHeader(
-        b.address(p.x), row_bytes, rows, band, columns, blocks, b.keep(packed), len(packed), widened
+        b.address(p.x), row_bytes, rows, band, columns, blocks, b.keep(packed), panels, widened, experts
     )
     products = typical(p.out.size) * depth
-    cycles = products / (b.target.lanes * (4 if dot else 1)) + packed.nbytes / 16
-    return b.work(spec, [b.params(header, formula, views)], ceil_divide(rows, band) * len(packed), cycles)
+    cycles = products / (b.target.lanes * (4 if dot else 1)) + panels * packed[0].nbytes / 16
+    return b.work(spec, [b.params(header, formula, views)], ceil_divide(rows, band) * panels, cycles)

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from .... import dims
 from ....dims import Size
-from ....errors import UnsupportedError, require
+from ....errors import require
 from ...builder import Builder
 from ...values import F32, I64, Value, concat
 from ..table import operator
 from .attention import LOWEST, attend, hiding, in_use, merge_heads, not_later, split_heads, zero_where_blind
+from .cache_coding import Coding, coding_of
 from .normalizing import rms_normalization
 from .rotary import rotated
 
 
-@operator(
-    "com.microsoft.GroupQueryAttention",
-    unused={"k_quant_type": "NONE", "v_quant_type": "NONE", "kv_cache_bit_width": 0, "qk_output": 0},
-)
+@operator("com.microsoft.GroupQueryAttention", unused={"qk_output": 0})
 def _group_query_attention(
     g: Builder,
     query: Value,
@@ -50,10 +48,11 @@ def _group_query_attention(
     k_norm_epsilon: float | None = None,
     smooth_softmax: int = -1,
     sliding_window_cache: int = 0,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
 ) -> list[Value]:
     """The past may be longer than a sequence's own: after a shorter prompt, or as a buffer of fixed size."""
-    if k_scale or v_scale:
-        raise UnsupportedError("a quantized cache is not supported")
     require(causal or local_window_size < 0, "local_window_size needs causal attention")
     require(local_window_size > 0 or not sliding_window_cache, "sliding_window_cache needs a window")
     require(bool(q_norm_weight) == bool(k_norm_weight), "q_norm_weight and k_norm_weight go together")
@@ -89,7 +88,12 @@ def _group_query_attention(
         dims.may_equal(k.shape[2], count) or k.shape[2] == 0, f"{count} queries need as many keys, or none"
     )
     past = [past_key, past_value] if past_key and past_value else []
-    cache = _Cache(past, [k, v], count, starts, ends, local_window_size if sliding_window_cache else 0)
+    codings = [
+        coding_of(kind, steps, kv_cache_bit_width, x)
+        for kind, steps, x in ((k_quant_type, k_scale, k), (v_quant_type, v_scale, v))
+    ]
+    window = local_window_size if sliding_window_cache else 0
+    cache = _Cache(past, [k, v], codings, count, starts, ends, window)
     sink = head_sink or (g.constant([0]) if smooth_softmax == 1 else None)
     y = _attended(q, cache, bias, sink, scale, bool(causal), local_window_size, max(softcap, 0))
     return [merge_heads(y), *(cache.presents(total_length) if any(g.node.wanted[1:]) else [])]
@@ -107,8 +111,16 @@ class _Cache:
     """
 
     def __init__(
-        self, past: list[Value], new: list[Value], queries: Size, starts: Value, ends: Value, window: int
+        self,
+        past: list[Value],
+        new: list[Value],
+        codings: list[Coding],
+        queries: Size,
+        starts: Value,
+        ends: Value,
+        window: int,
     ) -> None:
+        new = [coding.encoded(x) for coding, x in zip(codings, new, strict=True)]
         g, self.starts, self.ends, self._written = starts.builder, starts, ends, new
         self.held, self.added = past[0].shape[2] if past else 0, new[0].shape[2]
         before = starts if self.added == queries else ends - (ends - starts).minimum(self.added)
@@ -124,7 +136,8 @@ class _Cache:
         self._joined = [
             concat([in_use(old, self.used[0]), x, _blank(old)], 2) for old, x in zip(past, new, strict=False)
         ]
-        self.past = [x.part(2, 0, self.held) for x in self._joined]
+        self.past = [c.decoded(x.part(2, 0, self.held)) for c, x in zip(codings, self._joined, strict=False)]
+        self.new = [coding.decoded(x) for coding, x in zip(codings, self.new, strict=True)]
 
     def _evicted(self, lengths: Value, room: Size) -> Value:
         """The position in the cache's first row. Each time it is full, all go that lie beyond the window."""

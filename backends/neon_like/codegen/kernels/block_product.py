@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ....lowering.view import F32, I8, I32
+from ....lowering.view import F32, I8, I32, I64
 from ...specs import (
     COUNTING_FLOAT,
     GROUP_HEAD,
@@ -126,12 +126,13 @@ def block_product(spec: BlockProductSpec) -> Kernel:
         """Rows beyond the end repeat the last."""
         rows = [p.x + (minimum(first + i, end - 1) & -together) * p.x_row for i in range(height)]
         totals = [[Variable(constant(0, F32, one.lanes)) for _ in range(one.vectors)] for _ in rows]
+        own = panel + load(p.experts, 4 * first, dtype=I32).cast(I64) * p.panels if spec.by_expert else panel
         one.begin()
         if spec.widens and not spec.dot:
             add_widened(p, totals, rows)
         else:
             with loop(0, p.blocks) as number:
-                at = p.widened + number * one.widened_bytes if spec.widens else block_at(p, panel, number)
+                at = p.widened + number * one.widened_bytes if spec.widens else block_at(p, own, number)
                 one.add(totals, rows, number * one.x_bytes, at)
         sums, column = one.joined([[total.value for total in row] for row in totals]), panel * width
         store_tile(
