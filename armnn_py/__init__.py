@@ -24,7 +24,7 @@ if TYPE_CHECKING:
         ParseError,
         UnsupportedError,
     )
-    from .generation import Generator
+    from .generation import BatchError, Generator, generate_batch
     from .graph import Layer, Tensor
     from .layers import *  # noqa: F403 - LayerType, the descriptors and their enums
     from .model import Model, load, load_compiled
@@ -51,7 +51,7 @@ _NAMES = {  # by module. `layers` adds LayerType, the descriptors and their enum
     "backend.registry": "available_backends get_backend register_backend",
     "backend.workload": "Workload",
     "errors": "ArmnnError BackendUnavailableError InvalidArgumentError ParseError UnsupportedError",
-    "generation": "Generator",
+    "generation": "BatchError Generator generate_batch",
     "graph": "Layer Tensor",
     "model": "Model load load_compiled",
     "networks_by_id": "Runtime",

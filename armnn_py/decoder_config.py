@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .errors import ParseError
 from .sources import Files
+from .tensor_info import TensorInfo
 
 CONFIG_FILES = (
     "genai_config.json",
@@ -23,11 +24,16 @@ class DecoderConfig(NamedTuple):
     context_length: int | None = None
     head_size: int | None = None
     problem: str = ""  # why the files could not be read. Only a generator minds.
+    max_new_tokens: int | None = None
+    names: tuple[
+        tuple[str, str], ...
+    ] = ()  # GenAI's roles of inputs and outputs, each with its name or pattern
 
 
-def read_config(files: Files, input_names: Iterable[str]) -> DecoderConfig:
+def read_config(files: Files, inputs: Mapping[str, TensorInfo]) -> DecoderConfig:
     """Only a model with a past has one. Repositories keep their models in a folder named onnx."""
-    if not any(name.startswith("past") for name in input_names):
+    like_a_cache = sum(x.rank == 4 and not x.is_fixed for x in inputs.values()) >= 2
+    if not (like_a_cache or any(name.startswith("past") for name in inputs)):
         return DecoderConfig()
     found: dict[str, Any] = {}
     try:
@@ -44,7 +50,11 @@ def read_config(files: Files, input_names: Iterable[str]) -> DecoderConfig:
                 f"the config beside the model has eos_token_id {ends!r}, which is no list of ids"
             )
         length = _count(found, _LENGTHS, "the context's length")
-        return DecoderConfig(stop, length, _count(found, _HEAD_SIZES, "a head's size"))
+        head_size = _count(found, _HEAD_SIZES, "a head's size")
+        roles = _section(found, "inputs") | _section(found, "outputs")
+        names = tuple((role, name) for role, name in roles.items() if isinstance(name, str))
+        most = _count(found, ["max_new_tokens"], "max_new_tokens")
+        return DecoderConfig(stop, length, head_size, max_new_tokens=most, names=names)
     except ParseError as error:
         return DecoderConfig(problem=str(error))
 

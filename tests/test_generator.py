@@ -14,7 +14,7 @@ from onnx_files import assert_like_peer, floats, load, peer
 
 import armnn_py as ann
 from armnn_py import LayerType
-from armnn_py.generation.sampling import Sampler
+from armnn_py.generation.sampling import Controls, Sampler
 
 PROMPT = [3, 14, 15, 9, 26, 53, 58]
 SPEECH = {"encoder_hidden_states": floats(1, 11, 64)}
@@ -67,7 +67,7 @@ def test_a_plain_run_takes_the_cache_in_and_out(form):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_step_reads_the_past_where_it_lies_and_has_one_row_of_logits(form):
     generator, _ = both(form)
-    graph = generator._step(first=False)[0].graph
+    graph = generator._conversation.steps.single()[0].graph
     held = graph.inputs["past"].shape[0]
     readers = [x for x in graph.layers if any(y.shape[-2:] == (held, 16) for y in x.inputs)]
     assert {x.layer_type for x in readers} == {LayerType.Reshape, LayerType.Attention}
@@ -182,7 +182,7 @@ def test_a_step_that_fails_leaves_the_conversation():
     ],
 )
 def test_tokens_are_drawn_by_their_probabilities(options, shares):
-    sampler = Sampler(**{"temperature": 1, "top_k": None, "top_p": None, "seed": 1} | options)
+    sampler = Sampler(Controls(**{"temperature": 1, "seed": 1} | options))
     logits = np.array([*np.log([0.1, 0.4, 0.2, 0.3]), -np.inf], np.float32)
     counts = np.bincount([sampler(logits) for _ in range(3000)], minlength=5)
     np.testing.assert_allclose(counts / 3000, [*shares, 0], atol=0.03)

@@ -8,7 +8,7 @@ from decoders import Conversation, Sizes
 from onnx_files import load, peer
 
 import armnn_py as ann
-from armnn_py.generation import generator
+from armnn_py.generation import conversation
 
 
 def assert_close(actual, expected):
@@ -30,7 +30,7 @@ def test_a_layer_takes_seven_kernels(pretend, packed):
 
 @pytest.mark.usefixtures("gpu")
 def test_the_device_keeps_the_past_as_it_grows_and_is_rewound(monkeypatch):
-    monkeypatch.setattr(generator, "_LEAST_ROOM", 4)
+    monkeypatch.setattr(conversation, "_LEAST_ROOM", 4)
     sent, mirrored = [], ClMemory.mirrored
 
     def counting(memory, array):

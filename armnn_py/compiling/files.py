@@ -14,7 +14,7 @@ from ..backend.weights import WeightCache
 from ..cache import report
 from ..decoder_config import DecoderConfig, read_config
 from ..errors import UnsupportedError
-from ..generation.decoder import HEAD_SIZE, LIMITS, defaults
+from ..generation.decoder import HEAD_SIZE, LIMITS, NAMES, defaults
 from ..generation.preparing import cover_steps, decoder_roles
 from ..graph import Graph
 from ..graph.copying import copied
@@ -50,7 +50,10 @@ def write_compiled(
     options: Options,
 ) -> list[Build]:
     """Uses the graph up. The file appears whole or not at all."""
-    asked, config = options.backend_options, read_config(files, graph.inputs)
+    asked, config = (
+        options.backend_options,
+        read_config(files, {name: x.info for name, x in graph.inputs.items()}),
+    )
     backends = {
         Build(*host): backend
         for name in targets
@@ -96,7 +99,7 @@ def _cover(package: Package, config: DecoderConfig, wanted: Wanted) -> Ranges:
     if roles := decoder_roles(package, config):
         stop, length = defaults(package, roles, config)
         package.notes[LIMITS] = stop, (length := wanted.context_length or length)
-        package.notes[HEAD_SIZE] = roles.head_size
+        package.notes[HEAD_SIZE], package.notes[NAMES] = roles.head_size, config.names
         cover_steps(package, roles, ranges, length, wanted.most_decided)
     if not (roles and unstated(network.outline.shapes, ranges)):
         cover(network, ranges, wanted.most_decided)

@@ -1,5 +1,6 @@
 """Running a decoder token by token."""
 
+from .batch import BatchError, generate_batch
 from .generator import Generator
 
-__all__ = ["Generator"]
+__all__ = ["BatchError", "Generator", "generate_batch"]

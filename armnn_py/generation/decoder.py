@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ..decoder_config import DecoderConfig
 from ..errors import ParseError, require
 from ..forking import importing, no_fork
-from ..resources import preparing
+from ..resources import no_full_collections, preparing
 from ..runtime.package import CompiledNetwork, LazyPlanner, Package
 from .roles import Roles, find_roles
 from .shelves import Shelf, shelves_for
@@ -21,8 +21,9 @@ from .shelves import Shelf, shelves_for
 MOST_AT_ONCE = 128  # tokens of a prompt: enough to hide reading the weights, and working memory stays small
 _UNSTATED = 32768  # tokens, where nothing gives a limit
 _MOST_RESERVED_BYTES = 2 << 30  # systems refuse to reserve much more than they have
-# The notes of a compiled file: the ids that stop with the context that it has plans for, and a head's size.
-LIMITS, HEAD_SIZE = "generator", "head size"
+# The notes of a compiled file: the ids that stop with the context that it has plans for, a head's size, and
+# the names that the config gives.
+LIMITS, HEAD_SIZE, NAMES = "generator", "head size", "names"
 
 
 class Reading(NamedTuple):
@@ -30,16 +31,26 @@ class Reading(NamedTuple):
 
     switches: tuple[int, ...] = ()  # lengths from which the model treats all positions differently
     is_whole: bool = False  # the tokens of one step affect each other's rounding, so a prompt is not cut
+    is_single: bool = False  # after a past it takes one token at a time, so the first prompt is not cut
 
     def start_of(self, length: int) -> int:
         """The least length at which the model works as it does at this one."""
         return max([0, *(switch for switch in self.switches if switch <= length)])
 
 
+class Together(NamedTuple):
+    """A step for several conversations."""
+
+    width: int
+    in_step: bool  # they have the same lengths and the same other inputs
+    capacity: int
+
+
 def roles_of(package: Package, extras: Collection[str] | None, config: DecoderConfig) -> Roles:
     outline = package.network.outline
     require(not outline.initial_state, "a model with state or random operators cannot be rewound")
-    return find_roles(outline, extras, package.notes.get(HEAD_SIZE, config.head_size))
+    names = dict(package.notes.get(NAMES, config.names))
+    return find_roles(outline, extras, package.notes.get(HEAD_SIZE, config.head_size), names)
 
 
 def defaults(package: Package, roles: Roles, config: DecoderConfig) -> tuple[tuple[int, ...], int]:
@@ -72,11 +83,42 @@ def step_network(
     with no_fork(), package._lock:
         if key not in package.derived:
             step = make()
-            package.notes[key], package.derived[key] = (step.switches, step.mixes_tokens), step.network
+            package.notes[key], package.derived[key] = step.reading, step.network
         elif not isinstance(stored := package.derived[key], CompiledNetwork):
             planner = LazyPlanner(lambda: make().network.planner())
             package.derived[key] = stored.compiled(planner, main.backends)
     return package.derived[key], Reading(*package.notes.get(key, ()))
+
+
+def together_network(
+    package: Package, roles: Roles, shelves: tuple[Shelf, ...], together: Together
+) -> CompiledNetwork:
+    key, (step, _) = (
+        (*step_key(roles, shelves, False), *together),
+        step_network(package, roles, shelves, False),
+    )
+    own = {"ids", *(f"shelf {index}" for index in range(len(shelves))), *(f"fixed {x}" for x in roles.states)}
+    common = step.outline.inputs.keys() - own if together.in_step else ()
+
+    def make() -> CompiledNetwork:
+        return _widening().widened(step.planner(), together.width, common)
+
+    with no_fork(), no_full_collections():
+        if key not in package.derived:  # it takes seconds, for which no other conversation should wait
+            _widening().add_plan(network := make(), together.capacity)
+            package.derived.setdefault(key, network)
+            package.store()
+        with package._lock:
+            if not isinstance(stored := package.derived[key], CompiledNetwork):
+                package.derived[key] = stored.compiled(LazyPlanner(lambda: make().planner()), step.backends)
+    return package.derived[key]
+
+
+def _widening() -> Any:
+    with importing():
+        from . import widening
+
+    return widening
 
 
 @preparing()

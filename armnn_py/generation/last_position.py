@@ -12,7 +12,7 @@ from ..layers.shapes import replaced
 from ..optimizer.patterns import ELEMENTWISE
 from ..optimizer.rewriting import meaning
 
-_BY_ELEMENT = (
+BY_ELEMENT = (
     *ELEMENTWISE, LayerType.Activation, LayerType.Cast, LayerType.ConvertFp16ToFp32,
     LayerType.ConvertFp32ToFp16, LayerType.Dequantize, LayerType.ElementwiseUnary, LayerType.Quantize,
 )  # fmt: skip
@@ -57,7 +57,7 @@ def _works_by_rows(layer: Layer, count: Size) -> bool:
         return False
     (kind, d), x = meaning(layer), layer.inputs[0]
     last = x.info.rank - 1
-    if kind in _BY_ELEMENT:
+    if kind in BY_ELEMENT:
         return all(_has_rows(x, count) or set(x.shape[:-1]) <= {1} for x in layer.inputs)
     if not _has_rows(x, count) or not all(other.info.is_fixed for other in layer.inputs[1:]):
         return False

@@ -47,3 +47,17 @@ def mixes_tokens(step: Graph) -> bool:
     """Whether the new tokens are quantized together, by one range."""
     ranged = (x.inputs[0] for x in step.layers if x.layer_type is LayerType.DynamicQuantize)
     return any(NEW_TOKENS in symbols_in(x.shape) for x in ranged)
+
+
+def needs_single_tokens(step: Graph) -> bool:
+    """Whether a mask over the new tokens alone is stretched to all keys, which only one token's can be."""
+    count = dims.symbol(NEW_TOKENS)
+    clash = {count, count + dims.symbol(PAST_TOKENS)}
+    atoms = dims.atoms_in(size for layer in step.layers for y in layer.outputs for size in y.shape)
+    stretched = [set(atom.arguments) for atom in atoms if atom.function == "broadcast"]
+    stretched += [
+        {size for x in (*layer.inputs, *layer.outputs) for size in x.shape[-1:]}
+        for layer in step.layers
+        if layer.layer_type in (LayerType.BroadcastTo, LayerType.ElementwiseBinary)
+    ]
+    return clash in stretched

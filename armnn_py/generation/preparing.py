@@ -36,7 +36,7 @@ def cover_steps(
                 if symbol:
                     known.setdefault(symbol, range_of(size, measured))
     step, reading = step_network(package, roles, shelves, False)
-    most = length if reading.is_whole else max(MOST_AT_ONCE, reading.start_of(length))
+    most = length if reading.is_whole or reading.is_single else max(MOST_AT_ONCE, reading.start_of(length))
     counts = range(1, (1 if roles.branch else min(most, length)) + 1)
     cover(
         step,

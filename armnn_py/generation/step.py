@@ -22,7 +22,7 @@ from ..optimizer.rewriting import remove_dead_layers, rewrite
 from ..runtime.planner import Planner, compiled_network
 from ..tensor_info import DataType, TensorInfo
 from .last_position import last_position
-from .lengths import mixes_tokens, switches
+from .lengths import mixes_tokens, needs_single_tokens, switches
 from .masks import count_ones, drop_clearing, drop_masks, highest_position
 from .roles import Roles
 from .shelves import CAPACITY, NEW_TOKENS, PAST_TOKENS, Shelf, single
@@ -36,7 +36,8 @@ _ROOM: Size = dims.symbol(CAPACITY)
 class Step:
     """Takes the ids, an empty array as long as the past, the shelves, and other inputs as "fixed NAME".
 
-    Gives what is new on each shelf, the presents that are kept if it is the `first`, and the logits.
+    Gives what is new on each shelf, the presents that are kept if it is the `first`, the new states, and the
+    logits.
     """
 
     def __init__(self, model: Planner, roles: Roles, shelves: Sequence[Shelf], first: bool) -> None:
@@ -45,7 +46,7 @@ class Step:
         graph.stored_bytes = source.stored_bytes
         ids = source.inputs[roles.ids]
         self._count = ids.shape[1] if dims.is_fixed(ids.shape[1]) else _COUNT
-        given = {roles.ids: graph.add_input("ids", ids.info.with_shape((1, self._count)))}
+        given = {roles.ids: graph.add_input("ids", ids.info.with_shape((1, self._count, *ids.shape[2:])))}
         graph.add_input("past", TensorInfo((_HELD, 0), DataType.Boolean))
         for index, shelf in enumerate(shelves):
             given |= self._pasts(
@@ -59,7 +60,7 @@ class Step:
         for index, shelf in enumerate(shelves):
             new = [self._new_part(given[name], outputs[roles.growing[name]]) for name in shelf.pasts]
             graph.add_output(f"new {index}", self._stacked(new))
-        for name in roles.kept.values() if first else ():
+        for name in (*(roles.kept.values() if first else ()), *roles.states.values()):
             graph.add_output(name, outputs[name])
         graph.add_output("logits", last_position(graph, outputs[roles.logits]))
         remove_dead_layers(graph)
@@ -69,7 +70,7 @@ class Step:
         for name in source.inputs:
             if (fixed := graph.inputs.get(f"fixed {name}")) and fixed not in read:
                 graph.layers.remove(graph.inputs.pop(f"fixed {name}").producer)
-        self.switches, self.mixes_tokens = switches(graph), mixes_tokens(graph)
+        self.reading = switches(graph), mixes_tokens(graph), needs_single_tokens(graph)
         self.network = compiled_network(placed(graph, model.backends), model.weights)
 
     def _add(self, kind: LayerType, inputs: Any, descriptor: Any = None, output: Any = None) -> Tensor:
@@ -109,6 +110,8 @@ class Step:
             )
             shape = (*single(info.shape[:-1]), self._count)
             return self._add(LayerType.BroadcastTo, places, layers.BroadcastToDescriptor(shape))
+        if name in roles.states:
+            return self._graph.add_input(f"fixed {name}", info.with_shape(single(info.shape)))
         if name in roles.kept and first:
             return filled(0, replaced(single(info.shape), info.rank - 2, 0))
         return self._graph.add_input(
@@ -124,10 +127,7 @@ class Step:
                 len(joined.inputs) == 3
                 and joined.inputs[0].producer.inputs[1:2] == (past,)
                 and any(
-                    y.producer.inputs == joined.outputs
-                    for x in self._graph.layers
-                    if x.layer_type is LayerType.Attention
-                    for y in x.inputs
+                    x.layer_type is LayerType.Slice and x.inputs == joined.outputs for x in self._graph.layers
                 )
             )
         else:
