@@ -180,3 +180,19 @@ def test_no_count_that_data_decides_needs_a_plan_after_the_first_run(planning):
     for count in (0, 1, 2, 40, 2999):
         np.testing.assert_array_equal(model(x, x[2999 - count :][:1]), -x[3000 - count :])
     assert not planning.called
+
+
+def test_a_shape_that_data_gives_is_neither_searched_for_ever_nor_left_out(planning):
+    """Its sizes fit only where their product is 60, a thin surface among all that data might decide."""
+    x, shapes = floats(60), [(3, 4, 5), (1, 60, 1), (2, 1, 30), (10, 3, 2)]
+    model = load(
+        model_of([node("Reshape", "x shape", "t"), node("Neg", "t")], {"x": x, "shape": np.int64([1] * 3)}),
+        "CpuAcc",
+    )
+    model(x, shapes[0])
+    with pytest.warns(UserWarning, match="too many sizes to try all"):
+        model.prepare()
+    planning.reset_mock()
+    for shape in shapes:
+        np.testing.assert_array_equal(model(x, shape), -x.reshape(shape))
+    assert not planning.called

@@ -11,8 +11,11 @@ import contextlib
 import functools
 import itertools
 import math
+import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TypeAlias
+
+import numpy as np
 
 from .. import dims
 from ..errors import ArmnnError, InvalidArgumentError, UnsupportedError
@@ -28,7 +31,7 @@ from ..resources import preparing
 from ..sizes import REACH, Trace
 from ..sizes.formulas import Formulas
 from .package import CompiledNetwork
-from .regions import Box, holes, region_of
+from .regions import Axis, Box, Region, holes, region_of
 from .script import RunStage
 from .staging import in_parts
 
@@ -37,6 +40,7 @@ MOST_DECIDED = 2048
 _MOST_TUNED, _MOST_FOR_A_PIECE = 48, 4096  # plans
 _MOST_WORK, _MOST_FORESEEING_WORK = 3e10, 1e8  # of the search in one cell: about half a minute, and 0.1 s
 _MOST_TUNED_DIMENSIONS = 4
+_SAMPLES = 1 << 21  # sizes that are tried where the search does not end
 _PIECE_LAYERS, _PIECE_DIMENSIONS = 12, 2
 # A light stage is planned for all that data may decide, with its model's first plans.
 _LIGHT_LAYERS, _LIGHT_BYTES, _LIGHT_DIMENSIONS = 100, 1 << 20, 3
@@ -53,16 +57,34 @@ class _Stage:
 
     def cover(self, most: int, tuned: Collection[str] = (), most_work: float = _MOST_WORK) -> bool:
         """False if that takes too many plans, or too long. Dimensions that are not `tuned` are one cell."""
-        names = list(self.ranges)
-        regions = [region_of(plan.formulas, names) for plan in self.plans.all]
         cells = [_cells(sizes) if name in tuned else [sizes] for name, sizes in self.ranges.items()]
-        for cell in itertools.product(*cells):
-            aim = {name: _middle(sizes) for name, sizes in zip(names, cell, strict=True)}
-            for sizes in holes(Box(dict(zip(names, cell, strict=True))), regions, aim, most_work):
-                if sizes is None or (most := most - 1) < 0:
-                    return False
-                regions.append(region_of(self._plan(sizes, Trace([(x[0], x[-1]) for x in cell])), names))
+        self.plans_left = most
+        return all(self._fill(cell, cell, most_work) for cell in itertools.product(*cells))
+
+    def sample(self) -> bool:
+        """Covers all combinations of some sizes of each dimension, most of them small."""
+        count = max(round(_SAMPLES ** (1 / self.dimensions)), 3)
+        ladders = [np.geomspace(1, len(sizes), count // 2).astype(int) - 1 for sizes in self.ranges.values()]
+        axes = [
+            np.unique([*sizes[: count - count // 2], *(sizes[k] for k in ladder)])
+            for sizes, ladder in zip(self.ranges.values(), ladders, strict=True)
+        ]
+        return self._fill(list(self.ranges.values()), axes, _MOST_WORK)
+
+    def _fill(self, cell: Sequence[range], axes: Sequence[Axis], most_work: float) -> bool:
+        """Plans the holes among the sizes of `axes`, each for as much of the cell as its guards allow."""
+        names = list(self.ranges)
+        aim = {name: _middle(sizes) for name, sizes in zip(names, cell, strict=True)}
+        for sizes in holes(Box(dict(zip(names, axes, strict=True))), self._regions, aim, most_work):
+            if sizes is None or not self.plans_left:
+                return False
+            self.plans_left -= 1
+            self._regions.append(region_of(self._plan(sizes, Trace([(x[0], x[-1]) for x in cell])), names))
         return True
+
+    @functools.cached_property
+    def _regions(self) -> list[Region]:
+        return [region_of(plan.formulas, list(self.ranges)) for plan in self.plans.all]
 
     def _plan(self, sizes: dict[str, int], trace: Trace) -> Formulas:
         """Gives the guards of a new plan, or those under which the model refuses sizes as it does these."""
@@ -196,10 +218,14 @@ def _add_general_plan(network: CompiledNetwork, stage: _Stage, ranges: Ranges) -
             placed(planner.stages[number], planner.backends)
             network.add_stage()
     for number in (action.stage for action in script.actions if isinstance(action, RunStage)):
-        if not (piece := _Stage(network, number, ranges)).cover(_MOST_FOR_A_PIECE):
-            layer = next(x for x in piece.graph.layers if x.inputs)
-            raise UnsupportedError(
-                f"the layers from {layer.name!r} on need too many plans: give narrower ranges"
+        piece = _Stage(network, number, ranges)
+        work = _MOST_WORK if piece.dimensions <= _MOST_TUNED_DIMENSIONS else _MOST_WORK / 30
+        if not piece.cover(_MOST_FOR_A_PIECE, (), work):
+            what = f"the layers from {next(x for x in piece.graph.layers if x.inputs).name!r} on"
+            if not (piece.plans_left and piece.sample()):
+                raise UnsupportedError(f"{what} need too many plans: give narrower ranges")
+            warnings.warn(
+                f"{what} have too many sizes to try all: a rare one may lack its plan", stacklevel=2
             )
     stage.plans.general = script
 
