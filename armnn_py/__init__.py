@@ -6,38 +6,38 @@ Each is imported on first use: a model that is compiled already needs few of the
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .forking import importing
+from .core.forking import importing
 
 if TYPE_CHECKING:
+    from .api.model import Model, load, load_compiled
+    from .api.networks_by_id import Runtime
     from .backend.base import Backend, LayerSupport
     from .backend.descriptions import QueueDescriptor, WorkloadInfo
     from .backend.executable import CompileRequest, Executable
     from .backend.factory import Kernel, WorkloadFactory, WorkloadRequest
     from .backend.memory import HostTensorHandle, Memory, TensorHandle
-    from .backend.options import BackendOptions
     from .backend.registry import available_backends, get_backend, register_backend
     from .backend.workload import Workload
-    from .errors import (
+    from .core.backend_options import BackendOptions
+    from .core.errors import (
         ArmnnError,
         BackendUnavailableError,
         InvalidArgumentError,
         ParseError,
         UnsupportedError,
     )
+    from .core.profiling import Profiler, ProfilingEvent
+    from .core.resources import limits
+    from .core.tensor_info import DataLayout, DataType, ElementType, Quantization, TensorInfo
     from .generation import BatchError, Generator, generate_batch
     from .graph import Layer, Tensor
     from .layers import *  # noqa: F403 - LayerType, the descriptors and their enums
-    from .model import Model, load, load_compiled
     from .network import Network
-    from .networks_by_id import Runtime
     from .optimizer import OptimizedNetwork, OptimizerOptions, optimize
     from .optimizer.assignment import Placement
     from .parsers import parse
-    from .profiling import Profiler, ProfilingEvent
     from .quantizing import quantize
-    from .resources import limits
     from .runtime.arguments import TensorSpec
-    from .tensor_info import DataLayout, DataType, ElementType, Quantization, TensorInfo
 
 __version__ = "0.1.0"
 
@@ -47,23 +47,23 @@ _NAMES = {  # by module. `layers` adds LayerType, the descriptors and their enum
     "backend.executable": "CompileRequest Executable",
     "backend.factory": "Kernel WorkloadFactory WorkloadRequest",
     "backend.memory": "HostTensorHandle Memory TensorHandle",
-    "backend.options": "BackendOptions",
+    "core.backend_options": "BackendOptions",
     "backend.registry": "available_backends get_backend register_backend",
     "backend.workload": "Workload",
-    "errors": "ArmnnError BackendUnavailableError InvalidArgumentError ParseError UnsupportedError",
+    "core.errors": "ArmnnError BackendUnavailableError InvalidArgumentError ParseError UnsupportedError",
     "generation": "BatchError Generator generate_batch",
     "graph": "Layer Tensor",
-    "model": "Model load load_compiled",
-    "networks_by_id": "Runtime",
+    "api.model": "Model load load_compiled",
+    "api.networks_by_id": "Runtime",
     "network": "Network",
     "optimizer": "OptimizedNetwork OptimizerOptions optimize",
     "optimizer.assignment": "Placement",
     "parsers": "parse",
-    "profiling": "Profiler ProfilingEvent",
+    "core.profiling": "Profiler ProfilingEvent",
     "quantizing": "quantize",
-    "resources": "limits",
+    "core.resources": "limits",
     "runtime.arguments": "TensorSpec",
-    "tensor_info": "DataLayout DataType ElementType Quantization TensorInfo",
+    "core.tensor_info": "DataLayout DataType ElementType Quantization TensorInfo",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from .dims import Binding
-from .errors import InvalidArgumentError, require
+from .core.errors import InvalidArgumentError, require
+from .core.sizes.dims import Binding
+from .core.tensor_info import DataType, ElementType, TensorInfo, check_size
 from .graph import Declared, Graph, Layer, Tensor
 from .graph.copying import copied
 from .graph.structure import element_of
 from .layers import LayerType
 from .layers.definition import Descriptor
 from .layers.plumbing import Subnetwork
-from .tensor_info import DataType, ElementType, TensorInfo, check_size
 
 
 class Network(Subnetwork):

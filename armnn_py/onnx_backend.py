@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from .errors import NeedsSizes, require
-from .model import Model, load
+from .api.model import Model, load
+from .core.errors import NeedsSizes, require
 from .optimizer import DEFAULT_BACKENDS
 from .parsers.builder import NeedsInputs
 from .parsers.onnx import declared_dtype, fed_inputs, translate

@@ -30,7 +30,7 @@ from armnn_backends.cl import list_devices
 from timing import wait_for_quiet
 
 import armnn_py as ann
-from armnn_py.accuracy import relative_error
+from armnn_py.core.accuracy import relative_error
 
 # Network, batch, precision.
 ROWS = [

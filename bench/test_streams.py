@@ -16,7 +16,7 @@ from streams import STREAMS, WARM_UP, onnx_runtime_by_name
 from suite import ours
 from timing import milliseconds, print_header, print_row, wait_for_quiet
 
-from armnn_py.runtime import planner
+from armnn_py.compiler import planner
 
 BACKEND = os.environ.get("BENCH_BACKEND", "CpuAcc")
 THREADS = [int(count) for count in os.environ.get("BENCH_THREADS", "1").split()]

@@ -15,7 +15,7 @@ import pytest
 
 import armnn_py as ann
 from armnn_py import DataType, ElementType
-from armnn_py.accuracy import relative_error  # noqa: F401
+from armnn_py.core.accuracy import relative_error  # noqa: F401
 
 F32, F16 = ElementType(DataType.Float32), ElementType(DataType.Float16)
 I32, I64, BOOL = (ElementType(t) for t in (DataType.Signed32, DataType.Signed64, DataType.Boolean))

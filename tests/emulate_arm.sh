@@ -2,7 +2,7 @@
 # Runs pytest under an emulated AArch64 CPU, on an x86-64 Debian 12 with `qemu-user` and `uv`.
 #
 #   tests/emulate_arm.sh cortex-a72                      all CpuAcc tests that need no peer
-#   tests/emulate_arm.sh cortex-a76 tests/test_cpu_kernels.py -k winograd
+#   tests/emulate_arm.sh cortex-a76 tests/neon_like/test_cpu_kernels.py -k winograd
 #   tests/emulate_arm.sh cortex-a72 --board program.py   no pytest: a Python with numpy and this package alone
 #
 # Compiling is ten times slower under emulation. With HOST_PYTHON set to this project's own Python, that one
@@ -36,7 +36,7 @@ if [ "${1-}" = --board ]; then
 fi
 uv pip install -q --no-deps --reinstall --compile-bytecode --target "$root/site" .
 
-[ $# -gt 0 ] || set -- tests/test_conformance.py tests/test_cpu_kernels.py tests/test_cpu_identical.py \
-    tests/test_cpu_arm.py -k "CpuAcc or test_cpu"
+[ $# -gt 0 ] || set -- tests/backend/test_conformance.py tests/neon_like/test_cpu_kernels.py tests/neon_like/test_cpu_identical.py \
+    tests/neon_like/test_cpu_arm.py -k "CpuAcc or test_cpu"
 # -P: the installed package is tested, not the checkout.
 PYTHONPATH=$root/site:tests exec "${emulated[@]}" -m pytest -q ${HOST_PYTHON:+-p host_compiler} "$@"

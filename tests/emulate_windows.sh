@@ -2,7 +2,7 @@
 # Runs pytest on Windows Python under Wine, on an x86-64 Debian 12 with `wine`, `wine64`, `micromamba` and `uv`.
 #
 #   tests/emulate_windows.sh                                  the conformance tests of CpuRef and CpuAcc
-#   tests/emulate_windows.sh tests/test_cli.py -k label
+#   tests/emulate_windows.sh tests/cli/test_cli.py -k label
 #
 # The PC that it imitates has no GPU driver, and so no OpenCL.dll.
 set -euo pipefail
@@ -24,7 +24,7 @@ export WINEPREFIX=$root/wine WINEDEBUG=-all WINEPATH=Z:$root/python/Library/bin
 # Microsoft's own C library, as on Windows; no offer to install Mono and Gecko; no OpenCL; and no desktop,
 # which would inherit a child's pipes and keep them open.
 export WINEDLLOVERRIDES='ucrtbase=n,b;mscoree=;mshtml=;opencl=;explorer.exe='
-[ $# -gt 0 ] || set -- tests/test_conformance.py tests/test_cpu_kernels.py tests/test_cpu_identical.py \
-    tests/test_cpu_start.py tests/test_platforms.py tests/test_ufuncs.py -k "not GpuAcc and not linux"
+[ $# -gt 0 ] || set -- tests/backend/test_conformance.py tests/neon_like/test_cpu_kernels.py tests/neon_like/test_cpu_identical.py \
+    tests/neon_like/test_cpu_start.py tests/test_platforms.py tests/neon_like/test_ufuncs.py -k "not GpuAcc and not linux"
 # -P: the installed package is tested, not the checkout. Python cannot start on some of Wine's standard handles.
 wine "$root/python/python.exe" -P -m pytest -q "$@" </dev/null 2>&1 | cat

@@ -7,7 +7,8 @@ import random_graphs
 from conformance import F32, I32, random
 
 import armnn_py as ann
-from armnn_py import DataLayout, LayerType, dims
+from armnn_py import DataLayout, LayerType
+from armnn_py.core.sizes import dims
 
 # Empty, single, and both sides of the edges of every tile and vector.
 EDGES = sorted({0, 1, 2, *(edge + step for edge in (4, 6, 8, 12, 16, 24, 32, 48, 64) for step in (-1, 0, 1))})

@@ -18,7 +18,7 @@ from armnn_backends.neon_like.runtime.instance import CpuInstance
 import armnn_py as ann
 from armnn_py.backend.executable import workspace_info
 from armnn_py.backend.memory import HostArena, HostMemory
-from armnn_py.sizes.formulas import Formulas
+from armnn_py.core.sizes.formulas import Formulas
 
 ENDS = ("start", "end")
 _mprotect = ctypes.CDLL(None).mprotect
@@ -88,8 +88,8 @@ def guarding(end):
 
 
 def main():
+    from backend.test_conformance import CASES
     from conformance import check, collect
-    from test_conformance import CASES
 
     faulthandler.enable()
     cases = collect("sweep") if "--sweep" in sys.argv else CASES

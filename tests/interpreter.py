@@ -15,9 +15,9 @@ from armnn_backends.lowering.placement import place_temporaries
 from armnn_backends.lowering.view import ITEM_SIZE, Buffer
 
 import armnn_py as ann
-from armnn_py.errors import INDEX_OUT_OF_RANGE
-from armnn_py.sizes import Traced
-from armnn_py.sizes.functions import RUN_FUNCTIONS
+from armnn_py.core.errors import INDEX_OUT_OF_RANGE
+from armnn_py.core.sizes import Traced
+from armnn_py.core.sizes.functions import RUN_FUNCTIONS
 
 
 def _require_in_range(condition, value=None):

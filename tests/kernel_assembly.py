@@ -16,7 +16,7 @@ from cases.weighted import convolution, depthwise
 import armnn_py as ann
 from armnn_py.backend.executable import CompileRequest
 from armnn_py.backend.weights import WeightCache
-from armnn_py.sizes import Trace
+from armnn_py.core.sizes import Trace
 
 MULTIPLIES = re.compile(r"v?(fmadd\d+ps|pmaddwd|pdpbusd|pdpwssd|dpbf16ps)|fmla|sdot|smmla|smull2?|smlal2?")
 LLVM_MCA = next(filter(None, (shutil.which(f"llvm-mca-{version}") for version in range(30, 18, -1))), None)

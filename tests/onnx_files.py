@@ -6,7 +6,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import armnn_py as ann
-from armnn_py.accuracy import relative_error  # noqa: F401
+from armnn_py.core.accuracy import relative_error  # noqa: F401
 
 onnxruntime.set_default_logger_severity(4)
 

@@ -10,7 +10,7 @@ import textwrap
 from collections import defaultdict
 from pathlib import Path
 
-from test_sweep import EVERY_CASE
+from backend.test_sweep import EVERY_CASE
 
 import armnn_py as ann
 from armnn_py import DataType, LayerType

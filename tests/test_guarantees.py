@@ -24,7 +24,7 @@ from small_models import products, whole_numbers
 import armnn_py as ann
 from armnn_py import DataType, LayerType
 from armnn_py.backend.workload import Workload
-from armnn_py.resources import Limits
+from armnn_py.core.resources import Limits
 
 PAGE = (Path(__file__).parents[1] / "docs/limits.md").read_text("utf-8")
 

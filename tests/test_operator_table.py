@@ -2,7 +2,7 @@
 
 import operator_table
 import pytest
-from test_sweep import EVERY_CASE
+from backend.test_sweep import EVERY_CASE
 
 
 @pytest.mark.usefixtures("gpu")

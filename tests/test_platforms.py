@@ -17,9 +17,9 @@ from packaging.requirements import Requirement
 from processes import printed_by
 
 import armnn_py as ann
-from armnn_py import cache
-from armnn_py.backend import cpus, registry
+from armnn_py.backend import registry
 from armnn_py.cli import main
+from armnn_py.core import cache, cpus
 
 RUN = """
 import small_models, armnn_py as ann

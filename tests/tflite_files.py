@@ -8,7 +8,7 @@ from ai_edge_litert import interpreter as litert
 from ai_edge_litert import schema_py_generated as schema
 
 import armnn_py as ann
-from armnn_py.accuracy import relative_error
+from armnn_py.core.accuracy import relative_error
 
 OPTIMIZED = "BUILTIN_WITHOUT_DEFAULT_DELEGATES"  # for what the reference kernels lack
 SAME, VALID = 0, 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..errors import ArmnnError, InvalidArgumentError, ParseError
+from ..core.errors import ArmnnError, InvalidArgumentError, ParseError
 from ..graph import Graph
 from . import flatbuffer, schema
 from .reading import ReadGraph, read_graph

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import require
+from ..core.errors import require
+from ..core.tensor_info import DataType, ElementType
 from ..graph import Graph, Tensor
 from ..layers import ConcatDescriptor, LayerType
-from ..tensor_info import DataType, ElementType
 
 # Arm NN's optimizer gives this to every QAsymmU8 Softmax, whatever was declared.
 SOFTMAX_OUTPUT = ElementType(DataType.QAsymmU8, 1 / 256, 0)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import UnsupportedError, require
+from ..core.errors import UnsupportedError, require
 from ..layers import LayerType
 from ..layers.definition import Descriptor, definition_of
 from . import schema

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..errors import ParseError, UnsupportedError
+from ..core.errors import ParseError, UnsupportedError
 
 # Tables may share their children, so a small file could describe an endless amount of them.
 _MAX_SHARING = 32

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import dims, layers
-from ..errors import ArmnnError, UnsupportedError, require
+from .. import layers
+from ..core.errors import ArmnnError, UnsupportedError, require
+from ..core.sizes import dims
+from ..core.tensor_info import DataType, ElementType, TensorInfo
 from ..graph import Graph, Tensor
 from ..layers import LayerType
 from ..layers.recurrent import LSTM_TYPES
-from ..tensor_info import DataType, ElementType, TensorInfo
 from . import schema
 from .conventions import SOFTMAX_OUTPUT, concatenate_at, from_old_depthwise, lstm_parameter_names
 from .descriptors import read_descriptor

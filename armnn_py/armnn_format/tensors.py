@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..errors import UnsupportedError, require
-from ..tensor_info import DataType, ElementType, TensorInfo
+from ..core.errors import UnsupportedError, require
+from ..core.tensor_info import DataType, ElementType, TensorInfo
 from . import schema
 
 Record: TypeAlias = dict[str, Any]

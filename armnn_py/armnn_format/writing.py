@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+from ..core.tensor_info import DataType
 from ..graph import Graph, Layer, Tensor
 from ..layers import LayerType, UnaryOperation
 from ..layers.recurrent import LSTM_TYPES
 from ..layers.shapes import split_image
-from ..tensor_info import DataType
 from . import schema
 from .conventions import lstm_parameter_names, to_old_depthwise
 from .descriptors import descriptor_record

@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ..errors import ArmnnError
+from ..core.backend_options import BackendOptions
+from ..core.errors import ArmnnError
+from ..core.tensor_info import TensorInfo
 from ..layers import ElementwiseUnaryDescriptor, LayerType, UnaryOperation
 from ..layers.control import CONTROL
 from ..layers.definition import canonical, definition_of
-from ..tensor_info import TensorInfo
 from .descriptions import WorkloadInfo
 from .device_arrays import DeviceArrays
 from .factory import Kernel, WorkloadFactory
 from .memory import HostMemory, Memory
-from .options import BackendOptions
 from .weights import WeightCache
 from .workload import Label
 

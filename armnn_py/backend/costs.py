@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..tensor_info import DataType
+from ..core.tensor_info import DataType
 from .executable import CompileRequest
 
 

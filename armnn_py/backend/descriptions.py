@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..tensor_info import TensorInfo
+from ..core.tensor_info import TensorInfo
 from .memory import TensorHandle
 
 

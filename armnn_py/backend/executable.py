@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from ..dims import Size
+from ..core.sizes import Trace
+from ..core.sizes.dims import Size
+from ..core.tensor_info import DataType, TensorInfo
 from ..layers import LayerType
-from ..sizes import Trace
-from ..tensor_info import DataType, TensorInfo
 from .descriptions import WorkloadInfo
 from .memory import Memory, TensorHandle
 from .weights import WeightCache

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InvalidArgumentError, UnsupportedError, require
+from ..core.errors import InvalidArgumentError, UnsupportedError, require
+from ..core.resources import preparing
+from ..core.sizes import Trace
+from ..core.tensor_info import TensorInfo, check_size
 from ..layers import LayerType
 from ..layers.definition import definition_of
-from ..resources import preparing
-from ..sizes import Trace
-from ..tensor_info import TensorInfo, check_size
 from .descriptions import QueueDescriptor, WorkloadInfo
 from .executable import CompileRequest, Executable, workspace_info
 from .memory import Memory, TensorHandle

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import InvalidArgumentError
-from ..tensor_info import TensorInfo
+from ..core.errors import InvalidArgumentError
+from ..core.tensor_info import TensorInfo
 
 ALIGNMENT = 128  # bytes; suits cache lines, vectors and GPU loads
 _MAPPED_BYTES = 1 << 20

@@ -8,11 +8,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from ..cache import read_cached, write_cached
-from ..errors import BackendUnavailableError, require
-from ..forking import importing
+from ..core.backend_options import BackendOptions
+from ..core.cache import read_cached, write_cached
+from ..core.errors import BackendUnavailableError, require
+from ..core.forking import importing
 from .base import Backend
-from .options import BackendOptions
 
 ENTRY_POINT_GROUP = "armnn_py.backends"
 _registered: dict[str, Callable[[], type[Backend]]] = {}

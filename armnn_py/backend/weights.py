@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..forking import OwnsLocks
+from ..core.forking import OwnsLocks
 
 T = TypeVar("T")
 LARGE_BYTES = 1 << 15  # smaller constants are not worth letting go

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from ..profiling import ProfilingEvent, active_profiler
+from ..core.profiling import ProfilingEvent, active_profiler
 
 
 class Label(NamedTuple):

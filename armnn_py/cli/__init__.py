@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from .. import __version__
-from ..errors import ArmnnError, BackendUnavailableError, ParseError, UnsupportedError
+from ..core.errors import ArmnnError, BackendUnavailableError, ParseError, UnsupportedError
 from . import bench, compare, compile, convert, demo, devices, inspect, profile, quantize, run
 from .terminal import Report, json_text, printable, progress_shown
 

@@ -8,7 +8,7 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from ..errors import require
+from ..core.errors import require
 from ..network import Network
 from .inputs import input_words, named_word
 from .output_files import distinct_stems, is_folder

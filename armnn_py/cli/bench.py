@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.options import BackendOptions
 from ..backend.registry import available_backends, get_backend
-from ..errors import UnsupportedError
+from ..core.backend_options import BackendOptions
+from ..core.errors import UnsupportedError
 from ..network import Network
 from . import options
 from .inputs import add_input_arguments, job_for

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ..api.model import load
 from ..backend.registry import get_backend
-from ..dims import Binding
+from ..core.sizes.dims import Binding
 from ..graph import Layer, Origin, Tensor, gives_size, is_static
 from ..graph.copying import Copier, portable
 from ..layers.control import CONTROL
-from ..model import load
 from ..network import Network, network_of
 from ..optimizer import OptimizerOptions, optimize
 from . import options

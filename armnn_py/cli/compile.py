@@ -8,16 +8,16 @@ import sys
 import time
 from typing import Any
 
-from ..backend.options import DEFAULT_BACKENDS, BackendOptions
+from ..ahead_of_time.files import Wanted, write_compiled
+from ..ahead_of_time.warming import warm
 from ..backend.registry import get_backend
-from ..cache import cache_folder
-from ..compiling.files import Wanted, write_compiled
-from ..compiling.warming import warm
-from ..errors import ArmnnError, require
+from ..compiler.covering import MOST_DECIDED
+from ..core.backend_options import DEFAULT_BACKENDS, BackendOptions
+from ..core.cache import cache_folder
+from ..core.errors import ArmnnError, require
+from ..core.options import Options
+from ..core.sources import files_of
 from ..graph import graph_of
-from ..options import Options
-from ..runtime.covering import MOST_DECIDED
-from ..sources import files_of
 from . import options
 from .inputs import add_input_arguments, input_words, job_for
 from .terminal import Report, amount, listening

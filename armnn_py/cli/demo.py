@@ -6,7 +6,7 @@ import argparse
 
 import numpy as np
 
-from ..backend.options import BackendOptions
+from ..core.backend_options import BackendOptions
 from ..runtime.arguments import specs_of
 from . import options
 from .bench import add_timing_arguments, our_engines

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InvalidArgumentError, require
+from ..core.errors import InvalidArgumentError, require
 from ..layers import LayerType
 from ..network import Network
 from .photos import Photo

@@ -6,11 +6,11 @@ import argparse
 import sys
 from typing import Any
 
-from ..backend.options import BackendOptions
-from ..backend.processor import this_processor
 from ..backend.registry import backend_ids, get_backend
-from ..cache import cache_folder
-from ..errors import BackendUnavailableError
+from ..core.backend_options import BackendOptions
+from ..core.cache import cache_folder
+from ..core.errors import BackendUnavailableError
+from ..core.processor import this_processor
 from .terminal import Report, amount, table
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from ..errors import InvalidArgumentError, require
+from ..core.errors import InvalidArgumentError, require
 from .detections import Detections
 from .labels import Labels
 from .photos import Photo

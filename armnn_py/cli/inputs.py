@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..backend.memory import aligned_empty
-from ..errors import ArmnnError, InvalidArgumentError, require
+from ..core.errors import ArmnnError, InvalidArgumentError, require
 from ..graph import graph_of
 from ..network import Network
 from ..runtime.arguments import TensorSpec, specs_of

@@ -9,16 +9,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..dot import to_dot
-from ..errors import ArmnnError
+from ..compiler.planner import activation_bytes
+from ..core.errors import ArmnnError
+from ..core.input_shapes import public_shape
 from ..graph import ENDS, Layer
-from ..input_shapes import public_shape
 from ..layers.control import CONTROL
 from ..network import Network
 from ..optimizer import OptimizedNetwork, OptimizerOptions, optimize
 from ..optimizer.assignment import Placement
+from ..reports.dot import to_dot
 from ..runtime.arguments import TensorSpec, specs_of
-from ..runtime.planner import activation_bytes
 from . import options
 from .layerwise import multiply_accumulates, with_inner_layers
 from .terminal import Report, amount, shortened, table

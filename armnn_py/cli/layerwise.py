@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..accuracy import relative_error
-from ..dims import Size, is_fixed
+from ..core.accuracy import relative_error
+from ..core.sizes.dims import Size, is_fixed
 from ..graph import ENDS, Layer, Tensor, graph_of
 from ..graph.copying import copied
 from ..layers import LayerType

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from .. import layers
+from ..core.tensor_info import DataLayout, TensorInfo
 from ..graph import Tensor
 from ..layers import ActivationFunction, LayerType
 from ..layers.window import same_padding
 from ..network import Network
-from ..tensor_info import DataLayout, TensorInfo
 
 # Expansion, output channels, blocks, and the first block's stride.
 _STAGES = (

@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 
-from ..errors import InvalidArgumentError, require
+from ..core.errors import InvalidArgumentError, require
 from ..runtime.arguments import TensorSpec
 from .terminal import log
 from .text_files import Row, document, table_rows

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import InvalidArgumentError, ParseError, require
+from ..api.model import Model, load
+from ..core.errors import InvalidArgumentError, ParseError, require
+from ..core.input_shapes import parsed_shape
 from ..graph import graph_of
 from ..graph.copying import with_input_shapes
-from ..input_shapes import parsed_shape
-from ..model import Model, load
 from ..network import Network, network_of
 from ..optimizer import DEFAULT_BACKENDS
 from ..parsers import parse

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import InvalidArgumentError, require
+from ..core.errors import InvalidArgumentError, require
 from ..runtime.arguments import TensorSpec
 from .detections import Detections, decoded, post_processed
 from .inputs import Job

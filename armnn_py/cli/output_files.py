@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..errors import InvalidArgumentError, require
+from ..core.errors import InvalidArgumentError, require
 from .options import split_commas
 from .outcome import Outcome
 from .terminal import json_text

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import require
+from ..core.errors import require
 from ..graph import Layer, Tensor, is_static
 from ..graph.copying import portable
 from ..layers.quantized import along_axis

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..errors import InvalidArgumentError, require
+from ..core.errors import InvalidArgumentError, require
 from ..runtime.arguments import TensorSpec
 
 if TYPE_CHECKING:

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ..api.model import Model
 from ..graph import ENDS, Layer
-from ..model import Model
 from ..network import Network
-from ..profile_formats import ProfiledRun, armnn_profile, chrome_trace, profiled
+from ..reports.profile_formats import ProfiledRun, armnn_profile, chrome_trace, profiled
 from . import options
 from .inputs import add_input_arguments, read_job
 from .layerwise import bytes_moved, multiply_accumulates, with_inner_layers

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ..decoder_config import CONFIG_FILES
-from ..errors import ArmnnError, InvalidArgumentError, require
+from ..api.model import load
+from ..core.decoder_config import CONFIG_FILES
+from ..core.errors import ArmnnError, InvalidArgumentError, require
 from ..graph import graph_of
-from ..model import load
 from ..network import Network
 from ..quantizing import quantize
 from ..quantizing.report import FLOAT

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ArmnnError, require
-from ..model import Model
+from ..api.model import Model
+from ..core.errors import ArmnnError, require
 from ..network import Network
-from ..profile_formats import armnn_profile, profiled
+from ..reports.profile_formats import armnn_profile, profiled
 from ..runtime.arguments import TensorSpec
 from . import options
 from .batches import batch_of

@@ -7,8 +7,8 @@ import re
 
 import numpy as np
 
-from ..description import Normalization
-from ..errors import InvalidArgumentError, require
+from ..core.description import Normalization
+from ..core.errors import InvalidArgumentError, require
 from ..runtime.arguments import TensorSpec
 
 

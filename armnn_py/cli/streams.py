@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import symbol_name
-from ..errors import require
+from ..core.errors import require
+from ..core.sizes.dims import symbol_name
 from ..network import Network
 from ..runtime.arguments import specs_of
 from .inputs import input_words, random_input

@@ -7,18 +7,18 @@ from typing import Any
 
 from .. import parsers
 from ..backend.weights import WeightCache
-from ..description import Description
+from ..core.description import Description
+from ..core.options import Options
+from ..core.sources import Files
 from ..graph import Graph, Origin, graph_of
 from ..graph.copying import copied, portable, with_input_shapes
 from ..graph.cutting import cut_to
 from ..network import Network, network_of
 from ..optimizer import OptimizedNetwork, OptimizerOptions, optimize_in_place
 from ..optimizer.passes import PASSES
-from ..options import Options
-from ..runtime.covering import cover
 from ..runtime.package import Package
-from ..runtime.planner import Planner, compiled_network
-from ..sources import Files
+from .covering import cover
+from .planner import Planner, compiled_network
 
 __all__ = ["Network", "OptimizedNetwork", "Planner", "compiled", "cover", "package_of", "recipe"]
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ArmnnError, InvalidArgumentError, require
-from ..model import Model
+from ..api.model import Model
+from ..core.errors import ArmnnError, InvalidArgumentError, require
 from .conversation import stepped_together
 from .generator import Embed, Generator, Inputs, Reply, check_count
 from .sampling import Controls, stop_ids

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import require
+from ..core.errors import require
 from .conversation import Conversation, stepped_together
 from .sampling import Controls, highest, log_softmax
 

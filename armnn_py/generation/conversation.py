@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backend.memory import GrowingArray, Mirror, aligned_empty
-from ..errors import require
+from ..core.errors import require
 from .decoder import MOST_AT_ONCE
 from .shelves import single
 from .stepping import WIDTHS, Arrays, Steps

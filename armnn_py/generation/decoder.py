@@ -10,10 +10,10 @@ import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from ..decoder_config import DecoderConfig
-from ..errors import ParseError, require
-from ..forking import importing, no_fork
-from ..resources import no_full_collections, preparing
+from ..core.decoder_config import DecoderConfig
+from ..core.errors import ParseError, require
+from ..core.forking import importing, no_fork
+from ..core.resources import no_full_collections, preparing
 from ..runtime.package import CompiledNetwork, LazyPlanner, Package
 from .roles import Roles, find_roles
 from .shelves import Shelf, shelves_for

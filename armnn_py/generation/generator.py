@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .. import dims
-from ..errors import InvalidArgumentError, require
-from ..forking import OwnsLocks, importing, no_fork
-from ..input_shapes import stated_ranges
-from ..model import Model
-from ..resources import no_full_collections
+from ..api.model import Model
+from ..core.errors import InvalidArgumentError, require
+from ..core.forking import OwnsLocks, importing, no_fork
+from ..core.input_shapes import stated_ranges
+from ..core.resources import no_full_collections
+from ..core.sizes import dims
 from ..runtime.arguments import as_input
 from .beams import Beam, Rules, search
 from .conversation import Conversation

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ..dims import Size
+from ..core.sizes.dims import Size
 from ..graph import Graph, Layer, Tensor
 from ..layers import LayerType, ReshapeDescriptor, SliceDescriptor
 from ..layers.reducing import reduced_axes

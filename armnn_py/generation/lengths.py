@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 from collections.abc import Iterator
 
-from .. import dims
+from ..core.sizes import dims
 from ..graph import Graph
 from ..graph.folding import known_value
 from ..layers import LayerType

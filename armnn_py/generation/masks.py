@@ -6,7 +6,7 @@ import enum
 import math
 from dataclasses import replace
 
-from ..dims import Size
+from ..core.sizes.dims import Size
 from ..graph import Layer, Tensor
 from ..graph.folding import known_value
 from ..layers import (

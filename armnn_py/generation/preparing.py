@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from .. import dims
-from ..decoder_config import DecoderConfig
-from ..errors import InvalidArgumentError
-from ..runtime.covering import MOST_DECIDED, Ranges, cover, range_of
+from ..compiler.covering import MOST_DECIDED, Ranges, cover, range_of
+from ..core.decoder_config import DecoderConfig
+from ..core.errors import InvalidArgumentError
+from ..core.sizes import dims
 from ..runtime.package import Package
 from .decoder import MOST_AT_ONCE, roles_of, step_network
 from .roles import Roles

@@ -6,8 +6,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from .. import dims
-from ..errors import InvalidArgumentError, require
+from ..core.errors import InvalidArgumentError, require
+from ..core.sizes import dims
 from ..runtime.package import Outline
 
 _IDS = ("input_ids", "decoder_input_ids")

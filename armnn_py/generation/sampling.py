@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InvalidArgumentError, require
+from ..core.errors import InvalidArgumentError, require
 
 _FIRST_SORTED = 256  # tokens; a nucleus is seldom larger, and sorting all would take longer than a step
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..forking import OwnsLocks
+from ..core.forking import OwnsLocks
 
 _PATIENCE = 0.25  # of the last step's time: so long a step waits for the threads that were in that one
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from .. import dims
-from ..dims import Shape, Size
+from ..core.sizes import dims
+from ..core.sizes.dims import Shape, Size
+from ..core.tensor_info import ElementType
 from ..runtime.package import Outline
-from ..tensor_info import ElementType
 from .roles import Roles
 
 # The free dimensions of a step.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .. import dims
-from ..dims import Binding, Size
+from ..core.sizes import dims
+from ..core.sizes.dims import Binding, Size
 from ..graph import Graph, Layer, Tensor, gives_size, graph_of
 from ..graph.copying import Copier
 from ..graph.folding import known_value

@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from .. import dims, layers
-from ..dims import Shape, Size
+from .. import layers
+from ..compiler.planner import Planner, compiled_network
+from ..core.sizes import dims
+from ..core.sizes.dims import Shape, Size
+from ..core.tensor_info import DataType, TensorInfo
 from ..graph import Graph, Tensor
 from ..graph.copying import portable
 from ..layers import LayerType
 from ..layers.shapes import replaced
 from ..optimizer import placed
 from ..optimizer.rewriting import remove_dead_layers, rewrite
-from ..runtime.planner import Planner, compiled_network
-from ..tensor_info import DataType, TensorInfo
 from .last_position import last_position
 from .lengths import mixes_tokens, needs_single_tokens, switches
 from .masks import count_ones, drop_clearing, drop_masks, highest_position

@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..backend.cpus import usable_cpus
-from ..errors import ArmnnError
-from ..forking import no_fork
-from ..model import Model
+from ..api.model import Model
+from ..core.cpus import usable_cpus
+from ..core.errors import ArmnnError
+from ..core.forking import no_fork
 from ..runtime.loaded import LoadedNetwork
 from ..runtime.package import Package
 from .decoder import Reading, Together, step_key, step_network, together_network

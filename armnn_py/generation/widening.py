@@ -10,8 +10,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .. import dims, layers
-from ..dims import Binding, Shape
+from .. import layers
+from ..compiler.planner import Planner, compiled_network
+from ..core.resources import limits, preparing
+from ..core.sizes import Trace, dims
+from ..core.sizes.dims import Binding, Shape
 from ..graph import Graph, Layer, Tensor, is_static
 from ..graph.copying import Copier, copied, portable
 from ..graph.free_sizes import bare_symbols, symbols_of, symbols_of_layer
@@ -19,10 +22,7 @@ from ..layers import LayerType
 from ..layers.reducing import reduced_axes
 from ..optimizer import placed
 from ..optimizer.rewriting import meaning, remove_dead_layers
-from ..resources import limits, preparing
 from ..runtime.package import CompiledNetwork
-from ..runtime.planner import Planner, compiled_network
-from ..sizes import Trace
 from .last_position import BY_ELEMENT
 from .shelves import CAPACITY, NEW_TOKENS, PAST_TOKENS
 

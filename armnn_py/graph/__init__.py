@@ -1,6 +1,6 @@
 """A network's inside, for parsers, passes and the runtime. Users see it through `Network` alone."""
 
-from ..description import RANDOM_STATE
+from ..core.description import RANDOM_STATE
 from .nodes import ENDS, Layer, Origin, Tensor, gives_size, is_static
 from .structure import Declared, Graph, graph_of
 

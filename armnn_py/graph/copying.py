@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Binding
-from ..input_shapes import fixed_dimensions
+from ..core.input_shapes import fixed_dimensions
+from ..core.sizes.dims import Binding
+from ..core.tensor_info import TensorInfo
 from ..layers import LayerType
 from ..layers.control import CONTROL
 from ..layers.definition import definition_of
-from ..tensor_info import TensorInfo
 from .nodes import Layer, Tensor
 from .structure import Declared, Graph, graph_of
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..errors import require
+from ..core.errors import require
 from .free_sizes import bare_symbols, used_symbols
 from .nodes import gives_size
 from .structure import Graph

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import dims
 from ..backend.descriptions import QueueDescriptor, WorkloadInfo
 from ..backend.registry import get_backend
+from ..core.resources import limits, over_limit
+from ..core.sizes import dims
+from ..core.tensor_info import DataType, TensorInfo
 from ..layers import BinaryOperation, ComparisonOperation, LayerType, ReduceOperation, UnaryOperation
 from ..layers.definition import canonical
-from ..resources import limits, over_limit
-from ..tensor_info import DataType, TensorInfo
 from .nodes import Layer, Tensor
 
 # 8-bit weights are widened to float32, and then moved or scaled a few times.

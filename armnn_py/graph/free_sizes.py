@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from .. import dims
+from ..core.sizes import dims
 from ..layers import LayerType
 from ..layers.control import CONTROL, symbols_in
 from ..layers.definition import Descriptor

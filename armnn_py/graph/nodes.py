@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dims import MEASURED, Shape
+from ..core.sizes.dims import MEASURED, Shape
+from ..core.tensor_info import TensorInfo
 from ..layers import LayerType
-from ..tensor_info import TensorInfo
 
 ENDS = (LayerType.Input, LayerType.Output, LayerType.Constant)
 

@@ -9,15 +9,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..description import Description
-from ..dims import MEASURED, Dim, Shape, symbol
-from ..errors import ArmnnError, InvalidArgumentError, NeedsSizes, require
+from ..core.description import Description
+from ..core.errors import ArmnnError, InvalidArgumentError, NeedsSizes, require
+from ..core.resources import limits, over_limit
+from ..core.sizes.dims import MEASURED, Dim, Shape, symbol
+from ..core.tensor_info import DataType, ElementType, TensorInfo, check_size
 from ..layers import LayerType
 from ..layers.control import CONTROL, has_free_rank
 from ..layers.definition import Definition, Descriptor, definition_of
 from ..layers.plumbing import Subnetwork
-from ..resources import limits, over_limit
-from ..tensor_info import DataType, ElementType, TensorInfo, check_size
 from .folding import known_value
 from .nodes import Layer, Origin, Tensor, gives_size
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from .. import dims
-from ..dims import Size
-from ..errors import require
-from ..tensor_info import TensorInfo
+from ..core.errors import require
+from ..core.sizes import dims
+from ..core.sizes.dims import Size
+from ..core.tensor_info import TensorInfo
 from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .shapes import broadcast, require_rank, require_shape

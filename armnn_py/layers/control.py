@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from .. import dims
-from ..errors import InvalidArgumentError, require
-from ..tensor_info import DataType, TensorInfo
+from ..core.errors import InvalidArgumentError, require
+from ..core.sizes import dims
+from ..core.tensor_info import DataType, TensorInfo
 from .definition import MANY, Descriptor, Infos, define
 from .layer_type import LayerType
 from .plumbing import Subnetwork

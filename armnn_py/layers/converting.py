@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import require
-from ..tensor_info import DataType, TensorInfo
+from ..core.errors import require
+from ..core.tensor_info import DataType, TensorInfo
 from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .type_rules import ANY, NARROW_FLOAT, QUANTIZED, converts, one_of, same_type

@@ -11,9 +11,9 @@ from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from ..dims import FORMULAS, Binding, shapes_may_equal
-from ..errors import InvalidArgumentError, require
-from ..tensor_info import TensorInfo
+from ..core.errors import InvalidArgumentError, require
+from ..core.sizes.dims import FORMULAS, Binding, shapes_may_equal
+from ..core.tensor_info import TensorInfo
 from .layer_type import LayerType
 
 Infos: TypeAlias = Sequence[TensorInfo]

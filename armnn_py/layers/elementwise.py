@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import may_equal
-from ..errors import require
-from ..tensor_info import DataType, TensorInfo
+from ..core.errors import require
+from ..core.sizes.dims import may_equal
+from ..core.tensor_info import DataType, TensorInfo
 from .definition import Descriptor, Infos, define, define_spelling
 from .layer_type import LayerType
 from .shapes import broadcast

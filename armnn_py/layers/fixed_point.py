@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..tensor_info import TensorInfo
+from ..core.tensor_info import TensorInfo
 from .recurrent import LstmInputs, UnidirectionalSequenceLstmDescriptor, cell_fraction_bits, gate_scales
 
 ONE = 32767  # with no integer bits

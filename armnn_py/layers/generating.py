@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..dims import Size
-from ..errors import require
-from ..tensor_info import DataType, TensorInfo
+from ..core.errors import require
+from ..core.sizes.dims import Size
+from ..core.tensor_info import DataType, TensorInfo
 from .definition import Descriptor, define
 from .layer_type import LayerType
 from .quantized import stored_value

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .. import dims
-from ..dims import Size
-from ..errors import require
-from ..tensor_info import TensorInfo
+from ..core.errors import require
+from ..core.sizes import dims
+from ..core.sizes.dims import Size
+from ..core.tensor_info import TensorInfo
 from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .shapes import checked_axis, require_rank, require_shape, require_sizes

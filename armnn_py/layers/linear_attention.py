@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from .. import dims
-from ..errors import require
-from ..tensor_info import DataType, TensorInfo
+from ..core.errors import require
+from ..core.sizes import dims
+from ..core.tensor_info import DataType, TensorInfo
 from .definition import Infos, define
 from .layer_type import LayerType
 from .shapes import require_rank, require_shape

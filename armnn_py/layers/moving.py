@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .. import dims
-from ..dims import Dim, Shape, Size
-from ..errors import require
-from ..tensor_info import DataLayout, TensorInfo
+from ..core.errors import require
+from ..core.sizes import dims
+from ..core.sizes.dims import Dim, Shape, Size
+from ..core.tensor_info import DataLayout, TensorInfo
 from .definition import MANY, Descriptor, define, define_spelling
 from .layer_type import LayerType
 from .shapes import (

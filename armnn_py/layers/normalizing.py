@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import require
-from ..tensor_info import DataLayout, TensorInfo
+from ..core.errors import require
+from ..core.tensor_info import DataLayout, TensorInfo
 from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .shapes import broadcast, checked_axis, require_rank, require_shape, require_sizes

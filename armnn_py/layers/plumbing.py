@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from ..dims import Binding
-from ..errors import require
-from ..tensor_info import TensorInfo
+from ..core.errors import require
+from ..core.sizes.dims import Binding
+from ..core.tensor_info import TensorInfo
 from .definition import MANY, Descriptor, Infos, TypeRule, define
 from .layer_type import LayerType
 from .moving import MOVES

@@ -3,8 +3,8 @@
 import enum
 from dataclasses import dataclass
 
-from ..dims import Shape, Size
-from ..tensor_info import DataLayout, TensorInfo
+from ..core.sizes.dims import Shape, Size
+from ..core.tensor_info import DataLayout, TensorInfo
 from .definition import define
 from .layer_type import LayerType
 from .shapes import join_image, split_image

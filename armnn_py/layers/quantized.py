@@ -5,7 +5,7 @@ docs/numerics.md states the rule of each layer.
 
 import numpy as np
 
-from ..tensor_info import DataType, TensorInfo
+from ..core.tensor_info import DataType, TensorInfo
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 SOFTMAX_ONE = 1 << 30  # the table entry of a row's largest element

@@ -22,9 +22,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from ..dims import Size
-from ..errors import require
-from ..tensor_info import DataType, TensorInfo
+from ..core.errors import require
+from ..core.sizes.dims import Size
+from ..core.tensor_info import DataType, TensorInfo
 from .definition import Descriptor, Infos, define
 from .elementwise import ActivationDescriptor, ActivationFunction
 from .layer_type import LayerType

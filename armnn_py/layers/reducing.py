@@ -4,9 +4,9 @@ import enum
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..dims import Size, may_reach
-from ..errors import require
-from ..tensor_info import DataType, TensorInfo
+from ..core.errors import require
+from ..core.sizes.dims import Size, may_reach
+from ..core.tensor_info import DataType, TensorInfo
 from .definition import Descriptor, Infos, define, define_spelling
 from .layer_type import LayerType
 from .shapes import checked_axis, replaced

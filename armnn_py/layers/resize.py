@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dims import Size
-from ..errors import require
-from ..tensor_info import DataLayout, DataType, TensorInfo
+from ..core.errors import require
+from ..core.sizes.dims import Size
+from ..core.tensor_info import DataLayout, DataType, TensorInfo
 from .definition import Descriptor, define
 from .layer_type import LayerType
 from .shapes import join_image, require_sizes, split_image

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from .. import dims
-from ..dims import Dim, Shape, Size
-from ..errors import InvalidArgumentError, require
-from ..tensor_info import DataLayout, TensorInfo
+from ..core.errors import InvalidArgumentError, require
+from ..core.sizes import dims
+from ..core.sizes.dims import Dim, Shape, Size
+from ..core.tensor_info import DataLayout, TensorInfo
 
 T = TypeVar("T")
 

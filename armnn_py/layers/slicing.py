@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .. import dims
-from ..dims import Dim, Shape, Size
-from ..errors import require
-from ..tensor_info import DataLayout, TensorInfo
+from ..core.errors import require
+from ..core.sizes import dims
+from ..core.sizes.dims import Dim, Shape, Size
+from ..core.tensor_info import DataLayout, TensorInfo
 from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .moving import MOVES

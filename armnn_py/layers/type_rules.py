@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..tensor_info import DataType, TensorInfo
+from ..core.tensor_info import DataType, TensorInfo
 from .definition import Infos, TypeRule
 
 NARROW_FLOAT = (DataType.Float32, DataType.Float16)  # those that are computed in float32

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import dims
-from ..dims import Shape, Size
-from ..errors import require
-from ..tensor_info import DataLayout, DataType, TensorInfo
+from ..core.errors import require
+from ..core.sizes import dims
+from ..core.sizes.dims import Shape, Size
+from ..core.tensor_info import DataLayout, DataType, TensorInfo
 from .definition import Descriptor, Infos, define
 from .layer_type import LayerType
 from .shapes import broadcast, join_image, require_rank, require_sizes, split_image

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .. import dims
-from ..dims import Shape, Size
-from ..errors import require
-from ..tensor_info import DataLayout
+from ..core.errors import require
+from ..core.sizes import dims
+from ..core.sizes.dims import Shape, Size
+from ..core.tensor_info import DataLayout
 from .definition import Descriptor
 from .shapes import require_pairs, require_sizes
 

@@ -18,13 +18,13 @@ from onnx.external_data_helper import (
     uses_external_data,
 )
 
-from ..backend.options import DEFAULT_BACKENDS
-from ..description import Description
-from ..errors import ParseError
+from ..core.backend_options import DEFAULT_BACKENDS
+from ..core.description import Description
+from ..core.errors import ParseError
+from ..core.sources import OWN, Files, InMemory, files_of
 from ..onnx_backend import ArmnnBackendRep
 from ..parsers.onnx import fed_inputs
 from ..parsers.onnx.description import describe
-from ..sources import OWN, Files, InMemory, files_of
 from . import errors
 from .options import SessionOptions
 from .values import NodeArg, dtype_of, node_argument

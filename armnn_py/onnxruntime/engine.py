@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from ..description import Description
-from ..errors import BackendUnavailableError, InvalidArgumentError, ParseError, UnsupportedError, require
-from ..model import Model, load, load_compiled
-from ..sources import is_compiled_file
+from ..api.model import Model, load, load_compiled
+from ..core.description import Description
+from ..core.errors import BackendUnavailableError, InvalidArgumentError, ParseError, UnsupportedError, require
+from ..core.sources import is_compiled_file
 from . import errors
 from .options import SessionOptions
 from .values import end_type, node_argument

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..errors import ArmnnError
+from ..core.errors import ArmnnError
 
 
 class Fail(ArmnnError):

@@ -12,10 +12,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..backend.cpus import MAX_THREADS
-from ..errors import ArmnnError, InvalidArgumentError
-from ..model import Model
-from ..profile_formats import ProfiledRun, chrome_trace, profiled
+from ..api.model import Model
+from ..core.cpus import MAX_THREADS
+from ..core.errors import ArmnnError, InvalidArgumentError
+from ..reports.profile_formats import ProfiledRun, chrome_trace, profiled
 from ..runtime.stopping import Stopped
 from . import errors
 from .binding import IOBinding, SessionIOBinding

@@ -7,13 +7,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..backend.base import Backend
-from ..backend.options import DEFAULT_BACKENDS, BackendOptions
 from ..backend.registry import backend_ids, get_backend
-from ..errors import BackendUnavailableError, require
+from ..core.backend_options import DEFAULT_BACKENDS, BackendOptions
+from ..core.errors import BackendUnavailableError, require
+from ..core.resources import preparing
 from ..graph import Graph, graph_of
 from ..graph.copying import copied
 from ..network import Network
-from ..resources import preparing
 from .add_debug import add_debug
 from .assignment import Placement, assign_backends, insert_copies
 from .keep_counts import keep_counts

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..backend.base import Backend
 from ..backend.descriptions import WorkloadInfo
 from ..backend.memory import memory_of
-from ..errors import UnsupportedError
+from ..core.errors import UnsupportedError
 from ..graph import ENDS, Graph, Layer, Tensor
 from ..layers import LayerType
 from ..layers.control import CONTROL

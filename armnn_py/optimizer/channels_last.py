@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ..core.tensor_info import DataLayout
 from ..graph import Layer, Tensor
 from ..layers import LayerType, ReshapeDescriptor, SliceDescriptor, SplitterDescriptor, StridedSliceDescriptor
 from ..layers.moving import inverse_permutation
 from ..layers.reducing import reduced_axes
 from ..layers.shapes import from_channels_last
-from ..tensor_info import DataLayout
 from .patterns import ELEMENTWISE
 from .rewriting import CONVOLUTIONS, Editor, meaning, rewrites
 from .transposing import Axes, axes_of, can_transpose, moves_no_data, permuted, transpose

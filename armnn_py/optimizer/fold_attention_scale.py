@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..core.tensor_info import DataType
 from ..graph import Layer, Tensor
 from ..layers import BinaryOperation, LayerType
-from ..tensor_info import DataType
 from .fold_into_weights import AFFINE, is_foldable, scale_and_shift
 from .patterns import operation_of, scalar_of, with_constant
 from .rewriting import Editor, meaning, rewrites

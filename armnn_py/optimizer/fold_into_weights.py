@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..core.tensor_info import DataLayout, DataType
 from ..graph import Layer, Tensor
 from ..layers import BinaryOperation, LayerType
 from ..layers.normalizing import channel_axis
 from ..layers.weighted import WeightedDescriptor, output_channel_axis
-from ..tensor_info import DataLayout, DataType
 from .patterns import operation_of, with_constant
 from .rewriting import WEIGHTED, Editor, rewrites
 

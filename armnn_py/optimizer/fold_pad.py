@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..core.tensor_info import TensorInfo
 from ..graph import Layer, Tensor
 from ..layers import (
     LayerType,
@@ -16,7 +17,6 @@ from ..layers import (
 from ..layers.quantized import stored_value
 from ..layers.shapes import to_channels_last
 from ..layers.window import window_fields, window_of
-from ..tensor_info import TensorInfo
 from .rewriting import Editor, rewrites
 
 

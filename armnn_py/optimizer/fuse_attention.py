@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from .. import dims
+from ..core.sizes import dims
 from ..graph import Layer, Tensor
 from ..layers import (
     ActivationFunction,

@@ -5,7 +5,7 @@ Nothing is then copied, and the whole embedding is one formula.
 
 import numpy as np
 
-from .. import dims
+from ..core.sizes import dims
 from ..graph import Layer, Tensor
 from ..layers import (
     BinaryOperation,

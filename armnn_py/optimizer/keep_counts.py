@@ -12,8 +12,10 @@ import math
 
 import numpy as np
 
-from .. import dims, layers
-from ..errors import InvalidArgumentError
+from .. import layers
+from ..core.errors import InvalidArgumentError
+from ..core.sizes import dims
+from ..core.tensor_info import DataType, TensorInfo
 from ..graph import Graph, Layer, Tensor, gives_size
 from ..graph.copying import Copier
 from ..graph.free_sizes import decides, used_symbols
@@ -21,7 +23,6 @@ from ..layers import BinaryOperation, ComparisonOperation, LayerType
 from ..layers.control import CONTROL, symbols_in
 from ..layers.reducing import reduced_axes
 from ..layers.slicing import strided_walks
-from ..tensor_info import DataType, TensorInfo
 from .patterns import ELEMENTWISE
 from .rewriting import meaning, remove_dead_layers
 

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from .. import dims
+from ..core.sizes import dims
 from ..graph import Layer, Tensor
 from ..layers import BinaryOperation, LayerType
 from .patterns import operation_of, with_constant

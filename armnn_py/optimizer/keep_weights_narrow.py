@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from ..core.tensor_info import DataType, ElementType
 from ..graph import Layer, Tensor
 from ..graph.folding import known_value
 from ..graph.nodes import is_static
 from ..layers import BinaryOperation, BlockFullyConnectedDescriptor, ElementwiseBinaryDescriptor, LayerType
-from ..tensor_info import DataType, ElementType
 from .rewriting import Editor, rewrites
 
 _ADD = ElementwiseBinaryDescriptor(BinaryOperation.Add)

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+from ..core.tensor_info import DataType
 from ..graph import Layer, Tensor
 from ..layers import ActivationFunction, BinaryOperation, LayerType, UnaryOperation
 from ..layers.type_rules import NARROW_FLOAT
-from ..tensor_info import DataType
 from .rewriting import meaning
 
 Found: TypeAlias = dict[str, Tensor]

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..core.tensor_info import DataType
 from ..graph import Layer, Tensor
 from ..layers import BatchMatMulDescriptor, BinaryOperation, ElementwiseBinaryDescriptor, LayerType
-from ..tensor_info import DataType
 from .fold_attention_scale import scaling
 from .rewriting import Editor, meaning, rewrites
 from .transposing import axes_of, moved_by

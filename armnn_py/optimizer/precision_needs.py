@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import dims
+from ..core.sizes import dims
+from ..core.tensor_info import DataType
 from ..graph import Layer, Tensor, is_static
 from ..layers import ActivationFunction as Function
 from ..layers import BinaryOperation as Binary
@@ -22,7 +23,6 @@ from ..layers import ReduceOperation as Reduction
 from ..layers import UnaryOperation as Unary
 from ..layers.recurrent import LSTM_TYPES
 from ..layers.reducing import reduced_axes
-from ..tensor_info import DataType
 from .rewriting import WEIGHTED, meaning
 
 _HALF = np.finfo(np.float16)

@@ -1,8 +1,8 @@
 """Chains of moves that one layer does: ChannelShuffle and DepthToSpace."""
 
+from ..core.tensor_info import DataLayout
 from ..graph import Layer, Tensor
 from ..layers import ChannelShuffleDescriptor, DepthToSpaceDescriptor, LayerType
-from ..tensor_info import DataLayout
 from .rewriting import Editor, rewrites
 from .transposing import axes_of, moved_by
 

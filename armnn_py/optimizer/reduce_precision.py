@@ -9,10 +9,10 @@ import numpy as np
 
 from ..backend.base import Backend
 from ..backend.descriptions import WorkloadInfo
+from ..core.tensor_info import DataType, ElementType, TensorInfo
 from ..graph import Graph, Layer, Tensor
 from ..layers import LayerType
 from ..layers.weighted import WeightedDescriptor
-from ..tensor_info import DataType, ElementType, TensorInfo
 from .assignment import workload_info
 from .precision_needs import Analysis, Choice
 from .rewriting import ROOTS, Editor, rewrite, rewrites

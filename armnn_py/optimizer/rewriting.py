@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..core.tensor_info import ElementType, TensorInfo
 from ..graph import Declared, Graph, Layer, Origin, Tensor
 from ..graph.nodes import drop_values
 from ..layers import LayerType, ReshapeDescriptor
 from ..layers.control import CONTROL
 from ..layers.definition import DEFINITIONS, Descriptor, canonical
-from ..tensor_info import ElementType, TensorInfo
 
 # Layers that stay although nothing reads them. Later layers may use the sizes that an If or Loop measures.
 ROOTS = (LayerType.Input, LayerType.Output, LayerType.Debug, LayerType.Map, LayerType.Unmap, *CONTROL)

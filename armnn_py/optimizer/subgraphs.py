@@ -9,7 +9,7 @@ from typing import Any
 
 from ..backend.base import Backend
 from ..backend.weights import as_weight
-from ..errors import require
+from ..core.errors import require
 from ..graph import ENDS, Graph, Layer, Tensor, gives_size
 from ..graph.copying import Copier
 from ..graph.free_sizes import decides

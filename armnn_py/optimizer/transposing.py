@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias, TypeVar
 
+from ..core.tensor_info import ElementType
 from ..graph import Tensor
 from ..layers import LayerType, TransposeDescriptor
-from ..tensor_info import ElementType
 from .rewriting import Editor, meaning
 
 T = TypeVar("T")

@@ -10,10 +10,10 @@ from collections.abc import Collection, Sequence
 
 from ..backend.base import Backend
 from ..backend.descriptions import WorkloadInfo
+from ..core.tensor_info import DataType, ElementType, TensorInfo
 from ..graph import Graph, Layer, Tensor, is_static
 from ..layers import LayerType
 from ..layers.type_rules import NARROW_FLOAT
-from ..tensor_info import DataType, ElementType, TensorInfo
 from .assignment import workload_info
 from .precision_needs import Analysis
 from .reduce_precision import UNCHANGED

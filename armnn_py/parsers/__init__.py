@@ -6,14 +6,14 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from ..errors import InvalidArgumentError, UnsupportedError
-from ..forking import importing, no_fork
+from ..core.errors import InvalidArgumentError, UnsupportedError
+from ..core.forking import importing, no_fork
+from ..core.options import InputShapes, Options
+from ..core.resources import preparing
+from ..core.sources import HEAD_BYTES, Files, Source, Watched, files_of, refuse_other_formats
 from ..graph import graph_of
 from ..graph.copying import with_input_shapes
 from ..network import Network, network_of, read_saved
-from ..options import InputShapes, Options
-from ..resources import preparing
-from ..sources import HEAD_BYTES, Files, Source, Watched, files_of, refuse_other_formats
 
 # Arm NN leaves its identifier out. The offset of a FlatBuffer's root is small, and no ONNX file starts so.
 _ARMNN = re.compile(rb"[\x04-\x40]\0\0\0(ARMN|(?![A-Za-z0-9]{4}))")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from .. import dims
-from ..dims import Shape, Size
-from ..errors import require
+from ..core.errors import require
+from ..core.sizes import dims
+from ..core.sizes.dims import Shape, Size
 from ..layers.shapes import checked_axis
 from .values import I64, Value
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import dims, layers
-from ..errors import require
+from .. import layers
+from ..core.errors import require
+from ..core.sizes import dims
 from ..layers import LayerType
 from .values import I32, Value, stack
 

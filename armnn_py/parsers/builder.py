@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import dims
-from ..dims import Dim, Size
-from ..errors import NeedsSizes, UnsupportedError
+from ..core.errors import NeedsSizes, UnsupportedError
+from ..core.sizes import dims
+from ..core.sizes.dims import Dim, Size
+from ..core.tensor_info import DataType, ElementType, TensorInfo
 from ..graph import Declared, Layer, Tensor, graph_of, is_static
 from ..graph.folding import known_value
 from ..layers import LayerType, RangeDescriptor
 from ..layers.control import symbols_in
 from ..layers.definition import Descriptor
 from ..network import Network
-from ..tensor_info import DataType, ElementType, TensorInfo
 from .values import F32, I64, Value
 
 _MOST_SIZES = 16

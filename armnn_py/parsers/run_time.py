@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import dims, layers
-from ..dims import Size
+from .. import layers
+from ..core.sizes import dims
+from ..core.sizes.dims import Size
 from ..layers import LayerType
 from .values import BOOL, F32, I32, I64, Value, stack
 

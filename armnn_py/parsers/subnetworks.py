@@ -8,15 +8,15 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from .. import dims
-from ..errors import ArmnnError, UnsupportedError, require
+from ..core.errors import ArmnnError, UnsupportedError, require
+from ..core.sizes import dims
+from ..core.tensor_info import DataType, TensorInfo
 from ..graph import Graph, Layer, Tensor, gives_size, graph_of, is_static
 from ..graph.copying import Copier
 from ..graph.free_sizes import bare_symbols, decides, measured_symbols, used_symbols
 from ..layers import IfDescriptor, LayerType, LoopDescriptor
 from ..layers.control import STEP, symbols_in
 from ..network import Network, network_of
-from ..tensor_info import DataType, TensorInfo
 from .builder import Builder
 from .values import BOOL, Value
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from .. import dims, layers
-from ..errors import UnsupportedError
+from .. import layers
+from ..core.errors import UnsupportedError
+from ..core.sizes import dims
+from ..core.tensor_info import DataType
 from ..layers import LayerType, ReduceOperation
-from ..tensor_info import DataType
 from .run_time import true_positions
 from .values import BOOL, I32, I64, Value, concat
 

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from .. import dims, layers
-from ..dims import Shape, Size
-from ..errors import require
+from .. import layers
+from ..core.errors import require
+from ..core.sizes import dims
+from ..core.sizes.dims import Shape, Size
+from ..core.tensor_info import DataType, ElementType
 from ..graph import Declared, Tensor, is_static
 from ..graph.folding import known_value
 from ..layers import ActivationFunction, BinaryOperation, ComparisonOperation, LayerType
@@ -19,7 +21,6 @@ from ..layers import ReduceOperation as Reduction
 from ..layers import UnaryOperation as Unary
 from ..layers.definition import Descriptor
 from ..layers.shapes import checked_axis, replaced
-from ..tensor_info import DataType, ElementType
 
 if TYPE_CHECKING:
     from .builder import Builder

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from .. import layers
-from ..errors import InvalidArgumentError
+from ..core.errors import InvalidArgumentError
 from .fields import Field, Record, flag, instance, list_of, pair, real, signed, unsigned
 from .tensors import TensorShape, copied_shape
 

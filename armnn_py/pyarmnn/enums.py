@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .. import layers
-from ..tensor_info import DataLayout, DataType
+from ..core.tensor_info import DataLayout, DataType
 
 # 20.08 has a retired type at 6.
 DATA_TYPES = {

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from ..errors import ArmnnError
+from ..core.errors import ArmnnError
 
 T = TypeVar("T")
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from .. import network as core
 from ..armnn_format.conventions import SOFTMAX_OUTPUT, concatenate_at
-from ..errors import require
+from ..core.errors import require
+from ..core.tensor_info import DataType
+from ..core.tensor_info import TensorInfo as CoreInfo
 from ..graph import graph_of
 from ..layers import LayerType
-from ..tensor_info import DataType
-from ..tensor_info import TensorInfo as CoreInfo
 from .fields import instance, unsigned
 from .tensors import TensorInfo
 

@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 
 from .. import network as core
 from ..armnn_format import parse_armnn
-from ..errors import require
+from ..core.errors import require
+from ..core.input_shapes import public_shape
+from ..core.resources import preparing
 from ..graph import graph_of
-from ..input_shapes import public_shape
 from ..parsers import parse
-from ..resources import preparing
 from .fields import Field, Record, engine_errors, flag, instance, text, unsigned
 from .network import INetwork
 from .tensors import Binding, TensorInfo

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
-from ..profile_formats import ProfiledRun, armnn_profile
+from ..reports.profile_formats import ProfiledRun, armnn_profile
 from .fields import flag, instance
 
 

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import optimizer
+from ..api.model import Model
 from ..backend.registry import available_backends, backend_ids
-from ..dot import to_dot
-from ..model import Model
-from ..profile_formats import profiled
-from ..tensor_info import TensorInfo as CoreInfo
+from ..core.tensor_info import TensorInfo as CoreInfo
+from ..reports.dot import to_dot
+from ..reports.profile_formats import profiled
 from .fields import Field, Record, engine_errors, flag, instance, signed, text, unsigned
 from .network import INetwork
 from .profiler import IProfiler

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import tensor_info as core
-from ..tensor_info import DataType
+from ..core import tensor_info as core
+from ..core.tensor_info import DataType
 from .enums import DATA_TYPE_NUMBERS, DATA_TYPES
 from .fields import instance, real, signed, unsigned
 

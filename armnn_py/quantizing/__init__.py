@@ -9,14 +9,14 @@ from typing import Any
 
 from ..backend.registry import get_backend
 from ..compiler import graph_from
-from ..errors import require
+from ..core.errors import require
+from ..core.options import InputShapes, Options
+from ..core.sources import Source, Watched, files_of
 from ..graph import Graph, Layer, is_static
 from ..graph.copying import portable
 from ..layers import LayerType
 from ..network import Network
 from ..optimizer import OptimizerOptions, optimize_in_place
-from ..options import InputShapes, Options
-from ..sources import Source, Watched, files_of
 from .calibration import log
 from .judging import Metric
 from .products import has_weights

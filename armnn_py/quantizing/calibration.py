@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Size
-from ..errors import InvalidArgumentError
+from ..core.errors import InvalidArgumentError
+from ..core.input_shapes import fixed_dimensions
+from ..core.sizes.dims import Size
 from ..graph import Graph, Tensor
 from ..graph.copying import Copier
-from ..input_shapes import fixed_dimensions
 from ..layers.window import Window
 from .judging import loaded, unused_prefix
 from .products import Product

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..core.tensor_info import DataType
 from ..graph import Graph, Tensor
-from ..tensor_info import DataType
 from .calibration import log
 from .judging import Judge, Metric, loaded, unused_prefix
 from .options import Option

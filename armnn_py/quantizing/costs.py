@@ -12,14 +12,14 @@ from ..backend.costs import Costs
 from ..backend.descriptions import WorkloadInfo
 from ..backend.executable import CompileRequest
 from ..backend.weights import WeightCache
-from ..dims import Shape
+from ..core.sizes import Trace
+from ..core.sizes.dims import Shape
+from ..core.tensor_info import DataType, TensorInfo
 from ..graph import Graph, Tensor
 from ..layers import LayerType, PreCompiledDescriptor
 from ..network import network_of
 from ..optimizer.patterns import ELEMENTWISE
 from ..optimizer.rewriting import meaning
-from ..sizes import Trace
-from ..tensor_info import DataType, TensorInfo
 from .calibration import with_fixed_pads
 from .products import Product, has_weights
 from .ranges import Encoding

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..backend.cpus import default_threads
-from ..errors import require
+from ..api.model import Model, load
+from ..core.cpus import default_threads
+from ..core.errors import require
 from ..graph import Graph
-from ..model import Model, load
 from ..network import network_of
 from .samples import Feed
 

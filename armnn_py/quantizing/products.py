@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from ..core.tensor_info import DataType
 from ..graph import Graph, Layer, is_static
 from ..layers import LayerType
 from ..layers.weighted import WeightedDescriptor
 from ..layers.window import Window, window_of
-from ..tensor_info import DataType
 
 
 class Product:

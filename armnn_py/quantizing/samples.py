@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..errors import InvalidArgumentError, require
+from ..core.errors import InvalidArgumentError, require
+from ..core.input_shapes import fixed_dimensions
 from ..graph import Graph
-from ..input_shapes import fixed_dimensions
 from ..runtime.arguments import as_input, specs_of
 
 Feed: TypeAlias = dict[str, np.ndarray]

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..backend.costs import Costs
-from ..errors import require
+from ..core.errors import require
 from ..graph import Graph
 from .calibration import Calibration, log
 from .choosing import Chooser

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.tensor_info import DataType, ElementType, TensorInfo
 from ..graph import Graph, Layer, Tensor
 from ..graph.copying import Copier
 from ..layers import (
@@ -28,7 +29,6 @@ from ..layers import (
 )
 from ..layers.weighted import output_channel_axis
 from ..optimizer.rewriting import remove_dead_layers
-from ..tensor_info import DataType, ElementType, TensorInfo
 from .products import Product, has_weights
 from .ranges import Encoding
 from .rounding import Blocks, Bytes

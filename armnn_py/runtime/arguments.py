@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backend.memory import GrowingArray
-from ..errors import InvalidArgumentError
-from ..input_shapes import public_shape
-from ..tensor_info import DataType, Quantization, TensorInfo
+from ..core.errors import InvalidArgumentError
+from ..core.input_shapes import public_shape
+from ..core.tensor_info import DataType, Quantization, TensorInfo
 
 # Takes checked arrays for all of a graph's inputs, and the caller's own for some of its outputs, by slot.
 Run = Callable[[Sequence[np.ndarray], Mapping[int, np.ndarray]], list[np.ndarray]]

@@ -11,8 +11,8 @@ import numpy as np
 
 from ..backend.memory import Memory, memory_of
 from ..backend.weights import WeightCache
-from ..errors import InvalidArgumentError
-from ..resources import limits, preparing, watch_limits
+from ..core.errors import InvalidArgumentError
+from ..core.resources import limits, preparing, watch_limits
 from .frame import Frame
 from .plan import Layout, Plan, Plans, Shapes
 

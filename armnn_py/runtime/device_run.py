@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..backend.device_arrays import DeviceArrays
 from ..backend.weights import WeightCache
-from ..errors import require
+from ..core.errors import require
 from .arguments import Run, TensorSpec, as_input, outputs_by_slot, specs_of
 from .context import Contexts
 from .frame import Frame

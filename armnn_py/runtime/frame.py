@@ -10,8 +10,8 @@ import numpy as np
 
 from ..backend.memory import HostMemory, HostTensorHandle, Memory, TensorHandle
 from ..backend.workload import Workload
-from ..dims import Binding
-from ..profiling import active_profiler
+from ..core.profiling import active_profiler
+from ..core.sizes.dims import Binding
 from .plan import Constant, Layout, Operation, Port
 from .spare import MAPPED_ANEW_BYTES, Spare
 from .stopping import active_stop

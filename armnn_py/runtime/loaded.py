@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import InvalidArgumentError
-from ..forking import importing, no_fork
-from ..resources import no_full_collections, out_of_memory
+from ..core.errors import InvalidArgumentError
+from ..core.forking import importing, no_fork
+from ..core.resources import no_full_collections, out_of_memory
 from .arguments import Run, as_input, output_buffers, outputs_by_slot, specs_of
 from .context import Context, Contexts
 from .package import CompiledNetwork

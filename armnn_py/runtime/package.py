@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..backend.weights import WeightCache
-from ..description import Description
-from ..dims import Shape
-from ..forking import OwnsLocks, no_fork
-from ..input_shapes import fixed_dimensions
-from ..options import Options
-from ..resources import no_full_collections
-from ..tensor_info import TensorInfo
+from ..core.description import Description
+from ..core.forking import OwnsLocks, no_fork
+from ..core.input_shapes import fixed_dimensions
+from ..core.options import Options
+from ..core.resources import no_full_collections
+from ..core.sizes.dims import Shape
+from ..core.tensor_info import TensorInfo
 from .plan import Plan, Plans, Shapes
 
 if TYPE_CHECKING:
-    from .planner import Planner
+    from ..compiler.planner import Planner
     from .script import Script
 
 

@@ -14,11 +14,11 @@ import numpy as np
 
 from ..backend.weights import WeightCache
 from ..backend.workload import Label, Workload
-from ..errors import InvalidArgumentError
-from ..forking import OwnsLocks, no_fork
-from ..resources import MOST_ELEMENTS, limits, over_limit
-from ..sizes.formulas import Formulas
-from ..tensor_info import TensorInfo
+from ..core.errors import InvalidArgumentError
+from ..core.forking import OwnsLocks, no_fork
+from ..core.resources import MOST_ELEMENTS, limits, over_limit
+from ..core.sizes.formulas import Formulas
+from ..core.tensor_info import TensorInfo
 
 if TYPE_CHECKING:
     from ..backend.executable import Executable

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dims import Size
-from ..tensor_info import TensorInfo
+from ..core.sizes.dims import Size
+from ..core.tensor_info import TensorInfo
 
 
 class Script(NamedTuple):

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .. import dims
-from ..errors import InvalidArgumentError, require
-from ..resources import limits, over_limit, preparing
+from ..core.errors import InvalidArgumentError, require
+from ..core.resources import limits, over_limit, preparing
+from ..core.sizes import dims
 from .context import Contexts
 from .package import CompiledNetwork
 from .script import Branch, ComputeSize, Free, Measure, ReadSize, Repeat, RunStage, Script

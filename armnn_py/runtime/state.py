@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..description import RANDOM_STATE
-from ..forking import OwnsLocks
+from ..core.description import RANDOM_STATE
+from ..core.forking import OwnsLocks
 from .arguments import Run
 from .package import Outline
 

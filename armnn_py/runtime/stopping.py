@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from ..backend.workload import Workload
-from ..errors import ArmnnError
+from ..core.errors import ArmnnError
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from ..errors import ArmnnError, InvalidArgumentError, ParseError, require
+from ..core.errors import ArmnnError, InvalidArgumentError, ParseError, require
 from ..graph import Graph
 from ..layers.plumbing import Subnetwork
 from . import container

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ParseError, UnsupportedError, require
+from ..core.errors import ParseError, UnsupportedError, require
 
 FORMAT = "armnn-py"
 VERSION = "1"

@@ -10,15 +10,16 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .. import dims, layers
-from ..description import Description, Normalization
-from ..errors import UnsupportedError, require
+from .. import layers
+from ..core.description import Description, Normalization
+from ..core.errors import UnsupportedError, require
+from ..core.resources import limits, over_limit
+from ..core.sizes import dims
+from ..core.tensor_info import DataLayout, DataType, ElementType, TensorInfo
 from ..graph import Graph, Tensor
 from ..layers import LayerType
 from ..layers.definition import Descriptor, definition_of
 from ..layers.plumbing import Subnetwork
-from ..resources import limits, over_limit
-from ..tensor_info import DataLayout, DataType, ElementType, TensorInfo
 from .writing import check_writes_no_file
 
 T = TypeVar("T")

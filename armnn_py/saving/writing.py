@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import dims
-from ..errors import InvalidArgumentError, require
+from ..core.errors import InvalidArgumentError, require
+from ..core.sizes import dims
+from ..core.tensor_info import ElementType
 from ..graph import Graph, Layer, Tensor, graph_of
 from ..layers import LayerType
 from ..layers.definition import Descriptor
 from ..layers.plumbing import Subnetwork
-from ..tensor_info import ElementType
 
 
 def check_writes_no_file(layer_type: LayerType, descriptor: Any) -> None:

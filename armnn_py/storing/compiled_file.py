@@ -10,10 +10,10 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..backend.options import BackendOptions
-from ..dims import symbol_name
-from ..errors import InvalidArgumentError, ParseError, require
-from ..options import Options
+from ..core.backend_options import BackendOptions
+from ..core.errors import InvalidArgumentError, ParseError, require
+from ..core.options import Options
+from ..core.sizes.dims import symbol_name
 from ..runtime.arguments import Run
 from ..runtime.package import Package, Shipped
 from .container import DamageError, check_blob, read_index

@@ -16,8 +16,8 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from ..backend.memory import ALIGNMENT, aligned_empty
-from ..errors import ParseError
-from ..sources import COMPILED_MAGIC
+from ..core.errors import ParseError
+from ..core.sources import COMPILED_MAGIC
 
 VERSION = 2
 _HEAD = struct.Struct("<16sIQQI")  # the magic, the version, and the index's extent

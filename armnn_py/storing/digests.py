@@ -16,9 +16,9 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from .. import __version__
-from ..cache import read_cached, remove_cached, write_cached
-from ..errors import ParseError
-from ..sources import Files, stamp_of
+from ..core.cache import read_cached, remove_cached, write_cached
+from ..core.errors import ParseError
+from ..core.sources import Files, stamp_of
 
 _SECTION = "digests"
 _AT_ONCE = 1 << 20  # bytes. A file that is no larger is not worth remembering.

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ..backend.options import BackendOptions
-from ..forking import importing
-from ..options import Options
+from ..core.backend_options import BackendOptions
+from ..core.forking import importing
+from ..core.options import Options
 
 if TYPE_CHECKING:
     from ..backend.executable import Executable

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
 
 import numpy as np
 
-from ..backend.options import BackendOptions
-from ..errors import InvalidArgumentError
-from ..options import Options
+from ..core.backend_options import BackendOptions
+from ..core.errors import InvalidArgumentError
+from ..core.options import Options
 from ..runtime.package import LazyPlanner, Package, StoredPlanner
 from . import records
 from .container import Blobs, read_blobs
 from .digests import release
 
 if TYPE_CHECKING:
-    from ..runtime.planner import Planner
+    from ..compiler.planner import Planner
 
 Revive: TypeAlias = Callable[[StoredPlanner, BackendOptions], "Planner"]  # the compiler's
 

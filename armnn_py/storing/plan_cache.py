@@ -9,13 +9,13 @@ import os
 import sys
 from typing import Any, BinaryIO
 
-from .. import cache
-from ..errors import ParseError
-from ..forking import OwnsLocks, no_fork
-from ..options import Options
-from ..resources import limits
+from ..core import cache
+from ..core.errors import ParseError
+from ..core.forking import OwnsLocks, no_fork
+from ..core.options import Options
+from ..core.resources import limits
+from ..core.sources import OWN
 from ..runtime.package import Package
-from ..sources import OWN
 from .container import Blobs, DamageError, read_index
 from .digests import Fingerprints, release
 from .forms import form_of, is_storable

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .. import dims
 from ..backend.workload import Label
-from ..description import Description
-from ..options import Options
+from ..core.description import Description
+from ..core.options import Options
+from ..core.sizes import dims
+from ..core.sizes.formulas import Formulas, Table
+from ..core.tensor_info import DataType, TensorInfo
 from ..runtime.package import CompiledNetwork, LazyPlanner, Outline, Package
 from ..runtime.plan import Block, Constant, Operation, Plan
-from ..sizes.formulas import Formulas, Table
-from ..tensor_info import DataType, TensorInfo
 from .forms import form_of
 
 AddBlob: TypeAlias = Callable[[np.ndarray | bytes], int]  # gives its number

@@ -9,10 +9,10 @@ import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, BinaryIO
 
-from .. import cache
-from ..errors import InvalidArgumentError
-from ..resources import limits
-from ..sources import Files, InMemory
+from ..core import cache
+from ..core.errors import InvalidArgumentError
+from ..core.resources import limits
+from ..core.sources import Files, InMemory
 from .digests import Fingerprint, fingerprint, has_content
 
 _SECTION = "sources"

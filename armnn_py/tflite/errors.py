@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from ..errors import ArmnnError, InvalidArgumentError, ParseError, UnsupportedError
+from ..core.errors import ArmnnError, InvalidArgumentError, ParseError, UnsupportedError
 
 
 class BadFileError(ParseError, ValueError):

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..backend.options import DEFAULT_BACKENDS
-from ..model import Model
+from ..api.model import Model
+from ..core.backend_options import DEFAULT_BACKENDS
+from ..core.sources import is_compiled_file, refuse_other_formats
 from ..parsers.tflite.reader import read
-from ..sources import is_compiled_file, refuse_other_formats
 from .details import operator_details
 from .errors import BadFileError, as_litert, check
 from .model_session import ModelSession

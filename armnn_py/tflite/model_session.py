@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ArmnnError
-from ..model import Model
+from ..api.model import Model
+from ..core.errors import ArmnnError
 from ..parsers.tflite.reader import ModelFile, Signature, Subgraph, TensorRecord
 from ..runtime.arguments import TensorSpec
 from .details import tensor_details

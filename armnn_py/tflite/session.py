@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..dims import Shape, is_fixed, symbol
-from ..errors import ArmnnError
+from ..api.model import Model, load
+from ..core.errors import ArmnnError
+from ..core.sizes.dims import Shape, is_fixed, symbol
 from ..graph import graph_of
-from ..model import Model, load
 from ..network import Network
 from ..parsers.tflite import convert
 from ..parsers.tflite.reader import ModelFile, Signature

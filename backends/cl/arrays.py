@@ -11,7 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from armnn_py.backend.memory import ALIGNMENT, TensorHandle
-from armnn_py.errors import require
+from armnn_py.core.errors import require
 
 from .device import Device, driver_errors
 from .memory import ClTensorHandle, allocate

@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass
 
 from armnn_py import AttentionDescriptor
-from armnn_py.dims import is_fixed
-from armnn_py.sizes import same, same_sizes, typical
+from armnn_py.core.sizes import same, same_sizes, typical
+from armnn_py.core.sizes.dims import is_fixed
 
 from ..lowering import expr as ex
 from ..lowering.expr import Expr

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from armnn_py import UnsupportedError
-from armnn_py.dims import Size, ceil_divide, is_fixed
+from armnn_py.core.sizes import Trace, common_factor, same, typical
+from armnn_py.core.sizes.dims import Size, ceil_divide, is_fixed
 from armnn_py.layers.window import Window
-from armnn_py.sizes import Trace, common_factor, same, typical
 
 from ..lowering import expr as ex
 from ..lowering.expr import Expr

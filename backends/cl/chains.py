@@ -7,7 +7,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from armnn_py.sizes import typical
+from armnn_py.core.sizes import typical
 
 from . import hopper
 from .call import LANES, Call, tiles

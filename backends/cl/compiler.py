@@ -11,9 +11,9 @@ import numpy as np
 import pyopencl as cl
 
 from armnn_py import ArmnnError, BackendOptions, UnsupportedError
-from armnn_py.dims import Size
-from armnn_py.sizes import typical
-from armnn_py.sizes.formulas import Table
+from armnn_py.core.sizes import typical
+from armnn_py.core.sizes.dims import Size
+from armnn_py.core.sizes.formulas import Table
 
 from ..lowering import primitives as prim
 from ..lowering.feeding import Fed, feed

@@ -21,7 +21,7 @@ import numpy as np
 import pyopencl as cl
 
 from armnn_py import ArmnnError, BackendUnavailableError, InvalidArgumentError
-from armnn_py.cache import read_cached, report, touch_cached, write_cached
+from armnn_py.core.cache import read_cached, report, touch_cached, write_cached
 
 from . import building, hopper
 from .measuring import rates_of

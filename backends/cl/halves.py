@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from armnn_py.sizes import same
+from armnn_py.core.sizes import same
 
 from ..lowering.feeding import Fed, Uses
 from ..lowering.primitives import Map, Primitive, Producer

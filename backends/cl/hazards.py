@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armnn_py.dims import is_fixed
+from armnn_py.core.sizes.dims import is_fixed
 
 from ..lowering.primitives import Loop, Primitive
 from ..lowering.view import View

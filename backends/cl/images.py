@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armnn_py.sizes import same
+from armnn_py.core.sizes import same
 
 from ..lowering import expr as ex
 from ..lowering.expr import Expr

@@ -14,8 +14,8 @@ import pyopencl as cl
 
 from armnn_py.backend.memory import Memory
 from armnn_py.backend.workload import Timing
-from armnn_py.dims import Size
-from armnn_py.sizes.formulas import Table
+from armnn_py.core.sizes.dims import Size
+from armnn_py.core.sizes.formulas import Table
 
 from .constants import DeviceConstant
 from .device import driver_errors, owns_driver_objects, require_own_process

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from armnn_py.dims import is_fixed
-from armnn_py.sizes import typical
+from armnn_py.core.sizes import typical
+from armnn_py.core.sizes.dims import is_fixed
 
 from ..lowering import expr as ex
 from ..lowering.primitives import Bilinear, Gather, Map

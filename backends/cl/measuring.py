@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 import pyopencl as cl
 
-from armnn_py.cache import read_cached, write_cached
+from armnn_py.core.cache import read_cached, write_cached
 
 from .source import Rates, Source, Traits
 

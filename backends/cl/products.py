@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from armnn_py.dims import Size, is_fixed
-from armnn_py.sizes import common_factor, typical
+from armnn_py.core.sizes import common_factor, typical
+from armnn_py.core.sizes.dims import Size, is_fixed
 
 from ..lowering import expr as ex
 from ..lowering.feeding import Fed, Reader

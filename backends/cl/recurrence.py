@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armnn_py.dims import Size, is_fixed
-from armnn_py.sizes import Trace, same, typical
+from armnn_py.core.sizes import Trace, same, typical
+from armnn_py.core.sizes.dims import Size, is_fixed
 
 from ..lowering.primitives import Loop, Map, MatMul, Primitive
 from ..lowering.view import F32, I16, ITEM_SIZE, View

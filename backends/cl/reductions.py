@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from armnn_py.sizes import same, typical
+from armnn_py.core.sizes import same, typical
 
 from ..lowering import expr as ex
 from ..lowering.primitives import CumSum, Primitive, Producer, Reduce, Softmax, Standardize

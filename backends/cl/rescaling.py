@@ -5,7 +5,7 @@ That is an RMS or L2 normalization, however its exporter has spelt it.
 
 from __future__ import annotations
 
-from armnn_py.sizes import same, same_sizes
+from armnn_py.core.sizes import same, same_sizes
 
 from ..lowering import expr as ex
 from ..lowering.feeding import Fed, Uses

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from armnn_py.sizes import typical
+from armnn_py.core.sizes import typical
 
 from ..lowering import expr as ex
 from ..lowering.primitives import Map, Primitive, Scatter

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass
 
-from armnn_py.sizes import typical
+from armnn_py.core.sizes import typical
 
 from ..lowering.primitives import Map, Primitive
 from ..lowering.view import View

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from armnn_py.sizes import Traced
+from armnn_py.core.sizes import Traced
 
 from ..lowering.expr import NORMAL_TAIL
 

@@ -8,8 +8,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from armnn_py.dims import is_fixed
-from armnn_py.sizes import same, same_sizes, typical
+from armnn_py.core.sizes import same, same_sizes, typical
+from armnn_py.core.sizes.dims import is_fixed
 
 from ..lowering import expr as ex
 from ..lowering.feeding import Fed

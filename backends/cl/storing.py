@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from armnn_py import BackendOptions, BackendUnavailableError
-from armnn_py.forking import importing
+from armnn_py.core.forking import importing
 
 from .arrays import ClArrays, is_device_array
 from .constants import DeviceConstant, restored

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from armnn_py import ArmnnError, InvalidArgumentError
-from armnn_py.cache import cache_folder
+from armnn_py.core.cache import cache_folder
 
 from ..lowering import expr as ex
 

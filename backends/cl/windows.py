@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armnn_py.dims import is_fixed
-from armnn_py.sizes import typical
+from armnn_py.core.sizes import typical
+from armnn_py.core.sizes.dims import is_fixed
 
 from ..lowering import expr as ex
 from ..lowering.primitives import Depthwise, Map, Pool, Primitive

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armnn_py.dims import is_fixed
-from armnn_py.sizes import same, typical
+from armnn_py.core.sizes import same, typical
+from armnn_py.core.sizes.dims import is_fixed
 
 from ..lowering import expr as ex
 from ..lowering.primitives import Convolution, MatMul, Primitive, Producer

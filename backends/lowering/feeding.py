@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from armnn_py.sizes import same, same_sizes
+from armnn_py.core.sizes import same, same_sizes
 
 from . import expr as ex
 from .expr import Expr

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from armnn_py.sizes import typical
+from armnn_py.core.sizes import typical
 
 from . import expr as ex
 from .expr import Expr

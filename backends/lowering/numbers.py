@@ -1,8 +1,8 @@
 """Sizes as operands of formulas. One that is free becomes a scalar that each run fills in."""
 
-from armnn_py.dims import Size, apply, is_fixed
+from armnn_py.core.sizes import never_above
+from armnn_py.core.sizes.dims import Size, apply, is_fixed
 from armnn_py.layers.quantized import FLOAT32_MAX, multiplier
-from armnn_py.sizes import never_above
 
 from . import expr as ex
 from .expr import Expr

@@ -1,7 +1,7 @@
 """Places a program's temporaries in its workspace."""
 
-from armnn_py.dims import Size
-from armnn_py.runtime.memory_plan import Lifetime, plan_memory
+from armnn_py.compiler.memory_plan import Lifetime, plan_memory
+from armnn_py.core.sizes.dims import Size
 
 from .primitives import Loop, Primitive, in_order
 from .view import Buffer

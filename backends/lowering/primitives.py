@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from armnn_py import AttentionDescriptor
-from armnn_py.dims import Size
+from armnn_py.core.sizes.dims import Size
 from armnn_py.layers.window import Window
 
 from .expr import Expr, nodes

@@ -11,10 +11,10 @@ import numpy as np
 
 from armnn_py import DataType, InvalidArgumentError, LayerType, TensorInfo
 from armnn_py.backend.weights import Weight, WeightCache
-from armnn_py.dims import Size
+from armnn_py.core.resources import MOST_ELEMENTS
+from armnn_py.core.sizes import Trace, capacity, exceeds, same_sizes, typical
+from armnn_py.core.sizes.dims import Size
 from armnn_py.layers.quantized import along_axis, stored_value
-from armnn_py.resources import MOST_ELEMENTS
-from armnn_py.sizes import Trace, capacity, exceeds, same_sizes, typical
 
 from . import expr as ex
 from .expr import Expr

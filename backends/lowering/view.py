@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from armnn_py.dims import Shape, Size, is_fixed
-from armnn_py.sizes import divides, same_sizes, typical
+from armnn_py.core.sizes import divides, same_sizes, typical
+from armnn_py.core.sizes.dims import Shape, Size, is_fixed
 
 from .dtypes import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16
 

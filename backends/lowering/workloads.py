@@ -8,8 +8,8 @@ from typing import Any
 from armnn_py import LayerType, Network, Tensor, TensorInfo, WorkloadInfo
 from armnn_py.backend.executable import CompileRequest
 from armnn_py.backend.weights import WeightCache
+from armnn_py.core.sizes import Trace
 from armnn_py.layers.definition import canonical, definition_of
-from armnn_py.sizes import Trace
 
 from .expr import Expr, nodes
 from .layers import LOWERINGS

@@ -10,8 +10,8 @@ import numpy as np
 
 from armnn_py import BackendOptions
 from armnn_py.backend.costs import Costs
-from armnn_py.backend.cpus import usable_cpus
 from armnn_py.backend.executable import CompileRequest
+from armnn_py.core.cpus import usable_cpus
 
 from ..lowering.backend import LoweringBackend
 from ..lowering.checking import checked_layers

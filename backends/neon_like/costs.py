@@ -5,7 +5,7 @@ from __future__ import annotations
 from armnn_py import DataType
 from armnn_py.backend.costs import Costs
 from armnn_py.backend.executable import CompileRequest
-from armnn_py.errors import require
+from armnn_py.core.errors import require
 
 from ..lowering.primitives import Convolution, Depthwise, Primitive, Product
 from ..lowering.program import Offered

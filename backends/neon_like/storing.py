@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from armnn_py import BackendOptions, BackendUnavailableError
-from armnn_py.backend.cpus import usable_cpus
 from armnn_py.backend.memory import HostMemory
-from armnn_py.errors import require
-from armnn_py.forking import importing
+from armnn_py.core.cpus import usable_cpus
+from armnn_py.core.errors import require
+from armnn_py.core.forking import importing
 
 from .runtime.instance import CpuExecutable
 from .runtime.loading import require_executable_memory

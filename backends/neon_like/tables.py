@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from armnn_py.sizes.formulas import Table
+from armnn_py.core.sizes.formulas import Table
 
 OWN_WORDS = 1  # segment 0 is no address at all
 

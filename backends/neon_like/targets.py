@@ -13,7 +13,7 @@ import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from armnn_py import BackendUnavailableError
-from armnn_py.backend.processor import this_processor
+from armnn_py.core.processor import this_processor
 
 from ..lowering.dtypes import F16, F32, I8, I16, I32, U8
 

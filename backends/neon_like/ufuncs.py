@@ -17,7 +17,7 @@ from numba.np.ufunc.dufunc import DUFunc
 import armnn_py as ann
 from armnn_py import DataType, LayerType, TensorInfo
 from armnn_py.backend.weights import WeightCache
-from armnn_py.sizes import Trace
+from armnn_py.core.sizes import Trace
 
 from ..lowering import expr as ex
 from ..lowering.layers import LOWERINGS

@@ -15,7 +15,7 @@ from armnn_py import (
     ScatterNdFunction,
     TensorInfo,
 )
-from armnn_py.errors import INDEX_OUT_OF_RANGE, require
+from armnn_py.core.errors import INDEX_OUT_OF_RANGE, require
 from armnn_py.layers.quantized import stored_value
 
 from .table import Operand, computes, encode, requantize

@@ -7,12 +7,11 @@ import control_graphs
 import numpy as np
 import onnx
 import random_graphs
-import test_conformance
-import test_onnx_operators
-import test_saving
-import test_tflite_control
 import tflite_cases
+from backend import test_conformance
 from onnx_node_suite import node_cases
+from parsers import test_onnx_operators, test_tflite_control
+from saving import test_saving
 
 import armnn_py as ann
 from armnn_py.armnn_format import to_armnn

@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ...errors import UnsupportedError
+from ...core.errors import UnsupportedError
+from ...core.tensor_info import TensorInfo
 from ...graph import Graph, Layer, Tensor
 from ...graph.folding import known_value
 from ...layers import LayerType
-from ...tensor_info import TensorInfo
 from .. import schema
 from . import elementwise, moving, weighted  # noqa: F401 - they register their rules
 from .rule import Restatement, lacks

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from ... import layers
+from ...core.tensor_info import DataType
 from ...graph import Tensor
 from ...layers import ActivationFunction, BinaryOperation, LayerType
 from ...layers.type_rules import REAL
-from ...tensor_info import DataType
 from ..conventions import SOFTMAX_OUTPUT
 from .rule import Restatement, lacks, restates
 

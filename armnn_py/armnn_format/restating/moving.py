@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ... import layers
+from ...core.tensor_info import DataType, ElementType
 from ...graph import Tensor
 from ...layers import LayerType
 from ...layers.slicing import strided_walks
-from ...tensor_info import DataType, ElementType
 from .rule import Restatement, lacks, restates, same_bytes, unchanged
 
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from ... import layers
-from ...errors import UnsupportedError
+from ...core.errors import UnsupportedError
+from ...core.tensor_info import ElementType, TensorInfo
 from ...graph import Graph, Layer, Tensor
 from ...layers import LayerType
 from ...layers.definition import canonical
-from ...tensor_info import ElementType, TensorInfo
 from .. import schema
 from ..descriptors import descriptor_record
 

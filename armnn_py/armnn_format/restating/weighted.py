@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ... import layers
+from ...core.tensor_info import DataLayout, DataType, ElementType
 from ...graph import Tensor
 from ...layers import ActivationFunction, LayerType
 from ...layers.recurrent import lstm_inputs
-from ...tensor_info import DataLayout, DataType, ElementType
 from .rule import Restatement, lacks, restates, unchanged
 
 

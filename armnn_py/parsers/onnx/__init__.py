@@ -9,15 +9,15 @@ from typing import Any, BinaryIO
 import numpy as np
 from onnx import ModelProto, TensorProto, ValueInfoProto, defs
 
-from ... import dims
-from ...errors import InvalidArgumentError, NeedsSizes, ParseError, UnsupportedError
+from ...core.errors import InvalidArgumentError, NeedsSizes, ParseError, UnsupportedError
+from ...core.input_shapes import fixed_dimensions
+from ...core.options import Options
+from ...core.resources import preparing
+from ...core.sizes import dims
+from ...core.tensor_info import DataType, ElementType, TensorInfo
 from ...graph import graph_of
-from ...input_shapes import fixed_dimensions
 from ...network import Network
 from ...optimizer.rewriting import remove_dead_layers
-from ...options import Options
-from ...resources import preparing
-from ...tensor_info import DataType, ElementType, TensorInfo
 from ..builder import Builder
 from ..values import F32, Value
 from . import bfloats, operators  # noqa: F401 - the last fills OPERATORS

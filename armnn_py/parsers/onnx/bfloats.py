@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, defs
 
+from ...core.tensor_info import DataType
 from ...layers import LayerType
-from ...tensor_info import DataType
 from ..builder import Builder
 from ..values import F32, Value
 from .files import Locate, read_tensor

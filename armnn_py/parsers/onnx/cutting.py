@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 
 from onnx import GraphProto, ValueInfoProto
 
-from ...errors import require
+from ...core.errors import require
 from .graphs import _in_order, _reads
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx import ModelProto, helper
 
-from ...description import Description
+from ...core.description import Description
 
 _FIRST_WITH_DEFAULTS = 4  # before this IR version, every initializer had to be listed as an input
 _NO_VERSION = 2**63 - 1

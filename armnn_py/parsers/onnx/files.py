@@ -12,8 +12,8 @@ import numpy as np
 from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
 
-from ...errors import ParseError, UnsupportedError
-from ...sources import Locate
+from ...core.errors import ParseError, UnsupportedError
+from ...core.sources import Locate
 
 _DTYPES = {
     TensorProto.FLOAT: "f4", TensorProto.FLOAT16: "f2", TensorProto.DOUBLE: "f8", TensorProto.BOOL: "?",

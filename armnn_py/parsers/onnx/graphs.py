@@ -23,10 +23,10 @@ from onnx import (
 from onnx.checker import ValidationError
 from onnx.shape_inference import InferenceError
 
-from ...errors import ArmnnError, InvalidArgumentError, ParseError, UnsupportedError
+from ...core.errors import ArmnnError, InvalidArgumentError, ParseError, UnsupportedError
+from ...core.resources import limits, over_limit
 from ...graph import is_static
 from ...layers import LayerType, ScatterNdDescriptor
-from ...resources import limits, over_limit
 from ..builder import Builder, NeedsInputs, Node
 from ..subnetworks import UNROLLED_SHARE, Fork, cut, position
 from ..values import F32, F64, Value

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...core.tensor_info import DataType, ElementType, TensorInfo
 from ...graph import Layer, Tensor
 from ...layers import LayerType, QuantizeDescriptor, ReduceOperation, Rounding
 from ...layers.elementwise import clamp_of
 from ...layers.quantized import along_axis
 from ...layers.weighted import WeightedDescriptor, output_channel_axis
-from ...tensor_info import DataType, ElementType, TensorInfo
 from ..builder import Builder
 from ..values import F32, Value
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ...errors import ParseError, UnsupportedError
+from ...core.errors import ParseError, UnsupportedError
 from ..blocks import unpacked
 from ..builder import Builder
 from ..values import F16, F32, Value

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ...dims import Shape, is_fixed, symbol
-from ...errors import InvalidArgumentError, NeedsSizes, ParseError, UnsupportedError, require
+from ...core.errors import InvalidArgumentError, NeedsSizes, ParseError, UnsupportedError, require
+from ...core.input_shapes import fixed_dimensions
+from ...core.resources import limits
+from ...core.sizes.dims import Shape, is_fixed, symbol
+from ...core.tensor_info import TensorInfo
 from ...graph import Tensor, graph_of
-from ...input_shapes import fixed_dimensions
 from ...network import Network
-from ...resources import limits
-from ...tensor_info import TensorInfo
 from ..builder import Builder
 from ..subnetworks import Fork, add_if, branch_region, can_tell, cut, position
 from ..values import I64, Value

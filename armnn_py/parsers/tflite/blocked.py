@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...errors import UnsupportedError
+from ...core.errors import UnsupportedError
 from ...graph import Tensor
 from ...layers import BinaryOperation, ElementwiseBinaryDescriptor, FullyConnectedDescriptor, LayerType
 from ..blocks import Blocked, unpacked_codes

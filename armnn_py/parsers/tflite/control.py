@@ -6,12 +6,12 @@ import contextlib
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ...dims import may_equal, shapes_may_equal
-from ...errors import InvalidArgumentError, UnsupportedError
+from ...core.errors import InvalidArgumentError, UnsupportedError
+from ...core.resources import limits
+from ...core.sizes.dims import may_equal, shapes_may_equal
+from ...core.tensor_info import TensorInfo
 from ...graph import Tensor
 from ...graph.folding import known_value
-from ...resources import limits
-from ...tensor_info import TensorInfo
 from ..builder import Builder
 from ..subnetworks import (
     ENDLESS,

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ... import dims
-from ...errors import UnsupportedError
+from ...core.errors import UnsupportedError
+from ...core.sizes import dims
+from ...core.tensor_info import DataType
 from ...graph import Tensor
 from ...layers import (
     DetectionPostProcessDescriptor,
@@ -14,7 +15,6 @@ from ...layers import (
     NonMaxSuppressionDescriptor,
     PadDescriptor,
 )
-from ...tensor_info import DataType
 from ..run_time import fraction
 from ..values import I32
 from .elementwise import binary

@@ -7,7 +7,8 @@ from functools import reduce
 
 import numpy as np
 
-from ...errors import UnsupportedError
+from ...core.errors import UnsupportedError
+from ...core.tensor_info import DataType, ElementType
 from ...graph import Declared, Tensor
 from ...layers import (
     ActivationDescriptor,
@@ -22,7 +23,6 @@ from ...layers import (
     LogicalBinaryOperation,
     UnaryOperation,
 )
-from ...tensor_info import DataType, ElementType
 from ..angles import atan2
 from .node import Node, converts
 from .reader import expect

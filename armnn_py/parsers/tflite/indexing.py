@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...dims import Size
+from ...core.sizes.dims import Size
+from ...core.tensor_info import DataType, ElementType
 from ...graph import Tensor
 from ...layers import (
     BroadcastToDescriptor,
@@ -21,7 +22,6 @@ from ...layers import (
     ScatterNdFunction,
 )
 from ...layers.shapes import checked_axis, replaced, require_rank
-from ...tensor_info import DataType, ElementType
 from ..run_time import true_coordinates
 from ..unique import unique_rows
 from .blocked import block_lookup

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from flatbuffers.number_types import Float32Flags, Uint8Flags
 from flatbuffers.table import Table
 
-from ...description import Description, Normalization
-from ...errors import ParseError
+from ...core.description import Description, Normalization
+from ...core.errors import ParseError
 from .reader import ModelFile, Signature
 from .schema import reading
 

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ... import dims
-from ...dims import Shape, Size
+from ...core.sizes import dims
+from ...core.sizes.dims import Shape, Size
+from ...core.tensor_info import DataLayout
 from ...graph import Tensor, is_static
 from ...graph.folding import known_value
 from ...layers import (
@@ -32,7 +33,6 @@ from ...layers import (
 )
 from ...layers.shapes import checked_axis, replaced
 from ...layers.slicing import strided_walks
-from ...tensor_info import DataLayout
 from ..axes import around, axes_in, axis_in, picked, spread, transposed, with_ones
 from ..run_time import inferred, stepped
 from ..subnetworks import axes_of_one

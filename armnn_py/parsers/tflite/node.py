@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ...dims import Shape, Size, may_equal
-from ...errors import UnsupportedError
+from ...core.errors import UnsupportedError
+from ...core.sizes.dims import Shape, Size, may_equal
+from ...core.tensor_info import DataType, ElementType, TensorInfo
 from ...graph import Declared, Tensor, graph_of
 from ...graph.folding import known_value
 from ...layers import LayerType, ReshapeDescriptor
 from ...layers.definition import Descriptor
-from ...tensor_info import DataType, ElementType, TensorInfo
 from ..builder import Builder
 from ..values import Value
 from .reader import OperatorRecord, TensorRecord, expect

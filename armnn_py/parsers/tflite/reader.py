@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import ParseError, UnsupportedError
+from ...core.errors import ParseError, UnsupportedError
 from .fields import unknown_field
 from .schema import Bounded, generated, names_of, reading, view
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ...dims import Shape
-from ...errors import UnsupportedError
+from ...core.errors import UnsupportedError
+from ...core.sizes.dims import Shape
 from ...graph import Tensor
 from ...layers import (
     ConcatDescriptor,

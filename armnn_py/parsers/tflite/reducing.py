@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...dims import is_fixed
+from ...core.sizes.dims import is_fixed
+from ...core.tensor_info import DataLayout
 from ...graph import Tensor
 from ...layers import (
     ArgMinMaxDescriptor,
@@ -19,7 +20,6 @@ from ...layers import (
     SoftmaxDescriptor,
     TopKDescriptor,
 )
-from ...tensor_info import DataLayout
 from ..axes import around, axes_in, axis_in, reducing, without
 from .elementwise import activated
 from .node import Node, converts

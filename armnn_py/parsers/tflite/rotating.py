@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from ...dims import may_equal
+from ...core.sizes.dims import may_equal
 from ...graph import Tensor
 from ..values import F32
 from .node import CUSTOM, Node, converts

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from ...dims import shapes_may_equal
-from ...errors import UnsupportedError
+from ...core.errors import UnsupportedError
+from ...core.sizes.dims import shapes_may_equal
 from ...graph import Tensor
 from ...layers import LayerType, ScatterNdDescriptor, ScatterNdFunction
 from ..values import BOOL, I64, concat

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import ParseError
+from ...core.errors import ParseError
 
 _EMPTY_TABLE = struct.pack("<HHi", 4, 4, 4), 4  # a vtable without fields, and the table that points at it
 _NEWER = {"TensorType": {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}}  # than the package

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...errors import ArmnnError, UnsupportedError
+from ...core.errors import ArmnnError, UnsupportedError
+from ...core.resources import limits, over_limit
+from ...core.tensor_info import DataType, ElementType, TensorInfo, check_size
 from ...graph import Tensor, graph_of
 from ...network import Network
-from ...resources import limits, over_limit
-from ...tensor_info import DataType, ElementType, TensorInfo, check_size
 from .node import BUILTIN, CUSTOM, Node
 from .reader import ModelFile, Subgraph, expect
 from .tensors import checked_shape, constant_value, element_type

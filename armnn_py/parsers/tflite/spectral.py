@@ -7,10 +7,10 @@ from typing import cast
 
 import numpy as np
 
-from ...errors import UnsupportedError
+from ...core.errors import UnsupportedError
+from ...core.tensor_info import DataType
 from ...graph import Tensor
 from ...layers import FullyConnectedDescriptor, LayerType, PadDescriptor, SliceDescriptor
-from ...tensor_info import DataType
 from . import moving  # noqa: F401 - its converters are wrapped below
 from .elementwise import binary, unary
 from .node import BUILTIN, Converter, Node, converts

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from ...errors import InvalidArgumentError, ParseError, UnsupportedError
-from ...tensor_info import DataType, ElementType
+from ...core.errors import InvalidArgumentError, ParseError, UnsupportedError
+from ...core.tensor_info import DataType, ElementType
 from .reader import Sparsity, TensorRecord, expect
 
 _DATA_TYPES = {

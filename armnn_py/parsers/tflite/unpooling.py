@@ -9,7 +9,7 @@ import math
 import struct
 from collections.abc import Sequence
 
-from ...errors import UnsupportedError
+from ...core.errors import UnsupportedError
 from ...graph import Tensor
 from ...layers import ArgMinMaxDescriptor, ArgMinMaxFunction, LayerType, ReduceOperation
 from ...layers.shapes import require_rank

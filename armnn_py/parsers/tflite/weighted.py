@@ -5,8 +5,9 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-from ...dims import Shape, Size, apply, is_fixed, maximum
-from ...errors import UnsupportedError
+from ...core.errors import UnsupportedError
+from ...core.sizes.dims import Shape, Size, apply, is_fixed, maximum
+from ...core.tensor_info import DataLayout, ElementType, TensorInfo
 from ...graph import Tensor, graph_of
 from ...layers import (
     BatchMatMulDescriptor,
@@ -23,7 +24,6 @@ from ...layers import (
 )
 from ...layers.shapes import require_rank
 from ...layers.window import Window, same_padding, window_fields
-from ...tensor_info import DataLayout, ElementType, TensorInfo
 from .blocked import block_fully_connected
 from .elementwise import CLAMPS, activated, activation_name
 from .node import CUSTOM, Node, converts

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from armnn_py.dims import Shape, is_fixed
+from armnn_py.core.sizes import capacity
+from armnn_py.core.sizes.dims import Shape, is_fixed
 from armnn_py.layers.quantized import multiplier
 from armnn_py.layers.window import Window
-from armnn_py.sizes import capacity
 
 from .. import expr as ex
 from ..expr import Expr

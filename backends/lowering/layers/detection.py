@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from armnn_py import DetectionPostProcessDescriptor, LayerType, NonMaxSuppressionDescriptor, TensorInfo
-from armnn_py.dims import minimum
-from armnn_py.sizes import settled
+from armnn_py.core.sizes import settled
+from armnn_py.core.sizes.dims import minimum
 
 from .. import expr as ex
 from ..expr import Expr

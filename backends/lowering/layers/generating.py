@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from armnn_py import FillDescriptor, LayerType, RangeDescriptor, TensorInfo
-from armnn_py.dims import is_fixed
+from armnn_py.core.sizes import typical
+from armnn_py.core.sizes.dims import is_fixed
 from armnn_py.layers.generating import range_values
-from armnn_py.sizes import typical
 
 from ..encoding import encode
 from ..numbers import sized

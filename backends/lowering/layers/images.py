@@ -1,10 +1,10 @@
 """Images in any layout, seen channels-last."""
 
 from armnn_py import DataLayout
-from armnn_py.dims import is_fixed, maximum
+from armnn_py.core.sizes import REACH, typical
+from armnn_py.core.sizes.dims import is_fixed, maximum
 from armnn_py.layers.shapes import from_channels_last, to_channels_last
 from armnn_py.layers.window import Window
-from armnn_py.sizes import REACH, typical
 
 from ..view import View
 

@@ -15,7 +15,7 @@ from armnn_py import (
     ScatterNdFunction,
     TensorInfo,
 )
-from armnn_py.dims import is_fixed
+from armnn_py.core.sizes.dims import is_fixed
 from armnn_py.layers.quantized import stored_value
 from armnn_py.layers.shapes import replaced
 

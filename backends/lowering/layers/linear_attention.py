@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from armnn_py import DataType, LayerType, TensorInfo
-from armnn_py.dims import Size
+from armnn_py.core.sizes.dims import Size
 
 from .. import expr as ex
 from ..program import Operand, Program, lowers

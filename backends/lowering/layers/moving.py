@@ -27,10 +27,10 @@ from armnn_py import (
     TileDescriptor,
     TransposeDescriptor,
 )
-from armnn_py.dims import Size, is_fixed
+from armnn_py.core.sizes import never_above, same
+from armnn_py.core.sizes.dims import Size, is_fixed
 from armnn_py.layers.shapes import replaced
 from armnn_py.layers.slicing import strided_walks
-from armnn_py.sizes import never_above, same
 
 from .. import expr as ex
 from ..encoding import requantize

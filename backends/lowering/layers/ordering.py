@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from armnn_py import LayerType, TensorInfo
+from armnn_py.core.sizes import same_sizes, typical
 from armnn_py.layers.shapes import broadcast
-from armnn_py.sizes import same_sizes, typical
 
 from ..expr import Expr
 from ..program import Operand, Program, lowers

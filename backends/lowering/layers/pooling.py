@@ -11,10 +11,10 @@ from armnn_py import (
     PoolingAlgorithm,
     TensorInfo,
 )
+from armnn_py.core.sizes import same_sizes
 from armnn_py.layers.pooling import pooling_window
 from armnn_py.layers.shapes import split_image
 from armnn_py.layers.window import Window
-from armnn_py.sizes import same_sizes
 
 from .. import expr as ex
 from ..encoding import encode, from_steps, requantize

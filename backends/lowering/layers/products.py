@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from armnn_py import TensorInfo
+from armnn_py.core.sizes import capacity, same_sizes, typical
 from armnn_py.layers.quantized import code_range, product_multipliers
 from armnn_py.layers.shapes import broadcast
 from armnn_py.layers.window import Window
-from armnn_py.sizes import capacity, same_sizes, typical
 
 from .. import expr as ex
 from ..encoding import encode, from_steps

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from armnn_py.dims import Size
+from armnn_py.core.sizes.dims import Size
 from armnn_py.layers.quantized import along_axis
 
 from .. import expr as ex

@@ -3,11 +3,11 @@
 import numpy as np
 
 from armnn_py import DataType, LayerType, ResizeDescriptor, ResizeMethod, TensorInfo
-from armnn_py.dims import Size, is_fixed
+from armnn_py.core.sizes import same, typical
+from armnn_py.core.sizes.dims import Size, is_fixed
 from armnn_py.layers.quantized import multiplier
 from armnn_py.layers.resize import sample_positions
 from armnn_py.layers.shapes import split_image
-from armnn_py.sizes import same, typical
 
 from .. import expr as ex
 from ..encoding import encode, from_steps, requantize

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from armnn_py import LayerType, TensorInfo, TransposeConvolution2dDescriptor
-from armnn_py.dims import ceil_divide, maximum
+from armnn_py.core.sizes.dims import ceil_divide, maximum
 from armnn_py.layers.shapes import replaced, split_image
 from armnn_py.layers.window import Window, window_of
 

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from armnn_py.cache import read_cached, report, write_cached
-from armnn_py.forking import importing, no_fork
+from armnn_py.core.cache import read_cached, report, write_cached
+from armnn_py.core.forking import importing, no_fork
 
 from ..specs import WalkSpec
 from ..tables import Kernel

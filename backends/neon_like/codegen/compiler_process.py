@@ -18,9 +18,9 @@ import threading
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any, BinaryIO
 
-from armnn_py.cache import cache_folder
-from armnn_py.forking import OwnsLocks, importing
-from armnn_py.resources import limits, no_full_collections
+from armnn_py.core.cache import cache_folder
+from armnn_py.core.forking import OwnsLocks, importing
+from armnn_py.core.resources import limits, no_full_collections
 
 from ..targets import TARGETS, Target
 from .processes import started

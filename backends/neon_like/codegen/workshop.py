@@ -12,7 +12,7 @@ from pathlib import Path
 
 import llvmlite
 
-from armnn_py.backend.cpus import affordable_cpus
+from armnn_py.core.cpus import affordable_cpus
 
 from . import emitting
 from .emitting import Unit

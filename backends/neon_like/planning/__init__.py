@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from armnn_py.dims import Size
+from armnn_py.core.sizes.dims import Size
 
 from ...lowering import primitives
 from ...lowering.fusion import fuse

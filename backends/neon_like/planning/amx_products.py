@@ -6,8 +6,8 @@ import itertools
 import math
 from typing import Any
 
-from armnn_py.dims import Size, ceil_divide, is_fixed
-from armnn_py.sizes import typical
+from armnn_py.core.sizes import typical
+from armnn_py.core.sizes.dims import Size, ceil_divide, is_fixed
 
 from ...lowering.primitives import Convolution, MatMul, Primitive
 from ...lowering.view import ITEM_SIZE

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from armnn_py.dims import ceil_divide, is_fixed
-from armnn_py.sizes import typical
+from armnn_py.core.sizes import typical
+from armnn_py.core.sizes.dims import ceil_divide, is_fixed
 
 from ...lowering.primitives import Attend
 from ...lowering.view import View

@@ -5,7 +5,7 @@ The only other readers that such a tensor may have are the epilogues of those pr
 
 from __future__ import annotations
 
-from armnn_py.sizes import same
+from armnn_py.core.sizes import same
 
 from ...lowering import expr as ex
 from ...lowering.expr import Expr

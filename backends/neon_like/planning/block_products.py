@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from armnn_py.backend.weights import Weight
-from armnn_py.dims import Size, ceil_divide, is_fixed
-from armnn_py.sizes import typical
+from armnn_py.core.sizes import typical
+from armnn_py.core.sizes.dims import Size, ceil_divide, is_fixed
 
 from ...lowering.expr import flatten
 from ...lowering.primitives import BlockProduct, ExpertProduct, Primitive

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from armnn_py.backend.processor import Caches, this_processor
+from armnn_py.core.processor import Caches, this_processor
 
 from ..targets import ARM, Target
 

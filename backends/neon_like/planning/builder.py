@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from armnn_py.backend.processor import big_cores
 from armnn_py.backend.weights import Weight
-from armnn_py.dims import Size, ceil_divide, is_fixed
-from armnn_py.runtime.memory_plan import aligned_size, highest
-from armnn_py.sizes import Traced, never_above, same, typical
-from armnn_py.sizes.formulas import Table
+from armnn_py.compiler.memory_plan import aligned_size, highest
+from armnn_py.core.processor import big_cores
+from armnn_py.core.sizes import Traced, never_above, same, typical
+from armnn_py.core.sizes.dims import Size, ceil_divide, is_fixed
+from armnn_py.core.sizes.formulas import Table
 
 from ...lowering.expr import Formula
 from ...lowering.program import Program

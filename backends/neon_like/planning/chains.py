@@ -10,8 +10,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from armnn_py.dims import Size, ceil_divide, is_fixed
-from armnn_py.sizes import same, typical
+from armnn_py.core.sizes import same, typical
+from armnn_py.core.sizes.dims import Size, ceil_divide, is_fixed
 
 from ...lowering.primitives import Convolution, Depthwise, MatMul, Pool, Primitive, Softmax, private_buffers
 from ...lowering.view import View

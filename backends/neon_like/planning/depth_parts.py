@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from armnn_py.dims import Size, ceil_divide
-from armnn_py.sizes import typical
+from armnn_py.core.sizes import typical
+from armnn_py.core.sizes.dims import Size, ceil_divide
 
 from ...lowering import expr as ex
 from ...lowering.primitives import MatMul

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from armnn_py.dims import is_fixed
+from armnn_py.core.sizes.dims import is_fixed
 
 from ...lowering.primitives import Convolution, Depthwise, Primitive
 from ...lowering.view import F32

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from armnn_py.dims import is_fixed
+from armnn_py.core.sizes.dims import is_fixed
 
 from ...lowering import expr as ex
 from ...lowering.expr import Expr

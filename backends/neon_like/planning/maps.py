@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from armnn_py.dims import Shape, Size, ceil_divide, is_fixed
-from armnn_py.sizes import same, typical
+from armnn_py.core.sizes import same, typical
+from armnn_py.core.sizes.dims import Shape, Size, ceil_divide, is_fixed
 
 from ...lowering.expr import SLOW, Expr, Formula, flatten
 from ...lowering.primitives import Map

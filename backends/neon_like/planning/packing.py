@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from armnn_py.backend.memory import aligned_empty
-from armnn_py.dims import Size, ceil_divide, is_fixed, minimum
-from armnn_py.sizes import capacity, loose
+from armnn_py.core.sizes import capacity, loose
+from armnn_py.core.sizes.dims import Size, ceil_divide, is_fixed, minimum
 
 from ...lowering import expr as ex
 from ...lowering.primitives import Product

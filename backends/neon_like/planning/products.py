@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from armnn_py.dims import Size, ceil_divide, is_fixed
-from armnn_py.sizes import typical
+from armnn_py.core.sizes import typical
+from armnn_py.core.sizes.dims import Size, ceil_divide, is_fixed
 
 from ...lowering.expr import flatten
 from ...lowering.primitives import Convolution, MatMul

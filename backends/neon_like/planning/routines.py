@@ -10,8 +10,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-from armnn_py import dims
-from armnn_py.dims import Size
+from armnn_py.core.sizes import dims
+from armnn_py.core.sizes.dims import Size
 
 from ..abi import (
     BEGIN_REGISTER,

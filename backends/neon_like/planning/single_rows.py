@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from armnn_py.dims import is_fixed
+from armnn_py.core.sizes.dims import is_fixed
 
 from ...lowering import expr as ex
 from ...lowering.primitives import MatMul, Primitive

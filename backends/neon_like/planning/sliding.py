@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armnn_py.sizes import typical
+from armnn_py.core.sizes import typical
 
 from ...lowering.primitives import Depthwise, Pool, Primitive
 from ...lowering.view import F16, F32, I8, I16, I32, View

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from armnn_py.dims import Shape, Size, ceil_divide
-from armnn_py.sizes import is_multiple, never_above, typical
+from armnn_py.core.sizes import is_multiple, never_above, typical
+from armnn_py.core.sizes.dims import Shape, Size, ceil_divide
 
 from ...lowering import expr as ex
 from ...lowering.primitives import Convolution, MatMul, Product

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from armnn_py.dims import is_fixed
+from armnn_py.core.sizes.dims import is_fixed
 from armnn_py.layers.window import Window
 
 from ...lowering.primitives import Convolution, Map, Primitive, private_buffers

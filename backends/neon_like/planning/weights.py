@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from armnn_py.backend.weights import Weight
-from armnn_py.dims import ceil_divide, is_fixed
+from armnn_py.core.sizes.dims import ceil_divide, is_fixed
 
 from ...lowering.primitives import Convolution, MatMul
 from ...lowering.view import F16, F32, I16, I32, U16, Buffer, View

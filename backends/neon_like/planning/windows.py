@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from armnn_py.dims import Size
-from armnn_py.sizes import capacity, typical
+from armnn_py.core.sizes import capacity, typical
+from armnn_py.core.sizes.dims import Size
 
 from ...lowering import expr as ex
 from ...lowering.primitives import Depthwise, Pool

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armnn_py.dims import Size, ceil_divide, minimum
+from armnn_py.core.sizes import typical
+from armnn_py.core.sizes.dims import Size, ceil_divide, minimum
 from armnn_py.layers.window import Window
-from armnn_py.sizes import typical
 
 from ...lowering import expr as ex
 from ...lowering.primitives import Convolution, Primitive, Producer

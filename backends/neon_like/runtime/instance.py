@@ -13,8 +13,8 @@ import numpy as np
 from armnn_py import InvalidArgumentError
 from armnn_py.backend.memory import Memory, aligned_empty
 from armnn_py.backend.workload import Timing
-from armnn_py.dims import Size
-from armnn_py.errors import INDEX_OUT_OF_RANGE
+from armnn_py.core.errors import INDEX_OUT_OF_RANGE
+from armnn_py.core.sizes.dims import Size
 
 from ..abi import FIRST_PORT, LINE, STATUS, WORD, Job
 from ..tables import Tables, Walker

@@ -16,9 +16,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from armnn_py.backend.cpus import MAX_THREADS, affordable_cpus
 from armnn_py.backend.memory import aligned_empty
-from armnn_py.backend.processor import big_cores
+from armnn_py.core.cpus import MAX_THREADS, affordable_cpus
+from armnn_py.core.processor import big_cores
 
 from ..abi import LINE, POOL_DRAIN, POOL_QUEUES, POOL_YIELD, WORD
 from ..tables import Kernel, Walker

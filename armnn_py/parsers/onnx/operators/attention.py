@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from .... import dims, layers
-from ....dims import Size
-from ....errors import require
+from .... import layers
+from ....core.errors import require
+from ....core.sizes import dims
+from ....core.sizes.dims import Size
 from ....layers import LayerType, ReduceOperation
 from ...builder import Builder
 from ...values import BOOL, F16, F32, I64, Value, concat

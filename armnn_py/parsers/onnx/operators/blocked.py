@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from .... import dims
-from ....errors import UnsupportedError, require
+from ....core.errors import UnsupportedError, require
+from ....core.sizes import dims
 from ....layers import BlockFullyConnectedDescriptor
 from ....layers.shapes import checked_axis, replaced
 from ...blocks import block_product, packed_blocks, unpacked, unpacked_codes

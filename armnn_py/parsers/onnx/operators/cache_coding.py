@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....errors import require
+from ....core.errors import require
 from ...blocks import unpacked_codes
 from ...values import F32, I32, Value
 from ..table import choice

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from .... import dims
-from ....errors import ParseError, UnsupportedError, require
+from ....core.errors import ParseError, UnsupportedError, require
+from ....core.sizes import dims
 from ....graph import Tensor
 from ....graph.folding import known_value
 from ....layers.control import STEP, has_free_rank

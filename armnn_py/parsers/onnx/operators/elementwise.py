@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ....errors import UnsupportedError
+from ....core.errors import UnsupportedError
 from ....layers import ActivationFunction as Function
 from ....layers import BinaryOperation, LayerType, ReduceOperation, SoftmaxDescriptor, UnaryOperation
 from ...angles import atan, atan2

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .... import dims
-from ....errors import UnsupportedError, require
+from ....core.errors import UnsupportedError, require
+from ....core.sizes import dims
+from ....core.tensor_info import DataType
 from ....layers import (
     ActivationFunction,
     ExpertFullyConnectedDescriptor,
@@ -18,7 +19,6 @@ from ....layers import (
     SoftmaxDescriptor,
     TopKDescriptor,
 )
-from ....tensor_info import DataType
 from ...blocks import unpacked
 from ...builder import Builder
 from ...values import F32, Value

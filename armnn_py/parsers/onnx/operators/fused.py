@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ....errors import UnsupportedError, require
+from ....core.errors import UnsupportedError, require
 from ....layers import ActivationFunction
 from ....layers.shapes import checked_axis
 from ...builder import Builder

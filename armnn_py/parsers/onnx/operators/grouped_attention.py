@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .... import dims
-from ....dims import Size
-from ....errors import require
+from ....core.errors import require
+from ....core.sizes import dims
+from ....core.sizes.dims import Size
 from ...builder import Builder
 from ...values import F32, I64, Value, concat
 from ..table import operator

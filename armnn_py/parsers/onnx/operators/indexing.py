@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from .... import dims, layers
-from ....errors import require
+from .... import layers
+from ....core.errors import require
+from ....core.sizes import dims
 from ....layers import LayerType, ScatterNdFunction
 from ....layers.shapes import checked_axis
 from ...builder import Builder

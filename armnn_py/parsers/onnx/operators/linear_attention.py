@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import math
 
-from .... import dims
-from ....errors import require
+from ....core.errors import require
+from ....core.sizes import dims
 from ....layers import ActivationFunction, LayerType
 from ...builder import Builder
 from ...values import F32, Value, concat

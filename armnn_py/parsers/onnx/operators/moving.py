@@ -6,14 +6,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .... import dims, layers
-from ....dims import Size
-from ....errors import UnsupportedError, require
+from .... import layers
+from ....core.errors import UnsupportedError, require
+from ....core.sizes import dims
+from ....core.sizes.dims import Size
+from ....core.tensor_info import DataLayout, DataType
 from ....graph import is_static
 from ....graph.folding import known_value
 from ....layers import LayerType
 from ....layers.shapes import broadcast, checked_axis, require_rank
-from ....tensor_info import DataLayout, DataType
 from ...axes import axes_in, spread, walked, with_ones, without
 from ...builder import Builder
 from ...run_time import inferred, stepped

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 
 from onnx import TensorProto
 
-from .... import dims, layers
-from ....errors import require
+from .... import layers
+from ....core.errors import require
+from ....core.sizes import dims
 from ....layers import ArgMinMaxFunction, LayerType
 from ....layers.shapes import checked_axis
 from ...builder import Builder

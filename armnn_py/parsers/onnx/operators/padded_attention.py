@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from .... import dims
-from ....dims import Size
-from ....errors import UnsupportedError, require
+from ....core.errors import UnsupportedError, require
+from ....core.sizes import dims
+from ....core.sizes.dims import Size
 from ...builder import Builder
 from ...values import Value, concat, stack
 from ..table import operator

@@ -6,8 +6,9 @@ import math
 import re
 from collections import Counter
 
-from .... import dims, layers
-from ....errors import require
+from .... import layers
+from ....core.errors import require
+from ....core.sizes import dims
 from ....layers import LayerType
 from ....layers.shapes import broadcast
 from ...blocks import dequantized_product

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from .... import dims
-from ....errors import require
+from ....core.errors import require
+from ....core.sizes import dims
+from ....core.tensor_info import DataType, ElementType
 from ....layers import LayerType
 from ....layers.shapes import checked_axis, replaced
-from ....tensor_info import DataType, ElementType
 from ...blocks import Blocked
 from ...builder import Builder
 from ...values import F16, F32, I32, Value, concat

@@ -12,11 +12,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from .... import layers
-from ....dims import Shape
-from ....errors import require
+from ....core.errors import require
+from ....core.sizes.dims import Shape
+from ....core.tensor_info import DataType, TensorInfo
 from ....graph import RANDOM_STATE, graph_of
 from ....layers import BinaryOperation, LayerType, ReduceOperation
-from ....tensor_info import DataType, TensorInfo
 from ...builder import Builder
 from ...values import F32, I32, I64, Value
 from ..files import dtype_of

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .... import layers
-from ....errors import require
+from ....core.errors import require
 from ....layers import ActivationDescriptor, LayerType
 from ....layers import ActivationFunction as Function
 from ...builder import Builder

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from .... import dims, layers
+from .... import layers
+from ....core.sizes import dims
+from ....core.tensor_info import DataType
 from ....layers import ArgMinMaxFunction, LayerType, ReduceOperation
 from ....layers.shapes import replaced
-from ....tensor_info import DataType
 from ...axes import around, axes_in, axis_in, reducing
 from ...builder import Builder
 from ...values import BOOL, Value

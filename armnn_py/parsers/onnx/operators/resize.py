@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .... import dims, layers
-from ....dims import Size
-from ....errors import require
+from .... import layers
+from ....core.errors import require
+from ....core.sizes import dims
+from ....core.sizes.dims import Size
 from ....layers import LayerType, ResizeMethod
 from ....layers.resize import sample_positions
 from ...builder import Builder

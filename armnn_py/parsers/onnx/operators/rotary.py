@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from .... import dims
-from ....dims import Size
-from ....errors import require
+from ....core.errors import require
+from ....core.sizes import dims
+from ....core.sizes.dims import Size
 from ...builder import Builder
 from ...values import Value, concat, stack
 from ..table import choice, operator

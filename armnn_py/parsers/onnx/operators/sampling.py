@@ -8,9 +8,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
-from .... import dims
-from ....dims import Shape, Size
-from ....errors import require
+from ....core.errors import require
+from ....core.sizes import dims
+from ....core.sizes.dims import Shape, Size
 from ....layers import ReduceOperation
 from ...builder import Builder
 from ...values import I32, I64, Value

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from .... import dims, layers
-from ....dims import Size
+from .... import layers
+from ....core.sizes import dims
+from ....core.sizes.dims import Size
 from ....layers import LayerType, ReduceOperation
 from ....layers.shapes import checked_axis
 from ...builder import Builder

@@ -8,8 +8,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from .... import dims
-from ....errors import UnsupportedError, require
+from ....core.errors import UnsupportedError, require
+from ....core.sizes import dims
 from ....layers.shapes import checked_axis
 from ...builder import Builder
 from ...subnetworks import MOST_UNROLLED_STEPS

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from .... import dims
-from ....dims import Size
-from ....errors import UnsupportedError, require
+from ....core.errors import UnsupportedError, require
+from ....core.sizes import dims
+from ....core.sizes.dims import Size
 from ....layers.shapes import checked_axis
 from ...axes import axis_in, picked, spread
 from ...builder import Builder

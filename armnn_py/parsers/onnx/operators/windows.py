@@ -7,13 +7,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from .... import dims, layers
-from ....dims import Shape, Size
-from ....errors import UnsupportedError, require
+from .... import layers
+from ....core.errors import UnsupportedError, require
+from ....core.sizes import dims
+from ....core.sizes.dims import Shape, Size
+from ....core.tensor_info import DataLayout
 from ....graph import Declared
 from ....layers import ArgMinMaxFunction, LayerType, PaddingMethod, PoolingAlgorithm, ReduceOperation
 from ....layers.window import Window, same_padding, window_fields
-from ....tensor_info import DataLayout
 from ...builder import Builder
 from ...values import Value, stack
 from ..table import OPERATORS, choice, operator, operators, sized

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from armnn_py.dims import Size
+from armnn_py.core.sizes.dims import Size
 
 from ....lowering.view import I32, ITEM_SIZE
 from ...targets import Arithmetic, Target, Tile

@@ -6,7 +6,7 @@ import importlib
 import json
 from typing import Any
 
-from armnn_py.cache import read_cached, write_cached
+from armnn_py.core.cache import read_cached, write_cached
 
 from ...targets import Target
 from ..emitting import Unit, optimized

@@ -1,0 +1,1 @@
+"""`load` and `Model`, which join the runtime to the compiler."""

@@ -1,0 +1,67 @@
+"""From a source to its package: out of the plan cache, or else from the compiler."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..core.backend_options import BackendOptions
+from ..core.errors import BackendUnavailableError
+from ..core.forking import importing
+from ..core.options import Options
+from ..core.sources import OWN, Files, InMemory, Watched
+from ..runtime.package import Package, StoredPlanner
+from ..storing.digests import Fingerprint, Fingerprints, has_content
+from ..storing.forms import FOR_FILES, form_of, is_storable, storable_backend
+from ..storing.plan_cache import Entry
+
+if TYPE_CHECKING:
+    from ..compiler.planner import Planner
+
+_SMALLEST_CACHED = 1 << 16  # of bytes that are given as a model: smaller ones are mostly made on the spot
+_MOST_WRITTEN_TWICE = 32 << 20  # bytes of weights
+
+
+def the_compiler() -> Any:
+    with importing():
+        from .. import compiler
+    return compiler
+
+
+def revived(stored: StoredPlanner, options: BackendOptions) -> Planner:
+    return the_compiler().Planner.revived(stored, options)
+
+
+class Loaded(NamedTuple):
+    package: Package
+    locations: list[str]  # of the files that it was made from
+    prints: dict[str, Fingerprint]  # theirs, if the cache has needed them
+
+
+def package_from(files: Files, options: Options, cache: bool) -> Loaded:
+    prints, entry = Fingerprints(files), None
+    is_small = isinstance(files, InMemory) and sum(map(len, files.contents.values())) < _SMALLEST_CACHED
+    if cache and storable_backend(options) and not is_small:
+        with contextlib.suppress(BackendUnavailableError, ImportError, OSError):  # it shows in the placement
+            entry = Entry(prints, options)
+    if entry and (package := entry.read(revived)):
+        return Loaded(package, list(prints.known), prints.known)
+    if storable_backend(options) == FOR_FILES:
+        form_of(FOR_FILES).expect_kernels()
+    watched = Watched(files, prints.of) if entry else Watched(files)
+    package, locations = the_compiler().compiled(watched, options), list(watched.stamps)
+    # If a file has changed meanwhile, nothing tells which content was read.
+    if not (entry and prints.are_right() and all(has_content(files, x, prints.of(x)) for x in locations)):
+        return Loaded(package, locations, {})
+    if is_storable(package):
+        entry.adopt(package, [OWN, *locations[1:]])
+    return Loaded(package, locations, prints.known)
+
+
+def store_if_due(package: Package) -> None:
+    """Once a model is loaded. Large weights wait for the first plan, which packs them anew."""
+    network = package.network
+    if network.unstored or (
+        network.planner.is_made and network.planner().graph.stored_bytes <= _MOST_WRITTEN_TWICE
+    ):
+        package.store()

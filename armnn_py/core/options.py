@@ -1,0 +1,38 @@
+"""All that decides, beside its files, what `load` makes of a model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from .backend_options import DEFAULT_BACKENDS, BackendOptions
+
+InputShapes: TypeAlias = Mapping[str, Sequence[int | None]]
+
+
+class Options(NamedTuple):
+    """One value goes from `load` to the parser, the optimizer and the backends, and is the cache's key."""
+
+    backends: Sequence[str] = DEFAULT_BACKENDS
+    backend_options: BackendOptions = BackendOptions()
+    input_shapes: InputShapes | None = None
+    signature: str | None = None
+    precision: str = "float32"
+    outputs: Sequence[str] | None = None  # the tensors that the graph is cut to
+    fed: Sequence[str] = ()  # ONNX inputs whose initializers are left out
+    untied: bool = False  # ONNX dimensions of one name may differ
+
+    def frozen(self) -> Options:
+        """A copy that shares no list or dict with the caller. What is malformed is left to be refused."""
+        shapes = self.input_shapes
+        if isinstance(shapes, Mapping):
+            shapes = {name: _as_tuple(shape) for name, shape in shapes.items()}
+        return self._replace(
+            backends=_as_tuple(self.backends),
+            input_shapes=shapes,
+            outputs=self.outputs and tuple(self.outputs),
+        )
+
+
+def _as_tuple(values: Sequence) -> Sequence:
+    return tuple(values) if isinstance(values, list) else values

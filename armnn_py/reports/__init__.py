@@ -1,0 +1,1 @@
+"""Graphs and profiles in other tools' formats."""
