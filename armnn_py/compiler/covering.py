@@ -11,6 +11,7 @@ import contextlib
 import functools
 import itertools
 import math
+import threading
 import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TypeAlias
@@ -44,6 +45,7 @@ _PIECE_LAYERS, _PIECE_DIMENSIONS = 12, 2
 # A light stage is planned for all that data may decide, with its model's first plans.
 _LIGHT_LAYERS, _LIGHT_BYTES, _LIGHT_DIMENSIONS = 100, 1 << 20, 3
 _MOST_FORESEEN, _MOST_FORESEEN_SIZE = 24, 1 << 16
+_numbering = threading.Lock()  # of new stages
 
 
 class _Stage:
@@ -208,13 +210,18 @@ def cover(network: CompiledNetwork, ranges: Ranges, most_decided: int = MOST_DEC
 
 
 def _add_general_plan(network: CompiledNetwork, stage: _Stage, ranges: Ranges) -> None:
-    planner, script = network.planner(), stage.plans.general
-    if script is None:
-        flat, first = portable(stage.graph, unpacked=False), len(planner.stages)
-        rewrite(flat, _concat_by_pairs)
-        script = in_parts(flat, _pieces(flat, ranges), planner.stages)
-        for number in range(first, len(planner.stages)):
-            placed(planner.stages[number], planner.backends)
+    planner, flat = network.planner(), portable(stage.graph, unpacked=False)
+    axes = [(slot, axis, ranges[name]) for name, slot, axis in symbols_of(stage.graph)]
+    stated = tuple((slot, axis, sizes[0], sizes[-1], sizes.step) for slot, axis, sizes in axes)
+    if any(stated == earlier for _, earlier in stage.plans.general):
+        return
+    rewrite(flat, _concat_by_pairs)
+    with _numbering:
+        # A generator's planner is made anew after a load, and lacks the pieces that were stored.
+        stages = planner.stages + [Graph()] * (len(network.stages) - len(planner.stages))
+        first, script = len(stages), in_parts(flat, _pieces(flat, ranges), stages)
+        planner.stages[:] = stages[:first] + [placed(x, planner.backends)._graph for x in stages[first:]]
+        while len(network.stages) < len(planner.stages):
             network.add_stage()
     for number in (action.stage for action in script.actions if isinstance(action, RunStage)):
         piece = _Stage(network, number, ranges)
@@ -226,7 +233,7 @@ def _add_general_plan(network: CompiledNetwork, stage: _Stage, ranges: Ranges) -
             warnings.warn(
                 f"{what} have too many sizes to try all: a rare one may lack its plan", stacklevel=2
             )
-    stage.plans.general = script
+    stage.plans.general += ((script, stated),)
 
 
 @rewrites(LayerType.Concat)

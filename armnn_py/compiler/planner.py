@@ -18,6 +18,7 @@ from ..backend.registry import get_backend
 from ..backend.weights import WeightCache
 from ..backend.workload import Label, Workload
 from ..core.backend_options import BackendOptions
+from ..core.errors import require
 from ..core.forking import importing
 from ..core.input_shapes import fixed_dimensions
 from ..core.resources import preparing
@@ -30,7 +31,7 @@ from ..layers import LayerType
 from ..optimizer import OptimizedNetwork
 from ..optimizer.assignment import workload_info
 from ..runtime.package import CompiledNetwork, LazyPlanner, Outline, StoredPlanner
-from ..runtime.plan import Block, Constant, Operation, Plan, Port, Shapes
+from ..runtime.plan import ArenaBlock, Constant, Operation, Plan, Port, Shapes
 from .memory_plan import Lifetime, highest, plan_memory
 from .pickling import pickled, unpickled
 from .staging import staged
@@ -48,6 +49,7 @@ class Planner(NamedTuple):
     weights: WeightCache
 
     def plan(self, stage: int, shapes: Shapes) -> Plan:
+        require(stage < len(self.stages) and self.stages[stage].layers, "these sizes were not prepared")
         graph = self.stages[stage]
         example = fixed_dimensions(graph.input_shapes, dict(zip(graph.inputs, shapes, strict=True)))
         return self.plan_for(
@@ -131,13 +133,13 @@ def make_plan(
                 block_shapes[tensor], block_bytes[tensor] = bound.shape, bound.info.num_bytes
     arenas = {key: plan_memory(blocks) for key, blocks in _lifetimes(graph, backends, block_bytes).items()}
     results = [size for _, size in arenas.values()]
-    blocks, numbers = list[Block](), dict[Owner, int]()
+    blocks, numbers = list[ArenaBlock](), dict[Owner, int]()
     for key, (offsets, _) in arenas.items():
         for owner, offset in offsets.items():
             start, info = len(results), owner.info if isinstance(owner, Tensor) else workspace_info(0)
             results += [offset, *block_shapes[owner]]
             numbers[owner] = len(blocks)
-            blocks.append(Block(info, key, start, len(results)))
+            blocks.append(ArenaBlock(info, key, start, len(results)))
 
     inner = [graph_of(x.descriptor.network) for x in twins.values() if x.layer_type is LayerType.PreCompiled]
     infos = (y.info for x in itertools.chain(twins.values(), *(x.layers for x in inner)) for y in x.outputs)

@@ -16,7 +16,7 @@ from ..graph.copying import Copier
 from ..graph.free_sizes import bare_symbols, decides, used_symbols
 from ..layers import LayerType
 from ..layers.control import CONTROL, symbols_in
-from ..runtime.script import Branch, ComputeSize, Free, Measure, ReadSize, Repeat, RunStage, Script
+from ..runtime.script import Branch, ComputeSize, Free, Measure, ReadSize, RunLoop, RunStage, Script
 
 
 @preparing()
@@ -25,15 +25,15 @@ def staged(graph: Graph) -> tuple[Script | None, list[Graph], list[Graph]]:
     if not any(map(decides, graph.layers)):
         return None, [graph], [graph]
     stages, owners = list[Graph](), list[Graph]()
-    return _Writer(graph, list(_parts(graph)), stages, owners).script, stages, owners
+    return _ScriptWriter(graph, list(_parts(graph)), stages, owners).script, stages, owners
 
 
 def in_parts(graph: Graph, parts: list[list[Layer]], stages: list[Graph]) -> Script:
     """Adds a stage for each of these runs of plain layers."""
-    return _Writer(graph, parts, stages, []).script
+    return _ScriptWriter(graph, parts, stages, []).script
 
 
-class _Writer:
+class _ScriptWriter:
     def __init__(
         self, graph: Graph, parts: list[list[Layer]], stages: list[Graph], owners: list[Graph]
     ) -> None:
@@ -110,7 +110,7 @@ class _Writer:
         self._owners.append(self._graph)
 
     def _inner_script(self, graph: Graph) -> Script:
-        return _Writer(graph, list(_parts(graph)), self._stages, self._owners).script
+        return _ScriptWriter(graph, list(_parts(graph)), self._stages, self._owners).script
 
     def _add_control(self, layer: Layer) -> None:
         d, given = layer.descriptor, list[str]()
@@ -135,7 +135,7 @@ class _Writer:
             rows = [y.info for y in body.results.values()][1 + d.carried :]
             operands = list(body.inputs.values())[1:]
             symbols = [(name, operands.index(x), axis) for name, (x, axis) in bare_symbols(operands).items()]
-            self._actions.append(Repeat(str(layer), inner[0], d.carried, reads, writes, rows, symbols))
+            self._actions.append(RunLoop(str(layer), inner[0], d.carried, reads, writes, rows, symbols))
         for slot, tensor in enumerate(layer.outputs):
             self._axes |= {d._size_name(slot, axis): (tensor, axis) for axis in range(tensor.info.rank)}
 

@@ -125,12 +125,12 @@ def _scripted(script: Script, network: CompiledNetwork) -> Run:
 
 
 def _with_general_plan(contexts: Contexts, network: CompiledNetwork) -> Run:
-    plans, general = network.stages[0], list[Run]()
+    plans, general = network.stages[0], dict[int, Run]()
 
     def run(arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]) -> list[np.ndarray]:
-        if plans.general is None or plans.find(tuple([x.shape for x in arrays])):
+        if not (plans.general and (script := plans.general_for(tuple([x.shape for x in arrays])))):
             return contexts.run(arrays, buffers)
-        general[:] = general or [_scripted(plans.general, network)]
-        return general[0](arrays, buffers)
+        in_pieces = general.get(id(script)) or general.setdefault(id(script), _scripted(script, network))
+        return in_pieces(arrays, buffers)
 
     return run

@@ -5,6 +5,7 @@ It is data. Unless a backend knows only fixed shapes, it refers to no graph, and
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -29,7 +30,7 @@ _BYTES_A_LAYER = 4096  # of Python objects, roughly
 _clock = itertools.count(1)
 
 
-class Block(NamedTuple):
+class ArenaBlock(NamedTuple):
     """A tensor or a workspace in an arena."""
 
     info: TensorInfo  # gives the type
@@ -87,7 +88,7 @@ class Plan:
         symbols: Sequence[tuple[str, int, int]],
         formulas: Formulas,
         memories: Sequence[str],
-        blocks: Sequence[Block],
+        blocks: Sequence[ArenaBlock],
         operations: Sequence[Operation],
         inputs: Sequence[int],
         outputs: Sequence[tuple[Port, str]],
@@ -141,7 +142,8 @@ class Plans(OwnsLocks):
         super().__init__()
         self._make, self._check = make, check
         self.all = list(plans)  # it is replaced, and never changed
-        self.general: Script | None = None  # runs the stage in pieces, at the sizes that no plan serves
+        # Each runs the stage in pieces, for the axes' ranges: input, axis, first size, last size and step.
+        self.general: tuple[tuple[Script, tuple[tuple[int, ...], ...]], ...] = ()
         self.is_foreseeable = True  # until `foresee` finds the stage too heavy
         self._latest: Callable[[], Plan | None] = lambda: None
 
@@ -156,6 +158,16 @@ class Plans(OwnsLocks):
             if plan is not latest and (layout := plan.layout(shapes)):
                 self._latest = weakref.ref(plan)
                 return layout
+        return None
+
+    def general_for(self, shapes: Shapes) -> Script | None:
+        """The script of a general plan that serves these shapes, unless a tuned plan does."""
+        with contextlib.suppress(IndexError):  # a rank is wrong
+            for script, ranges in () if self.find(shapes) else self.general:
+                if all(
+                    shapes[k][axis] in range(first, last + 1, step) for k, axis, first, last, step in ranges
+                ):
+                    return script
         return None
 
     def layout(self, shapes: Shapes) -> Layout:

@@ -17,7 +17,7 @@ from ..core.tensor_info import TensorInfo
 
 class Script(NamedTuple):
     start: Sequence[np.ndarray | None]  # what follows the inputs: constants, and None for what a run computes
-    actions: Sequence[RunStage | Free | Measure | ReadSize | ComputeSize | Branch | Repeat]
+    actions: Sequence[RunStage | Free | Measure | ReadSize | ComputeSize | Branch | RunLoop]
     results: Sequence[int]
 
 
@@ -63,7 +63,7 @@ class Branch(NamedTuple):
     writes: Sequence[int]
 
 
-class Repeat(NamedTuple):
+class RunLoop(NamedTuple):
     """`reads` and `writes` are as the Loop layer's inputs and outputs."""
 
     what: str

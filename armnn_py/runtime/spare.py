@@ -11,7 +11,7 @@ import numpy as np
 MAPPED_ANEW_BYTES = 32 << 20
 
 
-class _Loan:
+class _Lent:
     """The base of a lent array, and so alive while that or any view of it is."""
 
     def __init__(self, block: np.ndarray) -> None:
@@ -21,12 +21,12 @@ class _Loan:
 class Spare:
     def __init__(self, like: np.ndarray) -> None:
         self._block = np.empty_like(like)
-        self._loan: Callable[[], _Loan | None] = lambda: None
+        self._loan: Callable[[], _Lent | None] = lambda: None
 
     def is_lent(self) -> bool:
         return self._loan() is not None
 
     def lend(self) -> np.ndarray:
-        loan = _Loan(self._block)
+        loan = _Lent(self._block)
         self._loan = weakref.ref(loan)
         return np.asarray(loan)

@@ -13,7 +13,7 @@ from ..core.resources import limits, over_limit, preparing
 from ..core.sizes import dims
 from .context import Contexts
 from .package import CompiledNetwork
-from .script import Branch, ComputeSize, Free, Measure, ReadSize, Repeat, RunStage, Script
+from .script import Branch, ComputeSize, Free, Measure, ReadSize, RunLoop, RunStage, Script
 from .stopping import active_stop
 
 Values: TypeAlias = list[Any]  # the first is the run's count of loop steps, in a list
@@ -97,14 +97,14 @@ def _single(what: str, role: str, array: np.ndarray) -> Any:
 
 def _running(action: RunStage, network: CompiledNetwork) -> Action:
     stage, reads, writes, fixed = action
-    plans, general = network.stages[stage], list[_Program]()
+    plans, general = network.stages[stage], dict[int, _Program]()
     tuned = Contexts(plans, network.backends, network.weights, fixed).run
 
     def in_pieces(arrays: list[np.ndarray], buffers: Any) -> list[np.ndarray]:
-        if plans.general is None or plans.find(tuple([x.shape for x in arrays])):
+        if (script := plans.general_for(tuple([x.shape for x in arrays]))) is None:
             return tuned(arrays, buffers)
-        general[:] = general or [_Program(plans.general, network)]
-        return general[0].run([0], arrays)
+        program = general.get(id(script)) or general.setdefault(id(script), _Program(script, network))
+        return program.run([0], arrays)
 
     def act(values: Values) -> None:
         run = in_pieces if plans.general else tuned
@@ -174,7 +174,7 @@ def _branching(action: Branch, network: CompiledNetwork) -> Action:
 
 
 class _Looping:
-    def __init__(self, action: Repeat, network: CompiledNetwork) -> None:
+    def __init__(self, action: RunLoop, network: CompiledNetwork) -> None:
         self._action, self._body = action, _Inner(action.what, action.body, network)
 
     def __call__(self, values: Values) -> None:
@@ -211,7 +211,7 @@ class _Looping:
         return np.empty(shape_without_rows(action, info.shape, [x.shape for x in operands]), info.dtype)
 
 
-def shape_without_rows(loop: Repeat, row: dims.Shape, operands: Sequence[dims.Shape]) -> tuple[int, ...]:
+def shape_without_rows(loop: RunLoop, row: dims.Shape, operands: Sequence[dims.Shape]) -> tuple[int, ...]:
     """Without a step, a row has the sizes that follow from the operands', and else none."""
     sizes = map(dims.Binding({name: operands[k][axis] for name, k, axis in loop.symbols}), row)
     return (0, *(max(size, 0) if isinstance(size, int) else 0 for size in sizes))
@@ -224,5 +224,5 @@ _MAKERS: dict[type, Callable[[Any, CompiledNetwork], Action]] = {
     ReadSize: _reading_size,
     ComputeSize: _computing_size,
     Branch: _branching,
-    Repeat: _Looping,
+    RunLoop: _Looping,
 }

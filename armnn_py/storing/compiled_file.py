@@ -101,7 +101,7 @@ def from_bytes(content: bytes, options: Options, revive: Revive) -> Package:
     if build["host"] != _host(options):
         package.derived.clear()
         for plans in package.network.stages:
-            plans.all, plans.general = [], None
+            plans.all, plans.general = [], ()
     return package
 
 

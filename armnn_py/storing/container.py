@@ -29,7 +29,7 @@ class DamageError(Exception):
     """Stored bytes are not those that were written."""
 
 
-class Extent(NamedTuple):
+class BlobPlace(NamedTuple):
     offset: int
     size: int
     checksum: int  # CRC-32
@@ -55,7 +55,7 @@ class Blobs:
                 self._places[place] = number
         return number
 
-    def found_in(self, stream: BinaryIO, extents: Iterable[Extent]) -> dict[int, Extent]:
+    def found_in(self, stream: BinaryIO, extents: Iterable[BlobPlace]) -> dict[int, BlobPlace]:
         """Those that a container has already, by their numbers."""
         return {
             number: extent
@@ -64,24 +64,24 @@ class Blobs:
             if _holds(stream, extent, self.contents[number])
         }
 
-    def write(self, stream: BinaryIO, index: Mapping[str, Any], found: Mapping[int, Extent] = {}) -> None:
+    def write(self, stream: BinaryIO, index: Mapping[str, Any], found: Mapping[int, BlobPlace] = {}) -> None:
         """Appends all that was not `found`, and the index. The head points at that only once it is whole."""
         stream.seek(max(stream.seek(0, os.SEEK_END), _HEAD.size))
         checksums = {number: key[1] for key, numbers in self._numbers.items() for number in numbers}
         extents = []
         for number, data in enumerate(self.contents):
-            extents.append(found.get(number) or Extent(stream.tell(), data.size, checksums[number]))
+            extents.append(found.get(number) or BlobPlace(stream.tell(), data.size, checksums[number]))
             if number not in found:
                 stream.write(data.data)
         text = json.dumps({**index, "blobs": extents}).encode()
-        place = Extent(stream.tell(), len(text), zlib.crc32(text))
+        place = BlobPlace(stream.tell(), len(text), zlib.crc32(text))
         stream.write(text)
         stream.seek(0)
         stream.write(_HEAD.pack(COMPILED_MAGIC, VERSION, *place))
 
 
 def read_index(stream: BinaryIO, may_grow: bool = False) -> dict[str, Any]:
-    """Its "blobs" are `Extent`s. Only a container that `may_grow` has bytes after its index."""
+    """Its "blobs" are `BlobPlace`s. Only a container that `may_grow` has bytes after its index."""
     head = stream.read(_HEAD.size)
     if not head.startswith(COMPILED_MAGIC):
         raise ParseError(
@@ -92,14 +92,14 @@ def read_index(stream: BinaryIO, may_grow: bool = False) -> dict[str, Any]:
     _, version, *place = _HEAD.unpack(head)
     if not 1 <= version <= VERSION:
         raise ParseError(f"the compiled file has version {version}, and this release reads 1 to {VERSION}")
-    extent = Extent(*place)
+    extent = BlobPlace(*place)
     if (rest := stream.seek(0, os.SEEK_END) - extent.offset - extent.size) < 0 or (rest and not may_grow):
         raise DamageError("it does not have the length that it states")
     index = json.loads(read_blobs(stream, [extent])[0].tobytes())
-    return index | {"blobs": [Extent(*entry) for entry in index["blobs"]]}
+    return index | {"blobs": [BlobPlace(*entry) for entry in index["blobs"]]}
 
 
-def read_blobs(stream: BinaryIO, extents: Sequence[Extent]) -> list[np.ndarray]:
+def read_blobs(stream: BinaryIO, extents: Sequence[BlobPlace]) -> list[np.ndarray]:
     """Reads into memory, since a mapping would let a change to the file crash the process.
 
     Small ones share a block, whose pages are far quicker to get. Large ones can be let go one by one.
@@ -114,7 +114,7 @@ def read_blobs(stream: BinaryIO, extents: Sequence[Extent]) -> list[np.ndarray]:
     return blobs
 
 
-def check_blob(stream: BinaryIO, extent: Extent, target: memoryview | None = None) -> None:
+def check_blob(stream: BinaryIO, extent: BlobPlace, target: memoryview | None = None) -> None:
     checksum = 0
     for part in _parts(stream, extent, target):
         checksum = zlib.crc32(part, checksum)
@@ -122,12 +122,12 @@ def check_blob(stream: BinaryIO, extent: Extent, target: memoryview | None = Non
         raise DamageError("a checksum is wrong")
 
 
-def _holds(stream: BinaryIO, extent: Extent, data: np.ndarray) -> bool:
+def _holds(stream: BinaryIO, extent: BlobPlace, data: np.ndarray) -> bool:
     parts = enumerate(_parts(stream, extent))
     return all(part.tobytes() == data[k * _AT_ONCE :][:_AT_ONCE].tobytes() for k, part in parts)
 
 
-def _parts(stream: BinaryIO, extent: Extent, target: memoryview | None = None) -> Iterator[memoryview]:
+def _parts(stream: BinaryIO, extent: BlobPlace, target: memoryview | None = None) -> Iterator[memoryview]:
     """Without a target, one small buffer is filled again and again."""
     target = memoryview(bytearray(min(extent.size, _AT_ONCE))) if target is None else target
     stream.seek(extent.offset)

@@ -17,7 +17,7 @@ from ..core.sizes import dims
 from ..core.sizes.formulas import Formulas, Table
 from ..core.tensor_info import DataType, TensorInfo
 from ..runtime.package import CompiledNetwork, LazyPlanner, Outline, Package
-from ..runtime.plan import Block, Constant, Operation, Plan
+from ..runtime.plan import ArenaBlock, Constant, Operation, Plan
 from .forms import form_of
 
 AddBlob: TypeAlias = Callable[[np.ndarray | bytes], int]  # gives its number
@@ -31,7 +31,7 @@ def _records(backend_id: str, scripts: bool) -> dict[str, tuple[type, list[str]]
         "Outline": (Outline, "inputs outputs initial_state script"),
         "Description": (Description, "metadata header axis_names defaults"),
         "Plan": (Plan, "symbols formulas memories blocks operations inputs outputs has_peaks"),
-        "Block": (Block, "info memory start end"),
+        "Block": (ArenaBlock, "info memory start end"),
         "Constant": (Constant, "info value"),
         "Operation": (Operation, "backend label inputs outputs executable"),
         "Label": (Label, "event layers"),
@@ -51,7 +51,7 @@ def _records(backend_id: str, scripts: bool) -> dict[str, tuple[type, list[str]]
             "ReadSize": (script.ReadSize, "source axis target"),
             "ComputeSize": (script.ComputeSize, "size sources target"),
             "Branch": (script.Branch, "what branches reads writes"),
-            "Repeat": (script.Repeat, "what body carried reads writes rows symbols"),
+            "Repeat": (script.RunLoop, "what body carried reads writes rows symbols"),
         }
     return {name: (kind, fields.split()) for name, (kind, fields) in records.items()}
 
@@ -59,12 +59,12 @@ def _records(backend_id: str, scripts: bool) -> dict[str, tuple[type, list[str]]
 class StoredNetwork(NamedTuple):
     outline: Outline
     plans: tuple[tuple[Plan, ...], ...]
-    general: tuple[Any, ...] = ()  # each stage's script, or None
+    general: tuple[Any, ...] = ()  # each stage's; see `Plans.general`
 
     def compiled(self, planner: LazyPlanner, backends: Mapping[str, Any]) -> CompiledNetwork:
         network = CompiledNetwork(self.outline, self.plans, planner, backends)
-        for plans, script in zip(network.stages, self.general, strict=False):
-            plans.general = script
+        for plans, general in zip(network.stages, self.general, strict=False):
+            plans.general = general
         return network
 
 

@@ -195,3 +195,14 @@ def test_a_shape_that_data_gives_is_neither_searched_for_ever_nor_left_out(plann
     for shape in shapes:
         np.testing.assert_array_equal(model(x, shape), -x.reshape(shape))
     assert not planning.called
+
+
+def test_a_stored_generators_general_plans_leave_room_for_other_contexts(in_pieces, tmp_path, monkeypatch):
+    monkeypatch.setattr(covering, "_PIECE_LAYERS", 30)
+    onnx.save(file := decoders.genai(decoders.Sizes(layers=1)), path := tmp_path / "model.onnx")
+    model, expected = ann.load(path), decoders.Conversation(file, peer(file)).greedy([3, 14], 3)
+    ann.Generator(model, context_length=6).prepare()
+    twin = pickle.loads(pickle.dumps(model))
+    ann.Generator(twin, context_length=7).prepare()
+    for length in (6, 7, 50):
+        assert list(ann.Generator(twin, context_length=length).generate([3, 14], 3)) == expected

@@ -24,7 +24,7 @@ _ANYTHING = -math.inf, math.inf
 
 
 @dataclass(eq=False, slots=True)
-class Atom:
+class TracedAtom:
     """A symbol, the turn of a loop, or a function that polynomials cannot express."""
 
     function: str
@@ -194,7 +194,7 @@ class Trace:
         """`stated` has each symbol's range. Without it they reach round their examples."""
         self.stated = stated
         self.peaks: dict[str, dict[Any, None]] = {}  # the sizes that each limit bounds
-        self.atoms: list[Atom] = []
+        self.atoms: list[TracedAtom] = []
         self.ranges: list[tuple[int, int]] = []  # of each symbol
         self.guards: dict[tuple[str, Traced], None] = {}
         self.equalities: set[int] = set()  # the atoms that have `equal_to`
@@ -211,11 +211,11 @@ class Trace:
             self.ranges.append((example, example))
         if self.ranges[-1] == (example, example):
             return example
-        return self._atom(Atom(SYMBOL, (len(self.ranges) - 1,), example, self.ranges[-1]))
+        return self._atom(TracedAtom(SYMBOL, (len(self.ranges) - 1,), example, self.ranges[-1]))
 
     def turn(self, turns: Any) -> Traced:
         """A loop's counter. Sizes may be linear in it, and no guard may depend on it."""
-        return self._atom(Atom(TURN, (), 0, (0, bounds(turns)[1])))
+        return self._atom(TracedAtom(TURN, (), 0, (0, bounds(turns)[1])))
 
     def by_turn(self, size: Any) -> tuple[Any, Any]:
         """Its value in a loop's first turn, and what each turn adds."""
@@ -290,7 +290,7 @@ class Trace:
             self.atoms[latest].equal_to = self.polynomial(tuple((m, -f // factor) for m, f in rest))
             self.equalities.add(latest)
 
-    def _atom(self, atom: Atom) -> Traced:
+    def _atom(self, atom: TracedAtom) -> Traced:
         self.atoms.append(atom)
         return self.atom_value(len(self.atoms) - 1)
 
@@ -298,7 +298,7 @@ class Trace:
         assert not any(map(self._turns, arguments)), "a size must be linear in a loop's turn"
         example = RUN_FUNCTIONS[function](*(getattr(argument, "example", argument) for argument in arguments))
         low, high = function_bounds(function, list(map(bounds, arguments)))
-        return example if low == high else self._atom(Atom(function, arguments, example, (low, high)))
+        return example if low == high else self._atom(TracedAtom(function, arguments, example, (low, high)))
 
     def _simplified(self, function: str, arguments: tuple[Any, ...]) -> Any:
         """Of whole numbers; None if the function has to stay."""
