@@ -28,6 +28,7 @@ class LoadedNetwork:
         self.compiled, outline = network, network.outline
         self.inputs, self.outputs = specs_of(outline.given), specs_of(outline.results)
         self._input_names, self._output_names = list(outline.given), list(outline.results)
+        self._only_input: Any = self._input_names[0] if len(self._input_names) == 1 else object()
         self._store, self._unstored = store, network.unstored
         self._contexts: Contexts | None = None
         if outline.script:
@@ -60,16 +61,21 @@ class LoadedNetwork:
         self._run = around(self._run)
 
     def run_named(self, inputs: Mapping[str, Any], out: Any = None) -> dict[str, np.ndarray]:
-        if type(inputs) is not dict and not isinstance(inputs, Mapping):
+        if (
+            type(inputs) is dict and len(inputs) == 1 and self._only_input in inputs
+        ):  # the usual case, quickly
+            values = [inputs[self._only_input]]
+        elif type(inputs) is dict or isinstance(inputs, Mapping):
+            values = []
+            for name in self._input_names:  # a comprehension is a call, and calls count here
+                if name in inputs:
+                    values.append(inputs[name])
+            if not len(values) == len(inputs) == len(self._input_names):
+                raise InvalidArgumentError(f"the inputs are {self._input_names}, not {list(inputs)}")
+        else:
             raise InvalidArgumentError(
                 f"inputs must be a dict of name to array, not a {type(inputs).__name__}"
             )
-        values = []
-        for name in self._input_names:  # a comprehension is a call, and calls count here
-            if name in inputs:
-                values.append(inputs[name])
-        if not len(values) == len(inputs) == len(self._input_names):
-            raise InvalidArgumentError(f"the inputs are {self._input_names}, not {list(inputs)}")
         outputs = self.run(values, out)
         if len(outputs) == 1:
             return {self._output_names[0]: outputs[0]}

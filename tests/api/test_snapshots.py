@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import shutil
+import time
 
 import decoders
 import numpy as np
@@ -113,12 +114,23 @@ def test_arguments_and_the_working_folder_may_change_after_load(tmp_path, monkey
 
 @pytest.mark.parametrize("external", [False, True])
 def test_a_change_that_moves_no_time_is_seen(own_cache, tmp_path, monkeypatch, external):
-    """As through a mapping that was written to already, or in an image with fixed times."""
+    """As when a read-only image with fixed times is swapped."""
     path, fstat = write_twins(tmp_path / "model", LARGE, 5.0, external), os.fstat
     times = dict.fromkeys(["st_atime_ns", "st_mtime_ns", "st_ctime_ns"], 10**9)
     monkeypatch.setattr(os, "fstat", lambda file: os.stat_result(fstat(file), times))
     for value in (5.0, 5.0, 6.0, 6.0, 5.0):
         write_twins(path.parent, LARGE, value, external)
+        assert_weights_are(value, runner(ann.load(path)), LARGE)
+
+
+def test_an_edit_through_a_mapping_is_seen(own_cache, tmp_path):
+    """Only the first write to a mapped page moves the file's times."""
+    path = write_twins(tmp_path / "model", LARGE)
+    mapped = np.memmap(path.with_name("weights"), np.float32, "r+")
+    mapped[:] = 5
+    time.sleep(3.1)  # as a file at rest, whose times one might trust
+    for value in (5, 6):
+        mapped[:] = value
         assert_weights_are(value, runner(ann.load(path)), LARGE)
 
 
