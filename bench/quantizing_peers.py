@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -11,8 +12,7 @@ import numpy as np
 def squares(actual, expected):
     """Of the distance and the norm, for each output of one sample."""
     return [
-        (np.sum(np.square(a - b), dtype=float), np.sum(np.square(b), dtype=float))
-        for a, b in zip(actual, expected, strict=True)
+        (float(np.vdot(a - b, a - b)), float(np.vdot(b, b))) for a, b in zip(actual, expected, strict=True)
     ]
 
 
@@ -80,6 +80,7 @@ def write_with_nncf(source, samples, budget, path):
     """`quantize_with_accuracy_control`, with our budget, our measure and our split of the samples."""
     ov = _openvino()
     import nncf
+    from nncf.quantization.algorithms.accuracy_control.ranker import Ranker
 
     nncf.disable_logging()
     model = ov.Core().read_model(source)
@@ -96,7 +97,18 @@ def write_with_nncf(source, samples, budget, path):
         return 1 - error(found), [1 - error([each]) for each in found]
 
     calibration, validation = (nncf.Dataset(items[start::2], lambda item: item[0]) for start in (0, 1))
-    result = nncf.quantize_with_accuracy_control(
-        model, calibration, validation, score, max_drop=budget, **settings
+    rank, rankings = Ranker.rank_groups_of_quantizers, []
+
+    def rank_sparingly(ranker, groups, *others):
+        """It ranks anew after each step that did not help, which takes a core minutes for a large model."""
+        rankings.append(len(groups))
+        return groups if len(rankings) > 1 and rankings[0] > 32 else rank(ranker, groups, *others)
+
+    settings["advanced_accuracy_restorer_parameters"] = nncf.AdvancedAccuracyRestorerParameters(
+        ranking_subset_size=8
     )
+    with mock.patch.object(Ranker, "rank_groups_of_quantizers", rank_sparingly):
+        result = nncf.quantize_with_accuracy_control(
+            model, calibration, validation, score, max_drop=budget, **settings
+        )
     ov.save_model(result, path, compress_to_fp16=False)

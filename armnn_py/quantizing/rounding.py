@@ -14,6 +14,7 @@ _BATCH = 64  # columns that are rounded one by one before the others hear of it
 _FEW_WEIGHTS = 32  # of a filter: one of several steps then fits them much better than another
 _TRIED_STEPS = 24
 _LARGEST_BIAS = 1 << 21  # in steps; sums then stay exact in float32
+_EVEN_SHARE = np.float32(0.3)
 _AT_ONCE = 1 << 18  # weights that stay in the cache while their scales are searched
 
 
@@ -104,11 +105,13 @@ def _block_scales(blocks: np.ndarray, importance: np.ndarray, half: int) -> np.n
     """For [filters, blocks, size]. The largest weight lies near the lowest code, which has no opposite."""
     peaks = np.take_along_axis(blocks, np.abs(blocks).argmax(2)[..., None], 2)
     peaks = np.where(np.abs(peaks) < 1e-30, np.float32(1e-30), peaks)
+    # A large weight carries signal, and shrinking it does more harm than noise of that size.
+    importance = importance * (np.square(blocks / peaks) + _EVEN_SHARE)
     best, least = peaks.copy(), np.full(peaks.shape, np.inf, np.float32)
     for reach in np.linspace(half - 1.2, half + 1.2, 13) if half <= 8 else [half - 1]:
         scales = _in_16_bits(peaks / np.float32(-reach))
         errors = np.clip(np.rint(blocks / scales), -half, half - 1) * scales - blocks
-        loss = np.einsum("fbs,fbs,bs->fb", errors, errors, importance)[..., None]
+        loss = np.einsum("fbs,fbs,fbs->fb", errors, errors, importance)[..., None]
         best, least = np.where(loss < least, scales, best), np.minimum(loss, least)
     return best
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable
 
 from ..backend.costs import Costs
+from ..errors import InvalidArgumentError
 from ..graph import Graph, graph_of
 from ..layers.control import CONTROL
 from .calibration import Calibration, log
 from .judging import Judge, Metric, loaded
+from .made_up import made_up_feeds
 from .options import WEIGHTS
 from .products import Product, products_of
 from .report import QuantizationReport, QuantizedNetwork, outcomes
@@ -35,16 +38,18 @@ def weights_only(
 ) -> QuantizedNetwork:
     """Matrices inside branches and loops are rounded without samples."""
     products = [p for each in graph.with_inner_graphs() for p in _matrices(each)]
-    calibration = kept = None
+    calibration, kept = Calibration(graph, _matrices(graph)), None
     if feeds is not None:
-        calibration = Calibration(graph, _matrices(graph))
         kept = part(feeds, calibration.add)
-        calibration.close()
+    elif bits == 4:
+        with contextlib.suppress(InvalidArgumentError):  # the model wants other sizes than were guessed
+            for number, feed in enumerate(made_up_feeds(graph)):
+                calibration.add(number, feed)
+    calibration.close()
     forms = []
     for number, p in enumerate(products):
         log.info("rounding matrix %d of %d", number + 1, len(products))
-        known = calibration and p.x in calibration.extremes and calibration.is_usable(p)
-        moments = calibration.moments(p) if calibration and known else None
+        moments = calibration.moments(p) if p.x in calibration.extremes and calibration.is_usable(p) else None
         # Beside the error of 4-bit weights, that of an input in 8 bits is small.
         forms.append(InBlocks(p, in_blocks(p.matrix()[0], bits, block_size, moments), rounds_input=bits == 4))
     del calibration
