@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from .samples import Feed
 
 log = logging.getLogger("armnn_py.quantize")
 _ROWS_A_SAMPLE = 512
+_LONGEST_PART = 2304  # memory grows with its square, and time with its cube
 
 
 class Extremes:
@@ -50,17 +51,22 @@ class Extremes:
 
 
 class Moments:
-    """Of the rows that a product meets, for each group."""
+    """Of the rows that a product meets, by group. Pairs are followed within parts of the depth."""
 
     def __init__(self, product: Product) -> None:
-        self.count = 0
-        self._sums = np.zeros((product.groups, product.depth))
-        self._squares = np.zeros((product.groups, product.depth, product.depth), np.float32)
+        groups, depth, parts = product.groups, product.depth, -(-product.depth // _LONGEST_PART)
+        self.count, self.parts = (
+            0,
+            [slice(depth * n // parts, depth * (n + 1) // parts) for n in range(parts)],
+        )
+        self._sums = np.zeros((groups, depth))
+        self._squares = [np.zeros((groups, *[x.stop - x.start] * 2), np.float32) for x in self.parts]
 
     def add(self, rows: np.ndarray) -> None:
         self.count += rows.shape[1]
         self._sums += rows.sum(1)
-        self._squares += rows.swapaxes(1, 2) @ rows
+        for part, squares in zip(self.parts, self._squares, strict=True):
+            squares += rows[..., part].swapaxes(1, 2) @ rows[..., part]
 
     @property
     def mean(self) -> np.ndarray:
@@ -68,12 +74,11 @@ class Moments:
 
     @property
     def mean_square(self) -> np.ndarray:
-        return np.diagonal(self._squares, axis1=1, axis2=2) / np.float64(self.count)
+        return np.hstack([np.diagonal(x, axis1=1, axis2=2) for x in self._squares]) / np.float64(self.count)
 
-    @property
-    def second(self) -> np.ndarray:
-        """The mean of each row's outer product with itself."""
-        return self._squares / np.float64(self.count)
+    def seconds(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """For each part, the mean of a row's outer product with itself."""
+        return ((part, x / np.float64(self.count)) for part, x in zip(self.parts, self._squares, strict=True))
 
     @property
     def are_usable(self) -> bool:

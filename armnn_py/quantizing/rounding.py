@@ -77,21 +77,29 @@ def in_bytes(p: Product, encoding: Encoding, moments: Moments) -> Bytes:
     matrix, x_steps, shifts = p.matrix(), p.along_depth(encoding.steps), p.along_depth(encoding.shifts)
     weights = matrix * x_steps[:, None].astype(np.float32)
     mean = (moments.mean - shifts) / x_steps
-    second = moments.second / x_steps[:, None] / x_steps[..., None]
-    variances = np.maximum(moments.mean_square - moments.mean**2, 0) / x_steps**2
-    second = _damped(second, variances + 1, moments.count)
+    variances = np.maximum(moments.mean_square - moments.mean**2, 0) / x_steps**2 + 1
+    seconds = [
+        (
+            part,
+            _damped(x / x_steps[:, None, part] / x_steps[:, part, None], variances[:, part], moments.count),
+        )
+        for part, x in moments.seconds()
+    ]
     results = (matrix @ moments.mean[..., None])[..., 0] + p.bias().reshape(p.groups, -1)
     # A filter whose weights are nothing beside its bias needs no fine step.
     reach = np.abs(results) + np.abs(weights @ mean[..., None])[..., 0]
     steps = np.maximum(np.abs(weights).max(2) / 127, np.maximum(reach / _LARGEST_BIAS, 1e-20))
     if p.depth <= _FEW_WEIGHTS:
+        ((_, second),) = seconds
         tried = steps[..., None] * np.linspace(1, 1.25, _TRIED_STEPS)
         repeated, flat = np.repeat(weights, _TRIED_STEPS, 1), tried.reshape(p.groups, -1, 1)
         errors = repeated - compensated(repeated, flat, second, -127, 127) * flat
         best = ((errors @ second) * errors).sum(2).reshape(tried.shape).argmin(2)
         steps = np.take_along_axis(tried, best[..., None], 2)[..., 0]
     steps = steps.astype(np.float32)
-    codes = compensated(weights, steps[..., None], second, -127, 127)
+    codes = np.dstack(
+        [compensated(weights[..., part], steps[..., None], x, -127, 127) for part, x in seconds]
+    )
     bias = results - (codes @ mean[..., None])[..., 0] * steps
     return Bytes(codes, steps.ravel(), bias.ravel())
 
@@ -119,10 +127,8 @@ def _block_scales(blocks: np.ndarray, importance: np.ndarray, half: int) -> np.n
 def in_blocks(matrix: np.ndarray, bits: int, size: int, moments: Moments | None) -> Blocks:
     """Of [filters, depth], with a scale for each block of a filter and no zero points."""
     (filters, depth), half = matrix.shape, 2 ** (bits - 1)
-    importance: np.ndarray = np.ones(depth, np.float32)
-    if moments:
-        second = _damped(moments.second, moments.mean_square, moments.count)
-        importance = (np.diagonal(second[0]) / np.trace(second[0])).astype(np.float32)
+    powers = moments.mean_square if moments else np.ones((1, depth))
+    importance = (powers[0] / (powers.mean() + 1e-60) + 1e-3).astype(np.float32)
     blocks = np.pad(matrix, [(0, 0), (0, -depth % size)]).reshape(filters, -1, size)
     importance = np.pad(importance, (0, -depth % size)).reshape(-1, size)
     parts = np.array_split(blocks, min(-(-blocks.size // _AT_ONCE), filters))
@@ -130,7 +136,9 @@ def in_blocks(matrix: np.ndarray, bits: int, size: int, moments: Moments | None)
     codes = np.clip(np.rint(blocks / scales), -half, half - 1).astype(np.int8).reshape(filters, -1)
     if moments:
         steps = np.repeat(scales[..., 0], size, 1)[None, :, :depth]
-        codes[:, :depth] = compensated(matrix[None], steps, second, -half, half - 1)[0]
+        for part, second in moments.seconds():
+            damped = _damped(second, powers[:, part], moments.count)
+            codes[:, part] = compensated(matrix[None, :, part], steps[..., part], damped, -half, half - 1)[0]
     stored = (codes.view(np.uint8) + np.uint8(half)).reshape(filters, -1, size)
     if bits == 4:
         stored = stored[..., ::2] | stored[..., 1::2] << 4

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterable
 
 from ..backend.costs import Costs
-from ..errors import InvalidArgumentError
+from ..core.errors import InvalidArgumentError
 from ..graph import Graph, graph_of
 from ..layers.control import CONTROL
 from .calibration import Calibration, log

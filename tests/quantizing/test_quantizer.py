@@ -222,6 +222,29 @@ def test_samples_make_four_bits_closer_than_plain_rounding():
     assert alone < plain and compensated < 0.6 * plain
 
 
+@pytest.mark.parametrize("options", [{"weights": 8}, {"target": TARGET}], ids=str)
+def test_a_deep_product_is_rounded_in_parts(options):
+    source = model_of(
+        [node("MatMul", "x w")], {"x": normal(16, 2400)}, {"w": normal(2400, 64)}
+    ).SerializeToString()
+    network = ann.quantize(source, stream((16, 2400), 8), **options)
+    assert 0.001 < error_of(network, source, stream((16, 2400), 2, seed=1)) < 0.03
+
+
+def test_a_decoder_without_samples_is_rounded_on_made_up_tokens(monkeypatch):
+    model = decoders.optimum()
+    source, ids = model.SerializeToString(), list(range(5, 69))
+    peer = onnxruntime.InferenceSession(source)
+    expected = decoders.Conversation(model, lambda feeds: peer.run(None, feeds)).feed(ids)
+
+    def distance():
+        return np.linalg.norm(ann.Generator(ann.load(ann.quantize(source, weights=4))).feed(ids) - expected)
+
+    compensated = distance()
+    monkeypatch.setattr("armnn_py.quantizing.made_up._values", lambda spec, tokens: None)
+    assert compensated < distance()
+
+
 def test_a_decoder_with_quantized_weights_generates(backend):
     model, ids = decoders.optimum(), [3, 1, 4, 1, 5]
     peer = onnxruntime.InferenceSession(model.SerializeToString())
