@@ -2,7 +2,7 @@
 
 python bench/quantizing.py [PATTERN ...] [--tables models tasks language arm] [--keep FOLDER]
 
-Each quantizer gets the same 48 samples, and is judged on 96 others. Times are the process's CPU time on one
+Each quantizer gets the same 48 samples, and is judged on 48 others. Times are the process's CPU time on one
 thread, each file on its maker's engine, in turns. Files that are in `--keep` already are not made again.
 It needs the package `nncf`; `arm` needs what `arm.py` does, and `language` says how to make its files.
 """
@@ -25,7 +25,9 @@ from timing import medians, print_header, print_row
 
 import armnn_py as ann
 
-BUDGET, KNOWN, UNSEEN = 0.05, 48, 96
+BUDGET, KNOWN, UNSEEN = 0.05, 48, 48
+CONTROLLED = "NNCF, accuracy control"
+TOO_SLOW_FOR_CONTROL = {x.name for x in SUBJECTS}
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -51,9 +53,13 @@ def engines(subject, folder):
         if not (path := folder / f"{subject.name}.ort.onnx").exists():
             peers.write_with_onnx_runtime(subject.path, subject.samples(0, KNOWN), path)
         found["ORT"] = suite.onnx_runtime(path, 1), [path]
-    if not (path := folder / f"{subject.name}.nncf.xml").exists():
-        peers.write_with_nncf(subject.path, subject.samples(0, KNOWN), BUDGET, path)
-    return found | {"NNCF": (peers.on_openvino(path), [path, path.with_suffix(".bin")])}
+    for name, ending, budget in (("NNCF", "plain", None), (CONTROLLED, "nncf", BUDGET)):
+        if not (path := folder / f"{subject.name}.{ending}.xml").exists():
+            if budget and subject.name in TOO_SLOW_FOR_CONTROL:
+                continue
+            peers.write_with_nncf(subject.path, subject.samples(0, KNOWN), budget, path)
+        found[name] = peers.on_openvino(path), [path, path.with_suffix(".bin")]
+    return found
 
 
 def each(run, samples):
@@ -63,7 +69,7 @@ def each(run, samples):
 
 def models_table(subjects, folder):
     """A cell has the error on unseen samples, the megabytes, and the speed over our float model's."""
-    names, speeds = ["ours", "ORT", "NNCF"], []
+    names, speeds = ["ours", "ORT", "NNCF", CONTROLLED], []
     print_header("Model", "Float: MB, ms", *names)
     for subject in subjects:
         found, samples = engines(subject, folder), subject.samples(1, UNSEEN)
@@ -85,7 +91,7 @@ def models_table(subjects, folder):
         ]
         print_row(subject.name, f"{sizes['float']:#.3g}, {times['float'] / len(timed) * 1e3:#.3g}", *cells)
         speeds.append(times["float"] / times["ours"])
-    print_row("Geometric mean", "", f"{statistics.geometric_mean(speeds):.2f}x", "", "")
+    print_row("Geometric mean", "", f"{statistics.geometric_mean(speeds):.2f}x", "", "", "")
 
 
 def digit_accuracy(run):
@@ -107,7 +113,7 @@ def sentiment_accuracy(run, count=1000):
 
 def tasks_table(subjects, folder):
     tasks = {"mnist_cnn": digit_accuracy, "minilm_float": sentiment_accuracy}
-    print_header("Accuracy", "Float", "ours", "ORT", "NNCF")
+    print_header("Accuracy", "Float", "ours", "ORT", "NNCF", CONTROLLED)
     for subject in (x for x in subjects if x.name in tasks):
         scores = (tasks[subject.name](run) for run, _ in engines(subject, folder).values())
         print_row(subject.name, *(f"{score:.1%}" for score in scores))

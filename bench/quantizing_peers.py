@@ -77,7 +77,7 @@ def on_openvino(model):
 
 
 def write_with_nncf(source, samples, budget, path):
-    """`quantize_with_accuracy_control`, with our budget, our measure and our split of the samples."""
+    """`quantize`; or with a budget `quantize_with_accuracy_control`, by our measure and our split."""
     ov = _openvino()
     import nncf
     from nncf.quantization.algorithms.accuracy_control.ranker import Ranker
@@ -90,6 +90,9 @@ def write_with_nncf(source, samples, budget, path):
         settings = {"preset": nncf.QuantizationPreset.MIXED}
         model.reshape({position: array.shape for position, array in enumerate(samples[0])})
     run, names = on_openvino(model), [x.get_any_name() for x in model.inputs]
+    if budget is None:
+        everything = nncf.Dataset([dict(zip(names, x, strict=True)) for x in samples])
+        return ov.save_model(nncf.quantize(model, everything, **settings), path, compress_to_fp16=False)
     items = [(dict(zip(names, x, strict=True)), run(*x)) for x in samples]
 
     def score(compiled, data):
