@@ -70,7 +70,7 @@ def guarding(end):
         block = guarded_bytes(info.num_bytes, end)
         return handle(memory, info, HostArena(block, block.ctypes.data), 0)
 
-    def guarded_move(memory, handle, info, arena, offset, move=HostMemory._move):
+    def guarded_move(memory, handle, info, arena, offset, move=HostMemory.move):
         block = guarded_bytes(info.num_bytes, end)
         move(memory, handle, info, HostArena(block, block.ctypes.data), 0)
 
@@ -81,7 +81,7 @@ def guarding(end):
 
     with (
         mock.patch.multiple(Builder, keep=guarded_keep, place=place_apart, finish=finish_noting_temporaries),
-        mock.patch.multiple(HostMemory, handle=guarded_handle, _move=guarded_move),
+        mock.patch.multiple(HostMemory, handle=guarded_handle, move=guarded_move),
         mock.patch.object(CpuInstance, "bind", bind_apart),
     ):
         yield

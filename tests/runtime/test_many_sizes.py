@@ -87,7 +87,8 @@ def test_wide_images():
 @pytest.mark.parametrize("first", CPU_SEEDS[::6])
 def test_cpu_under_guard_pages(first):
     code = f"""
-        import guard_pages, test_many_sizes
+        import guard_pages
+        from runtime import test_many_sizes
         for end in guard_pages.ENDS:
             with guard_pages.guarding(end):
                 for seed in range({first}, {first} + 6):
