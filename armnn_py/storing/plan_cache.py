@@ -37,10 +37,9 @@ class Entry(OwnsLocks):
         self._terms = repr([release(), host, options._replace(backend_options=others), limits])
 
     def read(self, revive: Revive) -> Package | None:
-        for _ in range(2):  # the first may follow from a wrong guess
+        package = self._read(revive)
+        while not self._prints.are_right():  # each wrong guess is put right, so this ends
             package = self._read(revive)
-            if self._prints.are_right():
-                break
         if package:
             package.write_to_cache = self.write
             del self._prints  # it may hold the model's bytes
