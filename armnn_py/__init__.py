@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from .core.profiling import Profiler, ProfilingEvent
     from .core.resources import limits
     from .core.tensor_info import DataLayout, DataType, ElementType, Quantization, TensorInfo
-    from .generation import BatchError, Generator, generate_batch
+    from .generation import BatchError, Generator, generate_batch, read_adapter
     from .graph import Layer, Tensor
     from .layers import *  # noqa: F403 - LayerType, the descriptors and their enums
     from .network import Network
@@ -51,7 +51,7 @@ _NAMES = {  # by module. `layers` adds LayerType, the descriptors and their enum
     "backend.registry": "available_backends get_backend register_backend",
     "backend.workload": "Workload",
     "core.errors": "ArmnnError BackendUnavailableError InvalidArgumentError ParseError UnsupportedError",
-    "generation": "BatchError Generator generate_batch",
+    "generation": "BatchError Generator generate_batch read_adapter",
     "graph": "Layer Tensor",
     "api.model": "Model load load_compiled",
     "api.networks_by_id": "Runtime",

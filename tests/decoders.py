@@ -109,6 +109,75 @@ def genai(sizes=Sizes(), accuracy_level=0, packed=True, **attention):  # noqa: B
     return w.model(["logits", *w.presents()])
 
 
+def hybrid(sizes=Sizes(layers=1), embeds=False, adapted=False):  # noqa: B008
+    """A convolution and linear attention with their states, attention with a cache, and a mixture of experts.
+
+    With `adapted` its head takes a LoRA adapter, whose default is empty.
+    """
+    w, hidden, ours = Writer(sizes), sizes.hidden, {"domain": "com.microsoft"}
+    table = w.normal(sizes.tokens, hidden)
+    if embeds:
+        x = w.input("inputs_embeds", ["batch", "length", hidden])
+    else:
+        x = w.Gather(table, w.input("input_ids", ["batch", "length"], TensorProto.INT64))
+    mask = w.input("attention_mask", ["batch", "total"], TensorProto.INT64)
+
+    def dense(x, n):
+        return w.MatMul(x, w.normal(hidden, n, scale=hidden**-0.5))
+
+    def with_presents(*names):
+        return {"outputs": [next(w._names), *(f"present.0.{name}" for name in names)], **ours}
+
+    taps, past = w.normal(hidden, 1, 3), w.input("past.0.conv", ["batch", hidden, 2])
+    y, _ = w.CausalConvWithState(w.Transpose(x, perm=[0, 2, 1]), taps, "", past, **with_presents("conv"))
+    x = _normed(w, w.Add(x, w.Transpose(y, perm=[0, 2, 1])))
+    gates = w.LinearAttentionGate(dense(x, 4), np.zeros(4), np.full(4, -0.05), dense(x, 4), outputs=2, **ours)
+    y, _ = w.LinearAttention(
+        dense(x, 64), w.Mul(dense(x, 64), 0.2), dense(x, hidden),
+        w.input("past.0.recurrent", ["batch", 4, 16, 16]), *gates,
+        q_num_heads=4, kv_num_heads=4, **with_presents("recurrent"),
+    )  # fmt: skip
+    x = _normed(w, w.Add(x, y))
+    y, _, _ = w.GroupQueryAttention(
+        dense(x, hidden + 2 * sizes.shared * sizes.depth), "", "", *w.pasts(0),
+        w.Cast(w.Sub(w.ReduceSum(mask, [1], keepdims=0), [1]), to=TensorProto.INT32),
+        w.Cast(w.Gather(w.Shape(mask), 1), to=TensorProto.INT32),
+        num_heads=sizes.heads, kv_num_heads=sizes.shared, **with_presents("key", "value"),
+    )  # fmt: skip
+    x = _normed(w, w.Add(x, y))
+    experts = w.normal(4, 32, hidden, scale=0.2), "", w.normal(4, hidden, 32, scale=0.2)
+    x = w.Add(x, w.MoE(x, w.Reshape(dense(x, 4), [-1, 4]), *experts, k=2, **ours))
+    logits = dense(x, sizes.tokens)
+    if adapted:
+        for name, shape in {"lora_A": (hidden, "rank"), "lora_B": ("rank", sizes.tokens)}.items():
+            empty = np.zeros([0 if size == "rank" else size for size in shape], np.float32)
+            w.constants.append(numpy_helper.from_array(empty, w.input(name, shape)))
+        logits = w.Add(logits, w.MatMul(w.MatMul(x, "lora_A"), "lora_B"))
+    w.Identity(logits, outputs=["logits"])
+    return w.model(["logits", *(f"present.0.{name}" for name in ("conv", "recurrent", "key", "value"))])
+
+
+def write_chat_folder(folder, words=()):
+    """A tiny model with the files that GenAI's builder writes. Ids 0 to 2 are special, and `words` follow."""
+    from tokenizers import Tokenizer, pre_tokenizers
+    from tokenizers.models import WordLevel
+
+    special = ["?", "<s>", "</s>"]
+    words = [*special, *words, *(f"w{n}" for n in range(len(special) + len(words), 80))]
+    tokenizer = Tokenizer(WordLevel({word: n for n, word in enumerate(words)}, unk_token="?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.add_special_tokens(special[1:])
+    folder.mkdir(exist_ok=True)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "model.onnx").write_bytes(genai().SerializeToString())
+    (folder / "tokenizer_config.json").write_text('{"bos_token": {"content": "<s>"}, "eos_token": "</s>"}')
+    turns = "{% for m in messages %}{{ bos_token }} {{ m.role }} {{ m.content }} {{ eos_token }} {% endfor %}"
+    (folder / "chat_template.jinja").write_text(
+        turns + "{% if add_generation_prompt %}<s> assistant{% endif %}"
+    )
+    return words
+
+
 def _heads(w, x, weights, count):
     return w.Transpose(w.Reshape(w.MatMul(x, weights), [0, 0, count, w.sizes.depth]), perm=[0, 2, 1, 3])
 
@@ -210,8 +279,8 @@ class Conversation:
         self.feeds = dict(extras or {})
         for x in model.graph.input:
             if x.name.startswith("past"):
-                _, heads, _, depth = (size.dim_value for size in x.type.tensor_type.shape.dim)
-                self.feeds[x.name] = np.zeros((1, heads, 0, depth), np.float32)
+                shape = [size.dim_value for size in x.type.tensor_type.shape.dim]
+                self.feeds[x.name] = np.zeros((1, *shape[1:]), np.float32)
 
     def feed(self, ids):
         total = self.held + len(ids)
@@ -221,10 +290,13 @@ class Conversation:
             "position_ids": np.arange(self.held, total)[None],
             "use_cache_branch": np.array([self.held > 0]),
         }
-        logits, *presents = self.run({name: self.feeds[name] for name in self.names})
+        logits, *presents = self.run({name: self.feeds[name] for name in self.names if name in self.feeds})
         for name, present in zip(self.outputs[1:], presents, strict=True):
             if not (self.held and "encoder" in name):
-                self.feeds[name.replace("present", "past_key_values")] = present
+                past = name.replace("present", "past")
+                self.feeds[past if past in self.names else name.replace("present", "past_key_values")] = (
+                    present
+                )
         self.held = total
         return logits[0, -1]
 

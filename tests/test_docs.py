@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from conftest import hub_file, require_backend
+from decoders import write_chat_folder
 from processes import printed_by
 
 ROOT = Path(__file__).parents[1]
@@ -55,6 +56,7 @@ def test_snippets_and_commands_run(page, models, tmp_path):
     files = {path.name: path for path in models.iterdir()}
     for name, target in (files | {name: models / real for name, real in STAND_INS.items()}).items():
         shutil.copyfile(target, tmp_path / name)
+    write_chat_folder(tmp_path / "smollm2")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     if any("GpuAcc" in step for step in runnable(page)):
         require_backend("GpuAcc")

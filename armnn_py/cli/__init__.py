@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..core.errors import ArmnnError, BackendUnavailableError, ParseError, UnsupportedError
-from . import bench, compare, compile, convert, demo, devices, inspect, profile, quantize, run
+from . import bench, chat, compare, compile, convert, demo, devices, inspect, profile, quantize, run
 from .terminal import Report, json_text, printable, progress_shown
 
-_COMMANDS = (demo, run, inspect, bench, profile, compare, devices, compile, convert, quantize)
+_COMMANDS = (demo, run, chat, inspect, bench, profile, compare, devices, compile, convert, quantize)
 _FAILED_CHECK, _BAD_ARGUMENT, _INTERRUPTED, _CLOSED_PIPE = 1, 2, 130, 141
 _EXIT_CODES = {ParseError: 3, UnsupportedError: 3, BackendUnavailableError: 4}
 
@@ -55,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             report: Report = args.execute(args)
         if report.verbatim and not args.json:
             print(report.verbatim)
-        else:
+        elif report.lines or args.json:
             print(json_text(report.data) if args.json else "\n".join(map(printable, report.lines)))
         sys.stdout.flush()
     except BrokenPipeError:

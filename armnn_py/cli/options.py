@@ -10,6 +10,7 @@ from typing import Any
 from ..api.model import Model, load
 from ..core.errors import InvalidArgumentError, ParseError, require
 from ..core.input_shapes import parsed_shape
+from ..core.sources import Files
 from ..graph import graph_of
 from ..graph.copying import with_input_shapes
 from ..network import Network, network_of
@@ -151,7 +152,7 @@ def with_shapes(network: Network, shapes: dict[str, Any]) -> Network:
     return network_of(with_input_shapes(graph_of(network), shapes))
 
 
-def load_model(network: Network | str, backends: Sequence[str], args: argparse.Namespace) -> Model:
+def load_model(network: Network | Files | str, backends: Sequence[str], args: argparse.Namespace) -> Model:
     log.info("loading on %s", ", ".join(backends))
     given = {"fast_math": args.fast_math, "precision": args.precision, "device": args.device}
     given |= {"tune": bool(args.tune), "tuning_file": args.tuning_file}

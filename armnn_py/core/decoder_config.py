@@ -31,15 +31,15 @@ class DecoderConfig(NamedTuple):
 
 
 def read_config(files: Files, inputs: Mapping[str, TensorInfo]) -> DecoderConfig:
-    """Only a model with a past has one. Repositories keep their models in a folder named onnx."""
+    """Only a model with a past has one."""
     like_a_cache = sum(x.rank == 4 and not x.is_fixed for x in inputs.values()) >= 2
     if not (like_a_cache or any(name.startswith("past") for name in inputs)):
         return DecoderConfig()
     found: dict[str, Any] = {}
     try:
-        for folder in ("", "../") if files.folder_name == "onnx" else ("",):
+        for folder in _folders(files):
             for name in CONFIG_FILES:
-                entries = _entries(files, folder + name)
+                entries = _entries(folder + name, _content(files, folder + name))
                 model = _section(entries, "model")
                 for section in (entries, model, _section(model, "decoder"), _section(entries, "text_config")):
                     found = {key: value for key, value in section.items() if value is not None} | found
@@ -70,13 +70,32 @@ def _section(entries: dict[str, Any], key: str) -> dict[str, Any]:
     return section if isinstance(section := entries.get(key), dict) else {}
 
 
-def _entries(files: Files, name: str) -> dict[str, Any]:
+def _folders(files: Files) -> tuple[str, ...]:
+    """Repositories keep their models in a folder named onnx, and the other files above it."""
+    return ("", "../") if files.folder_name == "onnx" else ("",)
+
+
+def _content(files: Files, name: str) -> bytes | None:
     try:
-        entries = json.loads(files.read_beside(name))
+        return files.read_beside(name)
     except FileNotFoundError:
-        return {}
+        return None
     except OSError as error:
         raise ParseError(f"{name} beside the model cannot be read: {error}") from None
+
+
+def beside(files: Files, name: str) -> bytes | None:
+    """The nearest file of that name."""
+    return next((x for folder in _folders(files) if (x := _content(files, folder + name)) is not None), None)
+
+
+def json_beside(files: Files, name: str) -> dict[str, Any]:
+    return _entries(name, beside(files, name))
+
+
+def _entries(name: str, content: bytes | None) -> dict[str, Any]:
+    try:
+        entries = {} if content is None else json.loads(content)
     except (ValueError, RecursionError) as error:
         raise ParseError(f"{name} is not JSON: {error}") from None
     return entries if isinstance(entries, dict) else {}

@@ -8,9 +8,9 @@ import io
 import os
 import posixpath
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 from .errors import InvalidArgumentError, ParseError, require
 from .forking import importing
@@ -20,6 +20,8 @@ Locate: TypeAlias = Callable[[str], BinaryIO]  # opens a file that a model names
 
 OWN = ""  # the location of the model's own file
 HEAD_BYTES = 512
+_SUFFIXES = (".onnx", ".tflite", ".armnn")  # of the models in a folder
+_DEEPEST = 3  # levels of a folder, so that a large tree is not walked
 COMPILED_MAGIC = b"\x89armnn-py code\r\n"
 
 # Patterns for a file's first bytes.
@@ -83,6 +85,16 @@ def files_of(source: Source | Files) -> Files:
     return OnHub(source) if isinstance(source, str) and source.startswith("hf://") else InFolder(source)
 
 
+def _only_model(names: Iterable[str], place: str) -> str:
+    """`names` are a folder's files, with their paths in it."""
+    models = sorted(name for name in names if name.lower().endswith(_SUFFIXES) and "/." not in f"/{name}")
+    if not models:
+        raise ParseError(f"{place} has no {', '.join(_SUFFIXES)} file")
+    choices = "".join(f"\n  {place.rstrip('/')}/{name}" for name in models)
+    require(len(models) == 1, f"{place} has {len(models)} models. Name one of them:{choices}")
+    return models[0]
+
+
 class InMemory(Files):
     def __init__(self, contents: Mapping[str, bytes]) -> None:
         self.contents = contents  # by location
@@ -98,6 +110,13 @@ class InMemory(Files):
 class InFolder(Files):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(os.fsdecode(path)).absolute()
+        if os.path.isdir(self._path):
+            found = (
+                x for depth in range(_DEEPEST) for x in self._path.glob("*/" * depth + "*") if x.is_file()
+            )
+            self._path /= _only_model(
+                (x.relative_to(self._path).as_posix() for x in found), os.fsdecode(path)
+            )
         self.folder_name = self._path.parent.name
         self._piped: bytes | None = None  # a pipe can be read only once
 
@@ -143,13 +162,15 @@ class OnHub(Files):
             raise ParseError(
                 "hf:// needs huggingface_hub 1.14 or newer: pip install 'armnn-py[hub]'"
             ) from None
-        problem = f"{address!r} must be hf://owner/repo/file or hf://owner/repo@revision/file"
+        problem = f"{address!r} must be hf://owner/repo/file or hf://owner/repo[@revision][/folder]"
         try:
             uri = parse_hf_uri(address)
         except ValueError as error:
             raise InvalidArgumentError(f"{problem}: {error}") from None
-        require(uri.path_in_repo and uri.type != "bucket", problem)
+        require(uri.type != "bucket", problem)
         self._repo, self._type, self._revision, self._name = uri.id, uri.type, uri.revision, uri.path_in_repo
+        if not self._name.lower().endswith((*_SUFFIXES, ".safetensors")):
+            self._name = self._chosen(address)
         self.folder_name = posixpath.basename(posixpath.dirname(self._name))
         self._paths: dict[str, Path] = {}
         try:
@@ -162,6 +183,25 @@ class OnHub(Files):
     def open(self, location: str = OWN) -> BinaryIO:
         beside = posixpath.normpath(posixpath.join(posixpath.dirname(self._name), location))
         return self._downloaded(self._name if location == OWN else beside).open("rb")
+
+    def _chosen(self, address: str) -> str:
+        """The file that is named, or the one model in the folder that is."""
+        from huggingface_hub import list_repo_files, snapshot_download
+
+        which: dict[str, Any] = {"repo_type": self._type, "revision": self._revision}
+        try:
+            names = list_repo_files(self._repo, **which)
+        except Exception as error:  # without a network, what was fetched before still loads
+            try:
+                root = Path(snapshot_download(self._repo, local_files_only=True, **which))
+            except Exception:
+                if self._name:
+                    return self._name
+                raise ParseError(f"the files of {self._repo} cannot be listed: {error}") from error
+            names = [x.relative_to(root).as_posix() for x in root.rglob("*") if x.is_file()]
+        folder = posixpath.join(self._name, "")
+        inside = [name.removeprefix(folder) for name in names if name.startswith(folder)]
+        return folder + _only_model(inside, address) if inside or not self._name else self._name
 
     def _downloaded(self, name: str) -> Path:
         from huggingface_hub import errors, hf_hub_download

@@ -16,7 +16,7 @@ from .stepping import WIDTHS, Arrays, Steps
 
 _LEAST_ROOM = 256
 _MOST_LANDMARKS = 4
-_LEAST_SHARED = 2  # tokens in the cache. Fewer have plans of their own, and so would each mixture of them.
+_LEAST_MIXED = 2  # tokens in the cache. Fewer have plans of their own, and so would each mixture of them.
 
 
 class _Read(NamedTuple):
@@ -85,18 +85,17 @@ class Conversation:
             self._read = self._read._replace(held=length)
 
     @property
-    def may_share(self) -> bool:
-        """Whether its next step is the usual one, of one token."""
-        length = len(self.tokens)
-        usual = self._read.held == length - 1 >= _LEAST_SHARED
-        return usual and self.steps.single()[1].start_of(length) == self._start
+    def shareable_past(self) -> int:
+        """The tokens in the cache, if its next step is the usual one of one token; else 0."""
+        held, length = self._read.held, len(self.tokens)
+        return held if held == length - 1 and self.steps.single()[1].start_of(length) == self._start else 0
 
     def logits(self) -> np.ndarray:
         """Reads the tokens that the model has not seen, and at least the last."""
         steps, length = self.steps, len(self.tokens)
         require(length, "the conversation is empty")
         step, reading = steps.single()
-        if self.may_share:
+        if self.shareable_past >= _LEAST_MIXED:
             return self.take(steps.sharing.run(self.arguments(), steps.run_together, step.run))
         # Keys that were computed on the other side of a switch are of no use.
         start, branch = reading.start_of(length), steps.roles.branch or reading.is_single
@@ -156,11 +155,12 @@ def stepped_together(
     conversations: Sequence[Conversation], in_step: bool = False
 ) -> dict[Conversation, np.ndarray]:
     """The logits of those that could share a step. The others are as they were."""
-    found, groups = dict[Conversation, np.ndarray](), dict[Steps, list[Conversation]]()
+    found, groups = dict[Conversation, np.ndarray](), dict[tuple[Steps, int], list[Conversation]]()
     for conversation in conversations:
-        if conversation.may_share:
-            groups.setdefault(conversation.steps, []).append(conversation)
-    for steps, group in groups.items():
+        steps, past = conversation.steps, min(conversation.shareable_past, _LEAST_MIXED)
+        if past == _LEAST_MIXED or (past and steps.roles.branch and not in_step):
+            groups.setdefault((steps, past), []).append(conversation)
+    for (steps, _), group in groups.items():
         for first in range(0, len(group), WIDTHS[-1]):
             some = group[first : first + WIDTHS[-1]]
             results = steps.run_together([x.arguments() for x in some], in_step)

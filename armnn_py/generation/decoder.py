@@ -101,11 +101,13 @@ def together_network(
     common = step.outline.inputs.keys() - own if together.in_step else ()
 
     def make() -> CompiledNetwork:
-        return _widening().widened(step.planner(), together.width, common)
+        return _widening().widened(step.planner(), together.width, common, together.capacity)
 
     with no_fork(), no_full_collections():
         if key not in package.derived:  # it takes seconds, for which no other conversation should wait
             _widening().add_plan(network := make(), together.capacity)
+            if roles.branch and not together.in_step:  # a translation's prompt is one token
+                _widening().add_plan(network, together.capacity, second_token=True)
             package.derived.setdefault(key, network)
             package.store()
         with package._lock:

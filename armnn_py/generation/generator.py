@@ -17,6 +17,7 @@ from ..core.input_shapes import stated_ranges
 from ..core.resources import no_full_collections
 from ..core.sizes import dims
 from ..runtime.arguments import as_input
+from .adapters import taking
 from .beams import Beam, Rules, search
 from .conversation import Conversation
 from .decoder import LIMITS, defaults, roles_of
@@ -33,7 +34,8 @@ _DRAWING = {"temperature", "top_k", "top_p", "min_p", "seed", "logprobs"}
 class Generator(OwnsLocks):
     """Holds one conversation's cache. Any number of generators may share a model, each on any thread.
 
-    `inputs` gives the model's other inputs, such as an encoder's output. `context_length` is the most tokens
+    `inputs` gives the model's other inputs, such as an encoder's output or an adapter.
+    `context_length` is the most tokens
     that the conversation may hold; by default, what the model and the config file beside it allow.
     `embed` turns ids into vectors, for a model that takes `inputs_embeds`.
     """
@@ -51,7 +53,8 @@ class Generator(OwnsLocks):
         valid = context_length is None or (isinstance(context_length, Integral) and context_length > 0)
         require(valid, f"context_length must be a positive integer, not {context_length!r}")
         super().__init__()
-        package, inputs = model._package, inputs or {}
+        self._origin, model = model, taking(model, inputs := inputs or {})
+        package = model._package
         specs, roles = {x.name: x for x in model.inputs}, roles_of(package, inputs, model._config)
         extras = {name: np.array(as_input(value, specs[name])) for name, value in inputs.items()}
         self.stop, longest = defaults(package, roles, model._config)
@@ -71,7 +74,7 @@ class Generator(OwnsLocks):
 
     def _blank(self) -> tuple[Callable[..., Generator], tuple[Any, ...]]:
         make = functools.partial(type(self), context_length=self.context_length, embed=self._embed)
-        return make, (self._model, self._conversation.extras)
+        return make, (self._origin, self._conversation.extras)
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self._lock:

@@ -16,7 +16,7 @@ from ..core.resources import limits, preparing
 from ..core.sizes import Trace, dims
 from ..core.sizes.dims import Binding, Shape
 from ..graph import Graph, Layer, Tensor, is_static
-from ..graph.copying import Copier, copied, portable
+from ..graph.copying import Copier, portable
 from ..graph.free_sizes import bare_symbols, symbols_of, symbols_of_layer
 from ..layers import LayerType
 from ..layers.reducing import reduced_axes
@@ -24,7 +24,8 @@ from ..optimizer import placed
 from ..optimizer.rewriting import meaning, remove_dead_layers
 from ..runtime.package import CompiledNetwork
 from .last_position import BY_ELEMENT
-from .shelves import CAPACITY, NEW_TOKENS, PAST_TOKENS
+from .one_token import for_one_token
+from .shelves import CAPACITY, PAST_TOKENS
 
 _TYPICAL = 128  # tokens, for which the one plan is tuned
 _LONGEST_OTHER = 1 << 13  # of the other free sizes that it serves, such as an encoder's length
@@ -33,24 +34,28 @@ _ALONG_AN_AXIS = (LayerType.LayerNormalization, LayerType.Softmax, LayerType.Log
 
 
 @preparing()
-def widened(step: Planner, width: int, common: Collection[str]) -> CompiledNetwork:
+def widened(step: Planner, width: int, common: Collection[str], capacity: int) -> CompiledNetwork:
     """Inputs are named "ROW NAME"; row 0 has the `common` ones. Outputs have a first axis of rows."""
-    source = portable(step.graph, unpacked=False)
-    sizes = {name: dims.symbol(name) for name in bare_symbols(source.inputs.values())}
-    graph = _Widener(copied(source, Binding(sizes | {NEW_TOKENS: 1})), width, common).graph
+    graph = _Widener(for_one_token(portable(step.graph, unpacked=False), capacity), width, common).graph
     return compiled_network(placed(graph, step.backends), step.weights)
 
 
 @preparing()
-def add_plan(network: CompiledNetwork, capacity: int) -> None:
-    """One for all lengths. Plans of the usual reach would multiply with each conversation."""
-    planner, backends = network.planner(), network.backends.values()
+def add_plan(network: CompiledNetwork, capacity: int, second_token: bool = False) -> None:
+    """One for all pasts of two or more, or for the `second_token` of all rows.
+
+    Plans of the usual reach would multiply with each conversation.
+    """
+    planner = network.planner()
+    backends = {planner.backends[layer.backend] for layer in planner.stages[0].layers}
     if not all(backend.has_executables for backend in backends):
         return
     on_host, ranges = all(backend.host_memory for backend in backends), dict[str, tuple[int, int]]()
     for name, _, _ in symbols_of(planner.stages[0]):
         longest = capacity if CAPACITY in name or PAST_TOKENS in name else _LONGEST_OTHER
         ranges[name] = capacity if CAPACITY in name and on_host else 2, longest
+        if second_token and PAST_TOKENS in name:
+            ranges[name] = 1, 1
     example = {
         name: high if CAPACITY in name else max(min(_TYPICAL, high - 1), low)
         for name, (low, high) in ranges.items()
@@ -130,7 +135,7 @@ class _Widener:
         """One layer for all rows, whose results need at most a reshape. None if there is no such layer."""
         (kind, d), y = meaning(layer), layer.outputs[0]
         own = [x for x in (*layer.inputs, *layer.outputs) if not self._is_common(x)]
-        plain = all(x.info.is_fixed and x.info.axis is None and x.info.rank < limits.rank for x in own)
+        plain = all(x.info.axis is None and x.info.rank < limits.rank for x in own)
         if not plain or is_static(y):
             return None
         first, *others = layer.inputs

@@ -9,6 +9,7 @@ import warnings
 from typing import Any
 
 from . import capi, environment, providers
+from .adapters import LoraAdapter
 from .binding import IOBinding, SessionIOBinding
 from .devices import (
     OrtAllocatorType,

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..runtime.stopping import Stop
+from .adapters import LoraAdapter
 from .devices import OrtEpDevice
 from .errors import Fail
 from .values import OrtValue
@@ -135,6 +136,7 @@ class RunOptions:
     logid: str = ""
     _entries: dict[str, str] = field(default_factory=dict, repr=False)
     _stop: Stop = field(default_factory=Stop, repr=False)
+    _adapters: list[LoraAdapter] = field(default_factory=list, repr=False)
 
     @property
     def terminate(self) -> bool:
@@ -147,6 +149,11 @@ class RunOptions:
             self._stop.request()
         elif self._stop.requested:
             self._stop = Stop()
+
+    def add_active_adapter(self, adapter: LoraAdapter) -> None:
+        if not isinstance(adapter, LoraAdapter):
+            raise TypeError(f"add_active_adapter takes a LoraAdapter, not a {type(adapter).__name__}")
+        self._adapters.append(adapter)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value

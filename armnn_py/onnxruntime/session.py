@@ -122,6 +122,8 @@ class InferenceSession:
     ) -> list[np.ndarray]:
         """Gives the named outputs, or all of them."""
         if run_options is not None:
+            for adapter in run_options._adapters:
+                input_feed = {**input_feed, **adapter._arrays}
             try:
                 return run_options._stop.run(lambda: self.run(output_names, input_feed))
             except Stopped:

@@ -43,7 +43,7 @@ class Loop(Primitive):
     """Runs its body `turns` times, at least once. Offsets and scalars there may be linear in the turn.
 
     A turn may read what earlier ones have written, in a buffer that was first written before the loop. `out`
-    is the last that the body writes. The body holds no loop. It works on tensors [batch, size], and no row of
+    is the last that the body writes. The body holds no loop. If all its results are [batch, size], no row of
     the batch reads what another has written.
     """
 

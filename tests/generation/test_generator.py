@@ -153,6 +153,22 @@ def test_a_generator_packs_no_weights_that_the_model_has():
     assert packed and set(model._loaded.compiled.weights._entries.alive) == packed
 
 
+def test_a_model_whose_mask_fits_no_prompt_after_a_past_reads_that_token_by_token(monkeypatch):
+    """GenAI's builder writes such a mask for float16."""
+
+    def among_the_new(w, held, length):
+        square = w.LessOrEqual(w.Range(0, length, 1), w.Unsqueeze(w.Range(0, length, 1), [1]))
+        return w.Expand(
+            square, w.Concat(w.Unsqueeze(length, [0]), w.Unsqueeze(w.Add(held, length), [0]), axis=0)
+        )
+
+    theirs = both("optimum")[1]
+    monkeypatch.setattr(decoders, "_causal", among_the_new)
+    ours = ann.Generator(load(decoders.optimum()))
+    for ids in (PROMPT * 20, PROMPT[:3]):
+        assert_close(ours.feed(ids), theirs.feed(ids))
+
+
 def test_generators_share_a_model_across_threads():
     file, model = loaded("genai", "CpuAcc")
     prompts = [PROMPT[start:] for start in range(6)]

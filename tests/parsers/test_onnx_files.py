@@ -141,9 +141,7 @@ def test_the_hub_is_asked_for_external_data(tmp_path, monkeypatch, address, kind
     assert asked == [("owner/repo", file, kind, wanted) for file in ("onnx/model.onnx", "onnx/weights")]
 
 
-@pytest.mark.parametrize(
-    "address", ["hf://", "hf://owner", "hf://owner/repo", "hf://buckets/owner/name/file"]
-)
+@pytest.mark.parametrize("address", ["hf://", "hf://owner", "hf://buckets/owner/name/file"])
 def test_a_hub_address_must_name_a_repositorys_file(address):
     with pytest.raises(ann.InvalidArgumentError, match="hf://owner/repo/file"):
         ann.load(address)
