@@ -18,6 +18,11 @@ ALIGNMENT = 128  # bytes; suits cache lines, vectors and GPU loads
 _MAPPED_BYTES = 1 << 20
 
 
+def aligned_size(size: Any) -> Any:
+    """Takes a formula too."""
+    return (size + (ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT
+
+
 def memory_of(backend: Any) -> str:
     return "host" if backend.host_memory else backend.id
 

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
-from ..backend.memory import ALIGNMENT
+from ..backend.memory import ALIGNMENT, aligned_size
 from ..core.resources import limits, over_limit
 from ..core.sizes import common_factor, exceeds, never_above, typical
 from ..core.sizes.dims import Size, is_fixed, maximum
@@ -19,10 +19,6 @@ class Lifetime(NamedTuple):
     size: Size
     first: int  # the step that writes the block
     last: int  # the last step that touches it
-
-
-def aligned_size(size: Size) -> Size:
-    return (size + (ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT
 
 
 def plan_memory(blocks: Mapping[Key, Lifetime]) -> tuple[dict[Key, Size], Size]:

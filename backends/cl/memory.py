@@ -13,8 +13,7 @@ import numpy as np
 import pyopencl as cl
 
 from armnn_py import ArmnnError, DataType, InvalidArgumentError, TensorInfo
-from armnn_py.backend.memory import GrowingArray, Memory, TensorHandle
-from armnn_py.compiler.memory_plan import aligned_size
+from armnn_py.backend.memory import GrowingArray, Memory, TensorHandle, aligned_size
 
 from .device import Device, driver_errors, owns_driver_objects, require_own_process
 from .driver import check, enqueue_read, enqueue_write
