@@ -57,7 +57,10 @@ def find_roles(
     for name in free:
         if found := _presents_of(name, stated):
             kinds[name], *names = found
-            require(any(x in outputs for x in names), f"the input {name!r} has no output {names[0]!r}")
+            require(
+                any(x in outputs for x in names),
+                f"the input {name!r} has no output {names[0]!r}: give it in `inputs`",
+            )
             pairs[name] = next(x for x in names if x in outputs)
     branch = _BRANCH if _BRANCH in free else None
     kept = {past: present for past, present in pairs.items() if _CROSS.search(past)}

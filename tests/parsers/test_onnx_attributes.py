@@ -30,11 +30,17 @@ WITHOUT_EFFECT = {
     "ratio": "Dropout's training is refused",
     "seed": "Dropout's training is refused",
     "scale": "ONNX Runtime's RotaryEmbedding does not apply it",
+    "chunk_size": "LinearAttention's is a hint",
+    "use_sparse_mixer": "ONNX Runtime's kernels for a CPU do not apply it",
+    "block_size": "the shape of QMoE's scales tells it",
     "is_packed_batching": "it only drops a check",
     "dtype": "an empty sequence takes the type of its first tensor",
     "type": "an empty optional has no elements",
 }
-REFUSED = {"weight_prepacked", "k_quant_type", "v_quant_type", "kv_cache_bit_width", "qk_output"}
+REFUSED = {
+    "weight_prepacked", "qk_output", "swiglu_limit_after_activation", "ndim", "state_window",
+    "state_update_capacity", "state_channels_last", "state_length", "input_channel_offset", "input_channels",
+}  # fmt: skip
 
 
 def key_of(domain, name):
@@ -128,9 +134,8 @@ def test_defaults_may_be_spelt_out(name):
 def test_attributes_that_are_not_understood_are_refused(name):
     file, _, defaults = EXAMPLES[name]
     for attribute in {"unheard_of"} | REFUSED & defaults.keys():
-        value = "PER_TENSOR" if attribute.endswith("type") else 1
         with pytest.raises((ann.UnsupportedError, ann.ParseError), match=attribute):
-            load(with_attributes(file, helper.make_attribute(attribute, value)))
+            load(with_attributes(file, helper.make_attribute(attribute, 1)))
 
 
 @pytest.mark.parametrize(

@@ -36,11 +36,11 @@ class Coding(NamedTuple):
         return (steps.cast(F32) * self.scale).cast(self.dtype)
 
 
-def coding_of(kind: str, scale: Value | None, bits: int, like: Value) -> Coding:
+def coding_of(attribute: str, kind: str, scale: Value | None, bits: int, like: Value) -> Coding:
     """`like` is the new keys or values, [batch, heads, positions, size]."""
     shapes = {"NONE": None, "PER_TENSOR": (), "PER_CHANNEL": (like.shape[1], 1, like.shape[3])}
-    if (shape := choice("the cache's quantization", kind, shapes)) is None:
+    choice("kv_cache_bit_width", bits, dict.fromkeys((0, 4, 8)))
+    if (shape := choice(attribute, kind, shapes)) is None:
         return Coding(None, 0, like.dtype)
-    require(scale, "a quantized cache needs its scales")
-    choice("kv_cache_bit_width", bits, dict.fromkeys((4, 8)))
+    require(scale and bits, "a quantized cache needs its scales and kv_cache_bit_width")
     return Coding(scale and scale.cast(F32).reshape(shape), bits, like.dtype)

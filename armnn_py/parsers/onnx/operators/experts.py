@@ -149,6 +149,9 @@ def _quantized_moe(
     logits: Value,
     *operands: Any,
     expert_weight_bits: int = 4,
+    fc1_expert_weight_bits: int = 0,
+    fc2_expert_weight_bits: int = 0,
+    fc3_expert_weight_bits: int = 0,
     block_size: int = 0,
     accuracy_level: int = 0,
     weights_prepacked: int = -1,
@@ -159,10 +162,9 @@ def _quantized_moe(
     if any(operands[13:]):
         raise UnsupportedError("scales for weights of 4- and 8-bit floats are not supported")
     operands, projections = (*operands, *[None] * 13), list[Any]()
-    for index in range(3):
+    for index, own in enumerate([fc1_expert_weight_bits, fc2_expert_weight_bits, fc3_expert_weight_bits]):
         codes, scales, bias = operands[3 * index : 3 * index + 3]
-        bits = attributes.pop(f"fc{index + 1}_expert_weight_bits", expert_weight_bits)
-        choice("expert_weight_bits", bits, dict.fromkeys((2, 4, 8)))
+        choice("expert_weight_bits", bits := own or expert_weight_bits, dict.fromkeys((2, 4, 8)))
         require(scales if codes else index == 2, f"projection {index + 1} lacks its weights or their scales")
         d = ExpertFullyConnectedDescriptor(bits=bits, quantize_input=accuracy_level == _INT8_ACCURACY)
         projections.append(

@@ -89,8 +89,8 @@ def _group_query_attention(
     )
     past = [past_key, past_value] if past_key and past_value else []
     codings = [
-        coding_of(kind, steps, kv_cache_bit_width, x)
-        for kind, steps, x in ((k_quant_type, k_scale, k), (v_quant_type, v_scale, v))
+        coding_of("k_quant_type", k_quant_type, k_scale, kv_cache_bit_width, k),
+        coding_of("v_quant_type", v_quant_type, v_scale, kv_cache_bit_width, v),
     ]
     window = local_window_size if sliding_window_cache else 0
     cache = _Cache(past, [k, v], codings, count, starts, ends, window)
