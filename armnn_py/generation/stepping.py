@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import weakref
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -77,7 +78,14 @@ class Steps:
         """
         if len(each) > 1 and self.can_widen:
             width = len(each) if in_step else next(n for n in WIDTHS if n >= len(each))
-            network, names = self.wide(width, in_step), [x.name for x in self.single()[0].inputs]
+            try:
+                network, names = self.wide(width, in_step), [x.name for x in self.single()[0].inputs]
+            except ArmnnError as error:  # such as a limit that only the wider tensors pass
+                self._may_plan = False
+                logging.getLogger("armnn_py").warning(
+                    "conversations take turns, and share no step: %s", error
+                )
+                return [None] * len(each)
             given = {
                 f"{row} {name}": array
                 for row in range(width)

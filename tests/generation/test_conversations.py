@@ -226,6 +226,16 @@ def test_a_fault_inside_a_shared_step_stays_with_its_sequence():
     assert caught.value.results[1] == Conversation(file, peer(file)).greedy(TEXT[:3], 6)
 
 
+def test_a_step_that_cannot_be_widened_is_taken_in_turns(monkeypatch, caplog):
+    def refuse(*_):
+        raise ann.UnsupportedError("too wide")
+
+    monkeypatch.setattr("armnn_py.generation.stepping.together_network", refuse)
+    expected = [theirs("genai").greedy(prompt, 3) for prompt in PROMPTS[1:3]]
+    assert ann.generate_batch(load(decoders.genai()), PROMPTS[1:3], 3) == expected
+    assert caplog.text.count("share no step: too wide") == 1
+
+
 def test_each_prompt_draws_with_its_own_seed():
     model = loaded("genai")[1]
     alone = [list(ann.Generator(model).generate(TEXT[:4], 5, temperature=1, seed=seed)) for seed in (7, 8)]

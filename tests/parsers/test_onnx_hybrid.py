@@ -165,3 +165,20 @@ def test_an_attribute_of_another_provider_is_refused():
     model.graph.node[0].attribute.extend(node("MoE", "x", swiglu_limit_after_activation=1).attribute)
     with pytest.raises(ann.UnsupportedError, match="swiglu_limit_after_activation"):
         load(model)
+
+
+@pytest.mark.parametrize(
+    ("activation", "fusion"), [("geglu", 1), ("geglu", 2), ("swiglu", 2), ("swiglu", 0), ("silu", 0)]
+)
+def test_gated_experts_that_the_peer_lacks_follow_their_definition(activation, fusion):
+    x, logits, down = floats(3, 8), floats(3, 4), floats(4, 8, 6)
+    gates, linears = np.split(floats(4, 12, 8) / 4, 2, 1)
+    up = {0: gates, 1: np.stack([gates, linears], 2), 2: np.stack([gates, linears], 1)}[fusion]
+    constants = {"u": up.reshape(4, -1, 8), "d": down} | ({} if fusion else {"t": linears})
+    operands, feeds = "x r u - d" + " - t" * (not fusion), {"x": x, "r": logits}
+    mixture = node("com.microsoft.MoE", operands, activation_type=activation, swiglu_fusion=fusion)
+    best, shares = logits.argmax(1), np.exp(logits.max(1)) / np.exp(logits).sum(1)
+    gate, linear = (np.einsum("tk,tnk->tn", x, w[best]) for w in (gates, linears))
+    slope = (8 / np.pi) ** 0.5 * (1 + 0.044715 * gate**2) if activation == "geglu" else 1
+    expected = np.einsum("t,tn,tkn->tk", shares, gate / (1 + np.exp(-slope * gate)) * linear, down[best])
+    np.testing.assert_allclose(load(model_of([mixture], feeds, constants))(x, logits), expected, atol=1e-5)

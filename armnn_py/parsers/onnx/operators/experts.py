@@ -34,6 +34,7 @@ _ACTIVATIONS: dict[str, Callable[[Value], Value] | None] = {
     "silu": silu,
     "identity": lambda x: x,
     "swiglu": None,
+    "geglu": None,
 }
 
 
@@ -96,9 +97,12 @@ def _mixture(
         inner = activate(inner) * third(rows, chosen) if third else activate(inner)
     else:
         gate, linear = (inner, third(rows, chosen)) if third else _halves(inner, swiglu_fusion)
-        if swiglu_limit < math.inf:
-            gate, linear = gate.minimum(swiglu_limit), linear.clip(-swiglu_limit, swiglu_limit)
-        inner = gate * sigmoid(gate * activation_alpha) * (linear + activation_beta)
+        if activation_type == "geglu":
+            inner = gate.activation(ActivationFunction.GeluTanh) * linear
+        else:
+            if swiglu_limit < math.inf:
+                gate, linear = gate.minimum(swiglu_limit), linear.clip(-swiglu_limit, swiglu_limit)
+            inner = gate * sigmoid(gate * activation_alpha) * (linear + activation_beta)
     results = down(inner, chosen).reshape((tokens, k, hidden))
     return (results * shares.unsqueeze(2)).sum([1]).reshape(x.shape).cast(x.dtype)
 
