@@ -24,7 +24,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         status = self.server.failing.get(name, 404 if content is None else 200)
         self.send_response(status)
         self.send_header("X-Repo-Commit", commit)
-        if status == 404:
+        if status == 404 and name not in self.server.failing:  # as a mirror does not
             self.send_header("X-Error-Code", "EntryNotFound")
         content = content if status == 200 else b""
         self.send_header("ETag", f'"{hashlib.sha1(content).hexdigest()}"')

@@ -210,7 +210,12 @@ class OnHub(Files):
             try:
                 path = hf_hub_download(self._repo, name, repo_type=self._type, revision=self._revision)
             except Exception as error:  # the hub's errors and those of its HTTP client have no common base
-                kind = FileNotFoundError if isinstance(error, errors.RemoteEntryNotFoundError) else ParseError
+                # A mirror's 404 lacks the header by which the client tells a missing file.
+                answer = getattr(error, "response", getattr(error.__cause__, "response", None))
+                gone = isinstance(error, errors.RepositoryNotFoundError | errors.RevisionNotFoundError)
+                kind = (
+                    FileNotFoundError if getattr(answer, "status_code", 0) == 404 and not gone else ParseError
+                )
                 raise kind(f"{name!r} cannot be fetched from {self._repo}: {error}") from error
             self._paths[name] = Path(path)
         return self._paths[name]

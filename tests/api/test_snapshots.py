@@ -231,3 +231,9 @@ def test_a_session_that_is_loaded_for_each_feed_takes_unusual_feeds_too(tmp_path
     file.graph.output[1].name = "same"
     session = ort.InferenceSession(file.SerializeToString())
     assert_weights_are(1, lambda feed: session.run(None, feed | {"axis": np.array([1])}), SMALL)
+
+
+def test_a_mirrors_bare_404_means_not_found_too(hub):
+    hub.push(decoder_files(7))
+    hub.failing["onnx/genai_config.json"] = 404
+    assert ann.Generator(ann.load("hf://owner/repo/onnx/model.onnx", ["CpuRef"])).stop == (7,)

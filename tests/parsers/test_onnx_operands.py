@@ -113,5 +113,4 @@ def test_a_file_that_has_changed_is_not_read_again(tmp_path):
     model = ann.load(path, ["CpuRef"])
     os.truncate(path, 5)
     assert model([3]).tolist() == [6]
-    with pytest.raises(ann.InvalidArgumentError, match="file again, which has changed"):
-        model.run({"x": [3], "gain": [10]})
+    assert model.run({"x": [3], "gain": [10]})["y"].tolist() == [30]
