@@ -280,12 +280,13 @@ class BlockProduct(Producer):
 
 @dataclass(eq=False, repr=False)
 class ExpertProduct(BlockProduct):
-    """The constants hold one expert's columns after another's, and each row takes its own expert's.
+    """The constants hold one expert's columns after another's, and each group of rows takes its own.
 
     An expert's columns are a multiple of COLUMNS_TOGETHER.
     """
 
-    chosen: View  # dense int32 [rows], in range
+    chosen: View  # dense int32 [groups], in range
+    group: int  # rows
     COLUMNS_TOGETHER: ClassVar[int] = 32
 
 

@@ -179,7 +179,7 @@ class BlockProductSpec(NamedTuple):
     widens: bool  # a unit first makes floats or bytes of its whole panel, which many rows repay
     whole_terms: bool  # the zero points are whole, and a record's term is minus its codes' sum. For Arm.
     grouped_rows: int  # x is groups of so many rows; see QuantizeBlocksSpec
-    by_expert: bool = False  # a band is one row, whose expert says where its panels start
+    by_expert: bool = False  # a band has one expert, which says where its panels start
 
 
 class BlockProductHeader(NamedTuple):
@@ -192,7 +192,7 @@ class BlockProductHeader(NamedTuple):
     weights: Address
     panels: int
     widened: Address  # [depth, tile columns]
-    experts: Address  # int32 [rows]; read only `by_expert`
+    experts: Address  # int32 [bands]; read only `by_expert`
 
 
 class AttendSpec(NamedTuple):

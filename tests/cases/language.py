@@ -1,5 +1,6 @@
 """Attention and block-quantized products, against their definitions worked out one number at a time."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -120,6 +121,12 @@ def cases():
     yield linear_attention(rng, 1, 2, 2, 16, 32)
     yield expert_product(rng, 5, 7, blocked=False)
     yield expert_product(rng, 1, 7, blocked=True)
+    yield expert_product(rng, 29, 7, blocked=False)
+    yield expert_product(rng, 22, 32, blocked=True)
+    for expert in (-1, 3):
+        wrong = expert_product(rng, 1, 32, blocked=True)
+        wrong.inputs[1] = stored([expert], I32)
+        yield dataclasses.replace(wrong, name=f"{wrong.name}-expert{expert}", raises="out of range")
     yield expert_product(rng, 9, 64, blocked=True, quantize_input=True)
 
 

@@ -59,7 +59,7 @@ def _has_whole_terms(p: BlockProduct, target: Target) -> bool:
 
 def _rows_together(p: BlockProduct) -> Size:
     """Those that have the same weights."""
-    return 1 if isinstance(p, ExpertProduct) else p.out.shape[0]
+    return p.group if isinstance(p, ExpertProduct) else p.out.shape[0]
 
 
 class _Way(NamedTuple):
@@ -208,7 +208,7 @@ def block_product_work(b: Builder, p: BlockProduct) -> Work:
         (blocks * UNPACKED_HEAD + width * depth if dot else 4 * width * depth) * widens
     )
     panels, experts = ceil_divide(columns, width), b.address(chosen or p.x)
-    band = 1 if chosen else band
+    band = together if chosen else band
     header = BlockProductHeader(
         b.address(p.x), row_bytes, rows, band, columns, blocks, b.keep(packed), panels, widened, experts
     )

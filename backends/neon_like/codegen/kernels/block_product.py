@@ -126,7 +126,9 @@ def block_product(spec: BlockProductSpec) -> Kernel:
         """Rows beyond the end repeat the last."""
         rows = [p.x + (minimum(first + i, end - 1) & -together) * p.x_row for i in range(height)]
         totals = [[Variable(constant(0, F32, one.lanes)) for _ in range(one.vectors)] for _ in rows]
-        own = panel + load(p.experts, 4 * first, dtype=I32).cast(I64) * p.panels if spec.by_expert else panel
+        own = panel
+        if spec.by_expert:
+            own = panel + load(p.experts, first / p.band_rows * 4, dtype=I32).cast(I64) * p.panels
         one.begin()
         if spec.widens and not spec.dot:
             add_widened(p, totals, rows)
