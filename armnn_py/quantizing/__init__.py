@@ -13,7 +13,7 @@ from ..core.errors import require
 from ..core.options import InputShapes, Options
 from ..core.sources import Source, Watched, files_of
 from ..graph import Graph, Layer, is_static
-from ..graph.copying import portable
+from ..graph.copying import copied, portable
 from ..layers import LayerType
 from ..network import Network
 from ..optimizer import OptimizerOptions, optimize_in_place
@@ -71,7 +71,9 @@ def quantize(
         )
         require(metric is None or samples is not None, "a metric needs samples")
     costs = get_backend("CpuAcc")._costs(target)
-    graph = _simplified(source, Options(input_shapes=input_shapes, signature=signature, outputs=outputs))
+    options = Options(input_shapes=input_shapes, signature=signature, outputs=outputs)
+    original = graph_from(source if isinstance(source, Network) else Watched(files_of(source)), options)
+    graph = _simplified(original)
     if weights is None:
         result = within_budget(graph, feeds(graph, samples), float(budget), metric, costs)
     else:
@@ -84,19 +86,19 @@ def quantize(
             else f"nothing makes it faster on {costs.target} within an error of {budget:g}"
         )
         log.warning("the model stays float: %s", cause)
+        return QuantizedNetwork(original, result.report)
     return result
 
 
-def _simplified(source: Source | Network, options: Options) -> Graph:
+def _simplified(graph: Graph) -> Graph:
     """Normalizations and clamps become part of the products, and channels come last."""
-    graph = graph_from(source if isinstance(source, Network) else Watched(files_of(source)), options)
     for each in graph.with_inner_graphs():
         for layer in each.layers:
             require(
                 not _has_quantized_weights(layer),
                 f"the model is quantized already, as {layer} shows: start from its float version",
             )
-    return portable(optimize_in_place(graph, ["CpuRef"], OptimizerOptions())._graph)
+    return portable(optimize_in_place(copied(graph), ["CpuRef"], OptimizerOptions())._graph)
 
 
 def _has_quantized_weights(layer: Layer) -> bool:

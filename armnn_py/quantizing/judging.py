@@ -16,7 +16,7 @@ from ..network import network_of
 from .samples import Feed
 
 Metric: TypeAlias = Callable[[Any, Any], float]
-_STANDARD_ERRORS = 2
+_STANDARD_ERRORS = 3
 _FAINT = 0.02  # of the usual norm: an output that is fainter in one sample counts as that strong
 
 
@@ -51,7 +51,7 @@ class Errors(NamedTuple):
 
     @property
     def bound(self) -> float:
-        """What other samples should keep to: the error, plus twice its jackknife standard error.
+        """What other samples should keep to: the error, plus a few of its jackknife standard errors.
 
         Nor may a few strong samples hide the others, so the mean of the samples' own errors counts too.
         """
