@@ -28,6 +28,7 @@ import armnn_py as ann
 BUDGET, KNOWN, UNSEEN = 0.05, 48, 48
 CONTROLLED = "NNCF, accuracy control"
 TOO_SLOW_FOR_CONTROL = {x.name for x in SUBJECTS}
+NNCF_FAILS_ON = {"mnist_cnn", "selfie_segmentation"}  # on reshaped weights, and on MediaPipe's own operator
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -55,7 +56,7 @@ def engines(subject, folder):
         found["ORT"] = suite.onnx_runtime(path, 1), [path]
     for name, ending, budget in (("NNCF", "plain", None), (CONTROLLED, "nncf", BUDGET)):
         if not (path := folder / f"{subject.name}.{ending}.xml").exists():
-            if budget and subject.name in TOO_SLOW_FOR_CONTROL:
+            if subject.name in NNCF_FAILS_ON or (budget and subject.name in TOO_SLOW_FOR_CONTROL):
                 continue
             peers.write_with_nncf(subject.path, subject.samples(0, KNOWN), budget, path)
         found[name] = peers.on_openvino(path), [path, path.with_suffix(".bin")]
@@ -113,40 +114,41 @@ def sentiment_accuracy(run, count=1000):
 
 def tasks_table(subjects, folder):
     tasks = {"mnist_cnn": digit_accuracy, "minilm_float": sentiment_accuracy}
-    print_header("Accuracy", "Float", "ours", "ORT", "NNCF", CONTROLLED)
+    print_header("Accuracy", "Float", "ours", "ORT", "NNCF")
     for subject in (x for x in subjects if x.name in tasks):
-        scores = (tasks[subject.name](run) for run, _ in engines(subject, folder).values())
-        print_row(subject.name, *(f"{score:.1%}" for score in scores))
+        scores = {
+            name: f"{tasks[subject.name](run):.1%}" for name, (run, _) in engines(subject, folder).items()
+        }
+        print_row(subject.name, *(scores.get(name, "-") for name in ("float", "ours", "ORT", "NNCF")))
+
+
+def arm_cycles(sources, sample, core):
+    """Millions, for each model at the sample's sizes."""
+    import arm
+
+    with tempfile.TemporaryDirectory() as temporary:
+        work, files = Path(temporary), []
+        for number, source in enumerate(sources):
+            shapes = {name: x.shape for name, x in zip(ann.parse(source).inputs, sample, strict=True)}
+            ann.parse(source, input_shapes=shapes).save(fixed := work / "fixed")
+            files.append(arm.compiled(SimpleNamespace(name=number, path=fixed), arm.CORES[core], work, False))
+        (traces := work / "traces").mkdir()
+        arm.record(traces, files, arm.CORES[core], arm.ARM_ROOT / "system", arm.sites(work))
+        return [arm.Profile(traces, n, arm.CORES[core]).table.sum(0)[1] / 1e6 for n in range(len(files))]
 
 
 def arm_table(subjects, folder, cores=("a53", "a76")):
-    import arm
-
+    """Of those that take pictures: the emulated program knows no tokens."""
     print_header("Millions of cycles, float / quantized", *cores)
-    with tempfile.TemporaryDirectory() as temporary:
-        work = Path(temporary)
-        packages = arm.sites(work)
-
-        def cycles(source, subject, core):
-            """At the first sample's sizes."""
-            shapes = {
-                x: y.shape for x, y in zip(ann.parse(source).inputs, subject.samples(1, 1)[0], strict=True)
-            }
-            ann.parse(source, input_shapes=shapes).save(fixed := work / "fixed")
-            file = arm.compiled(SimpleNamespace(name=subject.name, path=fixed), arm.CORES[core], work, False)
-            return arm.totals([file], core, work, packages, SimpleNamespace(functions=0))[0][1] / 1e6
-
-        for subject in subjects:
-            cells = []
-            for core in cores:
-                if not (kept := folder / f"{subject.name}.{core}.json").exists():
-                    pair = [
-                        cycles(x, subject, core) for x in (subject.path, quantized(subject, folder, core))
-                    ]
-                    kept.write_text(json.dumps(pair))
-                before, after = json.loads(kept.read_text())
-                cells.append(f"{before:.3g} / {after:.3g} = {before / after:.2f}x")
-            print_row(subject.name, *cells)
+    for subject in (x for x in subjects if x.stream is not sentences):
+        cells = []
+        for core in cores:
+            if not (kept := folder / f"{subject.name}.{core}.json").exists():
+                sources = subject.path, quantized(subject, folder, core)
+                kept.write_text(json.dumps(arm_cycles(sources, subject.samples(1, 1)[0], core)))
+            before, after = json.loads(kept.read_text())
+            cells.append(f"{before:.3g} / {after:.3g} = {before / after:.2f}x")
+        print_row(subject.name, *cells)
 
 
 def builder_file(precision):
