@@ -27,11 +27,11 @@ class Chat:
             raise InvalidArgumentError(
                 "chat needs tokenizers and Jinja: pip install 'armnn-py[chat]'"
             ) from None
-        if (content := beside(files, "tokenizer.json")) is None:
+        if not (description := json_beside(files, "tokenizer.json")):
             raise ParseError("there is no tokenizer.json beside the model")
         try:
-            tokenizer: Any = tokenizers.Tokenizer.from_str(content.decode("utf-8-sig"))
-            tokenizer.no_truncation(), tokenizer.no_padding()
+            uncut = json.dumps(description | {"truncation": None, "padding": None})
+            tokenizer: Any = tokenizers.Tokenizer.from_str(uncut)
             # From tokenizers 1.0 on, only a compiled one encodes.
             self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         except Exception as error:  # the only type that it raises

@@ -186,11 +186,12 @@ class OnHub(Files):
 
     def _chosen(self, address: str) -> str:
         """The file that is named, or the one model in the folder that is."""
-        from huggingface_hub import list_repo_files, snapshot_download
+        from huggingface_hub import repo_info, snapshot_download
 
         which: dict[str, Any] = {"repo_type": self._type, "revision": self._revision}
         try:
-            names = list_repo_files(self._repo, **which)
+            info: Any = repo_info(self._repo, **which)
+            names = [x.rfilename for x in info.siblings or ()]
         except Exception as error:  # without a network, what was fetched before still loads
             try:
                 root = Path(snapshot_download(self._repo, local_files_only=True, **which))

@@ -2,6 +2,7 @@
 
 import io
 import json
+from types import SimpleNamespace
 
 import decoders
 import pytest
@@ -62,7 +63,7 @@ def test_pieces_are_whole_characters(words, tmp_path):
         ("chat_template.jinja", "{{ raise_exception('no users') }}", "no users"),
         ("chat_template.jinja", "{% if %}", "template cannot be read"),
         ("chat_template.jinja", None, "--template"),
-        ("tokenizer.json", "{}", "tokenizer.json cannot be read"),
+        ("tokenizer.json", '{"model": 1}', "tokenizer.json cannot be read"),
         ("tokenizer.json", None, "no tokenizer.json"),
         ("model.onnx", None, "has no .onnx"),
     ],
@@ -83,7 +84,11 @@ def test_a_folder_with_several_models_lists_them(words, tmp_path):
 
 def test_a_repository_is_a_folder_too(words, tmp_path, monkeypatch):
     names = ["README.md", "cpu/model.onnx", "cpu/model.onnx.data"]
-    monkeypatch.setattr("huggingface_hub.list_repo_files", lambda repo, **_: names)
+
+    def repo_info(repo, **_):
+        return SimpleNamespace(siblings=[SimpleNamespace(rfilename=name) for name in names])
+
+    monkeypatch.setattr("huggingface_hub.repo_info", repo_info)
     paths = {"cpu/model.onnx": tmp_path / "model.onnx"}
     monkeypatch.setattr(
         "huggingface_hub.hf_hub_download", lambda repo, name, **_: paths.get(name, tmp_path / "absent")
