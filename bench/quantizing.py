@@ -1,6 +1,6 @@
 """The quantizer beside ONNX Runtime's, NNCF and the GenAI builder: the tables of docs/quantizing.md.
 
-python bench/quantizing.py [PATTERN ...] [--tables models tasks language arm] [--keep FOLDER]
+python bench/quantizing.py [PATTERN ...] [--tables models tasks language arm] [--keep FOLDER] [--control-all]
 
 Each quantizer gets the same 48 samples, and is judged on 48 others. Times are the process's CPU time on one
 thread, each file on its maker's engine, in turns. Files that are in `--keep` already are not made again.
@@ -27,7 +27,8 @@ import armnn_py as ann
 
 BUDGET, KNOWN, UNSEEN = 0.05, 48, 48
 CONTROLLED = "NNCF, accuracy control"
-TOO_SLOW_FOR_CONTROL = {x.name for x in SUBJECTS}
+# For the larger models, accuracy control takes minutes of a core. `--control-all` runs it on those too.
+controlled = {"ultraface_rfb_320", "mobilenet_v1_0.25_224_float", "mlperf_resnet8_float"}
 NNCF_FAILS_ON = {"mnist_cnn", "selfie_segmentation"}  # on reshaped weights, and on MediaPipe's own operator
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -56,7 +57,7 @@ def engines(subject, folder):
         found["ORT"] = suite.onnx_runtime(path, 1), [path]
     for name, ending, budget in (("NNCF", "plain", None), (CONTROLLED, "nncf", BUDGET)):
         if not (path := folder / f"{subject.name}.{ending}.xml").exists():
-            if subject.name in NNCF_FAILS_ON or (budget and subject.name in TOO_SLOW_FOR_CONTROL):
+            if subject.name in NNCF_FAILS_ON or (budget and subject.name not in controlled):
                 continue
             peers.write_with_nncf(subject.path, subject.samples(0, KNOWN), budget, path)
         found[name] = peers.on_openvino(path), [path, path.with_suffix(".bin")]
@@ -226,7 +227,9 @@ def main():
     parser.add_argument("patterns", nargs="*", default=[""], help="parts of models' names")
     parser.add_argument("--tables", nargs="+", choices=tables, default=["models", "tasks"])
     parser.add_argument("--keep", type=Path, default=suite.FOLDER / "quantized", help="where the files go")
+    parser.add_argument("--control-all", action="store_true", help="NNCF's accuracy control on every model")
     args = parser.parse_args()
+    controlled.update(x.name for x in SUBJECTS if args.control_all)
     args.keep.mkdir(parents=True, exist_ok=True)
     for name in args.tables:
         tables[name]([x for x in SUBJECTS if any(part in x.name for part in args.patterns)], args.keep)

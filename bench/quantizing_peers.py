@@ -4,7 +4,6 @@ import os
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
@@ -80,7 +79,6 @@ def write_with_nncf(source, samples, budget, path):
     """`quantize`; or with a budget `quantize_with_accuracy_control`, by our measure and our split."""
     ov = _openvino()
     import nncf
-    from nncf.quantization.algorithms.accuracy_control.ranker import Ranker
 
     nncf.disable_logging()
     model = ov.Core().read_model(source)
@@ -100,18 +98,7 @@ def write_with_nncf(source, samples, budget, path):
         return 1 - error(found), [1 - error([each]) for each in found]
 
     calibration, validation = (nncf.Dataset(items[start::2], lambda item: item[0]) for start in (0, 1))
-    rank, rankings = Ranker.rank_groups_of_quantizers, []
-
-    def rank_sparingly(ranker, groups, *others):
-        """It ranks anew after each step that did not help, which takes a core minutes for a large model."""
-        rankings.append(len(groups))
-        return groups if len(rankings) > 1 and rankings[0] > 32 else rank(ranker, groups, *others)
-
-    settings["advanced_accuracy_restorer_parameters"] = nncf.AdvancedAccuracyRestorerParameters(
-        ranking_subset_size=8
+    result = nncf.quantize_with_accuracy_control(
+        model, calibration, validation, score, max_drop=budget, **settings
     )
-    with mock.patch.object(Ranker, "rank_groups_of_quantizers", rank_sparingly):
-        result = nncf.quantize_with_accuracy_control(
-            model, calibration, validation, score, max_drop=budget, **settings
-        )
     ov.save_model(result, path, compress_to_fp16=False)
