@@ -230,7 +230,7 @@ def test_threads_that_are_asked_for_go_beyond_the_default():
         for threads in (None, 2):
             model = ann.load(small_models.products(256, 256)[0], ["CpuAcc"], threads=threads)
             model(small_models.whole_numbers(0, 256, 256))
-            print(threading.active_count())
+            print(1 + sum(thread.name == "armnn-py worker" for thread in threading.enumerate()))
     """
     assert printed_by(code, ARMNN_PY_THREADS=1).split() == ["1", "2"]
 
