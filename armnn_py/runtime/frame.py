@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -39,7 +39,8 @@ class Frame:
             self._handles.append(memory.handle(info._sized(values[start + 1 : end]), arena, values[start]))
         self._ports: dict[Instance, list[TensorHandle]] = {}
         self._workloads = list(map(self._workload, plan.operations, instances))
-        self._launches = [workload.launch for workload in self._workloads]
+        # Python enters a bound method sooner than an object that is called.
+        self._launches = [cast(Any, x.launch).__call__ for x in self._workloads]
         self.inputs = [self._handles[number] for number in plan.inputs]
         memories = [arenas[plan.blocks[number].memory][0] for number in plan.inputs]
         alike = memories and all(memory is memories[0] for memory in memories)

@@ -21,8 +21,6 @@ from ..tables import Tables, Walker
 from .loading import kernel_address
 from .workers import native, shared_pool
 
-_NONE, _ONE = ctypes.c_int64(0), ctypes.c_int64(1)
-
 
 def _signed(address: int) -> int:
     """Android's tags set a pointer's top bit."""
@@ -75,7 +73,8 @@ class CpuInstance:
             bases_bytes=row,
         )
         self._job_words = np.array(job, np.int64)
-        self._job = ctypes.c_int64(_address(self._job_words))
+        # ctypes passes this, None and small integers as they are, and makes an object for any other argument.
+        self._job = ctypes.byref(ctypes.c_char.from_buffer(self._job_words))
         self._walk = native(walker.walk)
         self._pool = shared_pool(walker) if threads > 1 else None
         self._workers = threads - 1
@@ -86,7 +85,7 @@ class CpuInstance:
             self._words[words.positions] = self._addends + words.changes(sizes)
         self._cells[:] = [_signed(ctypes.addressof(ports[port]._address)) for port in self._tables.ports]
 
-    def __call__(self, times: ctypes.c_int64 = _NONE) -> None:
+    def __call__(self, times: ctypes.c_int64 | None = None) -> None:
         pool = self._pool
         if pool is not None:
             try:
@@ -95,7 +94,7 @@ class CpuInstance:
             finally:
                 pool.taken.pop(self, None)
         else:
-            status = self._walk(self._job, _NONE, _ONE, times)
+            status = self._walk(self._job, None, 1, times)
         if status:
             self._state[0] = 0
             raise InvalidArgumentError(INDEX_OUT_OF_RANGE)
