@@ -74,7 +74,7 @@ class CpuInstance:
         )
         self._job_words = np.array(job, np.int64)
         # ctypes passes this, None and small integers as they are, and makes an object for any other argument.
-        self._job = ctypes.byref(ctypes.c_char.from_buffer(self._job_words))
+        self._job = ctypes.byref(ctypes.c_char.from_buffer(self._job_words.data))
         self._walk = native(walker.walk)
         self._pool = shared_pool(walker) if threads > 1 else None
         self._workers = threads - 1
