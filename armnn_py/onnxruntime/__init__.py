@@ -4,10 +4,9 @@
 from __future__ import annotations
 
 import importlib
-import sys
-import warnings
 from typing import Any
 
+from ..core.drop_ins import serve, set_load_options
 from . import capi, environment, providers
 from .adapters import LoraAdapter
 from .binding import IOBinding, SessionIOBinding
@@ -51,14 +50,7 @@ def install(**load_options: Any) -> None:
 
     With `trust_compiled=True` a session also opens compiled files, which are programs.
     """
-    if unknown := [key for key in load_options if key not in providers.LOAD_OPTIONS]:
-        raise TypeError(f"install takes {', '.join(providers.LOAD_OPTIONS)}, not {unknown}")
-    providers.default_load_options.clear()
-    providers.default_load_options.update(load_options)
-    if sys.modules.get("onnxruntime") not in (None, sys.modules[__name__]):
-        warnings.warn("onnxruntime is imported already: the modules that have it keep it", stacklevel=2)
-    for name in [name for name in sys.modules if name.startswith("onnxruntime.")]:
-        del sys.modules[name]
-    sys.modules["onnxruntime"] = sys.modules[__name__]
+    set_load_options(providers.default_load_options, load_options)
+    serve("onnxruntime", __name__)
     for name in _SUBMODULES:
-        sys.modules[f"onnxruntime.{name}"] = importlib.import_module(f"{__name__}.{name}")
+        serve(f"onnxruntime.{name}", importlib.import_module(f"{__name__}.{name}").__name__)

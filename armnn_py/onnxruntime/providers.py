@@ -6,18 +6,9 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..core.drop_ins import LOAD_OPTIONS
+
 CPU = "CPUExecutionProvider"
-LOAD_OPTIONS = (
-    "backends",
-    "threads",
-    "precision",
-    "fast_math",
-    "device",
-    "tune",
-    "tuning_file",
-    "cache",
-    "trust_compiled",
-)
 
 default_load_options: dict[str, Any] = {}  # set by `install`
 global_options: dict[str, Any] = {}  # "seed" and the shared pool's "threads", set by the module's functions

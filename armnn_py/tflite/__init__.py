@@ -1,5 +1,6 @@
 """LiteRT's `Interpreter` interface: a program written for it changes only its import."""
 
+from .installing import install
 from .interpreter import (
     Delegate,
     Interpreter,
@@ -15,5 +16,6 @@ __all__ = [
     "InterpreterWithCustomOps",
     "OpResolverType",
     "SignatureRunner",
+    "install",
     "load_delegate",
 ]

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..api.model import Model
+from ..api.model import Model, load_compiled
 from ..core.backend_options import DEFAULT_BACKENDS
 from ..core.sources import is_compiled_file, refuse_other_formats
 from ..parsers.tflite.reader import read
@@ -19,6 +19,8 @@ from .details import operator_details
 from .errors import BadFileError, as_litert, check
 from .model_session import ModelSession
 from .session import Session, Shared
+
+default_load_options: dict[str, Any] = {}  # set by `install`
 
 
 class OpResolverType(enum.Enum):
@@ -72,6 +74,11 @@ class Interpreter:
         for delegate in experimental_delegates or ():
             check(isinstance(delegate, Delegate), f"{delegate!r} is not from this module's load_delegate")
             backends = backends or delegate.backends
+        options = {"backends": backends or DEFAULT_BACKENDS, "threads": num_threads} | default_load_options
+        source = model_content if model_path is None else model_path
+        if options.pop("trust_compiled", False) and is_compiled_file(source):
+            with as_litert():
+                model_path, model_content = None, load_compiled(source, threads=options["threads"])  # type: ignore[arg-type]
         if isinstance(model_content, Model) and model_path is None:
             self._main: Session | ModelSession = ModelSession(model_content)
             self._file, self._sessions = self._main.file, list[Session | ModelSession]([self._main])
@@ -81,9 +88,7 @@ class Interpreter:
             if is_compiled_file(content):
                 refuse_other_formats(content)
             self._file = read(content)
-        shared = Shared(
-            self._file, backends or DEFAULT_BACKENDS, num_threads, experimental_preserve_all_tensors
-        )
+        shared = Shared(self._file, options, experimental_preserve_all_tensors)
         self._sessions = [Session(shared, index) for index in range(len(self._file.subgraphs))]
         self._main = self._sessions[0]
 

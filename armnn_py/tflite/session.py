@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,8 +26,7 @@ class Shared:
     """What the subgraphs of one interpreter have in common."""
 
     file: ModelFile
-    backends: Sequence[str]
-    threads: int | None
+    load_options: dict[str, Any]
     keep_all: bool
     state: dict[str, np.ndarray] = field(default_factory=dict)  # the variables that have left their start
 
@@ -137,7 +135,7 @@ class Session:
         if general != shapes:
             with contextlib.suppress(ArmnnError):  # some graphs need their sizes
                 network = self._convert(general).network
-        self._model = load(network, self._shared.backends, threads=self._shared.threads)
+        self._model = load(network, **self._shared.load_options)
         self._model_shapes = shapes if network is fixed else general
 
     def reset_variables(self) -> None:
