@@ -4,6 +4,9 @@ python tests/board_check.py                     a small generated model
 python tests/board_check.py MOBILENET MINILM SILERO    the paths of MobileNetV2, MiniLM and Silero's detector
 """
 
+import contextlib
+import io
+import json
 import os
 import pickle
 import subprocess
@@ -74,6 +77,27 @@ def on_board(target, jobs):
                 tolerance = 1e-4 * np.abs(right).max() if right.dtype.kind == "f" else 0
                 np.testing.assert_allclose(actual, right, 0, tolerance, strict=True)
         print(f"{name} on {target}: {len(runs)} run(s) agree with CpuRef")
+    if target == "neon-dot":
+        commands_on_board(path, feed, expected, target)
+
+
+def commands_on_board(path, feed, expected, target):
+    from armnn_py.cli import main
+
+    def command(*words):
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            assert main([*words, "--json", "--quiet"]) == 0
+        return json.loads(printed.getvalue())
+
+    np.savez(given := f"{path}.npz", **feed)
+    trusted = path, "--trust-compiled"
+    assert command("devices")["cpu"]["target"] == target
+    assert target in [build["target"] for build in command("inspect", *trusted)["builds"]]
+    for output in command("run", *trusted, "--input", given)["outputs"]:
+        np.testing.assert_allclose(output["values"], expected[output["name"]], 0, 1e-3)
+    assert command("bench", *trusted, "--input", given, "--iterations", "3")["results"][0]["runs"] == 3
+    assert command("profile", *trusted, "--input", given, "--iterations", "1")["layers"]
+    print("devices, inspect, run, bench and profile work")
 
 
 if __name__ == "__main__":

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
 
 from .. import __version__
-from ..core.errors import ArmnnError, BackendUnavailableError, ParseError, UnsupportedError
-from . import bench, chat, compare, compile, convert, demo, devices, inspect, profile, quantize, run
+from ..core.errors import (
+    ArmnnError,
+    BackendUnavailableError,
+    MissingPackageError,
+    ParseError,
+    UnsupportedError,
+)
 from .terminal import Report, json_text, printable, progress_shown
 
-_COMMANDS = (demo, run, chat, inspect, bench, profile, compare, devices, compile, convert, quantize)
+_COMMANDS = (
+    "demo", "run", "chat", "inspect", "bench", "profile", "compare", "devices", "compile", "convert",
+    "quantize",
+)  # fmt: skip
 _FAILED_CHECK, _BAD_ARGUMENT, _INTERRUPTED, _CLOSED_PIPE = 1, 2, 130, 141
-_EXIT_CODES = {ParseError: 3, UnsupportedError: 3, BackendUnavailableError: 4}
+_EXIT_CODES = {ModuleNotFoundError: 4, ParseError: 3, UnsupportedError: 3, BackendUnavailableError: 4}
 
 
 def _add_output_switches(parser: argparse.ArgumentParser, default: object) -> None:
@@ -23,18 +32,21 @@ def _add_output_switches(parser: argparse.ArgumentParser, default: object) -> No
     parser.add_argument("--quiet", action="store_true", default=default, help="show no progress or notes")
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
+    """Only the command that is named is imported, since a board takes long over each module."""
     parser = argparse.ArgumentParser(
         prog="armnn-py",
         description="Runs and examines TFLite and ONNX models. Start with: armnn-py demo",
-        epilog="Exit codes: 0 done, 1 a check failed, 2 bad argument, 3 bad model, 4 backend unavailable.",
+        epilog="Exit codes: 0 done, 1 a check failed, 2 bad argument, 3 bad model, 4 no backend or package.",
     )
     parser.add_argument("--version", action="version", version=f"armnn-py {__version__}")
     _add_output_switches(parser, False)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in _COMMANDS:
+    first = next((word for word in words if word not in ("--json", "--quiet")), "")
+    for name in [first] if first in _COMMANDS else _COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
         summary = (module.__doc__ or "").partition("\n")[0]
-        command = commands.add_parser(module.__name__.rpartition(".")[2], help=summary, description=summary)
+        command = commands.add_parser(name, help=summary, description=summary)
         command.set_defaults(execute=module.execute)
         module.configure(command)
         _add_output_switches(command, argparse.SUPPRESS)  # they may also come before the command
@@ -45,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
     if words[0].startswith("-") and words[0] not in ("-h", "--help", "--version", "--json", "--quiet"):
         words.insert(0, "run")  # an ExecuteNetwork command line
-    args = _parser().parse_args(words)
+    args = _parser(words).parse_args(words)
     if isinstance(
         sys.stdout, io.TextIOWrapper
     ):  # a label may have letters that the terminal's encoding lacks
@@ -61,7 +73,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit complains
         return _CLOSED_PIPE
-    except (ArmnnError, OSError) as error:
+    except (ArmnnError, OSError, ModuleNotFoundError) as caught:
+        error = MissingPackageError.of(caught) if isinstance(caught, ModuleNotFoundError) else caught
         print("armnn-py: error:", "\n".join(map(printable, str(error).splitlines())), file=sys.stderr)
         if args.json:
             print(json_text({"error": type(error).__name__, "message": str(error)}))

@@ -9,15 +9,15 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ..core.errors import require
-from ..network import Network
 from .inputs import input_words, named_word
+from .options import Runnable
 from .output_files import distinct_stems, is_folder
 from .photos import picture_suffixes
 from .terminal import log
 
 
 def batch_of(
-    args: argparse.Namespace, network: Network, suffixes: Collection[str] = ()
+    args: argparse.Namespace, network: Runnable, suffixes: Collection[str] = ()
 ) -> list[tuple[str, argparse.Namespace]]:
     """Each file, and the arguments of a run on it alone. Empty if the arguments describe one run.
 

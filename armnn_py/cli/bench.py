@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from ..api.model import Model
 from ..backend.registry import available_backends, get_backend
 from ..core.backend_options import BackendOptions
 from ..core.errors import UnsupportedError
-from ..network import Network
 from . import options
+from .compiled import CompiledModel, add_trust_argument, open_compiled
 from .inputs import add_input_arguments, job_for
 from .streams import read_stream
 from .terminal import Report
@@ -34,6 +35,7 @@ def add_timing_arguments(parser: argparse.ArgumentParser) -> None:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model_arguments(parser, "each is timed alone (default: all that are available)")
+    add_trust_argument(parser)
     add_input_arguments(parser)
     add_timing_arguments(parser)
     parser.add_argument("--no-peers", action="store_true", help="leave out LiteRT and ONNX Runtime")
@@ -56,14 +58,19 @@ def _in_turn(run: Callable[[Arrays], Any], requests: Sequence[Arrays]) -> Runner
 
 
 def our_engines(
-    network: Network, requests: Sequence[Arrays], args: argparse.Namespace
+    network: options.Runnable, requests: Sequence[Arrays], args: argparse.Namespace
 ) -> dict[str, Callable[[], Runner]]:
     """CpuRef comes first, so that the others are compared with it."""
 
-    def load(backend: str) -> Runner:
-        model = options.load_model(network, [backend], args)
+    def runner(model: Model) -> Runner:
         return _in_turn(lambda arrays: list(model.run(arrays).values()), requests)
 
+    def load(backend: str) -> Runner:
+        return runner(options.load_model(network, [backend], args))
+
+    if isinstance(network, CompiledModel):
+        # It is opened again, so that the time to load is told too.
+        return {"CpuAcc": lambda: runner(open_compiled(args).model)}
     backends = options.backends_of(args, ()) or available_backends()
     for backend in backends:
         get_backend(backend)
@@ -75,13 +82,15 @@ def execute(args: argparse.Namespace) -> Report:
     if options.has_range(shapes):
         network, requests = read_stream(args, shapes)
     else:
-        job = job_for(options.parse_with_shapes(args, shapes), args)
+        job = job_for(options.read_runnable(args, shapes), args)
         network, requests = job.network, [job.arrays]
     threads = BackendOptions(threads=args.threads or None).thread_count
     engines = our_engines(network, requests, args)
     tolerated: dict[str, type[Exception]] = dict.fromkeys(engines, UnsupportedError)
     ours = len(engines)
-    if not (args.no_peers or args.signature) and os.path.isfile(args.model):
+    if not (args.no_peers or args.signature or isinstance(network, CompiledModel)) and os.path.isfile(
+        args.model
+    ):
         with open(args.model, "rb") as file:
             mark = file.read(8)[4:]
         name, package, load = _LITERT if mark == b"TFL3" else _ONNX_RUNTIME

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
+from pathlib import Path
 from typing import Any
 
 from ..backend.registry import backend_ids, get_backend
@@ -11,6 +13,7 @@ from ..core.backend_options import BackendOptions
 from ..core.cache import cache_folder
 from ..core.errors import BackendUnavailableError
 from ..core.processor import this_processor
+from ..storing.forms import FOR_FILES, form_of
 from .terminal import Report, amount, table
 
 
@@ -43,13 +46,13 @@ def execute(args: argparse.Namespace) -> Report:
     opencl = sys.modules[usable["GpuAcc"].__module__.rpartition(".")[0]] if "GpuAcc" in usable else None
     data: dict[str, Any] = {
         "backends": [{"name": key, "available": not why, "reason": why} for key, why in problems.items()],
-        "cpu": _cpu(cpu and cpu.target.name),
+        "cpu": _cpu(),
         "opencl": [device._asdict() for device in opencl.list_devices()] if opencl else [],
-        "cache": str(cache_folder()),
+        "cache": None if cache_folder() == Path(os.devnull) else str(cache_folder()),
     }
     lines = [f"{key}: {f'not available: {why}' if why else 'available'}" for key, why in problems.items()]
     lines = [*"\n".join(lines).splitlines(), ""]
-    lines += [*_cpu_lines(data["cpu"]), f"Cache: {data['cache']}"]
+    lines += [*_cpu_lines(data["cpu"]), f"Cache: {data['cache'] or 'none'}"]
     if data["opencl"]:
         cells = (
             [d["number"], d["kind"], d["name"], d["platform"], d["driver"], amount(d["memory"], "B")]
@@ -81,10 +84,16 @@ def execute(args: argparse.Namespace) -> Report:
     return Report(data, lines, not all(case["passed"] for case in cases))
 
 
-def _cpu(target: str | None) -> dict[str, Any]:
-    found = this_processor()
+def _cpu() -> dict[str, Any]:
+    """It needs no compiler: a board asks which target to compile for."""
+    found, form = this_processor(), form_of(FOR_FILES)
+    try:
+        target, targets = form.host(BackendOptions()).target, form.runnable()
+    except BackendUnavailableError:
+        target, targets = None, []
     return {
         "target": target,
+        "compiled_targets": targets,
         "threads": BackendOptions().thread_count,
         "core": found.name or None,
         "big_cores": sorted(found.big) if found.has_little else None,
@@ -94,6 +103,8 @@ def _cpu(target: str | None) -> dict[str, Any]:
 
 def _cpu_lines(cpu: dict[str, Any]) -> list[str]:
     lines = [f"CPU target: {cpu['target']}, {cpu['threads']} thread(s)"]
+    if cpu["compiled_targets"]:
+        lines.append(f"Compiled files run here if they are for: {', '.join(cpu['compiled_targets'])}")
     if cpu["core"]:
         big = f"; the big ones are {cpu['big_cores']}" if cpu["big_cores"] else ""
         lines.append(f"Core: {cpu['core']}{big}")

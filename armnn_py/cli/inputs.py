@@ -9,17 +9,17 @@ import os
 import re
 import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Generic, NamedTuple, cast
 
 import numpy as np
 
 from ..backend.memory import aligned_empty
 from ..core.errors import ArmnnError, InvalidArgumentError, require
-from ..graph import graph_of
 from ..network import Network
 from ..runtime.arguments import TensorSpec, specs_of
+from .compiled import CompiledModel
 from .number_text import read_numbers
-from .options import input_names, read_network, split_commas, with_shapes
+from .options import R, Runnable, description_of, input_names, read_network, split_commas, with_shapes
 from .photos import Photo, arranged, images_in, open_photo, photo_pixels, picture_layout
 from .scaling import scaled_pixels, stored_values
 from .terminal import log
@@ -38,10 +38,10 @@ class Given(NamedTuple):
     photo: Photo | None = None
 
 
-class Job(NamedTuple):
+class Job(NamedTuple, Generic[R]):
     """A network with every dimension fixed, and its inputs."""
 
-    network: Network
+    network: R
     given: dict[str, Given]
 
     @property
@@ -78,19 +78,21 @@ def input_words(args: argparse.Namespace) -> list[str]:
     return [*(args.input or ()), *split_commas(args.input_tensor_data)]
 
 
-def named_word(word: str, network: Network) -> tuple[str | None, str]:
+def named_word(word: str, network: Runnable) -> tuple[str | None, str]:
     """The input that NAME=DATA names, if it does, and the data."""
     name = next((name for name in network.inputs if word.startswith(name + "=")), None)
     return name, word if name is None else word[len(name) + 1 :]
 
 
-def read_job(args: argparse.Namespace) -> Job:
+def read_job(args: argparse.Namespace) -> Job[Network]:
     return job_for(read_network(args), args)
 
 
-def job_for(network: Network, args: argparse.Namespace) -> Job:
+def job_for(network: R, args: argparse.Namespace) -> Job[R]:
+    if isinstance(network, CompiledModel) and not input_words(args):
+        network = cast(R, network.smallest())
     specs = {spec.name: spec for spec in specs_of(network.inputs)}
-    args = argparse.Namespace(**vars(args), normalizations=graph_of(network).description.normalizations)
+    args = argparse.Namespace(**vars(args), normalizations=description_of(network).normalizations)
     given: dict[str, Given] = {}
     unnamed = []
     for name, word in (named_word(word, network) for word in input_words(args)):
@@ -134,7 +136,7 @@ def _size_in_words(name: str, given: Given) -> str:
     return f"input {name!r} of shape {list(given.array.shape)}{picture}"
 
 
-def _size_that_fits(network: Network, specs: dict[str, TensorSpec], given: dict[str, Given]) -> str:
+def _size_that_fits(network: Runnable, specs: dict[str, TensorSpec], given: dict[str, Given]) -> str:
     """Advice, if rounding the pictures' free sides helps."""
     photos = {name: picture_layout(specs[name]) or "" for name, entry in given.items() if entry.photo}
     for stride in _STRIDES if photos else ():

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ..compiler.planner import activation_bytes
-from ..core.errors import ArmnnError
+from ..core.errors import ArmnnError, require
 from ..core.input_shapes import public_shape
+from ..core.sizes.dims import symbol_name
 from ..graph import ENDS, Layer
 from ..layers.control import CONTROL
 from ..network import Network
@@ -19,13 +20,16 @@ from ..optimizer import OptimizedNetwork, OptimizerOptions, optimize
 from ..optimizer.assignment import Placement
 from ..reports.dot import to_dot
 from ..runtime.arguments import TensorSpec, specs_of
+from ..storing import compiled_file
 from . import options
+from .compiled import add_trust_argument, is_trusted
 from .layerwise import multiply_accumulates, with_inner_layers
 from .terminal import Report, amount, shortened, table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model_arguments(parser)
+    add_trust_argument(parser)
     parser.add_argument(
         "--dot", nargs="?", const="-", metavar="FILE", help="write the graph for Graphviz (default: stdout)"
     )
@@ -42,6 +46,8 @@ def write_dot(network: Network, backends: Sequence[str], path: str) -> str:
 
 
 def execute(args: argparse.Namespace) -> Report:
+    if options.model_path(args) and is_trusted(args):
+        return _compiled(args)
     declared = network = options.read_network(args)
     backends = options.backends_of(args)
     specs = specs_of(declared.inputs)
@@ -77,6 +83,44 @@ def execute(args: argparse.Namespace) -> Report:
     return Report(data, lines, verbatim=data.get("dot", ""))
 
 
+def _compiled(args: argparse.Namespace) -> Report:
+    """Also of a file for other CPUs."""
+    require(not args.dot, "--dot needs the model's layers, which a compiled file does not keep")
+    require(not (args.input_shape or args.signature), "a compiled file is shown as it was compiled")
+    builds, package = compiled_file.contents(args.model)
+    outline, ranges = package.network.outline, package.shipped.ranges if package.shipped else {}
+    data: dict[str, Any] = {
+        "model": args.model,
+        "inputs": [_end(spec) for spec in specs_of(outline.given)],
+        "outputs": [_end(spec) for spec in specs_of(outline.results)],
+        "layers": [dict(zip(("name", "type", "backend"), x, strict=True)) for x in package.placement],
+        "builds": [build._asdict() for build in builds],
+        "ranges": [
+            {"input": name, "axis": axis, **dict(zip(("first", "last", "step"), ranges[symbol], strict=True))}
+            for name, info in outline.given.items()
+            for axis, symbol in enumerate(map(symbol_name, info.shape))
+            if symbol is not None and symbol in ranges
+        ],
+        "bytes": Path(args.model).stat().st_size,
+    }
+    threads: dict[tuple[str, ...], list[str]] = {}
+    for build in builds:
+        threads.setdefault(build[:3], []).append(str(build.threads))
+    layers = ([k, x["type"], shortened(x["name"])] for k, x in enumerate(data["layers"]))
+    targets = ([*key, ", ".join(counts)] for key, counts in threads.items())
+    sizes = "axis {axis} of {input} takes {first}..{last}/{step}"
+    return Report(data, [
+        *_end_lines(data),
+        *(sizes.format(**entry).removesuffix("/1") for entry in data["ranges"]),
+        "",
+        *table([">#", "type", "name"], layers),
+        "",
+        *table(["target", "architecture", "system", "threads"], targets),
+        "",
+        f"{len(data['layers'])} layers, compiled for CpuAcc into {amount(data['bytes'], 'B')}",
+    ])  # fmt: skip
+
+
 def _end(spec: TensorSpec) -> dict[str, Any]:
     quantization = spec.quantization._asdict() if spec.quantization else None
     return {"name": spec.name, "shape": spec.shape, "dtype": str(spec.dtype), "quantization": quantization}
@@ -104,12 +148,16 @@ def _quantization_text(entry: dict[str, Any] | None) -> str:
     return f"scale {entry['scale']:g}, offset {entry['offset']}" if entry else ""
 
 
-def _lines(data: dict[str, Any]) -> list[str]:
+def _end_lines(data: dict[str, Any]) -> list[str]:
     ends = (
         [role, entry["name"], _tensor_text(entry), _quantization_text(entry["quantization"])]
         for role in ("input", "output")
         for entry in data[role + "s"]
     )
+    return table(["", "name", "tensor", "quantization"], ends)
+
+
+def _lines(data: dict[str, Any]) -> list[str]:
     layers = (
         [
             number, layer["type"], " ".join(map(_tensor_text, layer["outputs"][:4])),
@@ -129,7 +177,7 @@ def _lines(data: dict[str, Any]) -> list[str]:
     )
     weights, activations = amount(data["weight_bytes"], "B"), amount(data["activation_bytes"], "B")
     return [
-        *table(["", "name", "tensor", "quantization"], ends),
+        *_end_lines(data),
         "",
         *table([">#", "type", "output", ">MACs", "backend", "name"], layers),
         "",

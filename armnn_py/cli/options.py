@@ -5,9 +5,10 @@ from __future__ import annotations
 import argparse
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, TypeVar, cast
 
 from ..api.model import Model, load
+from ..core.description import Description
 from ..core.errors import InvalidArgumentError, ParseError, require
 from ..core.input_shapes import parsed_shape
 from ..core.sources import Files
@@ -16,9 +17,12 @@ from ..graph.copying import with_input_shapes
 from ..network import Network, network_of
 from ..optimizer import DEFAULT_BACKENDS
 from ..parsers import parse
+from .compiled import CompiledModel, is_trusted, open_compiled
 from .terminal import log
 
-_MODEL_SUFFIXES = (".tflite", ".onnx", ".armnn", ".safetensors")
+_MODEL_SUFFIXES = (".tflite", ".onnx", ".armnn", ".safetensors", ".compiled")
+Runnable: TypeAlias = Network | CompiledModel  # what `run`, `bench` and `profile` take
+R = TypeVar("R", bound=Runnable)
 
 
 def positive(text: str) -> int:
@@ -99,7 +103,7 @@ def backends_of(args: argparse.Namespace, default: Sequence[str] = DEFAULT_BACKE
     return list(dict.fromkeys(split_commas(args.backends) or default))
 
 
-def input_names(args: argparse.Namespace, network: Network) -> list[str]:
+def input_names(args: argparse.Namespace, network: Runnable) -> list[str]:
     """The inputs, in the order in which unnamed shapes and data go to them."""
     named = split_commas(getattr(args, "input_name", None))
     for name in named:
@@ -118,8 +122,8 @@ def given_shapes(args: argparse.Namespace) -> dict[str, tuple[Any, ...]]:
         else:
             unnamed += map(parsed_shape, sizes.split(":"))
     if unnamed:
-        names = input_names(args, parse(path, signature=args.signature))
-        names = [name for name in names if name not in shapes]
+        network = open_compiled(args) if is_trusted(args) else parse(path, signature=args.signature)
+        names = [name for name in input_names(args, network) if name not in shapes]
         require(len(unnamed) <= len(names), f"{len(unnamed)} shapes are given for the inputs {names}")
         shapes |= dict(zip(names, unnamed, strict=False))
     return shapes
@@ -133,10 +137,33 @@ def has_range(shapes: Mapping[str, tuple[Any, ...]]) -> bool:
     return any(isinstance(size, range) for shape in shapes.values() for size in shape)
 
 
-def read_network(args: argparse.Namespace) -> Network:
+def _fixed_shapes(args: argparse.Namespace) -> dict[str, tuple[Any, ...]]:
     shapes = given_shapes(args)
     require(not has_range(shapes), "only `bench` and `compile` take a range of sizes")
-    return parse_with_shapes(args, shapes)
+    return shapes
+
+
+def read_network(args: argparse.Namespace) -> Network:
+    return parse_with_shapes(args, _fixed_shapes(args))
+
+
+def read_runnable(args: argparse.Namespace, shapes: dict[str, tuple[Any, ...]] | None = None) -> Runnable:
+    """A network, or with --trust-compiled a compiled file. The shapes default to those that are given."""
+    shapes = _fixed_shapes(args) if shapes is None else shapes
+    if not is_trusted(args):
+        return parse_with_shapes(args, shapes)
+    require(backends_of(args)[0] == DEFAULT_BACKENDS[0], "a compiled file runs on CpuAcc alone")
+    return open_compiled(args).with_shapes(shapes)
+
+
+def layers_needed(network: Runnable, flag: str) -> Network:
+    if isinstance(network, CompiledModel):
+        raise InvalidArgumentError(f"{flag} needs the model's layers, which a compiled file does not keep")
+    return network
+
+
+def description_of(network: Runnable) -> Description:
+    return network.description if isinstance(network, CompiledModel) else graph_of(network).description
 
 
 def parse_with_shapes(args: argparse.Namespace, shapes: dict[str, tuple[Any, ...]]) -> Network:
@@ -148,11 +175,15 @@ def parse_with_shapes(args: argparse.Namespace, shapes: dict[str, tuple[Any, ...
         raise type(error)(f"with the input shapes {shapes}: {error}") from None
 
 
-def with_shapes(network: Network, shapes: dict[str, Any]) -> Network:
-    return network_of(with_input_shapes(graph_of(network), shapes))
+def with_shapes(network: R, shapes: dict[str, Any]) -> R:
+    if isinstance(network, Network):
+        return cast(R, network_of(with_input_shapes(graph_of(network), shapes)))
+    return cast(R, network.with_shapes(shapes))
 
 
-def load_model(network: Network | Files | str, backends: Sequence[str], args: argparse.Namespace) -> Model:
+def load_model(network: Runnable | Files | str, backends: Sequence[str], args: argparse.Namespace) -> Model:
+    if isinstance(network, CompiledModel):
+        return network.model
     log.info("loading on %s", ", ".join(backends))
     given = {"fast_math": args.fast_math, "precision": args.precision, "device": args.device}
     given |= {"tune": bool(args.tune), "tuning_file": args.tuning_file}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.errors import InvalidArgumentError, require
+from ..network import Network
 from ..runtime.arguments import TensorSpec
 from .detections import Detections, decoded, post_processed
 from .inputs import Job
@@ -52,7 +53,8 @@ class Outcome:
     def _detections(self) -> Detections | None:
         if self._args.boxes:
             return decoded(list(self.real.values()), self._args.boxes, self._job.photo, self._args.min_score)
-        return post_processed(self._job.network, self._results)
+        network = self._job.network
+        return post_processed(network, self._results) if isinstance(network, Network) else None
 
     def ranking(self, data: dict[str, Any]) -> list[str]:
         """Adds the top classes, or the detections, to `data`. Gives their table, if it is of use."""

@@ -29,19 +29,21 @@ class Photo(NamedTuple):
 
 
 def picture_suffixes() -> set[str]:
-    from PIL import Image
-
+    try:
+        from PIL import Image
+    except ImportError:  # with numpy alone, opening one of these says what to install
+        return {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
     return {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
 
 
 def open_photo(path: Path) -> tuple[Image.Image, int] | None:
     """Gives the first frame as upright 8-bit RGB and the count of frames, or None if this is no picture."""
-    from PIL import Image, ImageOps, UnidentifiedImageError
-
     # Pillow knows some formats by a few letters, so it would claim a table headed "BMI" or "width in cm".
     with path.open("rb") as file:
         if b"\0" not in file.read(_HEAD_BYTES) and path.suffix.lower() not in picture_suffixes():
             return None
+    from PIL import Image, ImageOps, UnidentifiedImageError
+
     try:
         with Image.open(path) as stored:
             photo = ImageOps.exif_transpose(stored)

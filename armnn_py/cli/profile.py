@@ -16,13 +16,15 @@ from ..graph import ENDS, Layer
 from ..network import Network
 from ..reports.profile_formats import ProfiledRun, armnn_profile, chrome_trace, profiled
 from . import options
-from .inputs import add_input_arguments, read_job
+from .compiled import CompiledModel, add_trust_argument
+from .inputs import add_input_arguments, job_for
 from .layerwise import bytes_moved, multiply_accumulates, with_inner_layers
 from .terminal import Report, log, shortened, table
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model_arguments(parser)
+    add_trust_argument(parser)
     add_input_arguments(parser)
     add = parser.add_argument
     add("--iterations", "--runs", type=options.positive, default=10, metavar="N", help="default: 10")
@@ -33,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> Report:
-    job = read_job(args)
+    job = job_for(options.read_runnable(args), args)
     model, arrays = options.load_model(job.network, options.backends_of(args), args), job.arrays
     log.info("profiling %d run(s)", args.iterations)
     runs = [profiled(lambda: model.run(arrays))[1] for _ in range(args.iterations + 1)][1:]  # one warms up
@@ -44,7 +46,7 @@ def execute(args: argparse.Namespace) -> Report:
             f"{entry['time_ms']:.3f}",
             f"{entry['share']:.1%}",
             f"{entry['gop_per_s']:.1f}" if entry["macs"] else "",
-            f"{entry['gb_per_s']:.1f}",
+            "" if entry["gb_per_s"] is None else f"{entry['gb_per_s']:.1f}",
             entry["backend"],
             "+".join(entry["types"][:3]),
             shortened(entry["name"]),
@@ -74,7 +76,7 @@ def _milliseconds(model: Model, arrays: Any, runs: int) -> float:
 
 
 def _on_the_cpu(
-    network: Network, arrays: Any, entries: Sequence[dict[str, Any]], args: argparse.Namespace
+    network: options.Runnable, arrays: Any, entries: Sequence[dict[str, Any]], args: argparse.Namespace
 ) -> dict[str, Any]:
     """The run without GpuAcc, and the parts that are faster so, those that gain most first.
 
@@ -107,28 +109,44 @@ def _advice(comparison: dict[str, Any], time_ms: float, top: int) -> list[str]:
     return lines
 
 
-def _slowest_first(network: Network, runs: Sequence[ProfiledRun]) -> list[dict[str, Any]]:
+def _slowest_first(network: options.Runnable, runs: Sequence[ProfiledRun]) -> list[dict[str, Any]]:
     """One entry for each group of layers that ran as one, however many kernels it took."""
     seconds: dict[tuple[tuple[str, ...], str], list[float]] = defaultdict(lambda: [0.0] * len(runs))
     for number, run in enumerate(runs):
         for event in run.events:
             seconds[event.layers or (event.name,), event.backend][number] += event.duration
+    medians = {key: max(statistics.median(times), 1e-9) for key, times in seconds.items()}
+    total = sum(medians.values())
+    entries: list[dict[str, Any]] = [
+        {
+            "name": " + ".join(dict.fromkeys(names)), "layers": names, "backend": backend,
+            "time_ms": time * 1e3, "share": time / total,
+        }
+        for (names, backend), time in sorted(medians.items(), key=lambda item: -item[1])
+    ]  # fmt: skip
+    if isinstance(network, CompiledModel):  # it keeps the layers' names and types, and not their sizes
+        types = {entry.name: entry.layer_type.name for entry in network.model.placement}
+        for entry in entries:
+            known = [types[name] for name in dict.fromkeys(entry["layers"]) if name in types]
+            entry |= {"types": known or ["(inserted)"], "macs": None, "gop_per_s": None, "gb_per_s": None}
+    else:
+        _add_work(entries, network)
+    return entries
+
+
+def _add_work(entries: Sequence[dict[str, Any]], network: Network) -> None:
     named: dict[str, list[Layer]] = defaultdict(list)
     for layer in with_inner_layers(network):
         if layer.layer_type not in ENDS:
             named[layer.name].append(layer)
-    medians = {key: max(statistics.median(times), 1e-9) for key, times in seconds.items()}
-    total, counted = sum(medians.values()), set[Layer]()
-    entries = []
-    for (names, backend), time in sorted(medians.items(), key=lambda item: -item[1]):
-        layers = [layer for name in dict.fromkeys(names) for layer in named[name]]
+    counted = set[Layer]()
+    for entry in entries:
+        layers = [layer for name in dict.fromkeys(entry["layers"]) for layer in named[name]]
         # A layer that is spread over several groups has its work counted in the slowest.
         macs = sum(multiply_accumulates(layer) or 0 for layer in layers if layer not in counted)
         counted.update(layers)
-        entries.append({
-            "name": " + ".join(dict.fromkeys(names)), "layers": names, "backend": backend,
-            "types": [layer.layer_type.name for layer in layers] or ["(inserted)"],
-            "time_ms": time * 1e3, "share": time / total, "macs": macs,
-            "gop_per_s": 2 * macs / time / 1e9, "gb_per_s": bytes_moved(layers) / time / 1e9,
-        })  # fmt: skip
-    return entries
+        nanoseconds = entry["time_ms"] * 1e6
+        entry |= {
+            "types": [layer.layer_type.name for layer in layers] or ["(inserted)"], "macs": macs,
+            "gop_per_s": 2 * macs / nanoseconds, "gb_per_s": bytes_moved(layers) / nanoseconds,
+        }  # fmt: skip

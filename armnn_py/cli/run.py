@@ -12,11 +12,11 @@ import numpy as np
 
 from ..api.model import Model
 from ..core.errors import ArmnnError, require
-from ..network import Network
 from ..reports.profile_formats import armnn_profile, profiled
 from ..runtime.arguments import TensorSpec
 from . import options
 from .batches import batch_of
+from .compiled import add_trust_argument
 from .detections import BOX_ORDERS
 from .inputs import Job, add_input_arguments, job_for
 from .inspect import write_dot
@@ -24,7 +24,7 @@ from .labels import Labels
 from .layerwise import computing, layer_name, with_every_tensor
 from .outcome import Outcome
 from .output_files import write_files
-from .terminal import Report, json_text
+from .terminal import Report, counted, json_text
 
 _MOST_PRINTED, _MOST_IN_JSON = 100, 100_000
 # ExecuteNetwork's flags without effect: types and formats come from the file, and caching is automatic.
@@ -40,6 +40,7 @@ _IDLE_SWITCHES = (
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_model_arguments(parser)
+    add_trust_argument(parser)
     add_input_arguments(parser)
     add = parser.add_argument_group("outputs").add_argument
     add("--labels", metavar="FILE", help="class names: one a line, or CSV, JSON or YAML")
@@ -69,7 +70,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> Report:
-    network, backends = options.read_network(args), options.backends_of(args)
+    network, backends = options.read_runnable(args), options.backends_of(args)
     if batch := batch_of(args, network):
         report = _run_each(batch, network, options.load_model(network, backends, args), args)
     else:
@@ -77,21 +78,22 @@ def execute(args: argparse.Namespace) -> Report:
         network = job.network
         report = _run(job, options.load_model(network, backends, args), args, {})
     if args.visualize_optimized_model:
-        path = write_dot(network, backends, Path(args.model).stem + ".dot")
+        path = write_dot(options.layers_needed(network, "-v"), backends, Path(args.model).stem + ".dot")
         report.data.setdefault("files", []).append(path)
         report.lines.insert(-1, f"wrote {path}")
     return report
 
 
 def _run_each(
-    batch: list[tuple[str, argparse.Namespace]], network: Network, model: Model, args: argparse.Namespace
+    batch: list[tuple[str, argparse.Namespace]],
+    network: options.Runnable,
+    model: Model,
+    args: argparse.Namespace,
 ) -> Report:
     """A file that fails is reported in its place, and the others still run."""
-    from tqdm import tqdm
-
     runs, lines, failures, failed = [], [], 0, False
     labels: dict[int | None, Labels] = {}
-    for file, own_args in tqdm(batch, unit="file", leave=False, disable=args.quiet):
+    for file, own_args in counted(batch, "file", args.quiet):
         try:
             job = job_for(network, own_args)
         except (ArmnnError, OSError) as error:
@@ -170,10 +172,10 @@ def _summary_line(entry: dict[str, Any]) -> str:
 
 
 def _intermediates(job: Job, backends: list[str], args: argparse.Namespace) -> list[dict[str, Any]]:
-    tapped, names = with_every_tensor(job.network)
+    tapped, names = with_every_tensor(network := options.layers_needed(job.network, "-p"))
     values = options.load_model(tapped, backends, args).run(job.arrays)
     return [
         {"name": layer_name(layer), **_summary(values[names[tensor]])}
-        for layer in computing(job.network)
+        for layer in computing(network)
         for tensor in layer.outputs
     ]

@@ -9,18 +9,17 @@ import numpy as np
 
 from ..core.errors import require
 from ..core.sizes.dims import symbol_name
-from ..network import Network
 from ..runtime.arguments import specs_of
 from .inputs import input_words, random_input
-from .options import parse_with_shapes, with_ranges_free
+from .options import Runnable, read_runnable, with_ranges_free
 
 
 def read_stream(
     args: argparse.Namespace, shapes: dict[str, tuple[Any, ...]]
-) -> tuple[Network, list[dict[str, np.ndarray]]]:
+) -> tuple[Runnable, list[dict[str, np.ndarray]]]:
     """The network with the ranges left free, and seeded requests. Dimensions of one name get one size."""
     require(not input_words(args), "a range of sizes runs on random data, and takes no input")
-    network, rng = parse_with_shapes(args, with_ranges_free(shapes)), np.random.default_rng(0)
+    network, rng = read_runnable(args, with_ranges_free(shapes)), np.random.default_rng(0)
     drawn: dict[str | None, list[int]] = {}
     for name, shape in shapes.items():
         for axis, (sizes, declared) in enumerate(zip(shape, network.inputs[name].shape, strict=True)):
@@ -34,8 +33,8 @@ def read_stream(
 
     def request(number: int) -> dict[str, np.ndarray]:
         arrays = {}
-        for spec, tensor in zip(specs_of(network.inputs), network.inputs.values(), strict=True):
-            names = map(symbol_name, tensor.shape)
+        for spec in specs_of(network.inputs):
+            names = map(symbol_name, network.inputs[spec.name].shape)
             shape = [
                 drawn[name][number] if name in drawn else size
                 for name, size in zip(names, spec.shape, strict=True)

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import json
 import logging
 import math
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from tqdm import tqdm
 
 # INFO is progress, which the next line replaces on a terminal; WARNING is a note, which stays.
 log = logging.getLogger("armnn_py.cli")
 _LONGEST_NAME = 64
+T = TypeVar("T")
 
 
 class Report(NamedTuple):
@@ -70,6 +71,15 @@ def json_text(data: Any) -> str:
     return json.dumps(_plain(data), indent=2)
 
 
+def counted(items: Sequence[T], unit: str, quiet: bool) -> Iterable[T]:
+    """With a progress bar, but for a board that has numpy alone."""
+    if quiet or not importlib.util.find_spec("tqdm"):
+        return items
+    from tqdm import tqdm
+
+    return tqdm(items, unit=unit, leave=False)
+
+
 class _Progress(logging.Handler):
     """Kernels that are announced get a bar on a terminal, and one line elsewhere."""
 
@@ -78,6 +88,8 @@ class _Progress(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         text = printable(record.getMessage())
         if hasattr(record, "to_compile") and sys.stderr.isatty():
+            from tqdm import tqdm
+
             self.show("")
             self._bar = tqdm(desc="compiling", total=record.to_compile, unit="kernel", leave=False)
         elif hasattr(record, "compiled") and self._bar is not None:

@@ -24,7 +24,7 @@ class Description(NamedTuple):
     header: Mapping[str, str | int] = {}  # the format's fixed fields, such as the producer
     axis_names: Mapping[str, Names] = {}  # as declared, by input or output
     defaults: Mapping[str, tuple[str, tuple[int, ...]]] = {}  # dtype and shape of constants that may be fed
-    normalizations: Mapping[str, Normalization] = {}  # by input; plans are stored without them
+    normalizations: Mapping[str, Normalization] = {}  # by input
 
     def dimension_names(self, name: str, info: TensorInfo) -> Names:
         """None for a fixed size. A free one that the file does not name may be an input's."""

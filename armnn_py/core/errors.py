@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 INDEX_OUT_OF_RANGE = "an index is out of range"
+_PACKAGES = {"PIL": "pillow", "yaml": "pyyaml", "google": "protobuf"}  # those not named as their modules
 
 
 class ArmnnError(Exception):
@@ -16,6 +17,20 @@ class ParseError(ArmnnError):
 
 class UnsupportedError(ArmnnError):
     """A well-formed model asks for something that no chosen backend or parser offers."""
+
+
+class MissingPackageError(UnsupportedError, ModuleNotFoundError):
+    """A package that is not installed, as on a board that has numpy alone."""
+
+    @classmethod
+    def of(cls, error: ModuleNotFoundError) -> ModuleNotFoundError:
+        """Gives the error itself if it does not tell of a whole package."""
+        if isinstance(error, cls) or not error.name or "." in error.name:
+            return error
+        package = _PACKAGES.get(error.name, error.name)
+        missing = cls(f"this needs the package {package}, which is not installed: pip install {package}")
+        missing.name = error.name
+        return missing
 
 
 class NeedsSizes(UnsupportedError):

@@ -12,6 +12,8 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
+from .errors import MissingPackageError
+
 _LONGEST_WAIT = 30  # seconds; the thread that a fork waits for might itself wait for the forking one
 _owners: weakref.WeakSet[OwnsLocks] = weakref.WeakSet()
 
@@ -68,7 +70,10 @@ def no_fork() -> contextlib.AbstractContextManager[Any]:
 
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
-    """Ctrl-C waits until the end, since a package whose import was interrupted may never import again."""
+    """Ctrl-C waits until the end, since a package whose import was interrupted may never import again.
+
+    A package that is missing gets an error that says what to install.
+    """
     handler, waiting = signal.getsignal(signal.SIGINT), list[Any]()
     with no_fork(), contextlib.ExitStack() as at_the_end:
         if callable(handler) and threading.current_thread() is threading.main_thread():
@@ -76,7 +81,10 @@ def importing() -> Iterator[None]:
             with contextlib.suppress(ValueError):  # in a subinterpreter
                 signal.signal(signal.SIGINT, lambda *arguments: waiting.append(arguments))
                 at_the_end.callback(signal.signal, signal.SIGINT, handler)
-        yield
+        try:
+            yield
+        except ModuleNotFoundError as error:
+            raise MissingPackageError.of(error) from None
 
 
 def _in_child() -> None:

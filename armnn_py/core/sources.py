@@ -38,7 +38,8 @@ _NOT_MODELS = {
     rb"Rar!\x1a": "a RAR archive: unpack it first",
     rb".{257}ustar(\0|  \0)": "a tar archive: unpack it first",
     rb"\x89HDF": "an HDF5 (Keras) file: convert it to TFLite or ONNX",
-    COMPILED_MAGIC: "a compiled file, which is a program: if you trust it, use `armnn_py.load_compiled`",
+    COMPILED_MAGIC: "a compiled file, which is a program and can do whatever you can. If you trust it, use "
+    "`armnn_py.load_compiled`, or `--trust-compiled` with `run`, `bench`, `profile`, `inspect` or `exec`",
     rb"GGUF": "a GGUF file: convert it to ONNX",
     rb"\x80[\x02-\x05]": "a Python pickle: export the model to ONNX",
     rb"....ORTM": "in ONNX Runtime's own .ort format: use the .onnx file",

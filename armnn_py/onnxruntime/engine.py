@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from ..api.model import Model, load, load_compiled
 from ..core.description import Description
-from ..core.errors import BackendUnavailableError, InvalidArgumentError, ParseError, UnsupportedError, require
+from ..core.errors import (
+    BackendUnavailableError,
+    InvalidArgumentError,
+    MissingPackageError,
+    ParseError,
+    UnsupportedError,
+    require,
+)
+from ..core.forking import importing
 from ..core.sources import is_compiled_file
 from . import errors
 from .options import SessionOptions
@@ -19,8 +27,8 @@ if TYPE_CHECKING:
 
 
 def _editing() -> Any:
-    from . import editing  # with `onnx`, which a compiled or cached model does without
-
+    with importing():
+        from . import editing  # with `onnx`, which a compiled or cached model does without
     return editing
 
 
@@ -44,6 +52,8 @@ class Engine:
                 self._adopt(self._source)
             else:
                 self._load(self._source, options)
+        except MissingPackageError:
+            raise
         except (ParseError, InvalidArgumentError, UnsupportedError, BackendUnavailableError) as error:
             raise self._error_type(error)(str(error)) from None
 

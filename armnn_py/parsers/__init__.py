@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
-from collections.abc import Iterator
 
-from ..core.errors import InvalidArgumentError, UnsupportedError
+from ..core.errors import InvalidArgumentError
 from ..core.forking import importing, no_fork
 from ..core.options import InputShapes, Options
 from ..core.resources import preparing
@@ -28,17 +26,6 @@ def parse(
         return read(files, Options(input_shapes=input_shapes, signature=signature))
 
 
-@contextlib.contextmanager
-def _importing_a_parser() -> Iterator[None]:
-    try:
-        with importing():
-            yield
-    except ModuleNotFoundError as error:
-        raise UnsupportedError(
-            f"reading this model needs the package {error.name}; without it, only `load_compiled` works"
-        ) from None
-
-
 @preparing()
 def read(files: Files, options: Options) -> Network:
     with files.open() as stream:
@@ -47,19 +34,19 @@ def read(files: Files, options: Options) -> Network:
         if head[4:10] == b'\0\0\0\0{"':  # safetensors: a 64-bit length, then JSON
             return _as_asked(read_saved(stream.read()), options)
         if head[4:8] == b"TFL3":
-            with _importing_a_parser():
+            with importing():
                 from .tflite import parse_tflite
 
             return parse_tflite(stream.read(), options.input_shapes or {}, options.signature, options.outputs)
         refuse_other_formats(head)
         if _ARMNN.match(head):
-            with _importing_a_parser():
+            with importing():
                 from ..armnn_format import parse_armnn
 
             return _as_asked(network_of(parse_armnn(stream.read()).graph), options)
         if options.signature is not None:
             raise InvalidArgumentError("only TFLite models have signatures")
-        with _importing_a_parser():
+        with importing():
             from .onnx import parse_onnx
 
         return parse_onnx(stream, files.open, options)

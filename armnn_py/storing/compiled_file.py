@@ -57,19 +57,39 @@ def read(source: str | bytes, threads: int | None, revive: Revive) -> Package:
     with _reading(source) as stream:
         index = read_index(stream)
         options = Options((FOR_FILES,), BackendOptions(threads=threads, fast_math=index["fast_math"]))
-        builds = [Build(*map(entry.get, Build._fields)) for entry in index["builds"]]
+        builds = _builds(index)
         build = form_of(FOR_FILES).choose(builds, options.backend_options)
         refusal = _why_no_planning(index.get("planner"))
         entry = index["builds"][builds.index(build)]
         package, numbers = unpacked(stream, index, entry, options, refusal or revive)
-        for number, extent in enumerate(index["blobs"]):
-            if number not in numbers:
-                check_blob(stream, extent)
+        _check_all_but(numbers, stream, index)
     steps = [stage for step in package.derived.values() for stage in step.plans]
     for plan in itertools.chain(*steps, *(stage.all for stage in package.network.stages)):
         plan.is_kept = True
     package.shipped = Shipped(build, index["ranges"], refusal)
     return package
+
+
+def contents(path: str) -> tuple[list[Build], Package]:
+    """The builds, and the first one's package, which is to be looked at: this machine may not run it."""
+    with _reading(path) as stream:
+        index = read_index(stream)
+        options = Options((FOR_FILES,), BackendOptions(fast_math=index["fast_math"]))
+        package, numbers = unpacked(stream, index, index["builds"][0], options, "it is not open for runs")
+        _check_all_but(numbers, stream, index)
+    builds = _builds(index)
+    package.shipped = Shipped(builds[0], index["ranges"], None)
+    return builds, package
+
+
+def _builds(index: Mapping[str, Any]) -> list[Build]:
+    return [Build(*map(entry.get, Build._fields)) for entry in index["builds"]]
+
+
+def _check_all_but(numbers: set[int], stream: BinaryIO, index: Mapping[str, Any]) -> None:
+    for number, extent in enumerate(index["blobs"]):
+        if number not in numbers:
+            check_blob(stream, extent)
 
 
 def _why_no_planning(planner: Mapping[str, Any] | None) -> str | None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..backend.workload import Label
-from ..core.description import Description
+from ..core.description import Description, Normalization
 from ..core.options import Options
 from ..core.sizes import dims
 from ..core.sizes.formulas import Formulas, Table
@@ -29,7 +29,8 @@ def _records(backend_id: str, scripts: bool) -> dict[str, tuple[type, list[str]]
     """By name: a type, and the fields that it is made from. Changing one is a new version of the format."""
     records = {
         "Outline": (Outline, "inputs outputs initial_state script"),
-        "Description": (Description, "metadata header axis_names defaults"),
+        "Description": (Description, "metadata header axis_names defaults normalizations"),
+        "Normalization": (Normalization, "mean std"),
         "Plan": (Plan, "symbols formulas memories blocks operations inputs outputs has_peaks"),
         "Block": (ArenaBlock, "info memory start end"),
         "Constant": (Constant, "info value"),

@@ -81,12 +81,16 @@ def expect_kernels() -> None:
         code_cache.expect_kernels(chosen_target())
 
 
+def runnable() -> list[str]:
+    """The targets whose builds this machine takes, the best first."""
+    if os.environ.get("ARMNN_PY_ISA", "").strip():
+        return [chosen_target().name]
+    return [target.name for target in preferred_targets()]
+
+
 def choose(builds: Sequence[Any], options: BackendOptions) -> Any:
     """The best target's build for the fewest threads that are enough."""
-    here = host(options)
-    names = (
-        [here.target] if os.environ.get("ARMNN_PY_ISA", "").strip() else [x.name for x in preferred_targets()]
-    )
+    here, names = host(options), runnable()
     for name in names:
         if fitting := [x for x in builds if x[:3] == (name, here.architecture, here.system)]:
             enough = [x for x in fitting if x.threads >= here.threads]

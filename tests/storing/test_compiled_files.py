@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import pickle
+import re
 import struct
 import sys
 from pathlib import Path
@@ -121,7 +122,7 @@ def test_whatever_takes_a_model_refuses_it_and_names_the_way(compiled, cli):
         with pytest.raises(ann.ArmnnError, match="load_compiled"):
             load(compiled)
     for command in ("run", "inspect", "bench", "profile", "compare", "compile", "convert -o saved"):
-        assert "load_compiled" in cli(command, compiled, code=3)
+        assert re.search("is a program.*load_compiled.*--trust-compiled", cli(command, compiled, code=3))
     with pytest.raises(ann.ParseError, match="no compiled file"):
         ann.load_compiled(compiled.with_suffix(".onnx"))
 
@@ -144,6 +145,7 @@ def test_the_best_target_is_taken_and_another_cpus_file_refused(cli, quickly, mo
     cli(f"compile model.onnx --target {foreign} -o foreign")
     with pytest.raises(ann.BackendUnavailableError, match=f"is for {foreign} .*runs {best.name}"):
         ann.load_compiled("foreign")
+    assert cli("inspect foreign --trust-compiled --json")["builds"][0]["target"] == foreign
     cli(f"compile model.onnx --target portable {best.name} {foreign} -o all")
     for asked, name in ((os.environ.get("ARMNN_PY_ISA", ""), best.name), ("portable", "portable")):
         monkeypatch.setenv("ARMNN_PY_ISA", asked)

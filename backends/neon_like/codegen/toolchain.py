@@ -21,7 +21,8 @@ def toolchain() -> str:
     for name in ("numba", "llvmlite"):
         if not ((package := importlib.util.find_spec(name)) and package.origin):
             raise BackendUnavailableError(
-                f"CpuAcc compiles with {name}, which is not installed; without it, see `load_compiled`"
+                f"CpuAcc compiles with {name}, which is not installed: pip install {name}, "
+                "or see `load_compiled`"
             )
         versions.append(Path(package.origin).with_name("_version.py"))
     sources = [*here.rglob("*.py"), *map(here.with_name, ("abi.py", "specs.py", "targets.py"))]
