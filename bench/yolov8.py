@@ -2,9 +2,9 @@
 
 python bench/yolov8.py [FOLDER]
 
-The trained weights are under the AGPL, and time the same. These find nonsense, but about as much of it: photos go
-through the layers as they are made, each is scaled as a batch normalization would be, and the classes' bias lets a few
-dozen candidates pass.
+The trained weights are under the AGPL, and time the same. These find nonsense, but about as much of it:
+photos go through the layers as they are made, each is scaled as a batch normalization would be, and the
+classes' bias lets a few dozen candidates pass.
 """
 
 import sys

@@ -83,6 +83,11 @@ class Model:
             for name, info in (*outline.results.items(), *outline.given.items())
         }
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The names of the classes that the file has, by number. Damaged metadata raises ParseError."""
+        return self._description.labels_of()
+
     @functools.cached_property
     def placement(self) -> tuple[Placement, ...]:
         with importing():

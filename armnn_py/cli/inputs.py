@@ -15,6 +15,7 @@ import numpy as np
 
 from ..backend.memory import aligned_empty
 from ..core.errors import ArmnnError, InvalidArgumentError, require
+from ..core.text_files import read_text
 from ..network import Network
 from ..runtime.arguments import TensorSpec, specs_of
 from .compiled import CompiledModel
@@ -23,7 +24,6 @@ from .options import R, Runnable, description_of, input_names, read_network, spl
 from .photos import Photo, arranged, images_in, open_photo, photo_pixels, picture_layout
 from .scaling import scaled_pixels, stored_values
 from .terminal import log
-from .text_files import read_text
 
 if TYPE_CHECKING:
     from PIL import Image

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import InvalidArgumentError, require
+from ..core.text_files import Row, document, read_text, table_rows
 from .terminal import log
-from .text_files import Row, document, read_text, table_rows
 
 Labels = dict[int, str]
 Reading = Labels | list[str]  # by number, or in order

@@ -9,9 +9,9 @@ import re
 import numpy as np
 
 from ..core.errors import InvalidArgumentError, require
+from ..core.text_files import Row, document, table_rows
 from ..runtime.arguments import TensorSpec
 from .terminal import log
-from .text_files import Row, document, table_rows
 
 _SPELLINGS = {"true": "1", "false": "0"}
 _COMMENT = re.compile(r"(?m)^[ \t]*(#(?!N/A|[A-Z/0]+[!?])|sep=).*")  # not a spreadsheet's #DIV/0!

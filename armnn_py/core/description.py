@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
+from .errors import ParseError
 from .sizes.dims import MEASURED, Size, symbol_name
 from .tensor_info import TensorInfo
 
 RANDOM_STATE = "\0random"  # the name of the state [key, runs so far] that random numbers follow from
+EVERY_OUTPUT = ""  # in place of an output's name, for labels that are the whole model's
 Names: TypeAlias = tuple[str | None, ...]
 
 
@@ -19,12 +21,48 @@ class Normalization(NamedTuple):
     std: tuple[float, ...]
 
 
+class Audio(NamedTuple):
+    """What sound an input takes. A number that is not stated is 0."""
+
+    rate: int  # of samples, in Hz
+    channels: int
+
+
+class DetectionOutputs(NamedTuple):
+    """The names of the outputs of a detector that picks its boxes itself."""
+
+    boxes: str
+    classes: str
+    scores: str
+    found: str  # the count of boxes
+    order: str  # of a box's numbers: "xyxy", "yxyx" or "cxcywh"
+    class_count: int | None = None
+
+
 class Description(NamedTuple):
     metadata: Mapping[str, str] = {}  # the author's own entries
     header: Mapping[str, str | int] = {}  # the format's fixed fields, such as the producer
     axis_names: Mapping[str, Names] = {}  # as declared, by input or output
     defaults: Mapping[str, tuple[str, tuple[int, ...]]] = {}  # dtype and shape of constants that may be fed
     normalizations: Mapping[str, Normalization] = {}  # by input
+    sounds: Mapping[str, Audio] = {}  # by input
+    labels: Mapping[str, tuple[str, ...]] = {}  # by output
+    detector: DetectionOutputs | None = None
+    damage: str = ""  # why a part of the metadata cannot be read, if so
+
+    def damage_error(self, needed: str, remedy: str) -> ParseError:
+        """For whatever needs something that the damage may have hidden."""
+        return ParseError(f"the model's metadata is damaged, and gives no {needed}: {self.damage}; {remedy}")
+
+    def labels_of(
+        self, output: str | None = None, remedy: str = "give the labels yourself"
+    ) -> tuple[str, ...]:
+        """Without an output, the first that any has. They are empty if the file has none."""
+        keys = self.labels if output is None else (output, EVERY_OUTPUT)
+        found = next((self.labels[key] for key in keys if key in self.labels), ())
+        if self.damage and not found:
+            raise self.damage_error("labels", remedy)
+        return found
 
     def dimension_names(self, name: str, info: TensorInfo) -> Names:
         """None for a fixed size. A free one that the file does not name may be an input's."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .. import layers
-from ..core.description import Description, Normalization
+from ..core.description import Audio, Description, DetectionOutputs, Normalization
 from ..core.errors import UnsupportedError, require
 from ..core.resources import limits, over_limit
 from ..core.sizes import dims
@@ -179,12 +179,15 @@ def _in_order(ends: dict[str, T], names: list[str], what: str) -> dict[str, T]:
 def _description(graph: Any) -> Description:
     metadata = dict(graph.get("metadata", {}))
     axis_names = {name: tuple(names) for name, names in graph.get("axis_names", {}).items()}
-    labels = (label for names in axis_names.values() for label in names if label is not None)
-    require(
-        all(isinstance(text, str) for text in (*metadata.values(), *labels)), "a name or entry is not text"
-    )
+    labels = {name: tuple(names) for name, names in graph.get("labels", {}).items()}
+    detector = DetectionOutputs(*graph["detector"]) if "detector" in graph else None
+    texts = [*metadata.values(), damage := graph.get("damage", ""), *(detector or ())[:5]]
+    texts += [name for names in axis_names.values() for name in names if name is not None]
+    texts += [name for names in labels.values() for name in names]
+    require(all(isinstance(text, str) for text in texts), "a name or entry is not text")
+    sounds = {name: Audio(*map(int, numbers)) for name, numbers in graph.get("sounds", {}).items()}
     normalizations = {
         name: Normalization(tuple(map(float, mean)), tuple(map(float, std)))
         for name, (mean, std) in graph.get("normalizations", {}).items()
     }
-    return Description(metadata, axis_names=axis_names, normalizations=normalizations)
+    return Description(metadata, {}, axis_names, {}, normalizations, sounds, labels, detector, damage)

@@ -36,8 +36,8 @@ class GraphWriter:
         self._anonymous: dict[str, int] = {}
 
     def graph(self, network: Graph) -> dict[str, Any]:
-        described = {key: getattr(network.description, key) for key in ("metadata", "axis_names")}
-        described["normalizations"] = network.description.normalizations
+        keys = "metadata", "axis_names", "normalizations", "sounds", "labels", "detector", "damage"
+        described = {key: getattr(network.description, key) for key in keys}
         return self._network(network) | {"dims": self._dims} | {k: v for k, v in described.items() if v}
 
     def _network(self, network: Graph) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ..backend.workload import Label
-from ..core.description import Description, Normalization
+from ..core.description import Audio, Description, DetectionOutputs, Normalization
 from ..core.options import Options
 from ..core.sizes import dims
 from ..core.sizes.formulas import Formulas, Table
@@ -29,8 +29,13 @@ def _records(backend_id: str, scripts: bool) -> dict[str, tuple[type, list[str]]
     """By name: a type, and the fields that it is made from. Changing one is a new version of the format."""
     records = {
         "Outline": (Outline, "inputs outputs initial_state script"),
-        "Description": (Description, "metadata header axis_names defaults normalizations"),
+        "Description": (
+            Description,
+            "metadata header axis_names defaults normalizations sounds labels detector damage",
+        ),
         "Normalization": (Normalization, "mean std"),
+        "Audio": (Audio, "rate channels"),
+        "DetectionOutputs": (DetectionOutputs, "boxes classes scores found order class_count"),
         "Plan": (Plan, "symbols formulas memories blocks operations inputs outputs has_peaks"),
         "Block": (ArenaBlock, "info memory start end"),
         "Constant": (Constant, "info value"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from onnx import ModelProto, helper
 
 from ...core.description import Description
+from ..stated import with_entries_read
 
 _FIRST_WITH_DEFAULTS = 4  # before this IR version, every initializer had to be listed as an input
 _NO_VERSION = 2**63 - 1
@@ -23,7 +24,7 @@ def describe(model: ModelProto) -> Description:
     }  # fmt: skip
     version = model.model_version if model.HasField("model_version") else _NO_VERSION
     listed = {entry.name for entry in graph.input} if model.ir_version >= _FIRST_WITH_DEFAULTS else set()
-    return Description(
+    description = Description(
         {_text(entry.key): _text(entry.value) for entry in model.metadata_props},
         {**{key: _text(text) for key, text in texts.items()}, "version": version},
         {
@@ -36,3 +37,6 @@ def describe(model: ModelProto) -> Description:
             if tensor.name in listed and tensor.data_type in helper.get_all_tensor_dtypes()
         },
     )
+    constants = {tensor.name for tensor in graph.initializer}
+    inputs = [_text(entry.name) for entry in graph.input if entry.name not in constants]
+    return with_entries_read(description, inputs, [len(x.type.tensor_type.shape.dim) for x in graph.output])

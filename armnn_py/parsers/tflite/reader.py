@@ -83,12 +83,13 @@ class ModelFile(NamedTuple):
     subgraphs: list[Subgraph]
     signatures: dict[str, Signature]
     metadata: bytes = b""  # the buffer named TFLITE_METADATA, or else empty
+    content: bytes = b""  # all of the file, which may end in a zip archive
 
 
 def read(content: bytes) -> ModelFile:
     expect(content[4:8] == b"TFL3", "this is not a TFLite model")
     with reading():
-        return _Reader(content).model()
+        return _Reader(content).model()._replace(content=content)
 
 
 def expect(condition: object, message: str) -> None:

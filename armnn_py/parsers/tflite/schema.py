@@ -45,12 +45,12 @@ def view(name: str, table: Any) -> Any:
 
 
 @contextlib.contextmanager
-def reading() -> Iterator[None]:
+def reading(what: str = "the TFLite file") -> Iterator[None]:
     """Turns what flatbuffers raises on an offset that leaves the file into a ParseError."""
     try:
         yield
     except (struct.error, AssertionError, LookupError, OverflowError, TypeError, ValueError) as error:
-        raise ParseError(f"the TFLite file is truncated or damaged ({error})") from None
+        raise ParseError(f"{what} is truncated or damaged ({error})") from None
 
 
 def flexible_numbers(content: bytes, keys: Iterable[str]) -> dict[str, float]:

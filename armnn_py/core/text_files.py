@@ -10,7 +10,7 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..core.errors import InvalidArgumentError, require
+from .errors import InvalidArgumentError, require
 
 
 class Row(NamedTuple):
