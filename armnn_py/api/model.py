@@ -217,7 +217,7 @@ def load(
     TFLite file's signatures. `device`, `tune` and `tuning_file` are GpuAcc's; see `BackendOptions`.
     `outputs` names the tensors that are wanted, which may be inner ones; the graph is cut to what they need.
     `fast_math` lets CpuAcc compute in bfloat16 or float16 where the CPU can, and GpuAcc in half arithmetic.
-    With `precision="float16"` float32 tensors are stored as halves; inputs and outputs keep their types.
+    With `precision="float16"` float32 tensors may be stored as halves; inputs and outputs keep their types.
     With a `seed`, random operators give the same values, run for run, after each load.
     With `cache=False` the plan cache is neither read nor written.
     """

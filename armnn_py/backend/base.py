@@ -47,6 +47,7 @@ class Backend:
     _prefers_narrow_weights: ClassVar[bool] = False  # BlockFullyConnected is as fast as FullyConnected
     _waits_are_dear = False  # the optimizer then keeps counts that data decides from the host
     _prefers_halves = False  # with these options it is faster on float16 tensors, and may round to them
+    _conversions_are_dear: ClassVar[bool] = False  # otherwise float16 tensors would only cost it time
 
     def __init__(self, options: BackendOptions) -> None:
         self.options = options

@@ -20,6 +20,7 @@ from .keep_counts import keep_counts
 from .passes import PASSES, run_passes
 from .reduce_precision import reduce_precision
 from .rewriting import remove_dead_layers
+from .round_weights import round_weights
 from .share_constants import share_constants
 from .subgraphs import substitute_subgraphs
 from .widen_halves import widen_halves
@@ -27,7 +28,7 @@ from .widen_halves import widen_halves
 
 @dataclass(frozen=True, kw_only=True)
 class OptimizerOptions:
-    reduce_fp32_to_fp16: bool = False  # half storage, float32 sums; inputs and outputs keep their types
+    reduce_fp32_to_fp16: bool = False  # allows half storage; inputs and outputs keep their types
     debug: bool = False  # prints each layer's outputs, a line of JSON each
     debug_to_file: str | os.PathLike[str] | None = None  # appends those lines to this file instead
     disabled_passes: Collection[str] = ()  # names of passes, "subgraphs", or "all"
@@ -112,8 +113,11 @@ def _simplify(graph: Graph, backends: Mapping[str, Backend], options: OptimizerO
     widen_halves(graph, backends.values(), at_load=True)  # before constants are folded
     run_passes(graph, backends.values(), options._runs)
     widen_halves(graph, backends.values(), at_load=False)  # after the passes, whose patterns have one type
-    if options.reduce_fp32_to_fp16 or next(iter(backends.values()))._prefers_halves:
+    first = next(iter(backends.values()))
+    if first._prefers_halves or (options.reduce_fp32_to_fp16 and not first._conversions_are_dear):
         reduce_precision(graph, backends.values())
+    elif options.reduce_fp32_to_fp16:
+        round_weights(graph)
 
 
 def _open_backends(ids: Sequence[str], options: BackendOptions) -> tuple[dict[str, Backend], dict[str, str]]:

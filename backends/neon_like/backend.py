@@ -33,6 +33,7 @@ class NeonBackend(LoweringBackend):
     event_prefix = "Neon"
     _offered = MappingProxyType(dict.fromkeys((Attend, BlockProduct, ExpertProduct), math.inf))
     _prefers_narrow_weights = True
+    _conversions_are_dear = True
 
     def __init__(self, options: BackendOptions, _for_file: Target | None = None) -> None:
         super().__init__(options)

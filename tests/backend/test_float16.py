@@ -216,6 +216,7 @@ def test_residual_convolutions_are_halves_from_end_to_end(backend):
     actual = ann.load(g, [backend], precision="float16")(feed)
     assert actual.dtype == np.float32
     assert 0 < relative_error(actual, ann.load(g, ["CpuRef"])(feed)) < 2e-3
+    assert np.array_equal(actual, ann.load(g, [backend])(feed)) == (backend == "CpuAcc")
 
 
 def test_last_product_keeps_its_range(backend):

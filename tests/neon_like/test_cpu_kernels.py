@@ -13,6 +13,7 @@ from armnn_backends.neon_like.targets import chosen_target, runnable_targets
 from cases.weighted import batch_matmul, convolution, convolve, depthwise, fully_connected, geometry_fields
 from conformance import F32, I32, Case, check, encoded, relative_error, run_workload, s8, stored, u8
 from graphs import Graph, assert_same_results
+from onnx_files import floats, model_of, node, peer
 
 import armnn_py as ann
 from armnn_py import LayerType
@@ -203,6 +204,41 @@ def test_block_scales_stay_exact_and_the_largest_codes_do_not_overflow(specs, sc
     actual = ann.load(g, ["CpuAcc"])(np.full((1, 128), -127, np.float32))
     np.testing.assert_allclose(actual[0], -127 * 7 * 64 * scales.sum(1, dtype=float), 1e-6)
     assert {spec.scales for spec in specs if hasattr(spec, "scales")} == {kept_as}
+
+
+@pytest.mark.parametrize(
+    ("rows", "gain", "beside", "halved"),
+    [
+        (1, 1, None, True),
+        (1, 1e6, None, False),
+        (9, 1, None, False),
+        (None, 1, None, False),
+        (None, 1, "a cache", True),
+    ],
+)
+def test_float16_precision_halves_only_weights_that_a_run_waits_for(specs, rows, gain, beside, halved):
+    g = Graph()
+    weights = np.float32(g.rng.uniform(-gain, gain, (300, 256)))
+    results = [g.layer("FullyConnected", [g.input(rows, 300), g.add_constant(weights)])]
+    if beside:
+        results.append(g.layer("Attention", [g.input(1, 1, 1, 8)] * 5, past_enabled=True))
+    feed = g.finish(*results).feed()
+    actual, *_ = ann.load(g, ["CpuAcc"], precision="float16").run(feed).values()
+    kept_as = "float16" if halved else "float32"
+    assert relative_error(actual, feed["x0"] @ weights.astype(kept_as).astype(float)) < 1e-6
+    assert {spec.stored_weights for spec in specs if hasattr(spec, "stored_weights")} == {kept_as}
+
+
+@pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3)])
+def test_float16_precision_halves_large_recurrent_weights(specs, kind, gates):
+    feeds, shapes = {"x": floats(3, 1, 8)}, {"w": (1, gates * 160, 8), "r": (1, gates * 160, 160)}
+    weights = {name: floats(*shape, low=-0.1, high=0.1) for name, shape in shapes.items()}
+    nodes = [node(kind, "x w r", hidden_size=160)]
+    network = ann.parse(model_of(nodes, feeds, weights).SerializeToString())  # which no cache has plans for
+    actual = ann.load(network, ["CpuAcc"], precision="float16")(feeds["x"])
+    weights["r"] = np.float32(np.float16(weights["r"]))
+    assert relative_error(actual, peer(model_of(nodes, feeds, weights))(feeds)[0]) < 1e-5
+    assert "float16" in {spec.stored_weights for spec in specs if hasattr(spec, "stored_weights")}
 
 
 def test_products_of_two_inputs(options):
