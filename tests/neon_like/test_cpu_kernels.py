@@ -231,9 +231,9 @@ def test_float16_precision_halves_only_weights_that_a_run_waits_for(specs, rows,
 
 @pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3)])
 def test_float16_precision_halves_large_recurrent_weights(specs, kind, gates):
-    feeds, shapes = {"x": floats(3, 1, 8)}, {"w": (1, gates * 160, 8), "r": (1, gates * 160, 160)}
+    feeds, shapes = {"x": floats(3, 1, 8)}, {"w": (1, gates * 200, 8), "r": (1, gates * 200, 200)}
     weights = {name: floats(*shape, low=-0.1, high=0.1) for name, shape in shapes.items()}
-    nodes = [node(kind, "x w r", hidden_size=160)]
+    nodes = [node(kind, "x w r", hidden_size=200)]
     network = ann.parse(model_of(nodes, feeds, weights).SerializeToString())  # which no cache has plans for
     actual = ann.load(network, ["CpuAcc"], precision="float16")(feeds["x"])
     weights["r"] = np.float32(np.float16(weights["r"]))
