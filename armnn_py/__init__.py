@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         ParseError,
         UnsupportedError,
     )
+    from .core.picture import Picture
     from .core.profiling import Profiler, ProfilingEvent
     from .core.resources import limits
     from .core.tensor_info import DataLayout, DataType, ElementType, Quantization, TensorInfo
@@ -59,6 +60,7 @@ _NAMES = {  # by module. `layers` adds LayerType, the descriptors and their enum
     "optimizer": "OptimizedNetwork OptimizerOptions optimize",
     "optimizer.assignment": "Placement",
     "parsers": "parse",
+    "core.picture": "Picture",
     "core.profiling": "Profiler ProfilingEvent",
     "quantizing": "quantize",
     "core.resources": "limits",

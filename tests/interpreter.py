@@ -13,6 +13,7 @@ from armnn_backends.lowering.expr import Expr, nodes, transform
 from armnn_backends.lowering.fusion import fuse
 from armnn_backends.lowering.placement import place_temporaries
 from armnn_backends.lowering.view import ITEM_SIZE, Buffer
+from armnn_backends.ref.resampling import resampled
 
 import armnn_py as ann
 from armnn_py.core.errors import INDEX_OUT_OF_RANGE
@@ -181,6 +182,9 @@ class Run:
             a, b = (x.take(self.dense(low) + shift, axis, mode="clip") for shift in (0, 1))
             x = a + (b - a) * self.dense(weight).reshape(-1, *[1] * (3 - axis))
         return x
+
+    def Resample(self, step):
+        return resampled(step.descriptor, *map(self.dense, (step.x, step.storage, step.rows, step.columns)))
 
     def Gather(self, step):
         x, indices = self.dense(step.x), self.dense(step.indices)

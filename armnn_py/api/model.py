@@ -16,6 +16,7 @@ from ..core.errors import InvalidArgumentError, require
 from ..core.forking import importing, no_fork
 from ..core.input_shapes import stated_ranges
 from ..core.options import InputShapes, Options
+from ..core.picture import TABLES, Picture, checked_picture
 from ..core.resources import no_full_collections
 from ..core.sources import Files, Source, files_of
 from ..runtime.arguments import TensorSpec
@@ -32,6 +33,7 @@ if TYPE_CHECKING:  # a model that is compiled already needs none of these module
     from ..network import Network
     from ..optimizer import OptimizedNetwork
     from ..optimizer.assignment import Placement
+    from ..runtime.pictures import FramedNetwork
 
 
 class _Closed:
@@ -70,8 +72,10 @@ class Model:
         outline = package.network.outline
         self._package, self._config = package, config or DecoderConfig()
         self._state = State(outline.initial_state, seed, state)
-        self._loaded = LoadedNetwork(package.network, package.store, self._state)
-        self._loaded.wrap(functools.partial(compiled_file.within_ranges, package))
+        self.picture: Picture | None = package.description.picture
+        loaded = LoadedNetwork(package.network, package.store, self._state)
+        loaded.wrap(functools.partial(compiled_file.within_ranges, package))
+        self._loaded = _framed(loaded, self.picture) if self.picture else loaded
         self._variants = snapshot and variants.Variants(package, self._state, *snapshot)
         self._steps: dict[Any, Any] = {}  # of its generators
         self._description, self._placement = package.description, package.placement
@@ -81,7 +85,11 @@ class Model:
         self.dimension_names: dict[str, tuple[str | None, ...]] = {
             name: self._description.dimension_names(name, info)
             for name, info in (*outline.results.items(), *outline.given.items())
+            if name not in TABLES
         }
+        if self.picture:
+            frame = next(spec for spec in self.inputs if spec.name == self.picture.input)
+            self.dimension_names[frame.name] = (None,) * len(frame.shape)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -188,6 +196,13 @@ class Model:
         return f"<Model ({inputs}) -> ({outputs})>"
 
 
+def _framed(loaded: LoadedNetwork, picture: Picture) -> FramedNetwork:
+    with importing():
+        from ..runtime.pictures import FramedNetwork
+
+    return FramedNetwork(loaded, picture)
+
+
 @no_full_collections()
 def _unpickled(make: Callable[..., Package], arguments: tuple[Any, ...], *others: Any) -> Model:
     with no_fork():
@@ -203,6 +218,7 @@ def load(
     input_shapes: InputShapes | None = None,
     signature: str | None = None,
     outputs: Sequence[str] | None = None,
+    picture: Picture | None = None,
     fast_math: bool = False,
     precision: str = "float32",
     device: Any = None,
@@ -216,6 +232,7 @@ def load(
     `backends` is an order of preference. `input_shapes` fixes free dimensions. `signature` picks one of a
     TFLite file's signatures. `device`, `tune` and `tuning_file` are GpuAcc's; see `BackendOptions`.
     `outputs` names the tensors that are wanted, which may be inner ones; the graph is cut to what they need.
+    With a `picture`, the model takes a camera's frames of any size.
     `fast_math` lets CpuAcc compute in bfloat16 or float16 where the CPU can, and GpuAcc in half arithmetic.
     With `precision="float16"` float32 tensors may be stored as halves; inputs and outputs keep their types.
     With a `seed`, random operators give the same values, run for run, after each load.
@@ -234,6 +251,7 @@ def load(
         )
 
     options = Options(backends, backend_options, input_shapes, signature, precision, outputs).frozen()
+    options = options if picture is None else options._replace(picture=checked_picture(picture))
     if not isinstance(source, str | os.PathLike | bytes | bytearray | memoryview | Files) and isinstance(
         source, the_compiler().Network
     ):

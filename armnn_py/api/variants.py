@@ -30,6 +30,8 @@ def _axis_names(package: Package) -> dict[str, tuple[str | None, ...]]:
 
 
 def are_possible(package: Package) -> bool:
+    if package.description.picture:
+        return False
     named = [name for axes in _axis_names(package).values() for name in set(axes) if name]
     description = package.description
     return bool(description.axis_names and (description.defaults or len(named) > len(set(named))))

@@ -12,6 +12,7 @@ from ..ahead_of_time.files import Wanted, write_compiled
 from ..ahead_of_time.warming import warm
 from ..backend.registry import get_backend
 from ..compiler.covering import MOST_DECIDED
+from ..compiler.pictures import with_picture
 from ..core.backend_options import DEFAULT_BACKENDS, BackendOptions
 from ..core.cache import cache_folder
 from ..core.errors import ArmnnError, require
@@ -20,6 +21,7 @@ from ..core.sources import files_of
 from ..graph import graph_of
 from . import options
 from .inputs import add_input_arguments, input_words, job_for
+from .picture_flag import add_picture_argument, picture_of
 from .terminal import Report, amount, listening
 
 _SYSTEMS = {"linux": "linux", "windows": "win32"}
@@ -42,6 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--most-decided", type=options.positive, default=MOST_DECIDED, metavar="N",
         help="the largest size that data may decide, such as a number of boxes (default: %(default)s)",
     )  # fmt: skip
+    add_picture_argument(group)
     add_input_arguments(parser)
     options.add_engine_arguments(parser)
 
@@ -64,12 +67,13 @@ def _into_cache(args: argparse.Namespace, wanted: Wanted) -> tuple[dict[str, Any
     require(not (args.target or args.system), "--target and --system need --output")
     backends = options.backends_of(args)
     get_backend(backends[0])
-    jobs = [] if options.has_range(wanted.shapes) else [job_for(options.read_network(args), args)]
+    picture = picture_of(args)
+    jobs = [] if picture or options.has_range(wanted.shapes) else [job_for(options.read_network(args), args)]
     for job in jobs:
         model = options.load_model(job.network, backends, args)
         model.run(job.arrays)  # some drivers finish compiling at the first launch
     try:
-        model = options.load_model(args.model, backends, args)
+        model = options.load_model(args.model, backends, args, picture)
     except ArmnnError:
         if not jobs:
             raise
@@ -93,7 +97,9 @@ def _into_file(args: argparse.Namespace, wanted: Wanted) -> tuple[dict[str, Any]
         backend_options=BackendOptions(threads=args.threads or None, fast_math=args.fast_math),
     )
     targets, system = options.split_commas(args.target) or [""], _SYSTEMS.get(args.system)
-    builds = write_compiled(path, graph_of(network), files_of(args.model), wanted, targets, system, settings)
+    graph, picture = graph_of(network), picture_of(args)
+    graph = with_picture(graph, picture) if picture else graph
+    builds = write_compiled(path, graph, files_of(args.model), wanted, targets, system, settings)
     names, size = list(dict.fromkeys(x.target for x in builds)), path.stat().st_size
     data = {"backends": ["CpuAcc"], "output": args.output, "bytes": size, "targets": names}
     return data, [f"wrote {args.output} ({amount(size, 'B')}) for {', '.join(names)}"]

@@ -12,10 +12,11 @@ from ..core.errors import require
 from ..core.input_shapes import fixed_dimensions
 from ..core.sizes.dims import symbol_name
 from ..core.sources import is_compiled_file
-from ..core.tensor_info import TensorInfo
+from ..core.tensor_info import DataType, TensorInfo
 from .terminal import log
 
 _DECIDED = ("signature", "precision", "fast_math", "device", "tune", "tuning_file")  # when a file is compiled
+_FRAME = {"frame rows": 1080, "frame columns": 1920}  # of random data, for a file that takes frames
 
 
 class CompiledModel(NamedTuple):
@@ -36,7 +37,7 @@ class CompiledModel(NamedTuple):
         """For random data: each free dimension gets the least size, but for 0, that the file serves."""
         shipped = self.model._package.shipped
         ranges = shipped.ranges if shipped else {}
-        least = {name: first or min(step, last) for name, (first, last, step) in ranges.items()}
+        least = {name: first or min(step, last) for name, (first, last, step) in ranges.items()} | _FRAME
         shapes = {
             name: tuple(n if type(n) is int else least.get(str(symbol_name(n)), 1) for n in x.shape)
             for name, x in self.inputs.items()
@@ -63,4 +64,8 @@ def open_compiled(args: argparse.Namespace) -> CompiledModel:
         flag = "--" + name.replace("_", "-")
         require(not getattr(args, name, None), f"{flag} cannot change a file that is compiled already")
     model = load_compiled(args.model, threads=args.threads or None)
-    return CompiledModel(model, model._package.network.outline.given)
+    given = model._package.network.outline.given
+    if model.picture:
+        frame = next(spec for spec in model.inputs if spec.name == model.picture.input)
+        given[frame.name] = TensorInfo((*_FRAME, *frame.shape[2:]), DataType.QAsymmU8)
+    return CompiledModel(model, {spec.name: given[spec.name] for spec in model.inputs})

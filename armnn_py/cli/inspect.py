@@ -12,7 +12,7 @@ from typing import Any
 from ..compiler.planner import activation_bytes
 from ..core.errors import ArmnnError, require
 from ..core.input_shapes import public_shape
-from ..core.sizes.dims import symbol_name
+from ..core.sizes.dims import ANY_SIZE, symbol_name
 from ..graph import ENDS, Layer
 from ..layers.control import CONTROL
 from ..network import Network
@@ -20,10 +20,12 @@ from ..optimizer import OptimizedNetwork, OptimizerOptions, optimize
 from ..optimizer.assignment import Placement
 from ..reports.dot import to_dot
 from ..runtime.arguments import TensorSpec, specs_of
+from ..runtime.pictures import with_frame
 from ..storing import compiled_file
 from . import options
 from .compiled import add_trust_argument, is_trusted
 from .layerwise import multiply_accumulates, with_inner_layers
+from .picture_flag import picture_words
 from .terminal import Report, amount, shortened, table
 
 
@@ -89,9 +91,11 @@ def _compiled(args: argparse.Namespace) -> Report:
     require(not (args.input_shape or args.signature), "a compiled file is shown as it was compiled")
     builds, package = compiled_file.contents(args.model)
     outline, ranges = package.network.outline, package.shipped.ranges if package.shipped else {}
+    inputs, picture = specs_of(outline.given), package.description.picture
     data: dict[str, Any] = {
         "model": args.model,
-        "inputs": [_end(spec) for spec in specs_of(outline.given)],
+        "inputs": [_end(spec) for spec in (with_frame(inputs, picture) if picture else inputs)],
+        "picture": picture and picture._asdict(),
         "outputs": [_end(spec) for spec in specs_of(outline.results)],
         "layers": [dict(zip(("name", "type", "backend"), x, strict=True)) for x in package.placement],
         "builds": [build._asdict() for build in builds],
@@ -99,7 +103,7 @@ def _compiled(args: argparse.Namespace) -> Report:
             {"input": name, "axis": axis, **dict(zip(("first", "last", "step"), ranges[symbol], strict=True))}
             for name, info in outline.given.items()
             for axis, symbol in enumerate(map(symbol_name, info.shape))
-            if symbol is not None and symbol in ranges
+            if symbol is not None and symbol in ranges and not symbol.startswith(ANY_SIZE)
         ],
         "bytes": Path(args.model).stat().st_size,
     }
@@ -111,6 +115,7 @@ def _compiled(args: argparse.Namespace) -> Report:
     sizes = "axis {axis} of {input} takes {first}..{last}/{step}"
     return Report(data, [
         *_end_lines(data),
+        *([f"picture {picture_words(picture)}"] if picture else []),
         *(sizes.format(**entry).removesuffix("/1") for entry in data["ranges"]),
         "",
         *table([">#", "type", "name"], layers),

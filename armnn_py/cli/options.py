@@ -11,6 +11,7 @@ from ..api.model import Model, load
 from ..core.description import Description
 from ..core.errors import InvalidArgumentError, ParseError, require
 from ..core.input_shapes import parsed_shape
+from ..core.picture import Picture
 from ..core.sources import Files
 from ..graph import graph_of
 from ..graph.copying import with_input_shapes
@@ -181,7 +182,12 @@ def with_shapes(network: R, shapes: dict[str, Any]) -> R:
     return cast(R, network.with_shapes(shapes))
 
 
-def load_model(network: Runnable | Files | str, backends: Sequence[str], args: argparse.Namespace) -> Model:
+def load_model(
+    network: Runnable | Files | str,
+    backends: Sequence[str],
+    args: argparse.Namespace,
+    picture: Picture | None = None,
+) -> Model:
     if isinstance(network, CompiledModel):
         return network.model
     log.info("loading on %s", ", ".join(backends))
@@ -189,7 +195,7 @@ def load_model(network: Runnable | Files | str, backends: Sequence[str], args: a
     given |= {"tune": bool(args.tune), "tuning_file": args.tuning_file}
     options: dict[str, Any] = {name: value for name, value in given.items() if value}
     options |= {"signature": args.signature} if isinstance(network, str) else {}
-    return load(network, backends, threads=args.threads or None, **options)
+    return load(network, backends, threads=args.threads or None, picture=picture, **options)
 
 
 def backends_used(model: Model) -> list[str]:

@@ -19,6 +19,7 @@ from ..optimizer import OptimizedNetwork, OptimizerOptions, optimize_in_place
 from ..optimizer.passes import PASSES
 from ..runtime.package import Package
 from .covering import cover
+from .pictures import with_picture
 from .planner import Planner, compiled_network
 
 __all__ = ["Network", "OptimizedNetwork", "Planner", "compiled", "cover", "package_of", "recipe"]
@@ -38,7 +39,7 @@ def graph_from(source: Files | Network, options: Options) -> Graph:
         graph = graph_of(parsers.read(source, options))
     if options.outputs:
         cut_to(graph, options.outputs)
-    return graph
+    return with_picture(graph, options.picture) if options.picture else graph
 
 
 def settings(options: Options) -> OptimizerOptions:

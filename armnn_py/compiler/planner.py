@@ -110,7 +110,10 @@ def make_plan(
     """If the example's sizes do not fit, the trace's guards tell which others fail likewise."""
     weights, symbols = WeightCache(shared), symbols_of(graph)
     compiled = {x for x in graph.layers if backends[x.backend].compiles(x.layer_type, x.descriptor)}
-    sizes = {name: trace.symbol(example[name], bool(compiled)) for name, _, _ in symbols}
+    sizes = {
+        name: trace.symbol(example[name], bool(compiled), not name.startswith(dims.ANY_SIZE))
+        for name, _, _ in symbols
+    }
     binding, read = dims.Binding(sizes), {x for layer in graph.layers for x in layer.inputs}
     # An input that only carries a size is not copied, or its plan would ask whether that is 0 or 1.
     carriers = {x.producer for x in graph.inputs.values() if x not in read and x.shape[1:] == (0,)}

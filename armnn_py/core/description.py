@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from .errors import ParseError
+from .picture import Picture
 from .sizes.dims import MEASURED, Size, symbol_name
 from .tensor_info import TensorInfo
 
@@ -49,6 +50,7 @@ class Description(NamedTuple):
     labels: Mapping[str, tuple[str, ...]] = {}  # by output
     detector: DetectionOutputs | None = None
     damage: str = ""  # why a part of the metadata cannot be read, if so
+    picture: Picture | None = None  # what `load` has put in front of the model, with its blanks filled in
 
     def damage_error(self, needed: str, remedy: str) -> ParseError:
         """For whatever needs something that the damage may have hidden."""

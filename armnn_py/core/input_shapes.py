@@ -70,7 +70,7 @@ def stated_ranges(declared: Mapping[str, dims.Shape], shapes: Any) -> dict[str, 
     if not isinstance(shapes, Mapping):
         require(len(declared) == 1, f"shapes must be a dict by input, of which there are {list(declared)}")
         shapes = dict.fromkeys(declared, shapes)
-    ranges: dict[str, range] = {}
+    ranges = {name: range(2, 3) for _, _, name in unstated(declared, {}) if name.startswith(dims.ANY_SIZE)}
     for name, shape in shapes.items():
         require(name in declared, f"there is no input {name!r}; the inputs are {list(declared)}")
         shape = parsed_shape(shape) if isinstance(shape, str) else shape

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from .backend_options import DEFAULT_BACKENDS, BackendOptions
+from .picture import Picture
 
 InputShapes: TypeAlias = Mapping[str, Sequence[int | None]]
 
@@ -21,6 +22,7 @@ class Options(NamedTuple):
     outputs: Sequence[str] | None = None  # the tensors that the graph is cut to
     fed: Sequence[str] = ()  # ONNX inputs whose initializers are left out
     untied: bool = False  # ONNX dimensions of one name may differ
+    picture: Picture | None = None
 
     def frozen(self) -> Options:
         """A copy that shares no list or dict with the caller. What is malformed is left to be refused."""

@@ -7,6 +7,27 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from .errors import require
+
+TABLES = ("\0storage", "\0rows", "\0columns")  # the last inputs of a network that takes frames
+WEIGHT_BITS = 14  # of their weights' fraction
+_CHOICES = {
+    "fit": ("stretch", "letterbox", "crop"),
+    "colors": ("RGB", "BGR", "grey", "NV12", "YUYV"),
+    "filter": ("pillow", "opencv"),
+    "model_colors": ("RGB", "BGR"),
+}
+
+
+class Storage(NamedTuple):
+    """Where a picture lies among the bytes that a Resample layer is given."""
+
+    start: int
+    row_step: int
+    column_step: int  # of interleaved pixels
+    chroma_row: int  # NV12's first row of U and V
+    reverses: int  # unless 0, the channels come out last first
+
 
 class Box(NamedTuple):
     """Edges in pixels, from the top left corner of the first pixel."""
@@ -53,6 +74,50 @@ class Picture(NamedTuple):
         """For a frame of this shape."""
         assert self.size is not None, "`Model.picture` has the size"
         return fitting(self.fit, self.frame_size(shape), self.size, whole=self.filter == "opencv")
+
+
+def checked_picture(picture: object) -> Picture:
+    """In the one form that is a cache's key: with plain numbers, and tuples of them."""
+    require(isinstance(picture, Picture), f"picture must be an armnn_py.Picture, not {picture!r}")
+    assert isinstance(picture, Picture)
+    for field, choices in _CHOICES.items():
+        value = getattr(picture, field)
+        require(isinstance(value, str) and value in choices, f"{field} is one of {choices}, not {value!r}")
+    require(isinstance(picture.input, str | None), f"input must be a name, not {picture.input!r}")
+    padding, size = picture.padding, picture.size
+    require(_is_whole(padding, 0, 255), f"padding is a grey from 0 to 255, not {padding!r}")
+    is_pair = isinstance(size, tuple | list) and len(size) == 2 and all(_is_whole(x, 1, 2**31) for x in size)
+    require(size is None or is_pair, f"size must be (height, width), not {size!r}")
+    mean, std = _numbers("mean", picture.mean), _numbers("std", picture.std)
+    return picture._replace(
+        mean=mean, std=std, padding=int(padding), size=size and (int(size[0]), int(size[1]))
+    )
+
+
+def _is_whole(value: object, low: int, high: int) -> bool:
+    return isinstance(value, int | np.integer) and low <= int(value) <= high
+
+
+def _numbers(field: str, value: object) -> tuple[float, ...] | None:
+    if value is None:
+        return None
+    numbers = np.ravel(np.array(value, object)).tolist()
+    valid = numbers and all(
+        isinstance(x, int | float | np.integer | np.floating) and -1e38 < x < 1e38 for x in numbers
+    )
+    require(valid, f"{field} is a finite number, or one for each channel, not {value!r}")
+    return tuple(map(float, numbers))
+
+
+def picture_layout(shape: Sequence[object]) -> str | None:
+    """The order of an input's axes, if it can take a picture. What is no integer is a free size."""
+    layouts = {2: ["HW"], 3: ["HWC", "CHW"], 4: ["NHWC", "NCHW"]}.get(len(shape), [])
+    sizes = [size if isinstance(size, int) else None for size in shape]
+    for channels in ((1, 3), (None,)):
+        for layout in layouts:
+            if "C" not in layout or sizes[layout.index("C")] in channels:
+                return layout
+    return None
 
 
 def fitting(fit: str, frame: tuple[int, int], size: tuple[int, int], whole: bool) -> Fitting:

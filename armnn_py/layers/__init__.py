@@ -75,6 +75,7 @@ from .reducing import (
     ReduceOperation,
     TopKDescriptor,
 )
+from .resample import PixelFormat, ResampleDescriptor
 from .resize import ResizeDescriptor, ResizeMethod
 from .slicing import SliceDescriptor, SplitterDescriptor, StridedSliceDescriptor
 from .weighted import (
@@ -151,6 +152,8 @@ __all__ = [
     "ReduceDescriptor",
     "ReduceOperation",
     "ReshapeDescriptor",
+    "PixelFormat",
+    "ResampleDescriptor",
     "ResizeDescriptor",
     "ResizeMethod",
     "Rounding",

@@ -98,5 +98,6 @@ class LayerType(enum.Enum):
     NonMaxSuppression = "NonMaxSuppression"
     OneHot = "OneHot"
     Range = "Range"
+    Resample = "Resample"
     Select = "Select"
     TopK = "TopK"

@@ -34,8 +34,7 @@ class LoadedNetwork:
         if outline.script:
             self._run: Run = _scripted(outline.script, network)
         else:
-            infos = outline.inputs.values()
-            fixed = tuple(x.shape for x in infos) if all(x.is_fixed for x in infos) else None
+            fixed = outline.shapes_of_only_plan
             self._contexts = Contexts(
                 network.stages[0], network.backends, network.weights, fixed, list(outline.outputs)
             )

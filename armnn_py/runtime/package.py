@@ -14,7 +14,7 @@ from ..core.forking import OwnsLocks, no_fork
 from ..core.input_shapes import fixed_dimensions
 from ..core.options import Options
 from ..core.resources import no_full_collections
-from ..core.sizes.dims import Shape
+from ..core.sizes.dims import ANY_SIZE, Shape, is_fixed, symbol_name
 from ..core.tensor_info import TensorInfo
 from .plan import Plan, Plans, Shapes
 
@@ -42,6 +42,17 @@ class Outline(NamedTuple):
     @property
     def shapes(self) -> dict[str, Shape]:
         return {name: info.shape for name, info in self.inputs.items()}
+
+    @property
+    def shapes_of_only_plan(self) -> Shapes | None:
+        """Shapes that the inputs may have, if their plan serves all others too."""
+        shapes = [
+            [2 if (symbol_name(size) or "").startswith(ANY_SIZE) else size for size in info.shape]
+            for info in self.inputs.values()
+        ]
+        return (
+            tuple(tuple(map(int, shape)) for shape in shapes) if all(is_fixed(*x) for x in shapes) else None
+        )
 
     def check(self, shapes: Shapes) -> None:
         """Raises, and names the fault, unless the inputs may have these shapes."""

@@ -13,7 +13,7 @@ import numpy as np
 from ..core.backend_options import BackendOptions
 from ..core.errors import InvalidArgumentError, ParseError, require
 from ..core.options import Options
-from ..core.sizes.dims import symbol_name
+from ..core.sizes.dims import ANY_SIZE, symbol_name
 from ..runtime.arguments import Run
 from ..runtime.package import Package, Shipped
 from .container import DamageError, check_blob, read_index
@@ -35,7 +35,7 @@ def write(stream: BinaryIO, builds: Mapping[Build, Package], ranges: Mapping[str
     """The last package's planner goes along, unless the model has no size that could need it."""
     *_, last = builds.values()
     outline = last.network.outline
-    is_fixed = not outline.script and all(info.is_fixed for info in outline.inputs.values())
+    is_fixed = not outline.script and outline.shapes_of_only_plan is not None
     planner = None if is_fixed else last.network.planner.stored()
     blobs, index = packed([(build._asdict(), package) for build, package in builds.items()], planner)
     blobs.write(stream, index | {"ranges": ranges, "fast_math": last.options.backend_options.fast_math})
@@ -145,7 +145,7 @@ def within_ranges(package: Package, run: Run) -> Run:
         (slot, name, axis, package.shipped.ranges.get(symbol))
         for slot, (name, info) in enumerate(outline.given.items())
         for axis, symbol in enumerate(map(symbol_name, info.shape))
-        if symbol
+        if symbol and not symbol.startswith(ANY_SIZE)
     ]
 
     def checked(arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]) -> list[np.ndarray]:

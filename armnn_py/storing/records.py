@@ -13,6 +13,7 @@ import numpy as np
 from ..backend.workload import Label
 from ..core.description import Audio, Description, DetectionOutputs, Normalization
 from ..core.options import Options
+from ..core.picture import Picture
 from ..core.sizes import dims
 from ..core.sizes.formulas import Formulas, Table
 from ..core.tensor_info import DataType, TensorInfo
@@ -31,8 +32,9 @@ def _records(backend_id: str, scripts: bool) -> dict[str, tuple[type, list[str]]
         "Outline": (Outline, "inputs outputs initial_state script"),
         "Description": (
             Description,
-            "metadata header axis_names defaults normalizations sounds labels detector damage",
+            "metadata header axis_names defaults normalizations sounds labels detector damage picture",
         ),
+        "Picture": (Picture, "fit colors mean std filter model_colors padding input size"),
         "Normalization": (Normalization, "mean std"),
         "Audio": (Audio, "rate channels"),
         "DetectionOutputs": (DetectionOutputs, "boxes classes scores found order class_count"),

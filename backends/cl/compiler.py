@@ -56,6 +56,7 @@ _CALLS: dict[type, Callable[..., Call]] = {
     splitting.TotalThenNorm: splitting.total_then_norm_call,
     prim.Map: maps.map_call,
     prim.Bilinear: maps.bilinear_call,
+    prim.Resample: maps.resample_call,
     prim.Gather: maps.gather_call,
     prim.Scatter: scattering.scatter_call,
     scattering.Claim: scattering.claims_call,

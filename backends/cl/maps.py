@@ -6,9 +6,10 @@ import math
 
 from armnn_py.core.sizes import typical
 from armnn_py.core.sizes.dims import is_fixed
+from armnn_py.layers.resample import NARROW_BITS, YUV_BITS, YUV_FACTORS
 
 from ..lowering import expr as ex
-from ..lowering.primitives import Bilinear, Gather, Map
+from ..lowering.primitives import Bilinear, Gather, Map, Resample
 from ..lowering.view import F32, I8, I16, I32, I64, View, collapse
 from .call import Call, formula_views, in_fewest_axes, power_of_two, tiles, without_axes
 from .source import Traits
@@ -93,6 +94,22 @@ def bilinear_call(p: Bilinear, traits: Traits) -> Call:
         call.tensor(table.upper(), getattr(p, table))
     call.finish_with(p.out, p.epilogue, width)
     return call.for_items(p.out.size // width)
+
+
+def resample_call(p: Resample, traits: Traits) -> Call:
+    call, d = Call(traits, "resample"), p.descriptor
+    call.accumulates(I32)
+    call.define(CHANNELS=d.channels, PIXEL_FORMAT=d.pixel_format.value, FILL=d.fill)
+    call.define(WEIGHT_BITS=d.weight_bits, KEPT_BITS=d.kept_bits, NARROW=d.weight_bits <= NARROW_BITS)
+    call.define(YUV_BITS=YUV_BITS, Y_FACTOR=YUV_FACTORS[0][0])
+    for channel, (_, of_u, of_v) in enumerate(YUV_FACTORS):
+        call.define(**{f"U_FOR_{channel}": of_u, f"V_FOR_{channel}": of_v})
+    call.numbers(LENGTH=p.x.shape[1], ROW_TAPS=p.rows.shape[1], COLUMN_TAPS=p.columns.shape[1])
+    call.constants(OUT_Y=p.rows.shape[0], OUT_X=p.columns.shape[0])
+    for name in ("x", "storage", "rows", "columns"):
+        call.tensor(name.upper(), getattr(p, name))
+    call.finish_with(p.out, p.epilogue, 1)
+    return call.for_items(p.out.size)
 
 
 def gather_call(p: Gather, traits: Traits) -> Call:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from armnn_py import AttentionDescriptor
+from armnn_py import AttentionDescriptor, ResampleDescriptor
 from armnn_py.core.sizes.dims import Size
 from armnn_py.layers.window import Window
 
@@ -200,6 +200,17 @@ class Bilinear(Producer):
     row_weight: View
     column_low: View
     column_weight: View
+
+
+@dataclass(eq=False, repr=False)
+class Resample(Producer):
+    """The layer of that name, on dense operands. A row of `out` is one of an output picture."""
+
+    descriptor: ResampleDescriptor
+    x: View
+    storage: View
+    rows: View
+    columns: View
 
 
 @dataclass(eq=False, repr=False)

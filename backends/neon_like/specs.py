@@ -423,6 +423,41 @@ class BilinearHeader(NamedTuple):
     buffer: Address  # two source rows at the output's width
 
 
+RESAMPLE_ROWS = 32  # of the source, which are filtered side by side
+RESAMPLE_WINDOW = 576  # bytes of each: whole cache lines, also as pixels of three, that fill half of L1
+RESAMPLE_LINES = 128  # filtered rows that are kept
+
+
+class ResampleSpec(NamedTuple):
+    """A unit is a row of an output picture. The fields after the formula are the descriptor's."""
+
+    formula: FormulaSpec
+    channels: int
+    pixel_format: str
+    weight_bits: int
+    kept_bits: int
+    fill: int
+
+
+class ResampleHeader(NamedTuple):
+    x: Address
+    length: int  # of a picture
+    storage: Address
+    rows: Address
+    out_height: int
+    row_taps: int
+    columns: Address
+    out_width: int
+    column_taps: int
+    window: Address  # these three hold a window each: as it is filtered, before its conversion from YUV,
+    raw: Address  # and before it is transposed, where a row crosses an end of x
+    spare: Address
+    filtered: Address  # as many lines as there are rows side by side, transposed
+    lines: Address
+    line_bytes: int  # rounded up to whole vectors
+    sums: Address  # a line of int32
+
+
 class GatherSpec(NamedTuple):
     """A unit is an index, in each outer position."""
 

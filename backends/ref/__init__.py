@@ -16,6 +16,7 @@ from . import (  # noqa: F401
     pooling,
     recurrent,
     reducing,
+    resampling,
     weighted,
 )
 from .table import KERNELS

@@ -26,6 +26,7 @@ Size: TypeAlias = Any  # int; Dim in a network with free dimensions; Traced in a
 Shape: TypeAlias = tuple[Size, ...]
 
 _anonymous = itertools.count()
+ANY_SIZE = "\0any "  # starts the name of a free dimension, from 2, whose every size one plan serves
 MEASURED = "\0size "  # starts the name of a free dimension that a run computes from its data
 _DIGEST_BITS = 128
 

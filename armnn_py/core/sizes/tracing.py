@@ -201,9 +201,11 @@ class Trace:
         self._polynomials: dict[Terms, Traced] = {}
         self._results: dict[tuple[Any, ...], Any] = {}
 
-    def symbol(self, example: int, free: bool = True) -> Any:
+    def symbol(self, example: int, free: bool = True, has_reach: bool = True) -> Any:
         """The next of a run's sizes. 0 and 1 get plans of their own, as does any that is not `free`."""
-        if self.stated:
+        if free and not has_reach:
+            self.ranges.append((2, 2**31 - 1))
+        elif self.stated:
             self.ranges.append(self.stated[len(self.ranges)])
         elif example >= 2 and free:
             self.ranges.append((example // REACH if example > _SMALL else 2, REACH * max(example, REACH)))

@@ -1,8 +1,8 @@
-"""Resize."""
+"""Resize and Resample."""
 
 import numpy as np
 
-from armnn_py import DataType, LayerType, ResizeDescriptor, ResizeMethod, TensorInfo
+from armnn_py import DataType, LayerType, ResampleDescriptor, ResizeDescriptor, ResizeMethod, TensorInfo
 from armnn_py.core.sizes import same, typical
 from armnn_py.core.sizes.dims import Size, is_fixed
 from armnn_py.layers.quantized import multiplier
@@ -13,7 +13,7 @@ from .. import expr as ex
 from ..encoding import encode, from_steps, requantize
 from ..expr import Expr
 from ..numbers import sized
-from ..primitives import Bilinear
+from ..primitives import Bilinear, Resample
 from ..program import Operand, Program, lowers
 from ..view import F32, I32, I64, View, name_of
 from .images import channels_last, in_layout
@@ -94,3 +94,8 @@ def _resize(p: Program, d: ResizeDescriptor, out: TensorInfo, x: Operand) -> Vie
     else:
         value = encode(value, out)
     return in_layout(p.map(shape, value), d.data_layout)
+
+
+@lowers(LayerType.Resample)
+def _resample(p: Program, d: ResampleDescriptor, out: TensorInfo, *operands: Operand) -> View:
+    return p.produce(Resample, out.shape, I32, d, *(p.dense(operand.view) for operand in operands))

@@ -46,6 +46,7 @@ _WORKS: dict[type, Callable[[Builder, Any], Work]] = {
     primitives.Softmax: others.normalize_work,
     primitives.Standardize: others.normalize_work,
     primitives.Bilinear: others.bilinear_work,
+    primitives.Resample: others.resample_work,
     primitives.Gather: others.gather_work,
     primitives.Scatter: others.scatter_work,
     primitives.CumSum: others.cumulative_sum_work,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from armnn_py.core.sizes import common_factor, same, typical
-from armnn_py.core.sizes.dims import is_fixed
+from armnn_py.core.sizes.dims import ceil_divide, is_fixed
 
 from ...lowering import expr as ex
 from ...lowering.primitives import (
@@ -14,6 +14,7 @@ from ...lowering.primitives import (
     Gather,
     Primitive,
     Reduce,
+    Resample,
     Scatter,
     Softmax,
     Standardize,
@@ -27,6 +28,7 @@ from .builder import Builder, Work, formula_spec
 from .maps import formula_cycles
 
 _LEAST_SHARED = 1 << 15  # elements
+_USUAL_FRAME = 3 * 640 * 480  # bytes. A plan that serves frames of any size knows of none.
 _NOWHERE = Address(0)
 
 
@@ -98,6 +100,38 @@ def bilinear_work(b: Builder, p: Bilinear) -> Work:
     spec = specs.BilinearSpec(formula_spec(formula, views), p.x.dtype)
     cycles = typical(p.out.size) * (formula_cycles(b, formula) + 2 / b.target.lanes)
     return b.work(spec, [b.params(header, formula, views)], images * out_height, cycles)
+
+
+def resample_work(b: Builder, p: Resample) -> Work:
+    formula, d, (pictures, length) = ex.flatten(p.epilogue), p.descriptor, p.x.shape
+    views, window = [p.out, *formula.loads], specs.RESAMPLE_ROWS * specs.RESAMPLE_WINDOW
+    # An odd number of cache lines, so that the lines fall in different sets.
+    line_bytes = ceil_divide(p.out.shape[1], 64) * 128 + 64
+    header = specs.ResampleHeader(
+        x=b.address(p.x),
+        length=length,
+        storage=b.address(p.storage),
+        rows=b.address(p.rows),
+        out_height=p.rows.shape[0],
+        row_taps=p.rows.shape[1],
+        columns=b.address(p.columns),
+        out_width=p.columns.shape[0],
+        column_taps=p.columns.shape[1],
+        window=b.scratch_address(window),
+        raw=b.scratch_address(window),
+        spare=b.scratch_address(window),
+        filtered=b.scratch_address(specs.RESAMPLE_ROWS * line_bytes),
+        lines=b.scratch_address(specs.RESAMPLE_LINES * line_bytes),
+        line_bytes=line_bytes,
+        sums=b.scratch_address(2 * line_bytes),
+    )
+    fields = d.channels, d.pixel_format.name, d.weight_bits, d.kept_bits, d.fill
+    read = typical(p.x.size) if is_fixed(length) else max(typical(p.x.size), _USUAL_FRAME)
+    cycles = 6 * read / b.target.lanes + typical(p.out.size) * (
+        formula_cycles(b, formula) + 8 / b.target.lanes
+    )
+    spec = specs.ResampleSpec(formula_spec(formula, views), *fields)
+    return b.work(spec, [b.params(header, formula, views)], pictures * p.rows.shape[0], cycles, 8)
 
 
 def gather_work(b: Builder, p: Gather) -> Work:

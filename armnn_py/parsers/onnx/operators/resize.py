@@ -15,18 +15,22 @@ import numpy as np
 
 from .... import layers
 from ....core.errors import require
+from ....core.picture import Storage
 from ....core.sizes import dims
 from ....core.sizes.dims import Size
 from ....layers import LayerType, ResizeMethod
+from ....layers.resample import MOST_CHANNELS, NARROW_BITS
 from ....layers.resize import sample_positions
 from ...builder import Builder
-from ...values import F32, I32, I64, Value
+from ...values import F32, I32, I64, Value, concat, stack
 from ..table import choice, operator
 from .moving import distinct_axes
 from .sampling import REACH, pixel_index, tap_weights
 
 _TIE = 1e-6  # a position this near the middle between two pixels counts as on it
-_WEIGHT_UNIT = 1 << 22  # integer images are filtered with weights in these units
+_WEIGHT_BITS = 22
+_WEIGHT_UNIT = 1 << _WEIGHT_BITS  # integer images are filtered with weights in these units
+_SLACK = 1 << 13  # a 256th of a step, so that rounded weights do not take a whole result just below itself
 
 
 class _Stretch(NamedTuple):
@@ -159,9 +163,9 @@ def _interpolated(x: Value, axis: int, stretch: _Stretch, how: _Sampling, positi
     return y
 
 
-def _filtered(x: Value, axis: int, stretch: _Stretch, how: _Sampling, position: Value) -> Value:
-    """Antialiasing: the filter is widened when shrinking. Integers are rounded after each axis, halves up."""
-    g, reach = x.builder, REACH[how.mode]
+def _widened_filter(stretch: _Stretch, how: _Sampling, position: Value) -> tuple[Value, Value]:
+    """Antialiasing widens the filter when shrinking. Gives its pixels and weights, as [positions, taps]."""
+    g, reach = position.builder, REACH[how.mode]
     radius = stretch.radius(reach)
     taps = position.floor().unsqueeze(1) + (g.range(2 * radius, F32) + (1 - radius))
     distances = (taps - position.unsqueeze(1)) * stretch.factor(g).minimum(1)
@@ -169,8 +173,13 @@ def _filtered(x: Value, axis: int, stretch: _Stretch, how: _Sampling, position: 
     if how.exclude_outside:
         weights = ((taps >= 0) & (taps < stretch.size)).where(weights, 0)
     total = (weights * _WEIGHT_UNIT).round().cast(I64).sum([1]).maximum(1)  # in integers: no order matters
-    weights = (weights / total.cast(F32) * _WEIGHT_UNIT).reshape((*taps.shape, *[1] * (x.rank - 1 - axis)))
-    pixels = x.take(pixel_index(taps, stretch.size), axis)
+    return pixel_index(taps, stretch.size), weights / total.cast(F32) * _WEIGHT_UNIT
+
+
+def _filtered(x: Value, axis: int, stretch: _Stretch, how: _Sampling, position: Value) -> Value:
+    """With antialiasing. Integers are rounded after each axis, halves up."""
+    indices, weights = _widened_filter(stretch, how, position)
+    pixels, weights = x.take(indices, axis), weights.reshape((*indices.shape, *[1] * (x.rank - 1 - axis)))
     if x.dtype.kind == "f":
         pixels = pixels.floating()
         return weights.eq(0).where(0, pixels * weights.cast(pixels.dtype)).sum([axis + 1], keep=False)
@@ -180,6 +189,49 @@ def _filtered(x: Value, axis: int, stretch: _Stretch, how: _Sampling, position: 
     terms = (pixels.cast(wide) - base.unsqueeze(axis + 1)) * (weights * _WEIGHT_UNIT).round().cast(wide)
     y, limits = base + (terms.sum([axis + 1], False) + _WEIGHT_UNIT // 2) // _WEIGHT_UNIT, np.iinfo(x.dtype)
     return y.clip(limits.min, limits.max).cast(x.dtype)
+
+
+def _taps(stretch: _Stretch, how: _Sampling, position: Value) -> Value:
+    """A Resample layer's table. The pixel before the position makes up what the weights lack of 1."""
+    before = position.floor().unsqueeze(1)
+    if how.antialias:
+        (indices, weights), unit = _widened_filter(stretch, how, position), _WEIGHT_UNIT
+    else:
+        indices, unit = pixel_index(before + 1, stretch.size), 1 << NARROW_BITS
+        weights = position.unsqueeze(1) - before
+    weights = (weights * unit).round().cast(I32)
+    indices = concat([indices.cast(I32), pixel_index(before, stretch.size).cast(I32)], 1)
+    return stack([indices, concat([weights, unit - weights.sum([1])], 1)], 2)
+
+
+def _picture_axis(x: Value, changed: set[int], how: _Sampling) -> int | None:
+    """The axis of rows, if a Resample layer can do the work: in planes, or with a few channels last."""
+    if x.dtype == np.uint8 and (REACH[how.mode] == 1 or (REACH[how.mode] and how.antialias)):
+        has_channels = x.rank > 2 and x.shape[-1] in range(1, MOST_CHANNELS + 1)
+        for axis in [x.rank - 3] * has_channels + [x.rank - 2] * (x.rank > 1):
+            if changed <= {axis, axis + 1}:
+                return axis
+    return None
+
+
+def _resampled(x: Value, axis: int, taps: dict[int, Value], how: _Sampling) -> Value:
+    """Antialiasing rounds after each axis. Without it the result is truncated, as in ONNX Runtime."""
+    g, (height, width, channels, *_) = x.builder, (*x.shape[axis:], 1)
+    weight_bits, kept_bits = (_WEIGHT_BITS, 0) if how.antialias else (NARROW_BITS, 7)
+    rows, columns = (
+        taps.get(k)
+        or stack([g.range(size, I32), g.constant(1 << weight_bits, I32).broadcast([size])], 1).unsqueeze(1)
+        for k, size in ((axis, height), (axis + 1, width))
+    )
+    storage = g.vector(Storage(0, width * channels, channels, 0, 0)).cast(I32)
+    pictures = x.plain().reshape((math.prod(x.shape[:axis]), height * width * channels))
+    descriptor = layers.ResampleDescriptor(
+        channels=int(channels), weight_bits=weight_bits, kept_bits=kept_bits
+    )
+    sums = pictures.then(LayerType.Resample, descriptor, storage, rows, columns)
+    sums += _WEIGHT_UNIT // 2 if how.antialias else _SLACK
+    y = sums.binary(layers.BinaryOperation.ShiftRight, weight_bits + kept_bits).clip(0, 255).cast(x.dtype)
+    return y.reshape((*x.shape[:axis], rows.shape[0], columns.shape[0], *x.shape[axis + 2 :]))
 
 
 def _resize_layer(
@@ -239,7 +291,7 @@ def _resized(
         return x
     if x.rank == 4 and changed <= {2, 3} and (y := _by_layer(x, stretches, how)):
         return y
-    y, outside = x, []
+    y, outside, taps, picture_axis = x, [], {}, _picture_axis(x, changed, how)
     for axis in sorted(changed, reverse=True):
         stretch, slot, ends = stretches[axis], list(stretches).index(axis), [g.constant(0), g.constant(1)]
         if roi and crops:
@@ -247,11 +299,15 @@ def _resized(
         position = _positions(g, stretch, how, ends)
         if copies != 0:
             position = g.constant(copies, I64).eq(1).where(g.range(stretch.target, F32), position)
-        if reach:
+        if picture_axis is not None:
+            taps[axis] = _taps(stretch, how, position)
+        elif reach:
             y = (_filtered if how.antialias else _interpolated)(y, axis, stretch, how, position)
         else:
             y = y.take(_nearest(position, stretch, how), axis)
         outside.append(((position < 0) | (position > stretch.size - 1)).along(axis, x.rank))
+    if picture_axis is not None:
+        y = _resampled(x, picture_axis, taps, how)
     if crops:
         y = functools.reduce(lambda a, b: a | b, outside).where(how.extrapolation_value, y)
     rounds = y.dtype != x.dtype and x.dtype.kind != "f" and reach == 2  # linear truncates, as in ONNX Runtime

@@ -34,6 +34,7 @@ _KERNEL_MODULES = {
     "ReduceSpec": "reducing.reduce",
     "NormalizeSpec": "reducing.normalize",
     "BilinearSpec": "resize.bilinear",
+    "ResampleSpec": "resample.resample",
     "GatherSpec": "indexing.gather",
     "ScatterSpec": "indexing.scatter",
     "CumSumSpec": "indexing.cumulative_sum",

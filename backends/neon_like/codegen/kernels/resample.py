@@ -1,0 +1,305 @@
+"""Resample. Source rows are filtered side by side, one in each lane, so that no pixel is shuffled alone.
+
+A stretch of those rows is transposed into a *window*, where a vector has one byte of each. The filtered
+pixels are transposed back into *lines*, which are kept for the output rows that weigh them. Both are caches
+that are filled when a tap misses them, so any table is right, and a rising one is fast.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from armnn_py import PixelFormat
+from armnn_py.core.picture import Storage
+from armnn_py.layers.resample import NARROW_BITS, YUV_BITS, YUV_FACTORS
+
+from ....lowering.view import I16, I32, I64, ITEM_SIZE, U8, U16
+from ...specs import RESAMPLE_LINES as LINES
+from ...specs import RESAMPLE_ROWS as ROWS
+from ...specs import RESAMPLE_WINDOW as WINDOW
+from ...specs import ResampleHeader, ResampleSpec
+from ...targets import PAIRS, X86
+from ..simd import trace
+from ..simd.blocks import block
+from ..simd.flow import Variable, loop, spans, when, while_below
+from ..simd.formulas import Formula, Operands, read_header
+from ..simd.instructions import multiply_add, prefetch, saturate
+from ..simd.values import (
+    Value,
+    concat,
+    constant,
+    load,
+    load_at,
+    maximum,
+    minimum,
+    stack_memory,
+    store,
+    store_at,
+    where,
+)
+from .common import Kernel, span_widths
+
+_QUARTER = 16  # bytes: interleaving is one instruction within each such part of a register
+_BLOCK = 64  # bytes: the most of a row that is transposed at once
+_NO_ROW = 1 << 40
+
+
+def _transposed(vectors: Sequence[Value]) -> list[Value]:
+    """Each square of 16 bytes by as many vectors as those have elements is transposed."""
+    count, dtype = len(vectors), vectors[0].dtype
+    side = _QUARTER // ITEM_SIZE[dtype]
+    lanes = vectors[0].lanes
+    halves = [
+        [k // side * side + half + k % side // 2 + k % 2 * lanes for k in range(lanes)]
+        for half in (0, side // 2)
+    ]
+    for _ in range(count.bit_length() - 1):
+        pairs = zip(vectors[: count // 2], vectors[count // 2 :], strict=True)
+        vectors = [a.shuffle(picks, b) for a, b in pairs for picks in halves]
+    return list(vectors)
+
+
+def _width() -> int:
+    """The bytes of a vector that is transposed. Taking more than two parts apart again would cost more."""
+    return _QUARTER * (2 if trace.target().lanes >= 8 else 1)
+
+
+def _integer(number: int) -> Variable:
+    return Variable(constant(number, I64))
+
+
+def _tap(table: Value, number: Value) -> tuple[Value, Value]:
+    """Its row or column, and its weight."""
+    return load(table, 8 * number, dtype=I32).cast(I64), load(table, 8 * number, 4, dtype=I32)
+
+
+class _Window:
+    """A stretch of the rows that are side by side. `offset` counts the bytes of a row."""
+
+    def __init__(self, spec: ResampleSpec, p: Any, at: Storage) -> None:
+        self._spec, self._p, self._at = spec, p, at
+        self._is_yuv = spec.pixel_format != PixelFormat.Interleaved.name
+        self.step = 3 if self._is_yuv else at.column_step
+        self.rows, self._sources = stack_memory(8 * ROWS), stack_memory(8 * ROWS)
+        self._start, self._reach, last = _integer(0), _integer(0), _integer(0)
+        with loop(0, p.out_width * p.column_taps) as tap:
+            last.value = maximum(last.value, _tap(p.columns, tap)[0] * self.step)
+        self._last = last.value
+
+    def clear(self) -> None:
+        self._reach.value = constant(0, I64)
+
+    def address(self, x: Value, offset: Value, first: Value) -> Value:
+        """Of a pixel's first vector. `first` is the offset of the earliest one that is still wanted."""
+        with when(~(offset - self._start.value).below(self._reach.value)):
+            self._fill(x, offset, where((offset - first).below(WINDOW // 2), first, offset))
+        return self._p.window + ROWS * (offset - self._start.value)
+
+    def _fill(self, x: Value, offset: Value, start: Value) -> None:
+        p, channels = self._p, self._spec.channels
+        if not self._is_yuv:
+            length = self._length(maximum(self._last, offset) + channels - start, WINDOW)
+            self._transpose(x, start, length, p.window)
+        else:
+            first, most = start / 3 & -2, WINDOW // 3
+            pixels = self._length(maximum(self._last, offset) / 3 + 1 - first, most)
+            start, length = 3 * first, 3 * pixels
+            if self._spec.pixel_format == PixelFormat.NV12.name:
+                self._transpose(x, first, pixels, p.raw)
+                self._transpose(x, first, pixels, p.raw + ROWS * most, chroma=True)
+                self._convert(pixels, 1, (0, 1, most, most + 1))
+            else:
+                self._transpose(x, 2 * first, 2 * pixels, p.raw)
+                self._convert(pixels, 2, (0, 2, 1, 3))
+        self._start.value, self._reach.value = start, length - (channels - 1)
+
+    def _length(self, wanted: Value, most: int) -> Value:
+        return where(wanted.below(most), wanted + (_BLOCK - 1) & -_BLOCK, most)
+
+    def _transpose(self, x: Value, start: Value, length: Value, target: Value, chroma: bool = False) -> None:
+        p, at, width = self._p, self._at, _width()
+        with loop(0, ROWS) as lane:
+            row = load_at(self.rows, lane, I64)
+            first = at.start + (at.chroma_row + (row >> 1) if chroma else row) * at.row_step + start
+            store_at(self._sources, lane, x + first)
+            with when((first < 0) | (first > p.length - length)):  # bytes outside x are zeros
+                spare = p.spare + WINDOW * lane
+                store_at(self._sources, lane, spare)
+                with loop(0, length, _BLOCK) as index:
+                    store(constant(0, U8, _BLOCK), spare, index)
+                with when((first > -length) & (first < p.length)):
+                    skipped = maximum(-first, 0)
+                    for index, lanes in spans(minimum(length, p.length - first) - skipped, (_QUARTER, 1)):
+                        store(load(x, first + skipped, index, dtype=U8, lanes=lanes), spare, skipped, index)
+        with loop(0, length, _QUARTER) as index, loop(0, ROWS, width) as lane:
+            # Each row's next window is fetched a cache line at a time, in turns with three other rows'.
+            for k in range(0, width, _BLOCK // _QUARTER):
+                prefetch(load_at(self._sources, lane + k + (index >> 4 & 3), I64), index, length)
+            rows = [
+                load(load_at(self._sources, lane + k, I64), index, dtype=U8, lanes=_QUARTER)
+                for k in range(width)
+            ]
+            for column, vector in enumerate(
+                _transposed([concat(rows[k::_QUARTER]) for k in range(_QUARTER)])
+            ):
+                store(vector, target, ROWS * index + lane, ROWS * column)
+
+    def _convert(self, pixels: Value, bytes_a_pixel: int, places: tuple[int, ...]) -> None:
+        """`places` are those of the two Ys, U and V of a pair of pixels, among its raw bytes."""
+        p = self._p
+        with loop(0, pixels, 2) as pixel:
+            *ys, u, v = (
+                load(p.raw, ROWS * bytes_a_pixel * pixel, ROWS * place, dtype=U8, lanes=ROWS)
+                for place in places
+            )
+            u, v = u.cast(I32) - 128, v.cast(I32) - 128
+            tints = [u * of_u + v * of_v + (1 << YUV_BITS - 1) for _, of_u, of_v in YUV_FACTORS]
+            for k, y in enumerate(ys):
+                grey = (maximum(y, 16) - 16).cast(I32) * YUV_FACTORS[0][0]
+                for channel, tint in enumerate(tints):
+                    color = saturate(grey + tint >> YUV_BITS, U8)
+                    store(color, p.window, 3 * ROWS * pixel, ROWS * (3 * k + channel))
+
+
+class _Lines:
+    """Source rows at the output's width, as int16. A row's number decides which line can hold it."""
+
+    def __init__(self, spec: ResampleSpec, p: Any) -> None:
+        self._spec, self._p, self._held = spec, p, stack_memory(8 * LINES)
+        self._at: Any = Storage._make(
+            load_at(p.storage, k, I32).cast(I64) for k in range(len(Storage._fields))
+        )
+        self._window = _Window(spec, p, self._at)
+        self.length = p.out_width * spec.channels
+
+    def clear(self) -> None:
+        with loop(0, LINES) as line:
+            store_at(self._held, line, constant(_NO_ROW, I64))
+
+    def address(self, x: Value, tap: Value, last_tap: Value) -> Value:
+        """Of the line for a tap of the rows. Rows for the taps up to `last_tap` may be filtered with it."""
+        row = _tap(self._p.rows, tap)[0]
+        with when(self._lacks(row)):
+            self._choose_rows(row, tap, last_tap)
+            self._filter(x)
+            self._transpose_back()
+        return self._line(row)
+
+    def _lacks(self, row: Value) -> Value:
+        return load_at(self._held, row & LINES - 1, I64).ne(row)
+
+    def _line(self, row: Value) -> Value:
+        return self._p.lines + self._p.line_bytes * (row & LINES - 1)
+
+    def _choose_rows(self, first: Value, tap: Value, last_tap: Value) -> None:
+        """The next ones that are wanted, as long as they take no line from each other."""
+        rows, count, ahead = self._window.rows, _integer(0), Variable(tap)
+        with loop(0, ROWS) as lane:
+            store_at(rows, lane, first)
+        with while_below(ahead, last_tap):
+            row, weight = _tap(self._p.rows, ahead.value)
+            ahead.value += 1
+            with when(weight.ne(0) & self._lacks(row)):
+                is_near = (row - first).below(LINES)
+                with when(is_near):
+                    store_at(self._held, row & LINES - 1, row)
+                    store_at(rows, count.value, row)
+                    count.value += 1
+                with when(~is_near | count.value.eq(ROWS)):
+                    ahead.value = last_tap
+
+    def _filter(self, x: Value) -> None:
+        spec, p, window = self._spec, self._p, self._window
+        dropped, taps = spec.weight_bits - spec.kept_bits, p.column_taps
+        is_mirrored = _tap(p.columns, (p.out_width - 1) * taps)[0] < _tap(p.columns, constant(0, I64))[0]
+        window.clear()
+        with loop(0, p.out_width) as turn:
+            pixel = where(is_mirrored, p.out_width - 1 - turn, turn)
+            first = _tap(p.columns, pixel * taps)[0] * window.step
+            sums = [Variable(constant(0, I32, ROWS)) for _ in range(spec.channels)]
+            lacking = Variable(constant(1 << spec.weight_bits, I32))
+            with loop(pixel * taps, (pixel + 1) * taps) as tap:
+                column, weight = _tap(p.columns, tap)
+                source = window.address(x, column * window.step, first)
+                for channel, total in enumerate(sums):
+                    vector = load(source, ROWS * channel, dtype=U8, lanes=ROWS)
+                    total.value = _add_weighed(spec, total.value, vector, weight)
+                lacking.value -= _as_multiplied(spec, weight).cast(I32)
+            start = lacking.value * spec.fill + (1 << dropped - 1)
+            for channel, total in enumerate(sums):
+                value = saturate(total.value + start >> dropped, I16)
+                place = where(self._at.reverses.ne(0), spec.channels - 1 - channel, channel)
+                value = minimum(maximum(value, 0), 255 << spec.kept_bits)
+                store_at(p.filtered, ROWS * (pixel * spec.channels + place), value)
+
+    def _transpose_back(self) -> None:
+        p, side, width = self._p, _QUARTER // 2, _width() // 2
+        lines = stack_memory(8 * ROWS)
+        with loop(0, ROWS) as lane:
+            store_at(lines, lane, self._line(load_at(self._window.rows, lane, I64)))
+        with loop(0, ROWS, width) as lane, loop(0, self.length, side) as index:
+            vectors = [load_at(p.filtered, ROWS * (index + k) + lane, I16, width) for k in range(side)]
+            for k, vector in enumerate(_transposed(vectors)):
+                for half, part in enumerate(vector.split(side)):
+                    store_at(load_at(lines, lane + (side * half + k), I64), index, part)
+
+
+def _as_multiplied(spec: ResampleSpec, weight: Value) -> Value:
+    return weight.cast(I16) if spec.weight_bits <= NARROW_BITS else weight
+
+
+def _add_weighed(spec: ResampleSpec, sums: Value, pixels: Value, weight: Value) -> Value:
+    """Pixels are unsigned, and below 2 ** 15. For Arm, LLVM finds the widening multiply by itself."""
+    target = trace.target()
+    if spec.weight_bits > NARROW_BITS or target.architecture != X86:
+        return sums + pixels.cast(I16).cast(I32) * _as_multiplied(spec, weight).cast(I32)
+    pairs = weight.splat(target.lanes).bitcast(I16)  # their upper halves meet zeros
+    parts = zip(sums.split(target.lanes), pixels.split(target.lanes), strict=True)
+    return concat([multiply_add(PAIRS, total, x.cast(I32).bitcast(I16), pairs) for total, x in parts])
+
+
+def resample(spec: ResampleSpec) -> Kernel:
+    formula, fill = Formula(spec.formula, ResampleHeader), spec.fill << spec.kept_bits
+
+    def add_line(p: Any, out: Operands, length: Value, line: Value, weight: Value, is_first: Value) -> None:
+        lanes = 2 * trace.target().lanes
+        for adds in (False, True):
+            with when(~is_first if adds else is_first), loop(0, length, lanes) as index:
+                sums = load_at(p.sums, index, I32, lanes) if adds else constant(0, I32, lanes)
+                store_at(p.sums, index, _add_weighed(spec, sums, load_at(line, index, U16, lanes), weight))
+                if not adds:
+                    formula.prefetch(out, index, lanes)
+
+    def finish(p: Any, operands: Operands, length: Value, start: Value, has_sums: Value) -> None:
+        with when(~has_sums), loop(0, length, ROWS) as index:
+            store_at(p.sums, index, constant(0, I32, ROWS))
+        for index, lanes in spans(length, span_widths(formula)):
+            formula.store(operands, index, lanes, load_at(p.sums, index, I32, lanes) + start)
+
+    @block
+    def rows(params: Value, bases: Value, begin: Value, end: Value) -> None:
+        p = read_header(ResampleHeader, params, bases)
+        operands, lines = formula.open(params, bases), _Lines(spec, p)
+        with loop(begin, end) as out_row:
+            image, y = out_row / p.out_height, out_row % p.out_height
+            with when(y.eq(0) | out_row.eq(begin)):
+                lines.clear()
+            here = formula.skip_rows(operands, out_row)
+            last_tap = minimum(p.out_height, y + end - out_row) * p.row_taps
+            lacking, count = Variable(constant(1 << spec.weight_bits, I32)), _integer(0)
+            with (
+                loop(y * p.row_taps, (y + 1) * p.row_taps) as tap,
+                when((weight := _tap(p.rows, tap)[1]).ne(0)),
+            ):
+                line = lines.address(p.x + image * p.length, tap, last_tap)
+                add_line(p, here, lines.length, line, weight, count.value.eq(0))
+                lacking.value -= _as_multiplied(spec, weight).cast(I32)
+                count.value += 1
+            finish(p, here, lines.length, lacking.value * fill, count.value > 0)
+
+    def kernel(params: int, bases: int, begin: int, end: int) -> int:
+        rows(params, bases, begin, end)
+        return 0
+
+    return kernel
