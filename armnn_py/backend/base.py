@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from ..core.backend_options import BackendOptions
 from ..core.errors import ArmnnError
@@ -34,6 +34,13 @@ class LayerSupport:
         return not self.reasons
 
 
+class Room(NamedTuple):
+    """Of a padded tensor: a backend works through so much sooner than a run returns to Python for a count."""
+
+    rows: int
+    elements: int
+
+
 class Backend:
     """A table of kernels over one kind of memory. Register a subclass under `armnn_py.backends`.
 
@@ -45,7 +52,7 @@ class Backend:
     kernels: Mapping[LayerType, Kernel]
     host_memory: ClassVar[bool] = True  # such backends share tensors without copies
     _prefers_narrow_weights: ClassVar[bool] = False  # BlockFullyConnected is as fast as FullyConnected
-    _waits_are_dear = False  # the optimizer then keeps counts that data decides from the host
+    _room_for_counts: Room | None = None  # with one, the optimizer keeps counts that data decides from Python
     _prefers_halves = False  # with these options it is faster on float16 tensors, and may round to them
     _conversions_are_dear: ClassVar[bool] = False  # otherwise float16 tensors would only cost it time
 

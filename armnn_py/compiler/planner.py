@@ -60,7 +60,6 @@ class Planner(NamedTuple):
         return make_plan(self.stages[stage], self.backends, self.weights, sizes, trace)
 
     def foresee(self, network: CompiledNetwork, shapes: Sequence[tuple[int, ...]]) -> None:
-        """Takes the shapes of a run that has needed a plan."""
         with importing():
             from .covering import foresee
 

@@ -13,10 +13,10 @@ from ..core.sizes import dims
 from ..core.tensor_info import DataType, TensorInfo
 from ..graph import ENDS, Graph, Layer, Tensor, gives_size, graph_of
 from ..graph.copying import Copier
-from ..graph.free_sizes import bare_symbols, decides, used_symbols
+from ..graph.free_sizes import bare_symbols, decides, is_scripted, padded_axis, used_symbols
 from ..layers import LayerType
 from ..layers.control import CONTROL, symbols_in
-from ..runtime.script import Branch, ComputeSize, Free, Measure, ReadSize, RunLoop, RunStage, Script
+from ..runtime.script import Branch, ComputeSize, Cut, Free, Measure, ReadSize, RunLoop, RunStage, Script
 
 
 @preparing()
@@ -56,6 +56,10 @@ class _ScriptWriter:
                         str(first.inputs[0].producer), self._slot(first.inputs[0]), self._slot(first.name)
                     )
                 )
+            elif (axis := padded_axis(first)) is not None:
+                (x,), (y,) = first.inputs, first.outputs
+                (size,) = self._size_slots(sorted(symbols_in(y.shape)))
+                self._actions.append(Cut(self._slot(x), axis, size, self._slot(y)))
             else:
                 self._add_stage(part, [y for x in part for y in x.outputs if last_read.get(y, index) > index])
         results = list(map(self._slot, ends))
@@ -141,10 +145,10 @@ class _ScriptWriter:
 
 
 def _parts(graph: Graph) -> Iterator[list[Layer]]:
-    """Runs of plain layers; and alone, each layer that decides something."""
+    """Runs of plain layers; and alone, each layer that the script stands for."""
     plain: list[Layer] = []
     for layer in graph.layers:
-        if decides(layer):
+        if is_scripted(layer):
             if plain:
                 yield plain
             plain = []

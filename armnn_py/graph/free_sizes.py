@@ -18,6 +18,22 @@ def decides(layer: Layer) -> bool:
     return gives_size(layer) or layer.layer_type in CONTROL
 
 
+def padded_axis(layer: Layer) -> int | None:
+    """If the optimizer has added the layer to cut an output to its measured count of rows, their axis."""
+    if layer.layer_type is not LayerType.Slice or layer.origins or not layer.inputs[0].info.is_fixed:
+        return None
+    pairs = enumerate(zip(layer.inputs[0].shape, layer.outputs[0].shape, strict=True))
+    match [(axis, dims.symbol_name(size) or "") for axis, (room, size) in pairs if size != room]:
+        case [(axis, name)] if name.startswith(dims.MEASURED) and not any(layer.descriptor.begin):
+            return axis
+    return None
+
+
+def is_scripted(layer: Layer) -> bool:
+    """Whether the layer is an action between stages."""
+    return decides(layer) or padded_axis(layer) is not None
+
+
 def bare_symbols(tensors: Iterable[Tensor]) -> dict[str, tuple[Tensor, int]]:
     """The first tensor and axis whose size each free dimension is."""
     found: dict[str, tuple[Tensor, int]] = {}

@@ -86,9 +86,12 @@ def optimize_for(graph: Graph, chosen: Mapping[str, Backend], options: Optimizer
         _simplify(each, chosen, options)
     if len(graphs) > 1:
         share_constants(graphs)
-    elif options._runs("keep_counts") and next(iter(chosen.values()))._waits_are_dear:
-        graphs = [graph := keep_counts(graph)]
+    elif options._runs("keep_counts") and (room := next(iter(chosen.values()))._room_for_counts):
+        graphs = [graph := keep_counts(graph, room)]
     placement = [entry for each in graphs for entry in assign_backends(each, chosen)]
+    for each in list(graph.with_inner_graphs())[len(graphs) :]:  # they only repeat layers of the graph
+        assign_backends(each, chosen)
+        graphs.append(each)
     for each in graphs:
         insert_copies(each, chosen)
     if options._runs("subgraphs"):

@@ -12,7 +12,7 @@ from ..backend.weights import as_weight
 from ..core.errors import require
 from ..graph import ENDS, Graph, Layer, Tensor, gives_size
 from ..graph.copying import Copier
-from ..graph.free_sizes import decides
+from ..graph.free_sizes import is_scripted
 from ..graph.nodes import drop_values
 from ..layers import LayerType, PreCompiledDescriptor
 from ..network import network_of
@@ -32,7 +32,7 @@ def _substitute(graph: Graph, backends: Mapping[str, Backend], weights: dict[int
     uses = Counter(tensor for layer in graph.layers for tensor in layer.inputs)
     position = {layer: index for index, layer in enumerate(computing)}
     groups: dict[Layer, Sequence[Layer]] = {}
-    for (backend_id, ends_stage), run in itertools.groupby(computing, lambda x: (x.backend, decides(x))):
+    for (backend_id, ends_stage), run in itertools.groupby(computing, lambda x: (x.backend, is_scripted(x))):
         for group in () if ends_stage else backends[backend_id].optimize_subgraph(list(run)):
             start = position[group[0]]
             consecutive = list(group) == computing[start : start + len(group)]

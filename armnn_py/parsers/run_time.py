@@ -63,5 +63,8 @@ def _true_positions(mask: Value) -> Value:
 def true_coordinates(mask: Value, axis: int) -> Value:
     """Of each true element, along `axis` of the result."""
     positions, shape = true_positions(mask), mask.shape
-    coordinates = [positions // math.prod(shape[i + 1 :]) % size for i, size in enumerate(shape)]
+    coordinates: list[Value] = []
+    for size in shape[:0:-1]:
+        coordinates, positions = [positions % size, *coordinates], positions // size
+    coordinates = [positions, *coordinates][: len(shape)]
     return stack(coordinates, axis) if coordinates else positions.unsqueeze(axis).part(axis, 0, 0)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.errors import InvalidArgumentError
-from ..core.forking import importing, no_fork
-from ..core.resources import no_full_collections, out_of_memory
+from ..core.forking import importing
+from ..core.resources import out_of_memory
 from .arguments import Run, as_input, output_buffers, outputs_by_slot, specs_of
 from .context import Context, Contexts
 from .package import CompiledNetwork
@@ -115,10 +115,7 @@ class LoadedNetwork:
             raise out_of_memory(error) from None
 
     def _after_planning(self, arrays: Sequence[np.ndarray]) -> None:
-        network = self.compiled
-        if network.outline.script and network.is_data and not self._device_backends:
-            with no_fork(), no_full_collections():
-                network.planner().foresee(network, [x.shape for x in arrays])
+        self.compiled.foresee([x.shape for x in arrays])
         self._store()
 
 

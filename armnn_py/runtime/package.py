@@ -119,6 +119,12 @@ class CompiledNetwork:
 
         self.stages.append(Plans(make, plans, None if stage or self.outline.script else self.outline.check))
 
+    def foresee(self, shapes: Sequence[tuple[int, ...]]) -> None:
+        """After a plan was made for inputs of these shapes, plans the stages that their data may lead to."""
+        if self.outline.script and self.is_data and all(x.host_memory for x in self.backends.values()):
+            with no_fork(), no_full_collections():
+                self.planner().foresee(self, shapes)
+
 
 class Package(OwnsLocks):
     """The plan cache is one on disk, a compiled file has one for each build, and a pickle is one in bytes."""

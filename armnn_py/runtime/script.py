@@ -17,7 +17,7 @@ from ..core.tensor_info import TensorInfo
 
 class Script(NamedTuple):
     start: Sequence[np.ndarray | None]  # what follows the inputs: constants, and None for what a run computes
-    actions: Sequence[RunStage | Free | Measure | ReadSize | ComputeSize | Branch | RunLoop]
+    actions: Sequence[RunStage | Free | Measure | ReadSize | ComputeSize | Cut | Branch | RunLoop]
     results: Sequence[int]
 
 
@@ -51,6 +51,15 @@ class ReadSize(NamedTuple):
 class ComputeSize(NamedTuple):
     size: Size
     sources: Sequence[tuple[str, int]]  # its free dimensions, and their slots
+    target: int
+
+
+class Cut(NamedTuple):
+    """A padded result without its dead rows."""
+
+    source: int
+    axis: int
+    size: int  # its slot
     target: int
 
 

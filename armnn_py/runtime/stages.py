@@ -13,7 +13,7 @@ from ..core.resources import limits, over_limit, preparing
 from ..core.sizes import dims
 from .context import Contexts
 from .package import CompiledNetwork
-from .script import Branch, ComputeSize, Free, Measure, ReadSize, RunLoop, RunStage, Script
+from .script import Branch, ComputeSize, Cut, Free, Measure, ReadSize, RunLoop, RunStage, Script
 from .stopping import active_stop
 
 Values: TypeAlias = list[Any]  # the first is the run's count of loop steps, in a list
@@ -155,6 +155,16 @@ def _computing_size(action: ComputeSize, _: object) -> Action:
     return act
 
 
+def _cutting(action: Cut, _: object) -> Action:
+    source, axis, size, target = action
+    before = (slice(None),) * axis
+
+    def act(values: Values) -> None:
+        values[target] = values[source][(*before, slice(len(values[size])))].copy()
+
+    return act
+
+
 def _carrier(source: object, size: Any) -> np.ndarray:
     if type(size) is not int or not 0 <= size < 2**31:
         raise InvalidArgumentError(f"{source} gives {size} as a size")
@@ -223,6 +233,7 @@ _MAKERS: dict[type, Callable[[Any, CompiledNetwork], Action]] = {
     Measure: _measuring,
     ReadSize: _reading_size,
     ComputeSize: _computing_size,
+    Cut: _cutting,
     Branch: _branching,
     RunLoop: _Looping,
 }

@@ -58,6 +58,7 @@ def _records(backend_id: str, scripts: bool) -> dict[str, tuple[type, list[str]]
             "Measure": (script.Measure, "what source target"),
             "ReadSize": (script.ReadSize, "source axis target"),
             "ComputeSize": (script.ComputeSize, "size sources target"),
+            "Cut": (script.Cut, "source axis size target"),
             "Branch": (script.Branch, "what branches reads writes"),
             "Repeat": (script.RunLoop, "what body carried reads writes rows symbols"),
         }

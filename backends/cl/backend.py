@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import Any
 
 from armnn_py import BackendOptions, LayerType, WorkloadInfo
+from armnn_py.backend.base import Room
 from armnn_py.backend.executable import CompileRequest
 from armnn_py.backend.weights import WeightCache
 
@@ -28,7 +29,7 @@ class ClBackend(LoweringBackend):
     id = "GpuAcc"
     event_prefix = "Cl"
     host_memory = False
-    _waits_are_dear = True
+    _room_for_counts = Room(rows=1 << 22, elements=1 << 22)
     _offered = MappingProxyType(dict.fromkeys((Attend, AttendToHalves, BlockProduct), math.inf))
 
     def __init__(self, options: BackendOptions) -> None:

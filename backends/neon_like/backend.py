@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from armnn_py import BackendOptions
+from armnn_py.backend.base import Room
 from armnn_py.backend.costs import Costs
 from armnn_py.backend.executable import CompileRequest
 from armnn_py.core.cpus import usable_cpus
@@ -34,6 +35,7 @@ class NeonBackend(LoweringBackend):
     _offered = MappingProxyType(dict.fromkeys((Attend, BlockProduct, ExpertProduct), math.inf))
     _prefers_narrow_weights = True
     _conversions_are_dear = True
+    _room_for_counts = Room(rows=512, elements=1 << 16)
 
     def __init__(self, options: BackendOptions, _for_file: Target | None = None) -> None:
         super().__init__(options)
