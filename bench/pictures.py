@@ -3,6 +3,7 @@
 python bench/pictures.py [--backend GpuAcc]
 
 Eight frames take turns, so none is in the cache. A row's steps are the largest difference in a pixel.
+The inputs are NHWC: a network that begins with a convolution has no other layout inside.
 """
 
 import argparse
@@ -20,13 +21,13 @@ import armnn_py as ann
 SHAPES = {"RGB": (1080, 1920, 3), "NV12": (1620, 1920), "YUYV": (1080, 1920, 2)}
 TO_RGB = {"NV12": cv2.COLOR_YUV2RGB_NV12, "YUYV": cv2.COLOR_YUV2RGB_YUYV}
 INPUTS = {
-    "224, float NHWC": ann.TensorInfo((1, 224, 224, 3)),
-    "300, uint8 NHWC": ann.TensorInfo((1, 300, 300, 3), ann.DataType.QAsymmU8),
-    "640, float NCHW": ann.TensorInfo((1, 3, 640, 640)),
+    "224, float": ann.TensorInfo((1, 224, 224, 3)),
+    "300, uint8": ann.TensorInfo((1, 300, 300, 3), ann.DataType.QAsymmU8),
+    "640, float": ann.TensorInfo((1, 640, 640, 3)),
 }
 FRAMES = [
     *itertools.product(INPUTS, ["RGB"], ["pillow", "opencv"]),
-    *itertools.product(["300, uint8 NHWC"], TO_RGB, ["pillow", "opencv"]),
+    *itertools.product(["300, uint8"], TO_RGB, ["pillow", "opencv"]),
 ]
 
 
@@ -48,8 +49,6 @@ def by_library(info, colors, kind):
             pixels = np.asarray(Image.fromarray(frame).resize(size, Image.Resampling.BILINEAR))
         else:
             pixels = cv2.resize(frame, size)
-        if info.shape[1] == 3:
-            return cv2.dnn.blobFromImage(pixels, 1 / 255)
         return pixels[np.newaxis] * np.float32(1 / 255) if info.dtype.kind == "f" else pixels[np.newaxis]
 
     return prepared

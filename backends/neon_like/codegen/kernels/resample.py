@@ -23,8 +23,8 @@ from ...targets import PAIRS, X86
 from ..simd import trace
 from ..simd.blocks import block
 from ..simd.flow import Variable, loop, spans, when, while_below
-from ..simd.formulas import Formula, Operands, read_header
-from ..simd.instructions import multiply_add, prefetch, saturate
+from ..simd.formulas import Formula, read_header
+from ..simd.instructions import multiply_add, opaque, prefetch, saturate
 from ..simd.values import (
     Value,
     concat,
@@ -38,10 +38,12 @@ from ..simd.values import (
     store_at,
     where,
 )
-from .common import Kernel, span_widths
+from .common import Kernel
 
 _QUARTER = 16  # bytes: interleaving is one instruction within each such part of a register
 _BLOCK = 64  # bytes: the most of a row that is transposed at once
+_PENDING = 32  # lines that one pass over an output row may weigh
+_THIRDS = {"Interleaved": 3, "NV12": 1, "YUYV": 2}  # of a window, that a row's own bytes come to
 _NO_ROW = 1 << 40
 
 
@@ -74,6 +76,46 @@ def _tap(table: Value, number: Value) -> tuple[Value, Value]:
     return load(table, 8 * number, dtype=I32).cast(I64), load(table, 8 * number, 4, dtype=I32)
 
 
+def _as_multiplied(spec: ResampleSpec, weight: Value) -> Value:
+    return weight.cast(I16) if spec.weight_bits <= NARROW_BITS else weight
+
+
+class _Sums(Variable):
+    """Takes two taps at a time. Pixels are unsigned, and below 2 ** 15.
+
+    On x86 the two are interleaved for one multiply. That is cheap only within 16 bytes, and so leaves the
+    lanes in another order. For Arm, LLVM finds the widening multiply by itself.
+    """
+
+    def __init__(self, spec: ResampleSpec, lanes: int) -> None:
+        super().__init__(constant(0, I32, lanes))
+        self._spec, target = spec, trace.target()
+        is_paired = spec.weight_bits <= NARROW_BITS and target.architecture == X86
+        self._register = target.lanes if is_paired and lanes % (2 * target.lanes) == 0 else 0
+        self._order = list(range(lanes))
+        if self._register:
+            self._order.sort(key=lambda k: (k // (2 * target.lanes), k % 8 // 4))
+
+    def add(self, pixels: Sequence[Value], weights: Sequence[Value]) -> None:
+        (a, b), register = (x.cast(I16) for x in pixels), self._register
+        if not register:
+            for x, weight in zip((a, b), weights, strict=True):
+                self.value += x.cast(I32) * _as_multiplied(self._spec, weight).cast(I32)
+            return
+        both = (weights[0] & 0xFFFF | weights[1] << 16).splat(register).bitcast(I16)
+        totals, picks = [], [k + j for k in self._order[: 2 * register] for j in (0, 2 * register)]
+        for total, x, y in zip(*(each.split(2 * register) for each in (self.value, a, b)), strict=True):
+            pairs = x.shuffle(picks, y).split(2 * register)
+            totals += [
+                multiply_add(PAIRS, *part, both) for part in zip(total.split(register), pairs, strict=True)
+            ]
+        self.value = concat(totals)
+
+    def in_order(self, derived: Value) -> Value:
+        """`derived` is computed from the sums lane by lane."""
+        return derived.shuffle(map(self._order.index, range(derived.lanes))) if self._register else derived
+
+
 class _Window:
     """A stretch of the rows that are side by side. `offset` counts the bytes of a row."""
 
@@ -85,16 +127,32 @@ class _Window:
         self._start, self._reach, last = _integer(0), _integer(0), _integer(0)
         with loop(0, p.out_width * p.column_taps) as tap:
             last.value = maximum(last.value, _tap(p.columns, tap)[0] * self.step)
-        self._last = last.value
+        self._last, self._fetched = last.value, _integer(0)
 
     def clear(self) -> None:
         self._reach.value = constant(0, I64)
 
     def address(self, x: Value, offset: Value, first: Value) -> Value:
         """Of a pixel's first vector. `first` is the offset of the earliest one that is still wanted."""
-        with when(~(offset - self._start.value).below(self._reach.value)):
+        with when(~self.holds(offset)):
             self._fill(x, offset, where((offset - first).below(WINDOW // 2), first, offset))
         return self._p.window + ROWS * (offset - self._start.value)
+
+    def fetch_ahead(self, offset: Value) -> None:
+        """Asks for as much of each row's next window as `offset` has come in this one, and a little more.
+
+        Asked for all at once, while rows are transposed, the cache lines would hold that work up.
+        """
+        span = WINDOW // 3 * _THIRDS[self._spec.pixel_format]
+        come = minimum(offset - self._start.value + 2 * _BLOCK, WINDOW)
+        with while_below(self._fetched, come * (span * ROWS // _BLOCK) / WINDOW):
+            lane, line = self._fetched.value & ROWS - 1, self._fetched.value >> ROWS.bit_length() - 1
+            for k in range(4):
+                prefetch(load_at(self._sources, lane + k, I64), span + _BLOCK * line)
+            self._fetched.value += 4
+
+    def holds(self, offset: Value) -> Value:
+        return (offset - self._start.value).below(self._reach.value)
 
     def _fill(self, x: Value, offset: Value, start: Value) -> None:
         p, channels = self._p, self._spec.channels
@@ -106,12 +164,13 @@ class _Window:
             pixels = self._length(maximum(self._last, offset) / 3 + 1 - first, most)
             start, length = 3 * first, 3 * pixels
             if self._spec.pixel_format == PixelFormat.NV12.name:
-                self._transpose(x, first, pixels, p.raw)
                 self._transpose(x, first, pixels, p.raw + ROWS * most, chroma=True)
+                self._transpose(x, first, pixels, p.raw)
                 self._convert(pixels, 1, (0, 1, most, most + 1))
             else:
                 self._transpose(x, 2 * first, 2 * pixels, p.raw)
                 self._convert(pixels, 2, (0, 2, 1, 3))
+        self._fetched.value = constant(0, I64)
         self._start.value, self._reach.value = start, length - (channels - 1)
 
     def _length(self, wanted: Value, most: int) -> Value:
@@ -133,9 +192,6 @@ class _Window:
                     for index, lanes in spans(minimum(length, p.length - first) - skipped, (_QUARTER, 1)):
                         store(load(x, first + skipped, index, dtype=U8, lanes=lanes), spare, skipped, index)
         with loop(0, length, _QUARTER) as index, loop(0, ROWS, width) as lane:
-            # Each row's next window is fetched a cache line at a time, in turns with three other rows'.
-            for k in range(0, width, _BLOCK // _QUARTER):
-                prefetch(load_at(self._sources, lane + k + (index >> 4 & 3), I64), index, length)
             rows = [
                 load(load_at(self._sources, lane + k, I64), index, dtype=U8, lanes=_QUARTER)
                 for k in range(width)
@@ -180,13 +236,13 @@ class _Lines:
     def address(self, x: Value, tap: Value, last_tap: Value) -> Value:
         """Of the line for a tap of the rows. Rows for the taps up to `last_tap` may be filtered with it."""
         row = _tap(self._p.rows, tap)[0]
-        with when(self._lacks(row)):
+        with when(self.lacks(row)):
             self._choose_rows(row, tap, last_tap)
             self._filter(x)
             self._transpose_back()
         return self._line(row)
 
-    def _lacks(self, row: Value) -> Value:
+    def lacks(self, row: Value) -> Value:
         return load_at(self._held, row & LINES - 1, I64).ne(row)
 
     def _line(self, row: Value) -> Value:
@@ -200,7 +256,7 @@ class _Lines:
         with while_below(ahead, last_tap):
             row, weight = _tap(self._p.rows, ahead.value)
             ahead.value += 1
-            with when(weight.ne(0) & self._lacks(row)):
+            with when(weight.ne(0) & self.lacks(row)):
                 is_near = (row - first).below(LINES)
                 with when(is_near):
                     store_at(self._held, row & LINES - 1, row)
@@ -217,18 +273,29 @@ class _Lines:
         with loop(0, p.out_width) as turn:
             pixel = where(is_mirrored, p.out_width - 1 - turn, turn)
             first = _tap(p.columns, pixel * taps)[0] * window.step
-            sums = [Variable(constant(0, I32, ROWS)) for _ in range(spec.channels)]
+            sums = [_Sums(spec, ROWS) for _ in range(spec.channels)]
             lacking = Variable(constant(1 << spec.weight_bits, I32))
-            with loop(pixel * taps, (pixel + 1) * taps) as tap:
-                column, weight = _tap(p.columns, tap)
+            tap, end = Variable(pixel * taps), (pixel + 1) * taps
+            with while_below(tap, end):
+                column, weight = _tap(p.columns, tap.value)
                 source = window.address(x, column * window.step, first)
+                tap.value += 1
+                # The next tap goes along, unless it needs another window.
+                other_source, other_weight = Variable(source), Variable(constant(0, I32))
+                with when(tap.value < end):
+                    other_column, its_weight = _tap(p.columns, tap.value)
+                    with when(window.holds(other_column * window.step)):
+                        other_source.value = source + ROWS * window.step * (other_column - column)
+                        other_weight.value, tap.value = its_weight, opaque(tap.value + 1)
+                sources, weights = (source, other_source.value), (weight, other_weight.value)
                 for channel, total in enumerate(sums):
-                    vector = load(source, ROWS * channel, dtype=U8, lanes=ROWS)
-                    total.value = _add_weighed(spec, total.value, vector, weight)
-                lacking.value -= _as_multiplied(spec, weight).cast(I32)
+                    total.add([load(each, ROWS * channel, dtype=U8, lanes=ROWS) for each in sources], weights)
+                for each in weights:
+                    lacking.value -= _as_multiplied(spec, each).cast(I32)
+            window.fetch_ahead(first)
             start = lacking.value * spec.fill + (1 << dropped - 1)
             for channel, total in enumerate(sums):
-                value = saturate(total.value + start >> dropped, I16)
+                value = total.in_order(saturate(total.value + start >> dropped, I16))
                 place = where(self._at.reverses.ne(0), spec.channels - 1 - channel, channel)
                 value = minimum(maximum(value, 0), 255 << spec.kept_bits)
                 store_at(p.filtered, ROWS * (pixel * spec.channels + place), value)
@@ -245,58 +312,68 @@ class _Lines:
                     store_at(load_at(lines, lane + (side * half + k), I64), index, part)
 
 
-def _as_multiplied(spec: ResampleSpec, weight: Value) -> Value:
-    return weight.cast(I16) if spec.weight_bits <= NARROW_BITS else weight
+class _Pending:
+    """The lines that an output row weighs. They are summed in registers, in the one pass that writes the row.
 
+    Those that must make way first, for a fill or for more taps, are added to `sums`, which else holds zeros.
+    """
 
-def _add_weighed(spec: ResampleSpec, sums: Value, pixels: Value, weight: Value) -> Value:
-    """Pixels are unsigned, and below 2 ** 15. For Arm, LLVM finds the widening multiply by itself."""
-    target = trace.target()
-    if spec.weight_bits > NARROW_BITS or target.architecture != X86:
-        return sums + pixels.cast(I16).cast(I32) * _as_multiplied(spec, weight).cast(I32)
-    pairs = weight.splat(target.lanes).bitcast(I16)  # their upper halves meet zeros
-    parts = zip(sums.split(target.lanes), pixels.split(target.lanes), strict=True)
-    return concat([multiply_add(PAIRS, total, x.cast(I32).bitcast(I16), pairs) for total, x in parts])
+    def __init__(self, spec: ResampleSpec, p: Any, length: Value) -> None:
+        self._spec, self._sums, self._length = spec, p.sums, length
+        self._lines, self._weights = stack_memory(8 * (_PENDING + 1)), stack_memory(4 * (_PENDING + 1))
+        self.count, self._has_sums = _integer(0), _integer(1)
+        self.clear()
+
+    def clear(self) -> None:
+        with when(self._has_sums.value.ne(0)), loop(0, self._length, ROWS) as index:
+            store_at(self._sums, index, constant(0, I32, ROWS))
+        self.count.value = self._has_sums.value = constant(0, I64)
+
+    def append(self, line: Value, weight: Value) -> None:
+        for k, each in enumerate((weight, constant(0, I32))):  # an odd one pairs with itself
+            store_at(self._lines, self.count.value + k, line)
+            store_at(self._weights, self.count.value + k, each)
+        self.count.value += 1
+
+    def total(self, index: Value, lanes: int) -> Value:
+        sums = _Sums(self._spec, lanes)
+        with loop(0, self.count.value, 2) as k:
+            pixels = [load_at(load_at(self._lines, k + j, I64), index, U16, lanes) for j in (0, 1)]
+            sums.add(pixels, [load_at(self._weights, k + j, I32) for j in (0, 1)])
+        return sums.in_order(sums.value) + load_at(self._sums, index, I32, lanes)
+
+    def make_way(self) -> None:
+        with when(self.count.value > 0):
+            with loop(0, self._length, ROWS) as index:
+                store_at(self._sums, index, self.total(index, ROWS))
+            self.count.value, self._has_sums.value = constant(0, I64), constant(1, I64)
 
 
 def resample(spec: ResampleSpec) -> Kernel:
     formula, fill = Formula(spec.formula, ResampleHeader), spec.fill << spec.kept_bits
 
-    def add_line(p: Any, out: Operands, length: Value, line: Value, weight: Value, is_first: Value) -> None:
-        lanes = 2 * trace.target().lanes
-        for adds in (False, True):
-            with when(~is_first if adds else is_first), loop(0, length, lanes) as index:
-                sums = load_at(p.sums, index, I32, lanes) if adds else constant(0, I32, lanes)
-                store_at(p.sums, index, _add_weighed(spec, sums, load_at(line, index, U16, lanes), weight))
-                if not adds:
-                    formula.prefetch(out, index, lanes)
-
-    def finish(p: Any, operands: Operands, length: Value, start: Value, has_sums: Value) -> None:
-        with when(~has_sums), loop(0, length, ROWS) as index:
-            store_at(p.sums, index, constant(0, I32, ROWS))
-        for index, lanes in spans(length, span_widths(formula)):
-            formula.store(operands, index, lanes, load_at(p.sums, index, I32, lanes) + start)
-
     @block
     def rows(params: Value, bases: Value, begin: Value, end: Value) -> None:
         p = read_header(ResampleHeader, params, bases)
         operands, lines = formula.open(params, bases), _Lines(spec, p)
+        pending = _Pending(spec, p, lines.length)
         with loop(begin, end) as out_row:
             image, y = out_row / p.out_height, out_row % p.out_height
             with when(y.eq(0) | out_row.eq(begin)):
                 lines.clear()
-            here = formula.skip_rows(operands, out_row)
             last_tap = minimum(p.out_height, y + end - out_row) * p.row_taps
-            lacking, count = Variable(constant(1 << spec.weight_bits, I32)), _integer(0)
-            with (
-                loop(y * p.row_taps, (y + 1) * p.row_taps) as tap,
-                when((weight := _tap(p.rows, tap)[1]).ne(0)),
-            ):
-                line = lines.address(p.x + image * p.length, tap, last_tap)
-                add_line(p, here, lines.length, line, weight, count.value.eq(0))
-                lacking.value -= _as_multiplied(spec, weight).cast(I32)
-                count.value += 1
-            finish(p, here, lines.length, lacking.value * fill, count.value > 0)
+            lacking = Variable(constant(1 << spec.weight_bits, I32))
+            with loop(y * p.row_taps, (y + 1) * p.row_taps) as tap:
+                row, weight = _tap(p.rows, tap)
+                with when(weight.ne(0)):
+                    with when(lines.lacks(row) | pending.count.value.eq(_PENDING)):
+                        pending.make_way()
+                    pending.append(lines.address(p.x + image * p.length, tap, last_tap), weight)
+                    lacking.value -= _as_multiplied(spec, weight).cast(I32)
+            here, start = formula.skip_rows(operands, out_row), lacking.value * fill
+            for index, lanes in spans(lines.length, (4 * trace.target().lanes, 8, 1)):
+                formula.store(here, index, lanes, pending.total(index, lanes) + start)
+            pending.clear()
 
     def kernel(params: int, bases: int, begin: int, end: int) -> int:
         rows(params, bases, begin, end)
