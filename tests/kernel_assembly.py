@@ -8,7 +8,7 @@ import subprocess
 import numpy as np
 from armnn_backends.lowering.workloads import lower_request
 from armnn_backends.neon_like.codegen.simd.compiler import assembly
-from armnn_backends.neon_like.planning import assemble
+from armnn_backends.neon_like.planning import built
 from armnn_backends.neon_like.specs import AmxMultiplySpec, MultiplySpec, SlidingSpec, WindowSpec
 from armnn_backends.neon_like.targets import TARGETS
 from cases.weighted import convolution, depthwise
@@ -27,7 +27,7 @@ def planned_spec(case, target, fast_math=False):
     constants = [x.stored if x.constant else None for x in case.inputs]
     info = ann.WorkloadInfo([x.info for x in case.inputs], [y.info for y in case.expected], constants)
     request = CompileRequest(case.layer_type, case.descriptor, info, Trace(), WeightCache())
-    tables, _ = assemble(lower_request(request, {}), target, 1, fast_math)
+    tables, _ = built(lower_request(request, {}), target, 1, fast_math).finish()
     return next(
         spec
         for spec in tables.segments

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import os
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -68,15 +69,15 @@ class Model:
         snapshot: tuple[Snapshot, bool] | None = None,
         state: Mapping[str, np.ndarray] = {},
     ) -> None:
-        """`snapshot` comes with whether its variants are cached. `state` is given for a copy."""
+        """`snapshot` comes with whether its variants are cached. `state` is given for a pickle."""
         outline = package.network.outline
         self._package, self._config = package, config or DecoderConfig()
         self._state = State(outline.initial_state, seed, state)
         self.picture: Picture | None = package.description.picture
-        loaded = LoadedNetwork(package.network, package.store, self._state)
+        loaded = LoadedNetwork(package.network, package.store)
         loaded.wrap(functools.partial(compiled_file.within_ranges, package))
         self._loaded = _framed(loaded, self.picture) if self.picture else loaded
-        self._variants = snapshot and variants.Variants(package, self._state, *snapshot)
+        self._variants = snapshot and variants.Variants(package, *snapshot)
         self._steps: dict[Any, Any] = {}  # of its generators
         self._description, self._placement = package.description, package.placement
         self.inputs: tuple[TensorSpec, ...] = self._loaded.inputs
@@ -112,7 +113,7 @@ class Model:
     ) -> dict[str, np.ndarray]:
         """Gives an array for each output, in the order of `outputs`: the one in `out`, or else a new one."""
         try:
-            return self._loaded.run_named(inputs, out)
+            return self._loaded.run_named(inputs, out, self._state)
         except InvalidArgumentError:
             if self._package.options.outputs and isinstance(
                 inputs, Mapping
@@ -122,19 +123,19 @@ class Model:
                     return self.run({name: x for name, x in inputs.items() if name in taken}, out)
             if not (variant := self._variants and self._variants.for_feed(inputs)):
                 raise
-        return variant.run_named(inputs, out)
+        return variant.run_named(inputs, out, self._state)
 
     def __call__(
         self, *inputs: np.typing.ArrayLike, out: np.ndarray | Sequence[np.ndarray] | None = None
     ) -> Any:
         """Takes the inputs in order. Gives the one output, or a tuple of them."""
         try:
-            outputs = self._loaded.run(inputs, out)
+            outputs = self._loaded.run(inputs, out, self._state)
         except InvalidArgumentError:
             feed = dict(zip((spec.name for spec in self.inputs), inputs, strict=False))
             if not (variant := self._variants and self._variants.for_feed(feed)):
                 raise
-            outputs = variant.run(inputs, out)
+            outputs = variant.run(inputs, out, self._state)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def prepare(self, shapes: Mapping[str, Any] | Sequence[Any] = {}) -> None:
@@ -156,12 +157,22 @@ class Model:
         """Puts recurrent state back to how it was loaded."""
         self._state.reset()
 
+    def new_stream(self) -> Self:
+        """A model for a further stream: it has a state of its own, as loaded, and shares all else."""
+        (stream := self.__copy__()).reset_state()
+        return stream
+
     def close(self) -> None:
-        """Frees the weights and working memory now. Runs under way finish; later ones raise."""
+        """Frees the weights and working memory now, unless a copy still uses them.
+
+        Runs under way finish; later ones raise.
+        """
         closed: Any = _Closed()
+        shared = weakref.ref(self._loaded)
         self._loaded = self._package = self._state = closed
         self._variants, self._steps = None, {}
-        gc.collect()  # layers and their tensors refer to each other
+        if shared() is None:
+            gc.collect()  # layers and their tensors refer to each other
 
     def __enter__(self) -> Self:
         return self
@@ -169,18 +180,17 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _beside_the_package(self) -> tuple[Any, ...]:
-        snapshot = self._variants and (self._variants.snapshot, self._variants.cache)
-        return self._state.seed, self._config, snapshot, self._state.values
-
-    def __copy__(self, memo: object = None) -> Model:
-        """A copy shares the weights and the plans, which no run changes, and has a state of its own."""
-        return Model._of(self._package, *self._beside_the_package())
+    def __copy__(self, memo: object = None) -> Self:
+        """A copy shares the weights, the plans and the working memory, and has a state of its own."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _state=self._state.copy(), _steps={}, metadata=dict(self.metadata))
+        return twin
 
     __deepcopy__ = __copy__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        package, others = self._package, self._beside_the_package()
+        snapshot = self._variants and (self._variants.snapshot, self._variants.cache)
+        package, others = self._package, (self._state.seed, self._config, snapshot, dict(self._state.values))
         with no_fork():
             if is_storable(package) and package.options.backends[0] == FOR_FILES:  # a GPU may not be there
                 recipe = compiled_file.from_bytes, (compiled_file.to_bytes(package), package.options, revived)

@@ -44,7 +44,7 @@ class Runtime:
         out: Mapping[str, np.ndarray] | None = None,
     ) -> dict[str, np.ndarray]:
         """Runs the network, and waits for it. Outputs named in `out` are written there."""
-        return self._model(network_id)._loaded.run_named(inputs, out)
+        return self._model(network_id).run(inputs, out)
 
     def reset_state(self, network_id: int) -> None:
         self._model(network_id).reset_state()

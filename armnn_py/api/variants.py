@@ -17,7 +17,6 @@ from ..core.options import Options
 from ..core.resources import no_full_collections
 from ..runtime.loaded import LoadedNetwork
 from ..runtime.package import Package
-from ..runtime.state import State
 from ..storing.snapshots import Snapshot
 from .loading import package_from, store_if_due
 
@@ -38,14 +37,14 @@ def are_possible(package: Package) -> bool:
 
 
 class Variants:
-    """They share the model's state."""
+    """A model's copies share them."""
 
-    def __init__(self, package: Package, state: State, snapshot: Snapshot, cache: bool) -> None:
+    def __init__(self, package: Package, snapshot: Snapshot, cache: bool) -> None:
         self.snapshot, self.cache = snapshot, cache
         self._options, self._names = package.options, _axis_names(package)
         self._defaults = frozenset(package.description.defaults)
         self._loaded = functools.lru_cache(_MOST_VARIANTS)(
-            functools.partial(_load, snapshot, cache, state, self._options)
+            functools.partial(_load, snapshot, cache, self._options)
         )
 
     def for_feed(self, feed: Any) -> LoadedNetwork | None:
@@ -69,10 +68,10 @@ class Variants:
 
 
 def _load(
-    snapshot: Snapshot, cache: bool, state: State, options: Options, fed: tuple[str, ...], untied: bool
+    snapshot: Snapshot, cache: bool, options: Options, fed: tuple[str, ...], untied: bool
 ) -> LoadedNetwork:
     with no_fork(), no_full_collections():
         package = package_from(snapshot.files(), options._replace(fed=fed, untied=untied), cache).package
-        loaded = LoadedNetwork(package.network, package.store, state)
+        loaded = LoadedNetwork(package.network, package.store)
         store_if_due(package)
         return loaded

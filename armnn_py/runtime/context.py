@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from .plan import Layout, Plan, Plans, Shapes
 if TYPE_CHECKING:
     from ..backend.base import Backend
     from ..backend.executable import Instance
+    from .quick import Entry, QuickFrame
 
 _MOST_FRAMES = 16  # they own no arena, but spare backends that know only fixed shapes their workloads
 _OVERSIZED = 4  # times the need: such an arena is replaced, if that frees more than `limits.idle_bytes`
@@ -35,21 +37,24 @@ class Context:
         self._frames: dict[Shapes | Plan, Frame] = {}  # by plan if that is compiled; the oldest first
         self.shapes: Shapes | None = None
         self.frame: Any = None  # the one that is ready to run
+        self.quick: QuickFrame | None = None  # that frame, once a run has repeated its shapes
+        # The gate holds the ticket of the entry that may run here. Whoever takes the context clears it.
+        self.gate = ctypes.c_uint64()
         watch_limits(self._check_again)
 
     def _check_again(self) -> None:
         """The next run enters its shapes anew."""
-        self.shapes = None
-        if frame := self.frame:
-            frame.expect_nothing()
+        self.shapes = self.quick = None
+        self.gate.value = 0
 
     def enter(self, shapes: Shapes) -> Frame:
+        self.gate.value = 0
         if shapes != self.shapes:
             layout = known.layout if (known := self._frames.get(shapes)) else self._plans.layout(shapes)
             layout.check_limits()
             if self.frame:
                 self.frame.deactivate()
-            self.shapes = self.frame = None
+            self.shapes = self.frame = self.quick = None
             key = layout.plan if layout.plan.is_compiled else shapes
             frame = self._frames.pop(key, None)
             if self._made_room(layout) or frame is None:
@@ -113,6 +118,8 @@ class Contexts:
         self._plans, self._backends, self._weights = plans, backends, weights
         self._alive: weakref.WeakSet[Context] = weakref.WeakSet()
         self.idle: list[Context] = []  # append and pop are atomic, so runs need no lock
+        self.entry: Entry | None = None  # of the latest quick run
+        self.may_be_too_many = False  # since the last `trim`, one of several may have grown
         self._output_names = output_names
         if fixed is not None:
             self.give_back(self.take(fixed))
@@ -130,6 +137,7 @@ class Contexts:
 
     def take(self, shapes: Shapes) -> Context:
         """Ready for these shapes. One whose run has raised may have work in flight, and is not given back."""
+        self.entry = None  # it would keep an old arena alive
         try:
             context = self.idle.pop()
         except IndexError:
@@ -144,12 +152,15 @@ class Contexts:
 
     def give_back(self, context: Context) -> None:
         self.idle.append(context)
-        if len(self.idle) > 1:
+        if len(self._alive) > 1:
+            self.may_be_too_many = True
             self.trim()
 
     def trim(self) -> None:
         """Once no run is under way, contexts but the latest stay only within `limits.idle_bytes`."""
         if len(self.idle) >= len(self._alive):
+            self.may_be_too_many = False
             with contextlib.suppress(IndexError):  # runs have taken the rest
                 while sum(sum(x.arena_sizes.copy().values()) for x in self.idle[:-1]) > limits.idle_bytes:
                     self.idle.pop(0)
+                    self.entry = None

@@ -24,12 +24,12 @@ if TYPE_CHECKING:
 class DeviceRuns:
     """State, and what one stage gives the next, are on the host: such a graph comes with its `Run` alone."""
 
-    def __init__(self, network: CompiledNetwork, runner: Contexts | Run) -> None:
-        self._network, self._backends, self._runner = network, network.backends, runner
+    def __init__(self, network: CompiledNetwork) -> None:
+        self._network, self._backends = network, network.backends
         self._inputs, self._outputs = specs_of(network.outline.given), specs_of(network.outline.results)
         self._twin: tuple[Backend, Contexts] | None = None
 
-    def run(self, device: DeviceArrays, values: Sequence[Any], out: Any) -> list[Any]:
+    def run(self, device: DeviceArrays, runner: Contexts | Run, values: Sequence[Any], out: Any) -> list[Any]:
         """Inputs may be on either side. All outputs are on the device, and complete when this returns."""
         inputs = [
             _checked(device, f"input {spec.name!r}", value, spec)
@@ -49,15 +49,13 @@ class DeviceRuns:
             require(array.shape == shape, f"out for {spec.name!r} must have shape {shape}, not {array.shape}")
             return array
 
-        if not isinstance(self._runner, Contexts):
-            values = self._runner([device.to_host(x) if device.owns(x) else x for x in inputs], {})
+        if not isinstance(runner, Contexts):
+            values = runner([device.to_host(x) if device.owns(x) else x for x in inputs], {})
             results = [target(slot, value.shape) for slot, value in enumerate(values)]
             for result, value in zip(results, values, strict=True):
                 device.fill(result, value)
             return results
-        contexts = (
-            self._runner if device.backend in self._backends.values() else self._twin_on(device.backend)
-        )
+        contexts = runner if device.backend in self._backends.values() else self._twin_on(device.backend)
         context = contexts.take(tuple(array.shape for array in inputs))
         results = [target(slot, handle.info.shape) for slot, handle in enumerate(context.frame.outputs)]
         _run(context.frame, device, inputs, results)

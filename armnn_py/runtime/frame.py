@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ..backend.factory import WorkloadFactory
 
 # From this size on, pointing a workload at the caller's array is cheaper than copying it.
-_DIRECT_BYTES = 1 << 15
+DIRECT_BYTES = 1 << 15
 
 
 class Frame:
@@ -41,6 +41,7 @@ class Frame:
         self._workloads = list(map(self._workload, plan.operations, instances))
         # Python enters a bound method sooner than an object that is called.
         self._launches = [cast(Any, x.launch).__call__ for x in self._workloads]
+        self.only_instance = instances[0] if len(instances) == 1 else None
         self.inputs = [self._handles[number] for number in plan.inputs]
         memories = [arenas[plan.blocks[number].memory][0] for number in plan.inputs]
         alike = memories and all(memory is memories[0] for memory in memories)
@@ -66,20 +67,6 @@ class Frame:
         self._direct_inputs = _direct(self.inputs, range(len(self.inputs)))
         self._direct_outputs = _direct(self.outputs, self.computed)
 
-    def expect_nothing(self) -> None:
-        """Until it is activated again, `run_if_exact` takes no values."""
-        self._knows_exact = True
-        self._only_input: np.ndarray | None = None
-        self._only_output: np.ndarray | None = None
-        self._expected: list[Any] = [None] * (len(self.inputs) + 1)
-
-    def _note_exact(self) -> None:
-        self._knows_exact = True
-        self._expected = [(handle.info.shape, handle.info.dtype) for handle in self.inputs]
-        # The one input's and the one output's own arrays, where these are small and on the host.
-        self._only_input = _only_array(self.inputs)
-        self._only_output = _only_array(self.outputs)
-
     def _handle(self, port: Port, reader: str) -> TensorHandle:
         return (
             self.factories[reader].memory.constant(*port)
@@ -104,36 +91,12 @@ class Frame:
 
     def activate(self) -> None:
         """A plan's instances serve all its frames in a context, one at a time."""
-        self._knows_exact = False  # a network's stages never ask
         for instance, ports in self._ports.items():
             instance.bind(self.layout.sizes, ports)
 
     def deactivate(self) -> None:
         for direct in self._direct_outputs.values():
             direct.spare = None
-
-    def run_if_exact(self, values: Sequence[Any]) -> list[np.ndarray] | None:
-        """`run`, if the values are plain arrays of this frame's shapes and types; otherwise None.
-
-        The smallest models run in microseconds, so their case makes no Python call but the launches.
-        """
-        if not self._knows_exact:
-            self._note_exact()
-        own, result = self._only_input, self._only_output
-        if own is None or result is None or len(values) != 1 or active_profiler.get() or active_stop.get():
-            if len(values) != len(self._expected):
-                return None
-            for value, expected in zip(values, self._expected):  # noqa: B905 - a keyword call is slow
-                if type(value) is not np.ndarray or (value.shape, value.dtype) != expected:
-                    return None
-            return self.run(values, {})
-        value = values[0]
-        if type(value) is not np.ndarray or (value.shape, value.dtype) != self._expected[0]:
-            return None
-        own[...] = value
-        for launch in self._launches:
-            launch()
-        return [result.copy()]
 
     def run(self, arrays: Sequence[np.ndarray], buffers: Mapping[int, np.ndarray]) -> list[np.ndarray]:
         """Takes checked arrays, in the order of the network's inputs. Outputs without a buffer are new."""
@@ -216,18 +179,11 @@ def _is_plain(array: np.ndarray) -> bool:
     return type(array) is np.ndarray and flags.c_contiguous and flags.aligned and array.dtype.isnative
 
 
-def _only_array(handles: Sequence[TensorHandle]) -> np.ndarray | None:
-    match handles:
-        case [HostTensorHandle() as handle] if handle.array.nbytes < _DIRECT_BYTES:
-            return handle.array
-    return None
-
-
 def _direct(handles: Sequence[TensorHandle], slots: Sequence[int]) -> dict[int, _Direct]:
     return {
         slot: _Direct(handle)
         for slot in slots
-        if isinstance(handle := handles[slot], HostTensorHandle) and handle.array.nbytes >= _DIRECT_BYTES
+        if isinstance(handle := handles[slot], HostTensorHandle) and handle.array.nbytes >= DIRECT_BYTES
     }
 
 

@@ -12,6 +12,7 @@ from ..core.errors import InvalidArgumentError, require
 from ..core.picture import TABLES, WEIGHT_BITS, Picture, Storage
 from .arguments import TensorSpec, as_input
 from .loaded import LoadedNetwork
+from .state import State
 
 LONGEST_SIDE = 1 << 15
 _MOST_BYTES = 2**31 - 1
@@ -36,19 +37,19 @@ class FramedNetwork:
         self._names = [spec.name for spec in self.inputs]
         self._slot = self._names.index(str(picture.input))
 
-    def run_named(self, inputs: Mapping[str, object], out: object = None) -> dict[str, np.ndarray]:
+    def run_named(self, inputs: Mapping[str, object], out: object, state: State) -> dict[str, np.ndarray]:
         if not isinstance(inputs, Mapping) or inputs.keys() != set(self._names):
             given = list(inputs) if isinstance(inputs, Mapping) else f"a {type(inputs).__name__}"
             raise InvalidArgumentError(f"the inputs are {self._names}, not {given}")
-        results = self.run([inputs[name] for name in self._names], out)
+        results = self.run([inputs[name] for name in self._names], out, state)
         return {spec.name: result for spec, result in zip(self.outputs, results, strict=True)}
 
-    def run(self, values: Sequence[object], out: object = None) -> list[np.ndarray]:
+    def run(self, values: Sequence[object], out: object, state: State) -> list[np.ndarray]:
         names, slot = self._names, self._slot
         if len(values) != len(names):
             raise InvalidArgumentError(f"the model takes {len(names)} input(s), {names}, not {len(values)}")
         memory, *tables = resample_inputs(self._picture, as_input(values[slot], self.inputs[slot]))
-        return self._loaded.run([*values[:slot], memory, *values[slot + 1 :], *tables], out)
+        return self._loaded.run([*values[:slot], memory, *values[slot + 1 :], *tables], out, state)
 
 
 def resample_inputs(picture: Picture, frame: np.ndarray) -> list[np.ndarray]:

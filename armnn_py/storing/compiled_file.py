@@ -143,7 +143,7 @@ def within_ranges(package: Package, run: Run) -> Run:
     outline = package.network.outline
     axes = [
         (slot, name, axis, package.shipped.ranges.get(symbol))
-        for slot, (name, info) in enumerate(outline.given.items())
+        for slot, (name, info) in enumerate(outline.inputs.items())
         for axis, symbol in enumerate(map(symbol_name, info.shape))
         if symbol and not symbol.startswith(ANY_SIZE)
     ]
@@ -153,7 +153,7 @@ def within_ranges(package: Package, run: Run) -> Run:
             for size in arrays[slot].shape[axis : axis + 1]:
                 if not (stated and size in range(stated[0], stated[1] + 1, stated[2])):
                     # A wrong shape is the better explanation.
-                    outline._replace(inputs=outline.given).check(tuple(x.shape for x in arrays))
+                    outline.check(tuple(x.shape for x in arrays))
                     sizes = "{}..{}/{}".format(*stated).removesuffix("/1") if stated else "generators only"
                     raise InvalidArgumentError(
                         f"axis {axis} of input {name!r} has size {size}; "

@@ -1,6 +1,7 @@
 """What the walker, planning and the runtime agree on.
 
-Compiled files hold walkers. A change to `Job`, the slots or the pool's words is a new version of that format.
+Compiled files hold walkers. A change to these records, the slots or the pool's words is a new version of that
+format.
 """
 
 from typing import NamedTuple, NewType
@@ -53,6 +54,32 @@ class Job(NamedTuple):
     bases: int  # a table of slots for each thread
     bases_bytes: int
 
+
+class EntryHeader(NamedTuple):
+    gate: int  # a word that must hold this header's address
+    argument_count: int
+    arguments: int
+    array_type: int
+    job: int
+    walk: int
+    copy: int  # memmove
+    to_bool: int  # PyBool_FromLong
+
+
+class EntryArgument(NamedTuple):
+    """What a numpy array must be, and the tensors that it is copied to before the walk and from after it."""
+
+    dtype: int
+    rank: int
+    shape: int
+    flags: int  # those that it must have
+    size: int  # bytes
+    before: int  # or 0
+    after: int
+
+
+# Byte offsets in CPython's objects and numpy's arrays, which all compiled extensions rely on.
+OBJECT_TYPE, ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_DTYPE, ARRAY_FLAGS = 8, 16, 24, 32, 56, 64
 
 # The first words of an executable. Each thread's scratch lies in the workspace, after the temporaries.
 SCRATCH_START, SCRATCH_BYTES = 0, 1

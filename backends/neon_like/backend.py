@@ -21,12 +21,15 @@ from ..lowering.program import Program
 from .codegen.code_cache import kernels_for
 from .codegen.toolchain import toolchain
 from .costs import costs_of
-from .planning import assemble
+from .planning import built
 from .runtime.instance import CpuExecutable
 from .runtime.loading import require_executable_memory
-from .specs import DrainSpec, ServeSpec, TasksSpec, WalkSpec
+from .specs import DrainSpec, EntrySpec, ServeSpec, TasksSpec, WalkSpec
 from .tables import Walker
 from .targets import Target, chosen_target
+
+# Up to here Python is much of a run, and handing the GIL to another caller costs more than it gains.
+_BRIEF_CYCLES = 40_000
 
 
 class NeonBackend(LoweringBackend):
@@ -55,9 +58,12 @@ class NeonBackend(LoweringBackend):
         threads = self.options.thread_count
         if not self.target.system:  # threads beyond the CPUs would only take turns
             threads = min(threads, usable_cpus())
-        tables, workspace_bytes = assemble(program, self.target, threads, self.options.fast_math)
+        builder = built(program, self.target, threads, self.options.fast_math)
+        tables, workspace_bytes = builder.finish()
         specs = [x for x in tables.segments if not isinstance(x, np.ndarray)]
-        kernels = iter(kernels_for([*specs, WalkSpec(), TasksSpec(), DrainSpec(), ServeSpec()], self.target))
+        specs += WalkSpec(), TasksSpec(), DrainSpec(), ServeSpec()
+        specs += [EntrySpec()] * (builder.cycles <= _BRIEF_CYCLES)
+        kernels = iter(kernels_for(specs, self.target))
         segments = tuple([x if isinstance(x, np.ndarray) else next(kernels) for x in tables.segments])
         labels = tuple([layers and self._label(layers) for layers in tables.step_layers])
         return CpuExecutable(

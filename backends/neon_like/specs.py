@@ -530,6 +530,14 @@ class WalkSpec(NamedTuple):
     """`walk(job, pool, threads, times)` runs a job's steps, and gives its status."""
 
 
+class EntrySpec(NamedTuple):
+    """A builtin function whose `self` is an array with an `EntryHeader`, and whose arguments are arrays.
+
+    It holds the GIL throughout. It gives False, and changes none of them, if one does not fit, the gate is
+    shut, the first one's first word is not 0, or the walk fails.
+    """
+
+
 class DrainSpec(NamedTuple):
     """`drain(pool, thread)` runs tasks of the current step until none is left."""
 

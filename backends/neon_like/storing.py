@@ -24,7 +24,7 @@ RECORDS = {
     "CpuExecutable": (CpuExecutable, "tables walker"),
     "Tables": (Tables, "threads words segment_of_word segments code registers tasks steps step_layers ports"),
     "Kernel": (Kernel, "symbol code"),
-    "Walker": (Walker, "walk tasks drain serve"),
+    "Walker": (Walker, "walk tasks drain serve entry"),
 }
 
 

@@ -23,6 +23,7 @@ class Walker(NamedTuple):
     tasks: Kernel
     drain: Kernel
     serve: Kernel
+    entry: Kernel | None = None  # for a walk so short that it may hold the GIL
 
 
 class Tables(NamedTuple):

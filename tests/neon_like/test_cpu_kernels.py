@@ -339,14 +339,14 @@ def test_a_few_large_weights_do_not_saturate_a_convolution(specs, options, x_sha
 @pytest.fixture
 def longest_step(monkeypatch):
     """For each plan, the most layers that share one step."""
-    counts, plan = [], cpu.assemble
+    counts, plan = [], cpu.built
 
     def counting(*arguments):
-        planned = plan(*arguments)
-        counts.append(max(map(len, planned[0].step_layers)))
-        return planned
+        builder = plan(*arguments)
+        counts.append(max(len(layers) for layers, _ in builder._steps))
+        return builder
 
-    monkeypatch.setattr(cpu, "assemble", counting)
+    monkeypatch.setattr(cpu, "built", counting)
     return counts
 
 

@@ -22,7 +22,7 @@ def test_a_kernel_that_strays_by_one_element_is_caught(end, shift):
         with guard_pages.guarding({end!r}):
             model = ann.load(small_models.chain(1), ["CpuAcc"])
         print(model([1, 2, 3, 4]))
-        model._loaded._ready[0].frame.inputs[0]._address.value += {shift}
+        model._loaded._contexts.idle[0].frame.inputs[0]._address.value += {shift}
         model([1, 2, 3, 4])
     """)
     assert finish(process)[0] == "[2. 4. 6. 8.]\n"

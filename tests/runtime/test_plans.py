@@ -190,7 +190,7 @@ def test_a_backend_that_knows_only_fixed_shapes_runs_between_compiled_layers(mon
 
 
 def packed_bytes(model):
-    (executable,) = (x.executable for x in model._loaded._ready[0].frame.layout.plan.operations)
+    (executable,) = (x.executable for x in model._loaded._contexts.idle[0].frame.layout.plan.operations)
     return sum(getattr(segment, "nbytes", 0) for segment in executable.tables.segments)
 
 

@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from armnn_py.core.sizes.dims import Size
-
 from ...lowering import primitives
 from ...lowering.fusion import fuse
 from ...lowering.placement import place_temporaries
 from ...lowering.primitives import Convolution, Depthwise, Loop, Map, MatMul, Primitive, Producer, rewritten
 from ...lowering.program import Program
 from ..abi import Task
-from ..tables import Tables
 from ..targets import Target
 from . import block_products, others, winograd
 from .amx_products import link_products, planned
@@ -91,12 +88,8 @@ def _add_steps(b: Builder, steps: list[Primitive]) -> None:
             b.add_step(p.layers, _tasks(b, p))
 
 
-def assemble(program: Program, target: Target, threads: int, fast_math: bool) -> tuple[Tables, Size]:
-    """With the bytes of the workspace. Nothing is compiled or loaded."""
-    return built(program, target, threads, fast_math).finish()
-
-
 def built(program: Program, target: Target, threads: int, fast_math: bool) -> Builder:
+    """Its `finish` gives the tables. Nothing is compiled or loaded."""
     b = Builder(program, target, threads, fast_math)
 
     def as_parts(fused: list[Primitive]) -> list[Primitive]:

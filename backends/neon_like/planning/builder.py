@@ -192,7 +192,9 @@ class Builder:
         """Round the steps that are added meanwhile. One more step sets the words that depend on the turn."""
         code, trace, head, first_word = self.code, self.program.trace, len(self._steps), len(self.words)
         self.add_step(None, [])
+        before = self.cycles
         yield
+        self.cycles += (self.cycles - before) * (typical(turns) - 1)
         moving = []
         for position, word in enumerate(self.words[first_word:], first_word):
             start, step = trace.by_turn(word.offset if isinstance(word, Pointer) else word)

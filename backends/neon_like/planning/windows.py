@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from armnn_py.core.sizes import capacity, typical
-from armnn_py.core.sizes.dims import Size
+from armnn_py.core.sizes.dims import Size, is_fixed
 
 from ...lowering import expr as ex
 from ...lowering.primitives import Depthwise, Pool
@@ -109,6 +109,8 @@ class _Way(NamedTuple):
 
 def _by_tiles(b: Builder, p: Depthwise | Pool) -> _Way:
     window, tile = p.window, _tile(p, b.target)
+    if is_fixed(p.positions[2]) and p.positions[2] == 1:  # as for sound, whose time is the height
+        tile = Tile(1, tile.columns)
     cells, stride, dilation = int(window.size[1]), window.strides[1], window.dilations[1]
     if isinstance(p, Depthwise):
         epilogue, accumulator, packed, initial = _weighted(b, p, tile)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from armnn_py.core.sizes.dims import Size
 
 from ..abi import FIRST_PORT, LINE, STATUS, WORD, Job
 from ..tables import Tables, Walker
+from . import entering
 from .loading import kernel_address
 from .workers import native, shared_pool
 
@@ -48,7 +49,7 @@ class CpuExecutable(NamedTuple):
 
 class CpuInstance:
     def __init__(self, tables: Tables, walker: Walker) -> None:
-        self._tables, threads = tables, tables.threads
+        self._tables, self._walker, threads = tables, walker, tables.threads
         self._words = words = tables.words.fixed.copy()
         starts = [_address(x) if isinstance(x, np.ndarray) else kernel_address(x) for x in tables.segments]
         words += np.array([0, _address(words), *starts], np.int64).take(tables.segment_of_word)
@@ -98,6 +99,14 @@ class CpuInstance:
         if status:
             self._state[0] = 0
             raise InvalidArgumentError(INDEX_OUT_OF_RANGE)
+
+    def entry(
+        self, gate: ctypes.c_uint64, tensors: Sequence[tuple[Any, Any]], owner: object
+    ) -> tuple[Callable[..., bool], int] | None:
+        """See `entering.entry`. It walks on the caller's thread alone."""
+        if not (self._walker.entry and entering.is_possible()):
+            return None
+        return entering.entry(self._walker, self._job_words, gate, tensors, (self, owner))
 
     def interrupt(self) -> None:
         """From any thread: the walk that is under way, or else the next, fails after its present step."""

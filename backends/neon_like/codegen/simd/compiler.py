@@ -42,6 +42,7 @@ _KERNEL_MODULES = {
     "TopKSpec": "ranking.top_k",
     "SuppressSpec": "ranking.suppress",
     "WalkSpec": "walker.walk",
+    "EntrySpec": "entry.entry",
     "TasksSpec": "walker.tasks",
     "DrainSpec": "walker.drain",
     "ServeSpec": "walker.serve",
