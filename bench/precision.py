@@ -1,4 +1,4 @@
-"""CpuAcc with `precision="float16"` beside its own float32, on the models that have float layers.
+"""CpuAcc with `precision="float16"` beside its own float32.
 
 python bench/precision.py [PATTERN ...] [--threads 1]      # ARMNN_PY_ISA=avx2 for that target
 """
@@ -32,7 +32,7 @@ def main():
     chosen = subjects(args.patterns or [f"^{x.stem}$" for x in MODELS.iterdir()] + ["minilm_float"])
     print(f"Target {ann.get_backend('CpuAcc').target.name}; ms, and float16's time over float32's.\n")
     print_header("Model", "float32", "float16", "Ratio", "Error")
-    for subject in [*(x for x in chosen if not x.is_quantized), dense_layers()]:
+    for subject in [*chosen, dense_layers()]:
         models = {x: ours(subject.path, args.threads, precision=x) for x in ("float32", "float16")}
         feeds = inputs_for(models["float32"].inputs, shape=subject.shape)
         exact, rounded = (list(model.run(feeds).values()) for model in models.values())

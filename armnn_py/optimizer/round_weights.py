@@ -51,7 +51,10 @@ def _with_rounded_weights(
         return None
     if any(x.value is None or x.info.data_type is not DataType.Float32 for x in weights):
         return None
-    if sum(x.info.num_elements for x in weights) <= _MOST_CACHED:
+    largest = sum(x.info.num_elements for x in weights)
+    if layer.layer_type is LayerType.Gru and not layer.descriptor.linear_before_reset:
+        largest -= largest // 3  # the candidate waits for the two gates, in a product of its own
+    if largest <= _MOST_CACHED:
         return None
 
     def rounded(x: Tensor) -> Tensor:

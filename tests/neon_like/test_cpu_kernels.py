@@ -229,16 +229,26 @@ def test_float16_precision_halves_only_weights_that_a_run_waits_for(specs, rows,
     assert {spec.stored_weights for spec in specs if hasattr(spec, "stored_weights")} == {kept_as}
 
 
-@pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3)])
-def test_float16_precision_halves_large_recurrent_weights(specs, kind, gates):
-    feeds, shapes = {"x": floats(3, 1, 8)}, {"w": (1, gates * 200, 8), "r": (1, gates * 200, 200)}
+@pytest.mark.parametrize(
+    ("kind", "units", "fields", "halved"),
+    [
+        ("LSTM", 160, {}, True),
+        ("GRU", 160, {"linear_before_reset": 1}, True),
+        ("GRU", 160, {}, False),
+        ("GRU", 200, {}, True),
+    ],
+)
+def test_float16_precision_rounds_recurrent_weights_only_to_halve_them(specs, kind, units, fields, halved):
+    rows = units * (4 if kind == "LSTM" else 3)
+    feeds, shapes = {"x": floats(3, 1, 8)}, {"w": (1, rows, 8), "r": (1, rows, units)}
     weights = {name: floats(*shape, low=-0.1, high=0.1) for name, shape in shapes.items()}
-    nodes = [node(kind, "x w r", hidden_size=200)]
+    nodes = [node(kind, "x w r", hidden_size=units, **fields)]
     network = ann.parse(model_of(nodes, feeds, weights).SerializeToString())  # which no cache has plans for
     actual = ann.load(network, ["CpuAcc"], precision="float16")(feeds["x"])
-    weights["r"] = np.float32(np.float16(weights["r"]))
+    if halved:
+        weights["r"] = np.float32(np.float16(weights["r"]))
     assert relative_error(actual, peer(model_of(nodes, feeds, weights))(feeds)[0]) < 1e-5
-    assert "float16" in {spec.stored_weights for spec in specs if hasattr(spec, "stored_weights")}
+    assert halved == any(getattr(spec, "stored_weights", None) == "float16" for spec in specs)
 
 
 def test_products_of_two_inputs(options):
