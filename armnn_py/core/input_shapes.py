@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .errors import InvalidArgumentError, require
+from .picture import TABLES
 from .sizes import dims
 
 
@@ -67,12 +68,16 @@ def parsed_shape(text: str) -> tuple[int | range, ...]:
 
 def stated_ranges(declared: Mapping[str, dims.Shape], shapes: Any) -> dict[str, range]:
     """Takes shapes by input, or the one input's. Each is a text, or has numbers, ranges and None."""
+    names = [name for name in declared if name not in TABLES]
     if not isinstance(shapes, Mapping):
-        require(len(declared) == 1, f"shapes must be a dict by input, of which there are {list(declared)}")
-        shapes = dict.fromkeys(declared, shapes)
-    ranges = {name: range(2, 3) for _, _, name in unstated(declared, {}) if name.startswith(dims.ANY_SIZE)}
+        require(len(names) == 1, f"shapes must be a dict by input, of which there are {names}")
+        shapes = dict.fromkeys(names, shapes)
+    of_frames = {name: size for name, _, size in unstated(declared, {}) if size.startswith(dims.ANY_SIZE)}
+    ranges = dict.fromkeys(of_frames.values(), range(2, 3))
     for name, shape in shapes.items():
-        require(name in declared, f"there is no input {name!r}; the inputs are {list(declared)}")
+        require(name in names, f"there is no input {name!r}; the inputs are {names}")
+        if name in of_frames:  # one plan serves them all
+            continue
         shape = parsed_shape(shape) if isinstance(shape, str) else shape
         require(isinstance(shape, tuple | list), f"the shape of {name!r} must be a tuple, not {shape!r}")
         rank = len(declared[name])

@@ -14,6 +14,7 @@ import numpy as np
 from .. import optimizer
 from ..api.model import Model
 from ..backend.registry import available_backends, backend_ids
+from ..core.errors import require
 from ..core.tensor_info import TensorInfo as CoreInfo
 from ..reports.dot import to_dot
 from ..reports.profile_formats import profiled
@@ -161,6 +162,7 @@ class IRuntime:
                 if isinstance(network, Model)
                 else Model(instance(IOptimizedNetwork, network)._optimized)
             )
+            require(not model.picture, "a model that takes frames has no TensorInfo: call it, or its `run`")
         outline = model._package.network.outline
         inputs, outputs = (
             {str(k) if model is network else name: info for k, (name, info) in enumerate(ends.items())}

@@ -262,3 +262,13 @@ def test_a_wrong_frame_is_named(colors, frame, words):
 def test_a_picture_that_does_not_fit_is_named(shape, fields, words):
     with pytest.raises(ann.InvalidArgumentError, match=words):
         loaded("CpuRef", passing(shape), **fields)
+
+
+def test_a_frames_shape_may_be_stated(cli):
+    model = loaded()
+    for shapes in ({}, {"x": "1080,1920,3"}, (range(1, 999), range(1, 999), 3)):
+        model.prepare(shapes)
+    assert len(model._package.network.stages[0].all) == 1
+    passing(("n", "h", "w", 3)).save("m.safetensors")
+    cli("compile m.safetensors -o m.bin -s 1,24,40,3 --picture std=1")
+    assert ann.load_compiled("m.bin").picture.size == SIZE
