@@ -21,7 +21,7 @@ from .terminal import Report, json_text, printable, progress_shown
 
 _COMMANDS = (
     "demo", "run", "chat", "inspect", "bench", "profile", "compare", "devices", "compile", "convert",
-    "quantize",
+    "quantize", "exec",
 )  # fmt: skip
 _FAILED_CHECK, _BAD_ARGUMENT, _INTERRUPTED, _CLOSED_PIPE = 1, 2, 130, 141
 _EXIT_CODES = {ModuleNotFoundError: 4, ParseError: 3, UnsupportedError: 3, BackendUnavailableError: 4}
@@ -58,6 +58,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if words[0].startswith("-") and words[0] not in ("-h", "--help", "--version", "--json", "--quiet"):
         words.insert(0, "run")  # an ExecuteNetwork command line
     args = _parser(words).parse_args(words)
+    if "program" in args:  # the output and the errors of `exec` are the program's own
+        args.execute(args)
+        return 0
     if isinstance(
         sys.stdout, io.TextIOWrapper
     ):  # a label may have letters that the terminal's encoding lacks

@@ -125,3 +125,16 @@ for load in onnxruntime.InferenceSession, armnn_py.load:
 def test_what_a_compiled_file_cannot_do(folder, cli, line, message):
     name, _, flags = line.partition(" ")
     assert message in cli(name, folder / "model.compiled", "--trust-compiled", *flags.split(), code=2)
+
+
+def test_exec(folder):
+    (folder / "program.py").write_text("""
+import numpy as np, onnxruntime, pyarmnn
+from tflite_runtime.interpreter import Interpreter
+x, runner = np.load("x.npy"), Interpreter("model.compiled").get_signature_runner()
+(y,) = onnxruntime.InferenceSession("model.compiled").run(None, {"x": x})
+print([y.tolist(), runner(x=x)["y"].tolist()])
+""")
+    printed = command(folder, "exec --trust-compiled program.py")
+    np.testing.assert_allclose(json.loads(printed), [X @ WEIGHTS] * 2, atol=1e-5)
+    assert "is a program" in command(folder, "exec program.py", code=1)
