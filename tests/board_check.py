@@ -1,6 +1,6 @@
 """Compiles models for Arm, and runs them under emulation with numpy alone, against CpuRef's answers.
 
-python tests/board_check.py                     a small generated model
+python tests/board_check.py                     small generated models
 python tests/board_check.py MOBILENET MINILM SILERO    the paths of MobileNetV2, MiniLM and Silero's detector
 """
 
@@ -20,9 +20,20 @@ import armnn_py as ann
 
 CPUS = {"cortex-a72": "neon", "cortex-a76": "neon-dot", "max,sve=off,sme=off,pauth=off": "neon-i8mm"}
 TAGGED_HEAP = {"GLIBC_TUNABLES": "glibc.mem.tagging=3"}  # where the CPU has MTE, as the last does
+PICTURE = {"fit": "letterbox", "colors": "BGR", "mean": 0, "std": 1}
 
 
 def small(folder, rng):
+    from storing.test_recipes import sample
+
+    model, feeds = sample()  # the board widens, packs and transforms its weights
+    (path := folder / "convolutions").write_bytes(model.SerializeToString())
+    yield path, [], [feeds]
+    network = ann.Network()
+    x = network.add_input("x", ann.TensorInfo((1, 24, 32, 3), ann.DataType.Float32))
+    network.add_output("y", network.add(ann.LayerType.Floor, [x]))
+    network.save(path := folder / "frames")
+    yield path, [], [{"x": rng.integers(0, 256, (*size, 3), np.uint8)} for size in ((90, 161), (9, 7))]
     network = ann.Network()
     x = network.add_input("x", ann.TensorInfo(("rows", 64), ann.DataType.QAsymmS8, 0.05, 3))
     codes, element = rng.integers(-127, 128, (64, 40)), ann.ElementType(ann.DataType.QSymmS8, 0.002)
@@ -30,7 +41,7 @@ def small(folder, rng):
         "y", network.add(ann.LayerType.FullyConnected, [x, network.add_constant(codes, element)])
     )
     network.save(path := folder / "small")
-    return path, ["x=1..40,64"], [{"x": rng.integers(-128, 128, (rows, 64), np.int8)} for rows in (1, 7, 40)]
+    yield path, ["x=1..40,64"], [{"x": rng.integers(-128, 128, (rows, 64), np.int8)} for rows in (1, 7, 40)]
 
 
 def real(rng, mobilenet, minilm, silero):
@@ -50,12 +61,13 @@ def on_host(paths):
 
     with tempfile.TemporaryDirectory() as name:
         folder, rng, jobs = Path(name), np.random.default_rng(0), []
-        for number, (path, shapes, feeds) in enumerate(real(rng, *paths) if paths else [small(folder, rng)]):
-            output, reference = str(folder / f"{number}.compiled"), ann.load(path, ["CpuRef"])
-            sizes = [f"--input-shape={shape}" for shape in shapes]
-            assert (
-                main(["compile", str(path), "--quiet", "-o", output, *sizes, "--target", *CPUS.values()]) == 0
-            )
+        for number, (path, shapes, feeds) in enumerate(real(rng, *paths) if paths else small(folder, rng)):
+            picture = PICTURE if Path(path).name == "frames" else {}
+            reference = ann.load(path, ["CpuRef"], picture=ann.Picture(**picture) if picture else None)
+            flags = ["-o", output := str(folder / f"{number}.compiled"), "--target", *CPUS.values()]
+            flags += [f"--input-shape={shape}" for shape in shapes]
+            flags += ["--picture", *(f"{key}={value}" for key, value in picture.items())] * bool(picture)
+            assert main(["compile", str(path), "--quiet", *flags]) == 0
             jobs.append((Path(path).name, output, [(feed, reference.run(feed)) for feed in feeds]))
         (folder / "jobs").write_bytes(pickle.dumps(jobs))
         for cpu, target in CPUS.items():

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import compiler
 from ..backend.base import Backend
-from ..backend.weights import WeightCache
+from ..backend.weights import Derivation, WeightCache
 from ..compiler.covering import MOST_DECIDED, Ranges, cover
 from ..core.cache import report
 from ..core.decoder_config import DecoderConfig, read_config
@@ -18,7 +19,7 @@ from ..core.errors import UnsupportedError
 from ..core.input_shapes import stated_ranges, unstated
 from ..core.options import Options
 from ..core.resources import no_full_collections
-from ..core.sources import Files
+from ..core.sources import Watched
 from ..generation.decoder import HEAD_SIZE, LIMITS, NAMES, defaults
 from ..generation.preparing import cover_steps, decoder_roles
 from ..graph import Graph
@@ -28,6 +29,7 @@ from ..runtime.package import Package
 from ..storing import compiled_file
 from ..storing.compiled_file import Build
 from ..storing.forms import FOR_FILES, form_of
+from .shrinking import shrink
 
 # Each gets plans of its own. Fewer threads share the tasks of the next count up well enough.
 THREAD_COUNTS = (1, 4, 16)
@@ -43,16 +45,17 @@ class Wanted(NamedTuple):
 def write_compiled(
     path: Path,
     graph: Graph,
-    files: Files,
+    files: Watched,
     wanted: Wanted,
     targets: Sequence[str],
     system: str | None,
     options: Options,
 ) -> list[Build]:
-    """Uses the graph up. The file appears whole or not at all."""
+    """Uses the graph up, which was read from `files`. The file appears whole or not at all."""
+    model_bytes, derivations = files.bytes_read, list[Derivation]()
     asked, config = (
         options.backend_options,
-        read_config(files, {name: x.info for name, x in graph.inputs.items()}),
+        read_config(files.files, {name: x.info for name, x in graph.inputs.items()}),
     )
     backends = {
         Build(*host): backend
@@ -63,13 +66,14 @@ def write_compiled(
     temporary = path.with_name(f".{path.name}.{os.urandom(8).hex()}.partial")
     try:
         with temporary.open("xb") as stream:
-            weights, packages = WeightCache(), {}  # the packages keep their packings for the next
+            weights, packages = WeightCache(derivations=derivations), {}  # each build finds earlier packings
             for build, optimized in _optimized(graph, backends, options):
                 report(f"planning for {build.target} with {build.threads} thread(s)")
                 packages[build] = compiler.package_of(optimized, options, weights)
                 ranges = _cover(packages[build], config, wanted)
+            stated = {name: (x.start, x[-1], x.step) for name, x in ranges.items()}
             compiled_file.write(
-                stream, packages, {name: (x.start, x[-1], x.step) for name, x in ranges.items()}
+                stream, packages, stated, partial(shrink, derivations=derivations, model_bytes=model_bytes)
             )
         os.replace(temporary, path)
     finally:

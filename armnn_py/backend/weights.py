@@ -6,11 +6,12 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..core.forking import OwnsLocks
+from ..core.recipes import Step
 
 T = TypeVar("T")
 LARGE_BYTES = 1 << 15  # smaller constants are not worth letting go
@@ -66,6 +67,14 @@ def _is_on_a_device(value: Any) -> bool:
     return any(map(_is_on_a_device, value)) if type(value) is tuple else hasattr(value, "stays_in_process")
 
 
+class Derivation(NamedTuple):
+    """How an array follows from a constant's bytes. It is a claim, which a compiled file's writer checks."""
+
+    array: np.ndarray
+    source: np.ndarray | Weight
+    steps: Sequence[Step]
+
+
 class _Entry:
     def __init__(self, value: Any, sources: Sequence[object]) -> None:
         self.value, self.sources = value, sources  # these are kept, so that their ids stay theirs
@@ -83,7 +92,11 @@ class _Entries(OwnsLocks):
 class WeightCache:
     """What backends derive from a model's constants. An entry lives as long as a cache that asked for it."""
 
-    def __init__(self, shared_with: WeightCache | None = None) -> None:
+    def __init__(
+        self, shared_with: WeightCache | None = None, derivations: list[Derivation] | None = None
+    ) -> None:
+        """Backends add to `derivations`, if there are any: a compiled file then stores each constant once."""
+        self.derivations: list[Derivation] | None = shared_with.derivations if shared_with else derivations
         self._entries: _Entries = shared_with._entries if shared_with else _Entries()
         self._used: set[_Entry] = set()
 

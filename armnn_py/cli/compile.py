@@ -17,7 +17,7 @@ from ..core.backend_options import DEFAULT_BACKENDS, BackendOptions
 from ..core.cache import cache_folder
 from ..core.errors import ArmnnError, require
 from ..core.options import Options
-from ..core.sources import files_of
+from ..core.sources import Watched, files_of
 from ..graph import graph_of
 from . import options
 from .inputs import add_input_arguments, input_words, job_for
@@ -91,7 +91,8 @@ def _into_file(args: argparse.Namespace, wanted: Wanted) -> tuple[dict[str, Any]
     )
     require(not input_words(args), "--output takes sizes with -s, and no input data")
     path = options.output_path(args)
-    network = options.parse_with_shapes(args, options.with_ranges_free(wanted.shapes))
+    files = Watched(files_of(args.model))
+    network = options.parse_with_shapes(args, options.with_ranges_free(wanted.shapes), files)
     settings = Options(
         precision=args.precision,
         backend_options=BackendOptions(threads=args.threads or None, fast_math=args.fast_math),
@@ -99,7 +100,7 @@ def _into_file(args: argparse.Namespace, wanted: Wanted) -> tuple[dict[str, Any]
     targets, system = options.split_commas(args.target) or [""], _SYSTEMS.get(args.system)
     graph, picture = graph_of(network), picture_of(args)
     graph = with_picture(graph, picture) if picture else graph
-    builds = write_compiled(path, graph, files_of(args.model), wanted, targets, system, settings)
+    builds = write_compiled(path, graph, files, wanted, targets, system, settings)
     names, size = list(dict.fromkeys(x.target for x in builds)), path.stat().st_size
     data = {"backends": ["CpuAcc"], "output": args.output, "bytes": size, "targets": names}
     return data, [f"wrote {args.output} ({amount(size, 'B')}) for {', '.join(names)}"]

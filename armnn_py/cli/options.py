@@ -167,9 +167,11 @@ def description_of(network: Runnable) -> Description:
     return network.description if isinstance(network, CompiledModel) else graph_of(network).description
 
 
-def parse_with_shapes(args: argparse.Namespace, shapes: dict[str, tuple[Any, ...]]) -> Network:
+def parse_with_shapes(
+    args: argparse.Namespace, shapes: dict[str, tuple[Any, ...]], files: Files | None = None
+) -> Network:
     try:
-        return parse(args.model, input_shapes=shapes, signature=args.signature)
+        return parse(files or args.model, input_shapes=shapes, signature=args.signature)
     except (InvalidArgumentError, ParseError) as error:
         if not shapes:
             raise

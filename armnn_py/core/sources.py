@@ -235,13 +235,19 @@ class Watched(Files):
     """Notes which files a parser opens, and refuses one that changes between two of its tensors."""
 
     def __init__(self, files: Files, on_first_open: Callable[[str], object] = lambda location: None) -> None:
-        self._files, self._on_first_open = files, on_first_open
+        self.files, self._on_first_open = files, on_first_open
         self.stamps: dict[str, tuple[int, ...] | None] = {}
+
+    @property
+    def bytes_read(self) -> int:
+        """The size of the files that have been opened."""
+        with contextlib.ExitStack() as streams:
+            return sum(streams.enter_context(self.files.open(x)).seek(0, os.SEEK_END) for x in self.stamps)
 
     def open(self, location: str = OWN) -> BinaryIO:
         if location not in self.stamps:
             self._on_first_open(location)
-        stream = self._files.open(location)
+        stream = self.files.open(location)
         if self.stamps.setdefault(location, stamp := stamp_of(stream)) != stamp:
             stream.close()
             raise ParseError(f"the external data {location!r} has changed while it was read")

@@ -18,7 +18,7 @@ _ARMNN = re.compile(rb"[\x04-\x40]\0\0\0(ARMN|(?![A-Za-z0-9]{4}))")
 
 
 def parse(
-    source: Source, *, input_shapes: InputShapes | None = None, signature: str | None = None
+    source: Source | Files, *, input_shapes: InputShapes | None = None, signature: str | None = None
 ) -> Network:
     """Reads a model from a path, bytes or `hf://owner/repo/file`. The format is read from the content."""
     files = Watched(files_of(source))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..core.options import Options
 from ..core.sizes.dims import ANY_SIZE, symbol_name
 from ..runtime.arguments import Run
 from ..runtime.package import Package, Shipped
-from .container import DamageError, check_blob, read_index
+from .container import BlobPlace, Blobs, DamageError, check_blob, read_index
 from .digests import release
 from .forms import FOR_FILES, form_of
 from .packages import Revive, packed, unpacked
@@ -31,13 +31,22 @@ class Build(NamedTuple):
     threads: int
 
 
-def write(stream: BinaryIO, builds: Mapping[Build, Package], ranges: Mapping[str, Sequence[int]]) -> None:
+def write(
+    stream: BinaryIO,
+    builds: Mapping[Build, Package],
+    ranges: Mapping[str, Sequence[int]],
+    shrink: Callable[[Blobs, Mapping[str, Any]], None] | None = None,
+) -> None:
     """The last package's planner goes along, unless the model has no size that could need it."""
     *_, last = builds.values()
     outline = last.network.outline
     is_fixed = not outline.script and outline.shapes_of_only_plan is not None
     planner = None if is_fixed else last.network.planner.stored()
-    blobs, index = packed([(build._asdict(), package) for build, package in builds.items()], planner)
+    blobs, index = packed(
+        [(build._asdict(), package) for build, package in builds.items()], planner, 0 if shrink else 1
+    )
+    if shrink:  # it compresses the builds' records together
+        shrink(blobs, index)
     blobs.write(stream, index | {"ranges": ranges, "fast_math": last.options.backend_options.fast_math})
 
 
@@ -88,7 +97,7 @@ def _builds(index: Mapping[str, Any]) -> list[Build]:
 
 def _check_all_but(numbers: set[int], stream: BinaryIO, index: Mapping[str, Any]) -> None:
     for number, extent in enumerate(index["blobs"]):
-        if number not in numbers:
+        if number not in numbers and type(extent) is BlobPlace:
             check_blob(stream, extent)
 
 

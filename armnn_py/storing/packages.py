@@ -23,9 +23,12 @@ Revive: TypeAlias = Callable[[StoredPlanner, BackendOptions], "Planner"]  # the 
 
 
 def packed(
-    builds: Sequence[tuple[Mapping[str, Any], Package]], planner: StoredPlanner | None
+    builds: Sequence[tuple[Mapping[str, Any], Package]], planner: StoredPlanner | None, level: int = 1
 ) -> tuple[Blobs, dict[str, Any]]:
-    """Takes packages of one model, each with the fields that say what it is for. Gives the index too."""
+    """Takes packages of one model, each with the fields that say what it is for. Gives the index too.
+
+    `level` is zlib's, for their records.
+    """
     blobs, index = Blobs(), dict[str, Any](builds=[])
     for fields, package in builds:
         used: set[int] = set()
@@ -34,7 +37,9 @@ def packed(
             used.add(number := blobs.add(content))
             return number
 
-        index["builds"].append({**fields, "model": add(records.encoded(package, add)), "blobs": sorted(used)})
+        index["builds"].append(
+            {**fields, "model": add(records.encoded(package, add, level)), "blobs": sorted(used)}
+        )
     if planner:
         arrays = list(map(blobs.add, planner.arrays))
         index["planner"] = {"release": release(), "blob": blobs.add(planner.content), "arrays": arrays}
@@ -51,7 +56,7 @@ def unpacked(
     """Also gives the numbers of the blobs that it has read. A text as `revive` says why none can plan."""
     own = () if isinstance(revive, str) else (index["planner"]["blob"], *index["planner"]["arrays"])
     numbers = sorted({*build["blobs"], *own})
-    blobs = dict(zip(numbers, read_blobs(stream, [index["blobs"][k] for k in numbers]), strict=True))
+    blobs = read_blobs(stream, index["blobs"], numbers)
     if isinstance(revive, str):
         planner = LazyPlanner(functools.partial(_refuse, revive))
     else:

@@ -77,7 +77,7 @@ class StoredNetwork(NamedTuple):
         return network
 
 
-def encoded(package: Package, add: AddBlob) -> bytes:
+def encoded(package: Package, add: AddBlob, level: int) -> bytes:
     names = {
         kind: (name, fields) for name, (kind, fields) in _records(package.options.backends[0], True).items()
     }
@@ -113,7 +113,7 @@ def encoded(package: Package, add: AddBlob) -> bytes:
 
     placement = [x if type(x) is tuple else (x.name, x.layer_type.name, x.backend) for x in package.placement]
     fields = package.network, package.description, placement, dict(package.derived), dict(package.notes)
-    return zlib.compress(json.dumps(plain(fields), separators=(",", ":")).encode(), 1)
+    return zlib.compress(json.dumps(plain(fields), separators=(",", ":")).encode(), level)
 
 
 def decoded(content: Any, get: GetBlob, planner: LazyPlanner, options: Options) -> Package:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from armnn_py import DataType, InvalidArgumentError, LayerType, TensorInfo
-from armnn_py.backend.weights import Weight, WeightCache
+from armnn_py.backend.weights import Derivation, Weight, WeightCache
+from armnn_py.core.recipes import Step
 from armnn_py.core.resources import MOST_ELEMENTS
 from armnn_py.core.sizes import Trace, capacity, exceeds, same_sizes, typical
 from armnn_py.core.sizes.dims import Size
@@ -139,6 +140,21 @@ class Program:
         value = self.cached(sources, key, lambda: np.require(make(), requirements=["C", "A"]))
         return self.constant(value, shared=all(view.buffer.shared for view in sources))
 
+    def note_derivation(
+        self, array: np.ndarray, source: View, steps: Callable[[], Sequence[Step]] = list
+    ) -> None:
+        """For compiled files: the steps make the array from the values of a constant view."""
+        if self._weights.derivations is not None and source.size and array is not source.buffer.value:
+            offset, *strides = (x * source.item_size for x in (source.offset, *source.strides))
+            view = "view", np.dtype(source.dtype).name, source.shape, strides, offset
+            self._weights.derivations.append(Derivation(array, source.buffer.value, [view, *steps()]))
+
+    def copied(self, view: View) -> View:
+        """A constant view's values in a dense constant, once a model."""
+        copy = self.derived([view], "dense", view.array)
+        self.note_derivation(copy.buffer.value, view)
+        return copy
+
     def numbers(self, values: np.ndarray) -> Expr:
         """Host-computed numbers as an operand of a formula."""
         if values.size == 1 or (values.size and (values == values.flat[0]).all()):
@@ -179,7 +195,7 @@ class Program:
             return view
         if view not in self._dense_copies:
             if view.is_constant and view.size * view.item_size <= view.buffer.size:
-                self._dense_copies[view] = self.derived([view], "dense", view.array)
+                self._dense_copies[view] = self.copied(view)
             else:
                 self._dense_copies[view] = self.store(self.empty(view.shape, view.dtype), view)
         return self._dense_copies[view]

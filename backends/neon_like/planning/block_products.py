@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from armnn_py.backend.weights import Weight
+from armnn_py.core.recipes import Step, shuffled
 from armnn_py.core.sizes import typical
 from armnn_py.core.sizes.dims import Size, ceil_divide, is_fixed
 
@@ -107,16 +108,14 @@ def quantize_blocks_work(b: Builder, p: QuantizeBlocks) -> Work:
     return b.work(p.spec, [params], p.x.size // p.spec.block_size, typical(p.x.size))
 
 
+def _places(bits: int) -> list[int]:
+    """Where BlockProductSpec has each of a word's codes, which the layer has in order."""
+    return [code % 4 * 8 // bits + code // 4 for code in range(32 // bits)]
+
+
 def _regrouped(codes: np.ndarray, bits: int, back: bool = False) -> np.ndarray:
-    """Between the layer's order of a word's codes and BlockProductSpec's. The last axis has its bytes."""
-    if bits == 8:
-        return codes
-    each, words = 8 // bits, np.ascontiguousarray(codes).view("<u4")
-    moved = np.zeros_like(words)
-    for code in range(4 * each):
-        shifts = code * bits, code % 4 * 8 + code // 4 * bits
-        moved |= (words >> np.uint32(shifts[back]) & np.uint32(2**bits - 1)) << np.uint32(shifts[not back])
-    return moved.view(np.uint8)
+    places = np.argsort(_places(bits)).tolist() if back else _places(bits)
+    return codes if bits == 8 else shuffled(codes, places)
 
 
 class _Panels(NamedTuple):
@@ -136,7 +135,21 @@ class _Panels(NamedTuple):
         return field.reshape(field.shape[0] * field.shape[1], -1)[: self.columns].astype(dtype)
 
 
-def _pack(p: BlockProduct, width: int) -> _Panels:
+def _packing_steps(packed: np.ndarray, bits: int) -> list[Step]:
+    """`_pack` as a recipe, from the codes. It takes the scales and zeros as they are packed."""
+    panels, blocks, words, width, _ = packed["codes"].shape
+    heads = packed.view(U8).reshape(panels, blocks, -1)[..., : -4 * words * width]
+    return [
+        *[("shuffle", _places(bits))] * (bits < 8),
+        ("pad", (panels * width, blocks, 4 * words)),
+        ("view", "uint32", (panels, width, blocks, words)),
+        ("transpose", (0, 2, 3, 1)),
+        ("view", "uint8", (panels, blocks, 4 * words * width)),
+        ("prepend", heads.copy()),
+    ]
+
+
+def _pack(b: Builder, p: BlockProduct, width: int) -> _Panels:
     sources = {"scales": p.scales, "zeros": p.zeros, "codes": p.codes}
     arrays = {name: view.array() for name, view in sources.items() if view}
     if (halves := in_16_bits(arrays["scales"])) is not None:  # as those of a model trained in 16 bits are
@@ -159,6 +172,7 @@ def _pack(p: BlockProduct, width: int) -> _Panels:
             else:
                 part = part.reshape(-1, width, blocks).swapaxes(1, 2)
             panels.array[name][first : first + step] = part
+    b.program.note_derivation(panels.array, p.codes, lambda: _packing_steps(panels.array, p.bits))
     for name, view in sources.items():
         if view and view.is_whole and isinstance(view.buffer.value, Weight):
             view.buffer.value.let_go(functools.partial(panels.unpack, name, view.dtype))
@@ -168,7 +182,7 @@ def _pack(p: BlockProduct, width: int) -> _Panels:
 def block_product_work(b: Builder, p: BlockProduct) -> Work:
     (rows, columns), blocks, width = p.out.shape, p.codes.shape[1], _VECTORS * b.target.lanes
     sources = [view for view in (p.codes, p.scales, p.zeros) if view]
-    packed = b.program.cached(sources, ("blocks", p.bits, width), lambda: _pack(p, width)).array
+    packed = b.program.cached(sources, ("blocks", p.bits, width), lambda: _pack(b, p, width)).array
     formula, row_bytes = flatten(p.epilogue), p.x.shape[1] * p.x.item_size
     (dot, whole_terms, grouped_rows), depth = _way(b, p), blocks * _block_size(p)
     together, chosen = _rows_together(p), p.chosen if isinstance(p, ExpertProduct) else None

@@ -35,8 +35,6 @@ def with_narrow_groups(b: Builder, p: Primitive) -> Primitive:
     ):
         return p
 
-    fields: dict[str, Any] = vars(p) | {
-        "weights": b.program.derived([w], "by turns", w.transpose((1, 2, 3, 0)).array)
-    }
+    fields: dict[str, Any] = vars(p) | {"weights": b.program.copied(w.transpose((1, 2, 3, 0)))}
     del fields["groups"]
     return InTurns(**fields)

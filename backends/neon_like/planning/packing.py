@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from armnn_py.backend.memory import aligned_empty
+from armnn_py.core.recipes import Step
 from armnn_py.core.sizes import capacity, loose
 from armnn_py.core.sizes.dims import Size, ceil_divide, is_fixed, minimum
 
@@ -63,6 +64,35 @@ def pack_constant(
         runs = packed.reshape(-1, len(order))
         runs[...] = runs[:, order]
     return packed
+
+
+def packing_steps(
+    packed: np.ndarray,
+    shape: tuple[int, ...],
+    offsets: np.ndarray,
+    panels: Panels,
+    group: int,
+    order: tuple[int, ...] = (),
+) -> list[Step]:
+    """`pack_constant` as a recipe, from weights [matrices, columns, taps, depth] that still have offsets."""
+    (matrices, columns, _, _), (taps, groups), width = shape, packed.shape[-3:-1], panels.width
+    steps: list[Step] = [("cast", packed.dtype.name), ("reshape", shape)]
+    if offsets.any():
+        same = (offsets == offsets.flat[0]).all()
+        steps.append(("add", -(offsets.flat[:1] if same else offsets.reshape(-1, columns, 1, 1))))
+    padded = matrices, max(columns, width), taps, groups * group
+    if padded != shape:  # AMX has the taps joined
+        steps += [("reshape", (matrices, columns, taps, -1)), ("pad", padded)]
+    if (picks := panels.spread(np.arange(padded[1], dtype=np.int32))).tolist() != list(range(padded[1])):
+        steps.append(("take", 1, picks))
+    steps += [
+        ("reshape", (matrices, panels.panels, width, taps * groups, group)),
+        ("transpose", (0, 1, 3, 2, 4)),
+    ]
+    if order:
+        steps.append(("view", packed.dtype.name, (packed.size // len(order), len(order))))
+        steps.append(("take", 1, np.array(order, np.int32)))
+    return steps
 
 
 def unpack_constant(packed: np.ndarray, panels: Panels, order: tuple[int, ...], matrix: np.ndarray) -> None:

@@ -12,7 +12,7 @@ from ...lowering.primitives import Depthwise, Pool, Primitive
 from ...lowering.view import F16, F32, I8, I16, I32, View
 from ..targets import ARM, CACHE_LINE, SIGNED_DOT
 from .builder import Builder
-from .packing import Panels, pack_constant
+from .packing import Panels, pack_constant, packing_steps
 
 _LARGEST_SIDE = 5
 _SHORTEST_STRIP = 16  # pixels. Each strip loads the weights and its first columns again.
@@ -71,5 +71,10 @@ def sliding_weights(b: Builder, p: Depthwise, steps: np.ndarray, panels: Panels)
     matrix = np.reshape(passes, (-1, group, steps.shape[-1]))
     key = "sliding", scheme, stored, p.weight_offsets.tobytes()
     packed = b.program.derived([p.weights], key, lambda: pack_constant(matrix, panels, stored, group))
+    if len(passes) == 1:
+        source = p.weights.transpose((2, 1, 0))
+        array = packed.array().reshape(panels.panels, steps.shape[1], -1, panels.width * group)
+        layout = (1, *steps.shape[::-1]), p.weight_offsets, panels, group
+        b.program.note_derivation(array, source, lambda: packing_steps(array, *layout))
     zero = SIGNED_DOT.zero_of(p.x.dtype, p.x_offset) if stored == I8 else p.x_offset
     return SlidingWeights(scheme, len(passes), packed, zero)

@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from armnn_py.backend.weights import Weight
+from armnn_py.core.recipes import Step, mixed
 from armnn_py.core.sizes.dims import ceil_divide, is_fixed
 
 from ...lowering.primitives import Convolution, MatMul
 from ...lowering.view import F16, F32, I16, I32, U16, Buffer, View
 from ..codegen.microkernels import MICROKERNELS, suitable
-from ..codegen.microkernels.record import Lacking, Microkernel, Problem
+from ..codegen.microkernels.record import Lacking, Microkernel, Packing, Problem
 from ..targets import ARM, Arithmetic, Tile
 from .builder import Builder
 from .neon_formulas import SumRange, sum_range
-from .packing import Panels, pack_at_run_time, pack_constant, unpack_constant
+from .packing import Panels, pack_at_run_time, pack_constant, packing_steps, unpack_constant
 from .sources import image_taps
 
 Multiplied = MatMul | Convolution
@@ -30,7 +31,7 @@ _MOST_PACKED_TWICE = 256 << 10  # bytes. More come from beyond the second-level 
 
 @dataclass(eq=False, repr=False)
 class Transformed(Convolution):
-    """Has one group for each row of `transform`, which mixes the cells of the weights' window."""
+    """Has one group for each cell of a tile. `transform` mixes the weights' window across, and then down."""
 
     transform: np.ndarray
     original: Convolution
@@ -79,12 +80,10 @@ def _values(p: Multiplied) -> np.ndarray:
         return _batch_of_matrices(p.weights).array()
     (taps, depth, columns), values = matrix_shape(p), p.weights.array()
     if isinstance(p, Transformed):
-        values = values.reshape(columns, -1, depth).swapaxes(0, 1)
-        if p.accumulator == F32:
-            values = p.transform @ values.reshape(-1, columns * depth)
-        else:  # exactly, for they stay below 2 ** 14
-            steps = values - p.original.weight_offsets.astype(F32)[:, None]
-            values = (p.transform @ steps.reshape(-1, columns * depth)).astype(I16)
+        values = values.transpose(1, 2, 0, 3).astype(F32 if p.accumulator == F32 else I16, "C")
+        if p.accumulator != F32:  # exactly, for they stay below 2 ** 14
+            values -= p.original.weight_offsets.astype(I16)[:, None]
+        values = mixed(mixed(values, 1, p.transform), 0, p.transform)
     return values.reshape(p.groups, columns, taps, depth).transpose(0, 2, 3, 1)
 
 
@@ -210,6 +209,25 @@ def _unpacked(
     return flat
 
 
+def _note_derivation(b: Builder, p: Multiplied, packing: Packing, packed: np.ndarray, *layout: Any) -> None:
+    """`layout` is the last arguments of `packing_steps`. A transform comes last, as it adds cells."""
+    (taps, depth, columns), source, last = map(int, matrix_shape(p)), p.weights, list[Step]()
+    offsets = _offsets(p) - (packing.offset if packing.row_terms == "sums" else 0)
+    if isinstance(p, Transformed):
+        source, offsets = source.transpose((1, 2, 0, 3)), p.original.weight_offsets
+        cells = "view", packed.dtype.name, (3, 3, packed.size // p.groups)
+        last = [cells, ("mix", 1, p.transform), ("mix", 0, p.transform)]
+    elif isinstance(p, MatMul):
+        rank = len((source := _batch_of_matrices(source)).shape)
+        source = source.transpose((*range(rank - 3), rank - 1, rank - 3, rank - 2))
+    if packing.stored == U16 and source.dtype == F32:  # their upper halves
+        source = View(
+            source.buffer, U16, source.shape, tuple(2 * x for x in source.strides), 2 * source.offset + 1
+        )
+    shape = int(source.size) // (columns * taps * depth), columns, taps, depth
+    b.program.note_derivation(packed, source, lambda: packing_steps(packed, shape, offsets, *layout) + last)
+
+
 def in_bfloat16(b: Builder, p: Multiplied) -> bool:
     return b.uses_bfloat16 and next(suitable(_problem(b, p))).arithmetic.x == U16
 
@@ -224,6 +242,7 @@ def _packed(b: Builder, p: Multiplied, problem: Problem) -> Packed:
     parts = []
     for tile, panels in _cover(tiles, lanes, target.has_masks, columns, steps):
         packed = pack_constant(packing.values, panels, packing.stored, arithmetic.group, microkernel.order)
+        _note_derivation(b, p, packing, packed, panels, arithmetic.group, microkernel.order)
         lacking = packing.lacking.packed(panels.starts(columns), tile.columns) if packing.lacking else None
         parts.append(Part(tile, panels, b.program.constant(packed), lacking))
     bounded = target.architecture == ARM and p.accumulator == I32 and problem.is_of_bytes

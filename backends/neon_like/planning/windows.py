@@ -22,7 +22,7 @@ from .builder import Builder, Work, formula_spec
 from .groups import InTurns
 from .maps import formula_cycles
 from .neon_formulas import sum_range, with_bounded_sums
-from .packing import Panels, pack_at_run_time, pack_constant, without_bias
+from .packing import Panels, pack_at_run_time, pack_constant, packing_steps, without_bias
 from .sliding import panel_width, slides, sliding_weights, strip
 
 _EXACT_IN_FLOAT = 1 << 24
@@ -89,6 +89,9 @@ def _weighted(b: Builder, p: Depthwise, tile: Tile) -> tuple[ex.Expr, str, View,
         stored = I16 if shorts else accumulator
         key = ("taps", panels, stored, p.weight_offsets.tobytes())
         packed = b.program.derived([p.weights], key, lambda: pack_constant(values, panels, stored, 1))
+        source = p.weights.transpose((-1, *range(len(p.weights.shape) - 1)))
+        array, shape, offsets = packed.array(), (1, channels, 1, values.shape[1]), p.weight_offsets
+        b.program.note_derivation(array, source, lambda: packing_steps(array, shape, offsets, panels, 1))
     if b.target.architecture == ARM:
         epilogue, initial = with_bounded_sums(epilogue, initial, None)
     return epilogue, accumulator, packed, b.keep(panels.spread(initial.astype(accumulator)))

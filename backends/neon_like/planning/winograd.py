@@ -116,11 +116,10 @@ def _suits(b: Builder, p: Convolution) -> bool:
 
 def _weight_transform(side: int, exact: bool) -> np.ndarray:
     if exact:
-        return np.kron(*[np.array(EXACT_WINOGRAD[side][0], np.float32)] * 2)
+        return np.array(EXACT_WINOGRAD[side][0], np.int16)
     points = [0.0, *(sign * point for point in WINOGRAD_POINTS[side] for sign in (1, -1))]
     rows = [np.array([1, p, p * p]) / math.prod(p - q for q in points if q != p) for p in points]
-    line = np.array([*rows, [0, 0, 1]])
-    return np.kron(line, line).astype(np.float32)
+    return np.array([*rows, [0, 0, 1]], np.float32)
 
 
 def with_winograd(b: Builder, p: Primitive) -> list[Primitive]:
