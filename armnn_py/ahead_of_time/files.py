@@ -26,6 +26,7 @@ from ..graph import Graph
 from ..graph.copying import copied
 from ..optimizer import OptimizedNetwork, optimize_for
 from ..runtime.package import Package
+from ..runtime.script import RunStage
 from ..storing import compiled_file
 from ..storing.compiled_file import Build
 from ..storing.forms import FOR_FILES, form_of
@@ -107,4 +108,8 @@ def _cover(package: Package, config: DecoderConfig, wanted: Wanted) -> Ranges:
         cover_steps(package, roles, ranges, length, wanted.most_decided)
     if not (roles and unstated(network.outline.shapes, ranges)):
         cover(network, ranges, wanted.most_decided)
+    elif script := network.outline.script:  # opening the model prepares its stages of fixed sizes
+        for action in script.actions:
+            if isinstance(action, RunStage) and action.fixed is not None:
+                network.stages[action.stage].layout(action.fixed)
     return ranges

@@ -191,7 +191,15 @@ def test_branches_loops_and_sizes_that_data_decides(cli, quickly, no_compiler, n
 
 @pytest.mark.parametrize("form", ["genai", "merged"])
 def test_generators(cli, quickly, no_compiler, form):
-    onnx.save(file := getattr(decoders, form)(), "model.onnx")
+    file = getattr(decoders, form)()
+    if form == "merged":  # a stage without free sizes comes first, as in a quantized Whisper
+        *others, choice = file.graph.node
+        choice.input[0] = "asked"
+        nodes = [*others, node("And", "use_cache_branch use_cache_branch", "asked"), choice]
+        file.graph.CopyFrom(
+            onnx.helper.make_graph(nodes, "g", file.graph.input, file.graph.output, file.graph.initializer)
+        )
+    onnx.save(file, "model.onnx")
     Path("config.json").write_text('{"eos_token_id": 10000}')
     extras = {"encoder_hidden_states": floats(1, 11, 64)} if form == "merged" else None
     cli(
