@@ -7,7 +7,7 @@ import copy
 import math
 
 import numpy as np
-from armnn_backends.lowering import primitives
+from armnn_backends.lowering import butterflies, primitives
 from armnn_backends.lowering.backend import LoweringBackend
 from armnn_backends.lowering.expr import Expr, nodes, transform
 from armnn_backends.lowering.fusion import fuse
@@ -127,7 +127,7 @@ class Run:
             columns = [n.payload.strides[-1] for n in nodes(step.epilogue) if n.op == "load"]
             assert set(columns) <= {0, 1} and (out.shape[-1] == 1 or step.out.strides[-1] == 1)
             value = self.evaluate(step.epilogue, out.shape, value.astype(step.accumulator).reshape(out.shape))
-        elif not isinstance(step, primitives.Map):
+        elif not isinstance(step, primitives.Map | primitives.Fourier):
             assert step.out.is_dense
         assert value.dtype == out.dtype
         out[...] = value
@@ -200,6 +200,23 @@ class Run:
 
     def CumSum(self, step):
         return self.dense(step.x).cumsum(1, step.x.dtype)
+
+    def Fourier(self, step):
+        def numbers(view):
+            assert view.dtype == "float32" and (view.shape[-1] == 1 or view.strides[-1] == 1)
+            parts = np.ascontiguousarray(self.array(view), np.float64)
+            return (parts.view(np.complex128) if view.shape[-1] == 2 else parts)[..., 0]
+
+        assert butterflies.small_factors(step.length) is not None
+        assert butterflies.Passes.of(step).size <= butterflies.LONGEST_PASSES
+        x = numbers(step.x) * (numbers(step.before) if step.before else 1)
+        transform = {
+            ("complex", False): np.fft.fft, ("complex", True): np.fft.ifft,
+            ("from real", False): np.fft.rfft, ("to real", True): np.fft.irfft,
+        }[step.form.value, step.inverse]  # fmt: skip
+        y = transform(x, step.length, norm="forward" if step.inverse else None)[..., : step.out.shape[3]]
+        y = y * step.scale * (numbers(step.after) if step.after else 1)
+        return np.stack([y.real, y.imag][: step.out.shape[4]], -1).astype(np.float32) + np.float32(0)
 
     def TopK(self, step):
         x = self.dense(step.x)

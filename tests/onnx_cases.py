@@ -259,6 +259,7 @@ for name, alpha, beta in (
 case("GRU", CUBE, floats(1, 6, 5), floats(1, 6, 2), floats(1, 12), hidden_size=2, linear_before_reset=1)
 case("RNN", CUBE, floats(1, 2, 5), floats(1, 2, 2), hidden_size=2, activations=["Relu"])
 case("STFT", floats(2, 40, 1), 4, floats(8), opset=17, free=(0, 1))
+case("STFT", floats(1, 12_000, 1) / 128, 1500, floats(8192), opset=17, free=(1,))
 case("DFT", floats(2, 6, 2), 8, opset=17)
 case("DFT", floats(2, 6, 3, 2), None, 1, opset=20, inverse=1, free=(0, 1))
 case("DFT", floats(2, 3, 7, 1), None, -2, opset=20, onesided=1, free=(0, 2))

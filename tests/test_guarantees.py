@@ -88,14 +88,8 @@ def test_a_fast_backend_computes_no_tensor_of_2_to_the_31_elements(backend, size
         model(flags, flags.T)
 
 
-def test_a_transform_of_a_free_length_may_be_longer():
-    x = floats(1, 4100, 1)
-    model = load(model_of([node("DFT", "x", onesided=1)], {"x": x}, free=[1], opset=19), "CpuAcc")
-    np.testing.assert_allclose(model(x)[0] @ [1, 1j], np.fft.rfft(np.float64(x.ravel())), atol=2e-3)
-
-
 def onnx_transform(length):
-    return model_of([node("DFT", "x", onesided=1)], {"x": floats(1, length, 1)}).SerializeToString()
+    return model_of([node("DFT", "x length")], {"x": floats(1, 8, 1)}, {"length": length}).SerializeToString()
 
 
 def tflite_transform(length):
@@ -103,7 +97,7 @@ def tflite_transform(length):
     spectrum = g.tensor(np.complex64, shape=[1, length // 2 + 1])
     g.op(
         "COMPLEX_ABS",
-        [g.op("RFFT2D", [g.input(floats(1, length)), [1, length]], spectrum)],
+        [g.op("RFFT2D", [g.input(floats(1, 8)), [1, length]], spectrum)],
         g.tensor(np.float32),
     )
     return g.finish()
@@ -118,7 +112,7 @@ def tflite_recurrence(steps):
 
 
 @pytest.mark.parametrize(
-    ("build", "most"), [(onnx_transform, 4096), (tflite_transform, 4096), (tflite_recurrence, 10_000)]
+    ("build", "most"), [(onnx_transform, 1 << 24), (tflite_transform, 1 << 24), (tflite_recurrence, 10_000)]
 )
 def test_a_fixed_bound_is_reached_and_not_passed(build, most):
     assert ann.parse(build(most)).outputs

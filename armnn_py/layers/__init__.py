@@ -78,6 +78,7 @@ from .reducing import (
 from .resample import PixelFormat, ResampleDescriptor
 from .resize import ResizeDescriptor, ResizeMethod
 from .slicing import SliceDescriptor, SplitterDescriptor, StridedSliceDescriptor
+from .spectral import FourierDescriptor
 from .weighted import (
     BatchMatMulDescriptor,
     Convolution2dDescriptor,
@@ -112,6 +113,7 @@ __all__ = [
     "ElementwiseUnaryDescriptor",
     "FakeQuantizationDescriptor",
     "FillDescriptor",
+    "FourierDescriptor",
     "FullyConnectedDescriptor",
     "FusedDescriptor",
     "FusedKernelType",

@@ -89,6 +89,7 @@ class LayerType(enum.Enum):
     CumSum = "CumSum"
     DynamicQuantize = "DynamicQuantize"
     ExpertFullyConnected = "ExpertFullyConnected"
+    Fourier = "Fourier"
     GatherElements = "GatherElements"
     Gru = "Gru"
     If = "If"

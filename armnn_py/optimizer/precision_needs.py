@@ -42,7 +42,7 @@ _BOUNDED = {
     LayerType.Softmax,
 }  # fmt: skip
 _POWERS = {Function.Square: 2, Binary.SqDiff: 2, Function.Sqrt: 0.5, Unary.Sqrt: 0.5, Unary.Rsqrt: -0.5}
-_SUMS = {Reduction.Sum, Reduction.Prod, LayerType.CumSum}
+_SUMS = {Reduction.Sum, Reduction.Prod, LayerType.CumSum, LayerType.Fourier}
 _WIDE_TYPES = (DataType.Signed32, DataType.Signed64, DataType.QSymmS16, DataType.Float64)
 
 

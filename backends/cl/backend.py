@@ -14,14 +14,15 @@ from armnn_py.backend.executable import CompileRequest
 from armnn_py.backend.weights import WeightCache
 
 from ..lowering.backend import LoweringBackend
-from ..lowering.primitives import Attend, AttendToHalves, BlockProduct
-from ..lowering.program import Program
+from ..lowering.primitives import Attend, AttendToHalves, BlockProduct, Fourier
+from ..lowering.program import Offered, Program
 from ..lowering.workloads import needs_int64
 from .arrays import ClArrays, is_device_array
 from .compiler import Compiler
 from .device import driver_errors, open_device
 from .launch import ClExecutable
 from .memory import ClMemory
+from .spectral import longest_passes
 from .tuner import Tuner
 
 
@@ -30,11 +31,12 @@ class ClBackend(LoweringBackend):
     event_prefix = "Cl"
     host_memory = False
     _room_for_counts = Room(rows=1 << 22, elements=1 << 22)
-    _offered = MappingProxyType(dict.fromkeys((Attend, AttendToHalves, BlockProduct), math.inf))
+    _offered: Offered = MappingProxyType(dict.fromkeys((Attend, AttendToHalves, BlockProduct), math.inf))
 
     def __init__(self, options: BackendOptions) -> None:
         super().__init__(options)
         self._device = open_device(options.device)
+        self._offered = {**self._offered, Fourier: longest_passes(self._device.traits)}
         self._has_float64 = "cl_khr_fp64" in self._device.handle.extensions.split()
         self._tuner = Tuner(self._device.identity, options.tune, options.tuning_file)
         self._twin: ClBackend | None = None

@@ -32,6 +32,7 @@ from . import (
     rescaling,
     scattering,
     sequences,
+    spectral,
     splitting,
     windows,
     winograd,
@@ -208,6 +209,8 @@ class Compiler:
             return call
         if isinstance(p, recurrence.Recurrence):
             return recurrence.recurrence_call(p, traits, self._upload)
+        if isinstance(p, prim.Fourier):
+            return spectral.fourier_call(p, traits, self._program)
         p, fed = (p.reader, p) if isinstance(p, Fed) else (p, None)
         p, parts = (p.product, p.parts) if isinstance(p, splitting.InParts) else (p, 1)
         if isinstance(p, prim.MatMul | prim.Convolution | prim.BlockProduct):

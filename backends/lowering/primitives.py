@@ -5,6 +5,7 @@ No primitive has an empty output, and none sums over an empty axis. An output ne
 
 from __future__ import annotations
 
+import enum
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -242,6 +243,33 @@ class CumSum(Primitive):
     """Inclusive running sums along the middle axis of [outer, length, inner]; both sides dense."""
 
     x: View  # float32, float64, int32 or int64, as `out`
+
+
+class Form(enum.Enum):
+    """Of a Fourier transform. The real forms have an even length, and hold `length // 2 + 1` bins."""
+
+    COMPLEX = "complex"
+    FROM_REAL = "from real"  # forward only
+    TO_REAL = "to real"  # inverse only
+
+
+@dataclass(eq=False, repr=False)
+class Fourier(Primitive):
+    """`scale * after * transform(before * x)`, never -0. The inverse is not divided by the length.
+
+    All are float32 [outer, planes, rows, points, parts]. The last two sizes are fixed, two parts are
+    neighbours, and other strides are free. x is padded with zeros, and `out` holds the first results. The
+    factors have their shapes, but for the parts. The length has only `butterflies.small_factors`, and takes
+    at most `LONGEST_PASSES` slots, or as many as the backend offers.
+    """
+
+    x: View
+    before: View | None
+    after: View | None
+    length: int
+    form: Form
+    inverse: bool
+    scale: float
 
 
 @dataclass(eq=False, repr=False)

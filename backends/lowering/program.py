@@ -25,6 +25,7 @@ from .view import F32, I32, ITEM_SIZE, Buffer, View, name_of
 T = TypeVar("T")
 Lowering = TypeVar("Lowering", bound=Callable[..., View | Sequence[View]])
 # The optional primitives that a backend has, each with the most rows for which it is the faster way.
+# For `Fourier`, which all have, it is the most slots.
 Offered = Mapping[type[Primitive], float]
 LOWERINGS: dict[LayerType, Callable[..., Any]] = {}
 

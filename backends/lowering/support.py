@@ -15,6 +15,7 @@ _WITHOUT_FLOAT64 = frozenset({
     LayerType.L2Normalization, LayerType.LayerNormalization, LayerType.LogSoftmax, LayerType.Normalization,
     LayerType.Pooling2d, LayerType.Pooling3d, LayerType.Resize, LayerType.Softmax,
     LayerType.TransposeConvolution2d, LayerType.Gru, LayerType.Lstm, LayerType.UnidirectionalSequenceLstm,
+    LayerType.Fourier,
 })  # fmt: skip
 
 

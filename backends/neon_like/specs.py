@@ -11,14 +11,14 @@ from ..lowering.expr import Instruction
 from .abi import Address
 from .targets import Arithmetic, Tile
 
-CONSTANT, CONTIGUOUS, STRIDED = range(3)
+CONSTANT, CONTIGUOUS, STRIDED, ALTERNATE, ALTERNATE_BACKWARDS = range(5)  # the last two: strides of 2 and -2
 
 
 class FormulaSpec(NamedTuple):
     """Its data: a `Strides` for the output and for each load, the tables' addresses, the scalars' bits."""
 
     code: tuple[Instruction, ...]
-    along_columns: tuple[int, ...]  # CONSTANT, CONTIGUOUS or STRIDED, for the output and each load
+    along_columns: tuple[int, ...]  # CONSTANT, CONTIGUOUS and so on, for the output and each load
     along_rows: tuple[bool, ...]  # False where all rows are the same
     byte_tables: bool  # there are tables, and each has 256 bytes
 
@@ -484,6 +484,37 @@ class CumSumSpec(NamedTuple):
     """A unit is an outer position."""
 
     x: str
+
+
+class Signals(NamedTuple):
+    """An operand of a Fourier transform."""
+
+    # "along": a signal's floats are neighbours; "across": so are the points of a vector's worth of signals;
+    # "shared": all rows are the same; or "scattered".
+    order: str
+    points: int
+    parts: int
+
+
+class FourierSpec(NamedTuple):
+    """A unit is a row for each lane. The `Strides` of out, x, before and after follow the header."""
+
+    slots: int
+    form: str
+    x: Signals
+    out: Signals
+    before: Signals | None
+    after: Signals | None
+
+
+class FourierHeader(NamedTuple):
+    planes: int
+    rows: int
+    scale: int  # the bits of a float
+    inputs: Address  # this and the next two are the `FourierTables`
+    outputs: Address
+    twiddles: Address
+    slots: Address
 
 
 class TopKSpec(NamedTuple):

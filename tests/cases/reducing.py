@@ -188,6 +188,8 @@ def cases():
         yield from reductions(rng, element, operation)
     for element, operation in ((F32, Operation.Prod), (F16, Operation.Sum), (S8, Operation.Min)):
         yield reduction(rng, element, operation, (3, 19), (1,))
+    yield reduction(rng, F32, Operation.Sum, (3, 19, 2), (2,))
+    yield reduction(rng, F16, Operation.Mean, (37, 2), (1,), keep_dims=True)
     yield from special_values()
     yield from rankings(rng, F32)
     yield arg_min_max(rng, U8, ArgMinMaxFunction.Max, (5, 21), -1)

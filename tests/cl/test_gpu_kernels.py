@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from armnn_backends.cl import attention, compiler, splitting, windows
 from armnn_backends.cl.tilings import Tiling
-from cases import language
+from cases import language, spectral
 from cases.weighted import batch_matmul, convolution, depthwise, fully_connected
 from conformance import (
     BOOL,
@@ -196,6 +196,7 @@ def other_kernels(rng):
     x = stored(rng.integers(0, 50, (3, 200)))
     argmax = ann.ArgMinMaxDescriptor(function=ann.ArgMinMaxFunction.Max, axis=1)
     yield Case("argmax", LayerType.ArgMinMax, argmax, [x], [stored(x.stored.argmax(1), I32)])
+    yield spectral.transform(rng, (400, 1), 96, windowed=True, onesided=True, hop=17)
 
 
 @pytest.mark.parametrize("case", list(other_kernels(np.random.default_rng(0))), ids=lambda case: case.name)

@@ -91,6 +91,15 @@ def test_every_layer_case_is_written_and_read_or_named_as_lacking(tmp_path):
     assert schema.LAYERS.keys() - kinds == never_written | {"Merge", "Switch", "StandIn"}
 
 
+def test_a_fourier_transform_is_written_as_a_product(tmp_path):
+    cases = [c for c in CASES.values() if c.layer_type is LayerType.Fourier and c.inputs[0].stored.size]
+    cases = [c for c in cases if c.inputs[0].stored.dtype == np.float32]
+    assert cases
+    for case in cases:
+        network, feeds = network_and_feeds(case)
+        check(run(saved(network, tmp_path), feeds), case)
+
+
 @pytest.mark.parametrize("seed", range(0, 120, 20))
 def test_random_graphs_keep_their_results(seed, tmp_path):
     compared = 0

@@ -210,6 +210,7 @@ def batch_matmul_with_dynamic_range(g, adj_y):
 
 
 @case(name=["COMPLEX_ABS", "IMAG", "REAL", "CAST"], lengths=[(1, 32), (4, 8), (2, 64)])
+@case(name=["COMPLEX_ABS"], lengths=[(1, 8192)])
 def fourier_transform(g, name, lengths):
     shape = (3, lengths[0], lengths[1] // 2 + 1)
     spectrum = g.op(

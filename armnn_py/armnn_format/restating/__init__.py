@@ -14,7 +14,7 @@ from ...graph import Graph, Layer, Tensor
 from ...graph.folding import known_value
 from ...layers import LayerType
 from .. import schema
-from . import elementwise, moving, weighted  # noqa: F401 - they register their rules
+from . import elementwise, moving, spectral, weighted  # noqa: F401 - they register their rules
 from .rule import Restatement, lacks
 
 _MOST_AXES = 5

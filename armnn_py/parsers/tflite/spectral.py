@@ -5,29 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import cast
 
-import numpy as np
-
 from ...core.errors import UnsupportedError
+from ...core.sizes import dims
 from ...core.tensor_info import DataType
 from ...graph import Tensor
-from ...layers import FullyConnectedDescriptor, LayerType, PadDescriptor, SliceDescriptor
+from ...layers import FourierDescriptor, LayerType
 from . import moving  # noqa: F401 - its converters are wrapped below
 from .elementwise import binary, unary
 from .node import BUILTIN, Converter, Node, converts
 from .reader import expect
-
-_MAX_LENGTH = 4096  # the transform is a product with a matrix of this many rows
-
-
-def _basis(node: Node, length: int, frequencies: int) -> tuple[Tensor, Tensor]:
-    """The real and imaginary parts of `exp(-2 pi i k n / length)`, as [k, n]."""
-    turns = np.outer(np.arange(frequencies), np.arange(length)) % length
-    angles = np.arange(length) * (-2 * np.pi / length)
-    real, imaginary = (
-        node.network.add_constant(part.astype(np.float32)[turns], name=node.name)
-        for part in (np.cos(angles), np.sin(angles))
-    )
-    return real, imaginary
 
 
 def _give(node: Node, real: Tensor, imaginary: Tensor) -> Sequence[Tensor]:
@@ -39,24 +25,13 @@ def _give(node: Node, real: Tensor, imaginary: Tensor) -> Sequence[Tensor]:
 @converts("RFFT2D")
 def _real_transform(node: Node) -> Sequence[Tensor]:
     """The last two axes are cut or padded with zeros to the transform's lengths."""
-    x, (height, width) = node.input(), node.integers(1, 2)
-    expect(x.info.rank >= 2 and min(height, width) > 0, f"{x.shape} has no transform of {height} by {width}")
-    if max(height, width) > _MAX_LENGTH:
-        raise UnsupportedError(f"transforms longer than {_MAX_LENGTH} are not supported")
-    outer, kept = x.info.rank - 2, (min(height, x.shape[-2]), min(width, x.shape[-1]))
-    if x.shape[-2:] != (height, width):
-        x = node.add(LayerType.Slice, x, SliceDescriptor((0,) * x.info.rank, (*x.shape[:outer], *kept)))
-        pads = ((0, 0),) * outer + ((0, height - kept[0]), (0, width - kept[1]))
-        x = node.add(LayerType.Pad, x, PadDescriptor(pads))
-    along_rows = FullyConnectedDescriptor(transpose_weight_matrix=True, keep_dims=True)
-    a, b = (
-        node.add(LayerType.FullyConnected, [x, w], along_rows) for w in _basis(node, width, width // 2 + 1)
-    )
-    if height == 1:
-        return _give(node, a, b)
-    c, d = _basis(node, height, height)
-    ca, db, cb, da = (node.add(LayerType.BatchMatMul, pair) for pair in ((c, a), (d, b), (c, b), (d, a)))
-    return _give(node, binary(node, "SUB", ca, db), binary(node, "ADD", cb, da))
+    x, (height, width) = node.value(), node.integers(1, 2)
+    expect(x.rank >= 2 and min(height, width) > 0, f"{x.shape} has no transform of {height} by {width}")
+    rows = x.part(-2, 0, dims.minimum(height, x.shape[-2])).unsqueeze(-1)
+    bins = rows.then(LayerType.Fourier, FourierDescriptor(width, onesided=True))
+    if (height, bins.shape[-3]) != (1, 1):
+        bins = bins.move_axis(-3, -2).then(LayerType.Fourier, FourierDescriptor(height)).move_axis(-3, -2)
+    return _give(node, bins.at(0, -1).tensor, bins.at(1, -1).tensor)
 
 
 @converts("COMPLEX_ABS", "IMAG", "REAL")

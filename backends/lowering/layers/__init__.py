@@ -17,6 +17,7 @@ from . import (  # noqa: F401
     recurrent,
     reducing,
     resize,
+    spectral,
     transposed,
     weighted,
 )

@@ -23,7 +23,7 @@ from .. import expr as ex
 from ..encoding import encode, requantize
 from ..expr import Expr
 from ..numbers import sized
-from ..primitives import Scatter
+from ..primitives import Map, Scatter
 from ..program import Operand, Program, lowers
 from ..view import I32, View, name_of
 from .ordering import Order
@@ -76,6 +76,37 @@ def _as_slice(data: View, axis: int, indices: View) -> View | None:
     )
 
 
+def _terms(p: Program, view: View) -> list[View]:
+    """The two tensors whose sum the view is, or else the view itself."""
+    maker = next((step for step in reversed(p.primitives) if step.out.buffer is view.buffer), None)
+    if not (isinstance(maker, Map) and maker.value.op == "add" and maker.out == view):
+        return [view]
+    terms = maker.value.args
+    return [term.payload for term in terms] if all(term.op == "load" for term in terms) else [view]
+
+
+def _as_frames(p: Program, data: View, axis: int, indices: View) -> View | None:
+    """A signal's frames are a view too: each row of constant indices is one run, moved on by equal steps.
+
+    A table that was too large to be folded is still the sum of the frames' starts and the steps within one.
+    """
+    if len(indices.shape) != 2 or not is_fixed(*indices.shape) or min(indices.shape) < 2:
+        return None
+    terms = _terms(p, indices)
+    if not all(term.is_constant for term in terms):
+        return None
+    picked = np.asarray(sum(term.array() for term in terms), np.int64)
+    first = int(picked[0, 0])
+    hop, step = int(picked[1, 0]) - first, int(picked[0, 1]) - first
+    if first < 0 or min(hop, step) < 1 or int(picked[-1, -1]) >= data.shape[axis]:
+        return None
+    if (np.diff(picked[:, 0]) != hop).any() or (np.diff(picked) != step).any():
+        return None
+    stride = data.strides[axis]
+    strides = replaced(data.strides, axis, hop * stride, step * stride)
+    return data.strided(replaced(data.shape, axis, *picked.shape), strides, first * stride)
+
+
 def take(p: Program, data: View, axis: int, indices: View) -> View:
     """numpy's `take`, with the indices read as flat."""
     if sliced := _as_slice(data, axis, indices):
@@ -91,7 +122,7 @@ def _gather(p: Program, d: GatherDescriptor, out: TensorInfo, data: Operand, ind
         return _out_of_range(p, out)
     batch, outer = math.prod(shape[: d.batch_dims]), math.prod(shape[d.batch_dims : axis])
     if batch == 1:
-        return take(p, data.view, axis, indices.view)
+        return _as_frames(p, data.view, axis, indices.view) or take(p, data.view, axis, indices.view)
     tuples = p.reshape(indices.view, (batch, 1, indices.view.size // batch, 1))
     tuples = tuples.broadcast((batch, outer, *tuples.shape[2:]))
     positions = _positions(p, tuples, [shape[axis]], _counting(p, (batch, outer, 1)))

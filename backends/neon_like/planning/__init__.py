@@ -26,6 +26,7 @@ from .neon_formulas import restate_for_neon
 from .requantizing import shortened
 from .single_rows import one_panel, with_roles_swapped
 from .sources import Planar
+from .spectral import fourier_work
 from .stems import with_planar_stems
 from .weights import Transformed, pack_run_time_weights
 from .windows import pack_run_time_taps, window_work
@@ -47,6 +48,7 @@ _WORKS: dict[type, Callable[[Builder, Any], Work]] = {
     primitives.Gather: others.gather_work,
     primitives.Scatter: others.scatter_work,
     primitives.CumSum: others.cumulative_sum_work,
+    primitives.Fourier: fourier_work,
     primitives.TopK: others.top_k_work,
     primitives.Suppress: others.suppress_work,
     winograd.WinogradIn: winograd.winograd_in_work,
@@ -103,7 +105,7 @@ def built(program: Program, target: Target, threads: int, fast_math: bool) -> Bu
             for p in with_planar_stems(b, fused)
             for part in winograd.with_winograd(b, with_narrow_groups(b, with_roles_swapped(p)))
         ]
-        parts = [part for p in parts for part in others.in_shares(b, p)]
+        parts = [part for p in parts for part in others.in_shares(b, others.with_pairs_added(p))]
         return block_products.with_quantized_inputs(b, parts)
 
     parts = rewritten(fuse(program.take_primitives()), as_parts)

@@ -32,7 +32,7 @@ from ..abi import (
     Task,
     in_slot,
 )
-from ..specs import CONSTANT, CONTIGUOUS, STRIDED, FormulaSpec
+from ..specs import ALTERNATE, ALTERNATE_BACKWARDS, CONSTANT, CONTIGUOUS, STRIDED, FormulaSpec
 from ..tables import OWN_WORDS, Tables
 from ..targets import Target
 from .blocking import blocking_for
@@ -264,6 +264,7 @@ class Builder:
 def formula_spec(formula: Formula, views: Sequence[View], tiled: bool = False) -> FormulaSpec:
     """Only kernels with a register tile gain from knowing which loads are the same in every row."""
     kinds = {0: CONSTANT if views[0].shape[-1] > 1 else CONTIGUOUS, 1: CONTIGUOUS}
+    kinds |= {2: ALTERNATE, -2: ALTERNATE_BACKWARDS}  # as the parts of complex numbers have
     along_columns = tuple([kinds.get(view.strides[-1], STRIDED) for view in views])
     along_rows = (True, *[not tiled or view.strides[-2] != 0 for view in views[1:]])
     byte_tables = bool(formula.tables) and all(t.item_size == 1 and same(t.size, 256) for t in formula.tables)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from armnn_py.core.sizes import common_factor, same, typical
+from armnn_py.core.sizes import common_factor, same, same_sizes, typical
 from armnn_py.core.sizes.dims import ceil_divide, is_fixed
 
 from ...lowering import expr as ex
@@ -12,6 +12,7 @@ from ...lowering.primitives import (
     Bilinear,
     CumSum,
     Gather,
+    Map,
     Primitive,
     Reduce,
     Resample,
@@ -21,7 +22,7 @@ from ...lowering.primitives import (
     Suppress,
     TopK,
 )
-from ...lowering.view import I16, I32, I64, U8
+from ...lowering.view import F32, I16, I32, I64, U8
 from .. import specs
 from ..abi import Address
 from .builder import Builder, Work, formula_spec
@@ -48,6 +49,17 @@ def in_shares(b: Builder, p: Primitive) -> list[Primitive]:
     extremes, x = b.program.empty((shares, 1), p.accumulator), p.x.reshape((shares, length // shares, 1))
     p.x = extremes.reshape((1, shares, 1))
     return [Reduce(extremes, p.accumulator, ex.result(p.accumulator), p.op, x, layers=p.layers), p]
+
+
+def with_pairs_added(p: Primitive) -> Primitive:
+    """A sum of two neighbours, as in a complex number's magnitude, becomes a map, which fills its vectors."""
+    if not (isinstance(p, Reduce) and p.op == "sum" and p.accumulator == F32):
+        return p
+    if not same_sizes(p.x.shape[1:], (2, 1)):
+        return p
+    first, second = (ex.load(p.x.slice(1, part, 1).reshape(p.out.shape)).cast(F32) for part in range(2))
+    total = first + second + 0.0  # a sum is never -0
+    return Map(p.out, ex.transform(p.epilogue, lambda e: total if e.op == "result" else e), layers=p.layers)
 
 
 def reduce_work(b: Builder, p: Reduce) -> Work:

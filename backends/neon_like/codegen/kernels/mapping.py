@@ -7,7 +7,7 @@ from ...specs import Extent, MapSpec, TransposeSpec
 from ..simd.blocks import block
 from ..simd.flow import loop, spans
 from ..simd.formulas import Formula, Operands
-from ..simd.values import Value, concat, load, store
+from ..simd.values import Value, concat, load, store, transposed_squares
 from .common import Kernel, common_blocks, span_widths
 
 
@@ -41,16 +41,6 @@ def elementwise(spec: MapSpec) -> Kernel:
     return kernel
 
 
-def _transposed(vectors: list[Value]) -> list[Value]:
-    """Transposes each square of n vectors by n lanes, in log n rounds of interleaving."""
-    n, lanes = len(vectors), vectors[0].lanes
-    low = [square + i // 2 + i % 2 * lanes for square in range(0, lanes, n) for i in range(n)]
-    for _ in range(n.bit_length() - 1):
-        pairs = zip(vectors[: n // 2], vectors[n // 2 :], strict=True)
-        vectors = [a.shuffle([i + half for i in low], b) for a, b in pairs for half in (0, n // 2)]
-    return vectors
-
-
 def transpose(spec: TransposeSpec) -> Kernel:
     formula = Formula(spec.formula, Extent)
     header, lesser, _ = common_blocks(Extent)
@@ -75,7 +65,7 @@ def transpose(spec: TransposeSpec) -> Kernel:
         else:
             for first in range(0, rows, side):
                 parts = [load(x, x_column * j, first * size, dtype=dtype, lanes=side) for j in range(columns)]
-                for i, vector in enumerate(_transposed([concat(parts[j::side]) for j in range(side)])):
+                for i, vector in enumerate(transposed_squares([concat(parts[j::side]) for j in range(side)])):
                     store(vector, out, out_row * (first + i))
 
     @block

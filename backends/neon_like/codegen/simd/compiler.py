@@ -38,6 +38,7 @@ _KERNEL_MODULES = {
     "GatherSpec": "indexing.gather",
     "ScatterSpec": "indexing.scatter",
     "CumSumSpec": "indexing.cumulative_sum",
+    "FourierSpec": "spectral.fourier",
     "BestOneSpec": "ranking.best_one",
     "TopKSpec": "ranking.top_k",
     "SuppressSpec": "ranking.suppress",

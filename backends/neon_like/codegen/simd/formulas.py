@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ....lowering.expr import POLYNOMIALS, Instruction
 from ....lowering.view import F16, F32, F64, I16, I32, I64, ITEM_SIZE
 from ...abi import RELATIVE, SLOT_SHIFT, STATUS, WORD, Address
-from ...specs import CONSTANT, CONTIGUOUS, STRIDED, FormulaSpec, Strides
+from ...specs import ALTERNATE, ALTERNATE_BACKWARDS, CONSTANT, CONTIGUOUS, FormulaSpec, Strides
 from ...targets import CACHE_LINE
 from . import functions, instructions, trace
 from .flow import when
@@ -153,7 +153,8 @@ class Formula:
         self.has_polynomial = any(step.op in POLYNOMIALS for step in spec.code)
         self.narrowest = min(ITEM_SIZE[step.dtype] for step in spec.code)
         indexes = any(step.op in ("lookup", "check") for step in spec.code)  # other lanes hold anything
-        self.takes_masks = trace.target().has_masks and STRIDED not in spec.along_columns and not indexes
+        is_strided = not {CONSTANT, CONTIGUOUS}.issuperset(spec.along_columns)
+        self.takes_masks = trace.target().has_masks and not is_strided and not indexes
         self._by_row: list[bool] = []
         for step in spec.code:
             own = step.op == "result" or (step.op == "load" and spec.along_rows[1 + (step.payload or 0)])
@@ -266,5 +267,11 @@ class Formula:
             return load_where(mask, address, column * ITEM_SIZE[dtype], dtype=dtype)
         if kind == CONTIGUOUS:
             return load_at(address, column, dtype, lanes)
+        if kind in (ALTERNATE, ALTERNATE_BACKWARDS) and lanes > 1:
+            # The two vectors share an element, so that nothing beyond the last one is touched.
+            first = column * 2 if kind == ALTERNATE else (column + (lanes - 1)) * -2
+            low, high = (load_at(address, first + start, dtype, lanes) for start in (0, lanes - 1))
+            picks = [index + (index >= lanes) for index in range(0, 2 * lanes, 2)]
+            return low.shuffle(picks if kind == ALTERNATE else picks[::-1], high)
         stride = on.column_strides[position]
         return from_lanes([load(address, (column + lane) * stride, dtype=dtype) for lane in range(lanes)])

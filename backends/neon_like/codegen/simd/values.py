@@ -164,6 +164,16 @@ def concat(parts: Sequence[Value]) -> Value:
     return level[0].part(0, lanes)
 
 
+def transposed_squares(vectors: list[Value]) -> list[Value]:
+    """Transposes each square of n vectors by n lanes, in log n rounds of interleaving."""
+    n, lanes = len(vectors), vectors[0].lanes
+    low = [square + i // 2 + i % 2 * lanes for square in range(0, lanes, n) for i in range(n)]
+    for _ in range(n.bit_length() - 1):
+        pairs = zip(vectors[: n // 2], vectors[n // 2 :], strict=True)
+        vectors = [a.shuffle([i + half for i in low], b) for a, b in pairs for half in (0, n // 2)]
+    return vectors
+
+
 def alike(*operands: Operand, lanes: int = 1) -> list[Value]:
     """As values of one type and width. Plain numbers alone are int64."""
     values = [operand for operand in operands if isinstance(operand, Value)]
