@@ -2,19 +2,24 @@
 
 python bench/start.py MODELS                 warm, from a compiled file, and with an empty cache
 python bench/start.py MODELS --old PYTHON    with an empty cache, beside a Python that has another release
+python bench/start.py MODELS --old PYTHON --warm    likewise with a filled cache, and with peak memory (Linux)
+python bench/start.py MODELS --interpreter   warm, through `armnn_py.tflite.Interpreter`
 
-MODELS is a folder with `minilm`, `rapidocr`, `piper` and `mediapipe`; `--old` takes every model below it.
+MODELS is a folder with `minilm`, `rapidocr`, `piper` and `mediapipe`. With an option, any folder serves.
 """
 
 import argparse
+import contextlib
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 from timing import print_header, print_row
 
 import armnn_py as ann
@@ -27,10 +32,12 @@ ENGINES = {
 from ai_edge_litert.interpreter import Interpreter
 interpreter = Interpreter(path)
 interpreter.allocate_tensors()
-interpreter.set_tensor(interpreter.get_input_details()[0]["index"], *inputs.values())
+for details, value in zip(interpreter.get_input_details(), inputs.values()):
+    interpreter.set_tensor(details["index"], value)
 interpreter.invoke()
 interpreter.get_tensor(interpreter.get_output_details()[0]["index"])""",
 }
+ENGINES["Interpreter"] = ENGINES[".tflite"].replace("ai_edge_litert.interpreter", "armnn_py.tflite")
 SHARED = Path(os.environ.get("ARMNN_PY_MODELS") or Path(__file__).parents[2] / "shared" / "models")
 # The free sizes of the first request, and the ranges of the compiled file.
 SUBJECTS = {
@@ -40,6 +47,7 @@ SUBJECTS = {
     "minilm/model.onnx": ({"input_ids": (1, 32)}, ["input_ids=1..8,1..512"]),
     "piper/en_US-ljspeech-medium.onnx": ({"input": (1, 32)}, ["input=1,2..512", "input_lengths=1"]),
 }
+_PEAK = 'print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])'
 _VALUES = {"input_lengths": 32, "scales": [0, 1, 0], "sr": 16000}
 
 
@@ -55,15 +63,22 @@ def inputs_of(path, shapes):
     return "{" + ", ".join(entries) + "}"
 
 
-def seconds(engine, path, inputs, cache="", python=sys.executable):
-    """None if it fails."""
+def measured(engine, path, inputs, cache="", python=sys.executable, ending=""):
+    """The seconds, and then the numbers that `ending` prints. None if it fails."""
     start_of_program = f"import numpy, time\npath, inputs = {str(path)!r}, {inputs}"
-    program = f"{start_of_program}\n{ENGINES[engine]}\nprint(time.monotonic())"
+    program = f"{start_of_program}\n{ENGINES[engine]}\nprint('ended', time.monotonic())\n{ending}"
     environment = os.environ | {"ARMNN_PY_CACHE": cache}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     start = time.monotonic()
     done = subprocess.run([python, "-P", "-c", program], env=environment, capture_output=True, text=True)
-    return None if done.returncode else float(done.stdout.split()[-1]) - start
+    if done.returncode:
+        return None
+    end, *others = map(float, done.stdout.rpartition("ended")[2].split())
+    return end - start, *others
+
+
+def seconds(*arguments, **options):
+    return (measured(*arguments, **options) or [None])[0]
 
 
 def cold(*arguments, **options):
@@ -97,22 +112,54 @@ def against_peers(folder, rounds):
         )
 
 
+def models_in(folder, kinds=("tflite", "onnx")):
+    """Each one's name, path and inputs."""
+    for path in sorted(x for kind in kinds for deep in ("", "*/") for x in folder.glob(f"{deep}*.{kind}")):
+        name = path.relative_to(folder).as_posix()
+        with contextlib.suppress(ann.UnsupportedError):  # some of MediaPipe's have operators of its own
+            yield name, path, inputs_of(path, SUBJECTS.get(name, [{}])[0])
+
+
 def against_release(folder, python):
     print_header("Model", "That release, s", "This one", "Ratio")
-    for path in sorted(x for kind in ("tflite", "onnx") for x in folder.glob(f"*/*.{kind}")):
-        try:
-            inputs = inputs_of(path, SUBJECTS.get(path.relative_to(folder).as_posix(), [{}])[0])
-        except ann.UnsupportedError:  # some of MediaPipe's have operators of its own
-            continue
+    for name, path, inputs in models_in(folder):
         if (old := cold("load", path, inputs, python=python)) is not None:
             new = cold("load", path, inputs)
-            print_row(path.relative_to(folder).as_posix(), f"{old:.1f}", f"{new:.1f}", f"{new / old:.2f}")
+            print_row(name, f"{old:.1f}", f"{new:.1f}", f"{new / old:.2f}")
+
+
+def warm(models, title, sides, rounds):
+    """`sides` has an engine and a Python, for them and for us. Each figure is the least of the rounds."""
+    print_header("Model", f"{title}, s", "Ours", "Ratio", f"{title}, peak MiB", "Ours")
+    for name, path, inputs in models:
+        runs = [
+            partial(measured, engine, path, inputs, python=python, ending=_PEAK) for engine, python in sides
+        ]
+        if all(run() for run in runs):
+            turns = [[run() for run in runs] for _ in range(rounds)]
+            (theirs, their_peak), (ours, our_peak) = np.min(turns, axis=0)
+            times = f"{theirs:.3f}", f"{ours:.3f}", f"{ours / theirs:.2f}"
+            print_row(name, *times, f"{their_peak / 1024:.1f}", f"{our_peak / 1024:.1f}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path)
     parser.add_argument("--old", metavar="PYTHON")
+    parser.add_argument("--warm", action="store_true")
+    parser.add_argument("--interpreter", action="store_true")
     parser.add_argument("--rounds", type=int, default=11)
-    args = parser.parse_args()
-    against_release(args.models, args.old) if args.old else against_peers(args.models, args.rounds)
+    args, own = parser.parse_args(), sys.executable
+    if args.interpreter:
+        warm(
+            models_in(args.models, ["tflite"]),
+            "LiteRT",
+            [(".tflite", own), ("Interpreter", own)],
+            args.rounds,
+        )
+    elif args.old and args.warm:
+        warm(models_in(args.models), "That release", [("load", args.old), ("load", own)], args.rounds)
+    elif args.old:
+        against_release(args.models, args.old)
+    else:
+        against_peers(args.models, args.rounds)

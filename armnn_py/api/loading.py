@@ -9,7 +9,7 @@ from ..core.backend_options import BackendOptions
 from ..core.errors import BackendUnavailableError
 from ..core.forking import importing
 from ..core.options import Options
-from ..core.sources import OWN, Files, InMemory, Watched
+from ..core.sources import OWN, Files, InMemory, Source, Watched, files_of
 from ..runtime.package import Package, StoredPlanner
 from ..storing.digests import Fingerprint, Fingerprints, has_content
 from ..storing.forms import FOR_FILES, form_of, is_storable, storable_backend
@@ -38,10 +38,38 @@ class Loaded(NamedTuple):
     prints: dict[str, Fingerprint]  # theirs, if the cache has needed them
 
 
+class Fingerprinted(InMemory):
+    """One file's content, which is loaded several times and summed once."""
+
+    def __init__(self, content: bytes, fingerprint: Fingerprint) -> None:
+        super().__init__({OWN: content})
+        self.fingerprint = fingerprint
+
+
+def held(source: Source, options: Options, cache: bool) -> InMemory:
+    """Reads a model's own file. The result is `Fingerprinted` if the cache serves it."""
+    with (files := files_of(source)).open() as stream:
+        plain = InMemory({OWN: (content := stream.read())})
+    if not (cache and (backend := storable_backend(options))) or _is_small(files):
+        return plain
+    try:
+        form_of(backend)  # `release` asks where the backends lie
+    except ImportError:
+        return plain
+    guess = Fingerprints(files).of(OWN)
+    is_right = isinstance(files, InMemory) or has_content(plain, OWN, guess)
+    return Fingerprinted(content, guess if is_right else Fingerprints(plain).of(OWN))
+
+
+def _is_small(files: Files) -> bool:
+    return type(files) is InMemory and sum(map(len, files.contents.values())) < _SMALLEST_CACHED
+
+
 def package_from(files: Files, options: Options, cache: bool) -> Loaded:
     prints, entry = Fingerprints(files), None
-    is_small = isinstance(files, InMemory) and sum(map(len, files.contents.values())) < _SMALLEST_CACHED
-    if cache and storable_backend(options) and not is_small:
+    if isinstance(files, Fingerprinted):
+        prints.known[OWN] = files.fingerprint
+    if cache and storable_backend(options) and not _is_small(files):
         with contextlib.suppress(BackendUnavailableError, ImportError, OSError):  # it shows in the placement
             entry = Entry(prints, options)
     if entry and (package := entry.read(revived)):

@@ -11,13 +11,21 @@ from .picture import Picture
 InputShapes: TypeAlias = Mapping[str, Sequence[int | None]]
 
 
+class WholeSubgraph(NamedTuple):
+    """In a signature's place: a TFLite subgraph as an `Interpreter` runs it."""
+
+    number: int
+    shapes: tuple[tuple[int | None, ...], ...]  # of its inputs, whatever the file says; None is free
+    keeps_all: bool  # whether inner tensors are outputs too
+
+
 class Options(NamedTuple):
     """One value goes from `load` to the parser, the optimizer and the backends, and is the cache's key."""
 
     backends: Sequence[str] = DEFAULT_BACKENDS
     backend_options: BackendOptions = BackendOptions()
     input_shapes: InputShapes | None = None
-    signature: str | None = None
+    signature: str | WholeSubgraph | None = None
     precision: str = "float32"
     outputs: Sequence[str] | None = None  # the tensors that the graph is cut to
     fed: Sequence[str] = ()  # ONNX inputs whose initializers are left out

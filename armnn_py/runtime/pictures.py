@@ -51,6 +51,9 @@ class FramedNetwork:
         memory, *tables = resample_inputs(self._picture, as_input(values[slot], self.inputs[slot]))
         return self._loaded.run([*values[:slot], memory, *values[slot + 1 :], *tables], out, state)
 
+    def ran_by_entry(self, arrays: Sequence[np.ndarray], state: State) -> bool:
+        return False
+
 
 def resample_inputs(picture: Picture, frame: np.ndarray) -> list[np.ndarray]:
     """The memory that the frame lies in, from its first byte to its last; and the layer's three tables."""

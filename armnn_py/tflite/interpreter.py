@@ -13,12 +13,13 @@ import numpy as np
 
 from ..api.model import Model, load_compiled
 from ..core.backend_options import DEFAULT_BACKENDS
-from ..core.sources import is_compiled_file, refuse_other_formats
-from ..parsers.tflite.reader import read
+from ..core.sources import is_compiled_file
 from .details import operator_details
-from .errors import BadFileError, as_litert, check
+from .errors import BadValueError, as_litert, check
+from .file_session import FileSession, Variables
 from .model_session import ModelSession
-from .session import Session, Shared
+from .session import Session
+from .source import FileSource
 
 default_load_options: dict[str, Any] = {}  # set by `install`
 
@@ -79,20 +80,20 @@ class Interpreter:
         if options.pop("trust_compiled", False) and is_compiled_file(source):
             with as_litert():
                 model_path, model_content = None, load_compiled(source, threads=options["threads"])  # type: ignore[arg-type]
+        self._source: FileSource | None = None
         if isinstance(model_content, Model) and model_path is None:
-            self._main: Session | ModelSession = ModelSession(model_content)
-            self._file, self._sessions = self._main.file, list[Session | ModelSession]([self._main])
-            return
-        content = _content(model_path, model_content)
-        with as_litert():
-            if is_compiled_file(content):
-                refuse_other_formats(content)
-            self._file = read(content)
-        shared = Shared(self._file, options, experimental_preserve_all_tensors)
-        self._sessions = [Session(shared, index) for index in range(len(self._file.subgraphs))]
+            only = ModelSession(model_content)
+            self._signatures, self._sessions = only.signatures, list[Session]([only])
+        else:
+            checked = _checked_source(model_path, model_content)
+            with as_litert():
+                self._source = file = FileSource(checked, options)
+            shared = Variables(), bool(experimental_preserve_all_tensors)
+            self._sessions = [FileSession(file, index, *shared) for index in range(len(file.subgraphs))]
+            self._signatures = file.signatures
         self._main = self._sessions[0]
 
-    def _session(self, index: int) -> Session | ModelSession:
+    def _session(self, index: int) -> Session:
         count = len(self._sessions)
         check(index in range(count), f"there is no subgraph {index!r}: the model has {count}")
         return self._sessions[index]
@@ -112,11 +113,16 @@ class Interpreter:
 
     def _get_ops_details(self) -> list[dict[str, Any]]:
         """Private in LiteRT too, but widely used, as is `_get_full_signature_list`."""
-        return list(map(self._get_op_details, range(len(self._main.subgraph.operators))))
+        if not self._source:
+            return []
+        subgraph = self._source.file.subgraphs[0]
+        return [operator_details(index, subgraph) for index in range(len(subgraph.operators))]
 
     def _get_op_details(self, op_index: int) -> dict[str, Any]:
-        check(op_index in range(len(self._main.subgraph.operators)), f"there is no operator {op_index!r}")
-        return operator_details(op_index, self._main.subgraph)
+        subgraph = self._source.file.subgraphs[0] if self._source else None
+        if not (subgraph and op_index in range(len(subgraph.operators))):
+            raise BadValueError(f"there is no operator {op_index!r}")
+        return operator_details(op_index, subgraph)
 
     def _get_tensor_details(self, tensor_index: int, subgraph_index: int = 0) -> dict[str, Any]:
         session = self._session(subgraph_index)
@@ -153,19 +159,19 @@ class Interpreter:
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         return {
-            key: {"inputs": sorted(signature.inputs), "outputs": sorted(signature.outputs)}
-            for key, signature in self._file.signatures.items()
+            key: {"inputs": list(signature.inputs), "outputs": list(signature.outputs)}
+            for key, signature in self._signatures.items()
         }
 
     def _get_full_signature_list(self) -> dict[str, dict[str, dict[str, int]]]:
         return {
-            key: {"inputs": dict(sorted(each.inputs.items())), "outputs": dict(sorted(each.outputs.items()))}
-            for key, each in self._file.signatures.items()
+            key: {"inputs": dict(each.inputs), "outputs": dict(each.outputs)}
+            for key, each in self._signatures.items()
         }
 
     def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
         """The key may be left out if the model has one signature."""
-        keys = list(self._file.signatures)
+        keys = list(self._signatures)
         return SignatureRunner(self, keys[0] if signature_key is None and len(keys) == 1 else signature_key)
 
 
@@ -181,14 +187,11 @@ class SignatureRunner:
     """Runs one signature: arrays by keyword in, a dict of new arrays out. Inputs are resized to fit."""
 
     def __init__(self, interpreter: Interpreter, signature_key: str | None = None) -> None:
-        keys = list(interpreter._file.signatures)
+        keys = list(interpreter._signatures)
         check(signature_key in keys, f"signature_key must be one of {keys}, not {signature_key!r}")
-        signature = interpreter._file.signatures[str(signature_key)]
+        signature = interpreter._signatures[str(signature_key)]
         self._session = interpreter._sessions[signature.subgraph]
-        self._inputs, self._outputs = (
-            dict(sorted(signature.inputs.items())),
-            dict(sorted(signature.outputs.items())),
-        )
+        self._inputs, self._outputs = signature.inputs, signature.outputs
 
     def __call__(self, /, **inputs: np.typing.ArrayLike) -> dict[str, np.ndarray]:
         session = self._session
@@ -210,12 +213,13 @@ class SignatureRunner:
         return {name: self._session.details(index) for name, index in self._outputs.items()}
 
 
-def _content(path: Any, content: Any) -> bytes:
+def _checked_source(path: Any, content: Any) -> Path | bytes:
     check((path is None) != (content is None), "give either model_path or model_content")
-    if content is not None:
-        check(isinstance(content, bytes | bytearray | memoryview), "model_content must be bytes")
-        return bytes(content)
-    try:
-        return Path(path).read_bytes()
-    except (OSError, TypeError, ValueError) as error:
-        raise BadFileError(f"the model cannot be read: {error}") from None
+    if content is None:
+        is_path = isinstance(path, str | os.PathLike)
+        check(
+            is_path and not os.path.isdir(path), f"model_path must be the path of a file, not {path!r:.200}"
+        )
+        return Path(os.fsdecode(path))
+    check(isinstance(content, bytes | bytearray | memoryview), "model_content must be bytes")
+    return bytes(content)

@@ -7,42 +7,31 @@ from typing import Any
 import numpy as np
 
 from ..api.model import Model
-from ..core.errors import ArmnnError
-from ..parsers.tflite.reader import ModelFile, Signature, Subgraph, TensorRecord
 from ..runtime.arguments import TensorSpec
-from .details import tensor_details
-from .errors import BadCallError, check, twin_of
+from .details import SubgraphFacts, TensorFacts, quantization_facts, signature_facts, tensor_details
+from .errors import check
+from .session import Session
 
 _SIGNATURE = "serving_default"
 
 
-def _record(spec: TensorSpec) -> TensorRecord:
+def _facts(spec: TensorSpec) -> TensorFacts:
     scale, offset, axis = spec.quantization or ((), (), None)
     shape, marks = (tuple(free if n is None else n for n in spec.shape) for free in (1, -1))
-    return TensorRecord(
-        spec.name, shape, marks, spec.dtype.name.upper(), np.zeros(0, np.uint8),
-        np.ravel(scale), np.ravel(offset), axis or 0, False, None, "",
-    )  # fmt: skip
+    quantization = quantization_facts(np.ravel(scale), np.ravel(offset), axis or 0)
+    return TensorFacts(spec.name, shape, marks, spec.dtype, *quantization)
 
 
-class ModelSession:
-    """Its tensors are the inputs, and then the outputs. It has `Session`'s methods."""
+class ModelSession(Session):
+    """Its tensors are the inputs, and then the outputs."""
 
     def __init__(self, model: Model) -> None:
-        self._model, specs, count = model, (*model.inputs, *model.outputs), len(model.inputs)
+        self._given, specs, count = model, (*model.inputs, *model.outputs), len(model.inputs)
         inputs, outputs = list(range(count)), list(range(count, len(specs)))
-        self.subgraph = Subgraph(list(map(_record, specs)), inputs, outputs, [])
+        super().__init__(SubgraphFacts(list(map(_facts, specs)), inputs, outputs))
         ends = ({specs[index].name: index for index in indices} for indices in (inputs, outputs))
-        self.file = ModelFile([self.subgraph], {_SIGNATURE: Signature(0, *ends)})
-        self._buffers = [
-            np.zeros(x.shape, spec.dtype) for x, spec in zip(self.subgraph.tensors, specs, strict=True)
-        ]
-        self._fixed = {
-            spec.name: self._buffers[k]
-            for k, spec in enumerate(model.outputs, count)
-            if None not in spec.shape
-        }
-        self._allocated = False
+        self.signatures = {_SIGNATURE: signature_facts(0, *ends)}
+        self._buffers = {index: np.zeros(x.shape, x.dtype) for index, x in enumerate(self.subgraph.tensors)}
 
     def details(self, index: int) -> dict[str, Any]:
         return tensor_details(index, self.subgraph.tensors[index], self._buffers[index].shape)
@@ -55,35 +44,18 @@ class ModelSession:
         )
         check(fits, f"tensor {index} was compiled with shape {marks}, and cannot get {shape}")
         if shape != buffer.shape and index in self.subgraph.inputs:
-            self._buffers[index], self._allocated = np.zeros(shape, buffer.dtype), False
+            self._buffers[index] = np.zeros(shape, buffer.dtype)
+            self._disconnect()
 
     def allocate(self) -> None:
         """Outputs of free sizes get their shapes in `invoke`."""
-        self._allocated = True
+        outputs = list(zip(self._given.outputs, self.subgraph.outputs, strict=True))
+        fixed = {spec.name: index for spec, index in outputs if None not in spec.shape}
+        others = {spec.name: index for spec, index in outputs if None in spec.shape}
+        self._connect(self._given, self.subgraph.inputs, fixed, others)
 
     def reset_variables(self) -> None:
-        self._model.reset_state()
+        self._given.reset_state()
 
-    def buffer(self, index: Any) -> np.ndarray:
-        count = len(self._buffers)
-        check(
-            isinstance(index, int | np.integer) and 0 <= index < count,
-            f"there is no tensor {index!r} among {count}",
-        )
+    def _find(self, index: int) -> np.ndarray:
         return self._buffers[index]
-
-    def write(self, index: Any, value: Any) -> None:
-        buffer, array = self.buffer(index), np.asarray(value)
-        found, wanted = (array.dtype.name, array.shape), (buffer.dtype.name, buffer.shape)
-        check(found == wanted, f"cannot set tensor {index}: got {found}, expected {wanted}")
-        buffer[...] = array
-
-    def invoke(self) -> None:
-        if not self._allocated:
-            raise BadCallError("call allocate_tensors() before invoke()")
-        model = self._model
-        try:
-            results = model.run({x.name: self._buffers[k] for k, x in enumerate(model.inputs)}, self._fixed)
-        except ArmnnError as error:
-            raise twin_of(error) from None
-        self._buffers[len(model.inputs) :] = results.values()

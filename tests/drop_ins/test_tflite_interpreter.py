@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import interpreter as litert
 from parsers.test_tflite_parser import convolution, small_network, two_signatures
+from processes import printed_by
 from tflite_cases.recurrent import initialize_variable, rnn, variable_handle
 from tflite_cases.weighted import densify
 from tflite_files import RELU, Graph, assert_close, assert_same_details, invoke
@@ -104,7 +105,7 @@ def test_signature_runners():
         assert_same_details(*(runner.get_output_details() for runner in runners))
 
 
-def test_signatures_share_resource_variables(engine):
+def adder_and_reader():
     g = Graph()
     reader = Graph(g.model)
     for subgraph in (g, reader):
@@ -118,12 +119,60 @@ def test_signatures_share_resource_variables(engine):
             g.op("ASSIGN_VARIABLE", [handle, total], [])
         subgraph.signature("add" if subgraph is g else "peek", {"x": x}, {"total": total})
         content = subgraph.finish(total)
-    interpreter = engine(model_content=content)
-    results = [
-        interpreter.get_signature_runner(key)(x=f32([1]))["total"].item()
-        for key in ("add", "peek", "peek", "add")
-    ]
-    assert results == [11, 12, 12, 12]
+    return content
+
+
+def test_signatures_share_resource_variables(engine):
+    interpreter, total = engine(model_content=adder_and_reader()), 10
+    for key in np.repeat(["add", "peek"] * 4, [1, 2, 1, 1, 5, 5, 4, 1]).tolist():
+        assert interpreter.get_signature_runner(key)(x=f32([1]))["total"].item() == total + 1
+        total += key == "add"
+
+
+def test_a_variable_may_be_read_written_and_reset_at_any_step():
+    g, random = Graph(), np.random.default_rng(0)
+    rnn(g, RELU)
+    variable = g.subgraph.operators[0].inputs[4]
+    ours, theirs = interpreters = [allocated(engine, g.finish()) for engine in ENGINES]
+    for action in random.integers(16, size=200):
+        value = g.random(theirs.get_tensor(variable).shape)
+        for interpreter in interpreters:
+            if action == 0:
+                interpreter.reset_all_variables()
+            elif action == 1:
+                interpreter.set_tensor(variable, value)
+            elif action == 2:
+                interpreter.tensor(variable)()[0] = 1
+        if action < 4:
+            assert_close([ours.get_tensor(variable)], [theirs.get_tensor(variable)])
+        feeds = [g.random(x.shape) for x in g.feeds]
+        assert_close(invoke(ours, feeds), invoke(theirs, feeds))
+
+
+def test_a_warm_start_needs_no_parser_and_notices_another_model_in_the_file(tmp_path):
+    path, g = tmp_path / "model.tflite", Graph()
+    g.op("MUL", [g.op("NEG", [g.input(f32([[1, 2]]))]), [-3.0]])
+    code = f"""
+        import sys, numpy as np
+        from armnn_py.tflite import Interpreter
+        interpreter = Interpreter({str(path)!r})
+        open({str(path)!r}, "wb").close()
+        for rows in (1, 3):
+            interpreter.resize_tensor_input(0, [rows, 2])
+            interpreter.allocate_tensors()
+            interpreter.set_tensor(0, np.ones((rows, 2), np.float32))
+            interpreter.invoke()
+            print(interpreter.get_tensor(3).sum(), interpreter.get_tensor_details()[1]["shape"], end=" ")
+        has_parsed = "armnn_py.parsers" in sys.modules
+        print(interpreter.get_tensor(2), has_parsed)
+    """
+    for content, expected in (
+        (doubling(), "4.0 [1 2] 12.0 [3 2] [-2.]"),
+        (g.finish(), "6.0 [1 2] 18.0 [3 2] [-3.]"),
+        (doubling(), "4.0 [1 2] 12.0 [3 2] [-2.] False"),
+    ):
+        path.write_bytes(content)
+        assert printed_by(code).startswith(expected)
 
 
 def test_reset_all_variables(engine):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from ...core.errors import InvalidArgumentError, NeedsSizes, ParseError, UnsupportedError, require
 from ...core.input_shapes import fixed_dimensions
+from ...core.options import WholeSubgraph
 from ...core.resources import limits
 from ...core.sizes.dims import Shape, is_fixed, symbol
 from ...core.tensor_info import TensorInfo
@@ -47,10 +48,12 @@ def supported_operators() -> list[str]:
 def parse_tflite(
     content: bytes,
     input_shapes: Mapping[str, Sequence[int | None]],
-    signature: str | None = None,
+    signature: str | WholeSubgraph | None = None,
     outputs: Sequence[str] | None = None,
 ) -> Network:
     file = read(content)
+    if isinstance(signature, WholeSubgraph):
+        return convert_whole(file, signature)[0].network
     ends = named_ends(file, signature)
     ends = _cut(file, ends, outputs) if outputs else ends
     records = {name: file.subgraphs[ends.subgraph].tensors[index] for name, index in ends.inputs.items()}
@@ -159,6 +162,26 @@ def convert(file: ModelFile, ends: Signature, shapes: Mapping[str, Shape]) -> Sc
 
     graph_of(network).description = describe(file, ends)
     return scope
+
+
+def convert_whole(file: ModelFile, whole: WholeSubgraph) -> tuple[Scope, dict[str, int]]:
+    """Also gives the outputs by name. Names have the index, since the file's own may be empty or repeat."""
+    subgraph = file.subgraphs[whole.number]
+
+    def named(indices: Iterable[int]) -> dict[str, int]:
+        return {f"{subgraph.tensors[index].name} (tensor {index})": index for index in indices}
+
+    inputs, shapes = named(subgraph.inputs), {}
+    for (name, index), shape in zip(inputs.items(), whole.shapes, strict=True):
+        checked_shape(subgraph.tensors[index]._replace(shape=tuple(size or 0 for size in shape)))
+        shapes[name] = tuple(symbol(f"{name}[{k}]") if size is None else size for k, size in enumerate(shape))
+    scope = convert(file, Signature(whole.number, inputs, {}), shapes)
+    wanted = [*subgraph.outputs, *(scope.values if whole.keeps_all else ())]
+    wanted += [k for x in file.signatures.values() if x.subgraph == whole.number for k in x.outputs.values()]
+    outputs = {name: index for name, index in named(wanted).items() if name not in inputs}
+    for name, index in outputs.items():
+        scope.network.add_output(name, scope.tensor(index))
+    return scope, outputs
 
 
 def _results(scope: Scope, ends: Signature) -> list[Tensor]:
