@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from armnn_py.core.sizes import common_factor, same, same_sizes, typical
-from armnn_py.core.sizes.dims import ceil_divide, is_fixed
+from armnn_py.core.sizes.dims import apply, ceil_divide, is_fixed
 
 from ...lowering import expr as ex
 from ...lowering.primitives import (
@@ -196,7 +196,7 @@ def suppress_work(b: Builder, p: Suppress) -> Work:
         sets_an_image=sets // p.boxes.shape[0],
         most=most,
         least=float_bits(p.least),
-        threshold=float_bits(p.threshold),
+        threshold=float_bits(p.threshold) if is_fixed(p.threshold) else apply("float32_bits", p.threshold),
         heap=b.scratch_address(8 * count),
         kept=b.scratch_address(5 * 4 * (most + b.target.lanes)),
     )
