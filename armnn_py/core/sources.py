@@ -21,6 +21,7 @@ Locate: TypeAlias = Callable[[str], BinaryIO]  # opens a file that a model names
 OWN = ""  # the location of the model's own file
 HEAD_BYTES = 512
 _SUFFIXES = (".onnx", ".tflite", ".armnn")  # of the models in a folder
+_BUNDLE = re.compile(r"(?i)\.task(?=[/\\]|$)")  # the path may go on to a model in it
 _DEEPEST = 3  # levels of a folder, so that a large tree is not walked
 COMPILED_MAGIC = b"\x89armnn-py code\r\n"
 
@@ -29,7 +30,8 @@ _NOT_MODELS = {
     rb"\Z": "an empty file",
     rb"version https://git-lfs": "a Git LFS pointer: fetch the model itself with `git lfs pull`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|!--)": "an HTML page: download the raw file",
-    rb"PK(\x03\x04|\x05\x06)": "a zip archive, as PyTorch, Keras and .task files are: unpack or convert it",
+    rb"\0{0,8}PK(\x03\x04|\x05\x06)": "a zip archive, as PyTorch's and Keras's files are: "
+    "unpack or convert it, or name it .task if it is MediaPipe's bundle",
     rb"\x1f\x8b": "a gzip archive: unpack it first",
     rb"BZh[1-9]": "a bzip2 archive: unpack it first",
     rb"\xfd7zXZ\0": "an xz archive: unpack it first",
@@ -80,10 +82,27 @@ def files_of(source: Source | Files) -> Files:
     if isinstance(source, Files):
         return source
     if isinstance(source, bytes | bytearray | memoryview):
-        return InMemory({OWN: bytes(source)})
+        return _unbundled(bytes(source), "", "the bundle")
     if not isinstance(source, str | os.PathLike):
         raise InvalidArgumentError(f"a model is a path, bytes or a Network, not a {type(source).__name__}")
-    return OnHub(source) if isinstance(source, str) and source.startswith("hf://") else InFolder(source)
+    is_on_hub, path = isinstance(source, str) and source.startswith("hf://"), os.fsdecode(source)
+    kind = OnHub if is_on_hub else InFolder
+    for match in _BUNDLE.finditer(path):
+        if is_on_hub or os.path.isfile(path[: match.end()]):
+            bundle, wanted = path[: match.end()], path[match.end() + 1 :].replace(os.sep, "/").strip("/")
+            with kind(bundle).open() as stream:
+                return _unbundled(stream.read(), wanted, bundle)
+    return kind(path)
+
+
+def _unbundled(content: bytes, wanted: str, place: str) -> Files:
+    """MediaPipe's bundles are zip archives, after a few zeros that align them."""
+    if wanted or re.match(rb"\0{0,8}PK\x03\x04", content):
+        with importing():
+            from .archives import bundled_model  # `zipfile` would add to every start
+
+        content = bundled_model(content, wanted, place)
+    return InMemory({OWN: content})
 
 
 def _only_model(names: Iterable[str], place: str) -> str:
