@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from .generation import BatchError, Generator, generate_batch, read_adapter
     from .graph import Layer, Tensor
     from .layers import *  # noqa: F403 - LayerType, the descriptors and their enums
+    from .media.boxes import Detection, Detector
+    from .media.classes import Category, Classifier
     from .network import Network
     from .optimizer import OptimizedNetwork, OptimizerOptions, optimize
     from .optimizer.assignment import Placement
@@ -56,6 +58,8 @@ _NAMES = {  # by module. `layers` adds LayerType, the descriptors and their enum
     "graph": "Layer Tensor",
     "api.model": "Model load load_compiled",
     "api.networks_by_id": "Runtime",
+    "media.boxes": "Detection Detector",
+    "media.classes": "Category Classifier",
     "network": "Network",
     "optimizer": "OptimizedNetwork OptimizerOptions optimize",
     "optimizer.assignment": "Placement",

@@ -4,7 +4,6 @@ python examples/classify.py MODEL.tflite PHOTO LABELS
 """
 
 import sys
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -13,20 +12,13 @@ import armnn_py as ann
 
 
 def main(model_path: str, photo_path: str, labels_path: str) -> None:
-    model = ann.load(model_path)
-    (image,), (output,) = model.inputs, model.outputs
-    _, height, width, _ = image.shape
+    (image,) = ann.parse(model_path).inputs.values()
+    is_float = image.info.data_type.is_float
+    picture = ann.Picture(mean=127.5, std=127.5) if is_float else ann.Picture()
+    classify = ann.Classifier(ann.load(model_path, picture=picture), labels_path, top=3)
     photo = ImageOps.exif_transpose(Image.open(photo_path)).convert("RGB")
-    pixels = np.asarray(photo.resize((width, height), Image.Resampling.BILINEAR), np.float32)
-    scaled = {"uint8": pixels, "int8": pixels - 128, "float32": pixels / 127.5 - 1}[image.dtype.name]
-
-    scores = model(scaled[np.newaxis].astype(image.dtype))[0].astype(np.float32)
-
-    if output.quantization:
-        scores = (scores - output.quantization.offset) * output.quantization.scale
-    labels = Path(labels_path).read_text("utf-8-sig").splitlines()
-    for index in np.argsort(-scores)[:3]:
-        print(f"{scores[index]:.2f} {labels[index]}")
+    for label, score, _ in classify(np.asarray(photo)):
+        print(f"{score:.2f} {label}")
 
 
 if __name__ == "__main__":

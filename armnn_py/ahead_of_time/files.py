@@ -13,6 +13,7 @@ from .. import compiler
 from ..backend.base import Backend
 from ..backend.weights import Derivation, WeightCache
 from ..compiler.covering import MOST_DECIDED, Ranges, cover
+from ..core.backend_options import BackendOptions
 from ..core.cache import report
 from ..core.decoder_config import DecoderConfig, read_config
 from ..core.errors import UnsupportedError
@@ -22,8 +23,9 @@ from ..core.resources import no_full_collections
 from ..core.sources import Watched
 from ..generation.decoder import HEAD_SIZE, LIMITS, NAMES, defaults
 from ..generation.preparing import cover_steps, decoder_roles
-from ..graph import Graph
+from ..graph import Graph, graph_of
 from ..graph.copying import copied
+from ..media import suppression
 from ..optimizer import OptimizedNetwork, optimize_for
 from ..runtime.package import Package
 from ..runtime.script import RunStage
@@ -58,12 +60,7 @@ def write_compiled(
         options.backend_options,
         read_config(files.files, {name: x.info for name, x in graph.inputs.items()}),
     )
-    backends = {
-        Build(*host): backend
-        for name in targets
-        for count in sorted({*THREAD_COUNTS, asked.threads or 1})
-        for backend, host in form_of(FOR_FILES).cross_backends(name, system, replace(asked, threads=count))
-    }
+    backends = _backends(targets, system, asked)
     temporary = path.with_name(f".{path.name}.{os.urandom(8).hex()}.partial")
     try:
         with temporary.open("xb") as stream:
@@ -73,6 +70,8 @@ def write_compiled(
                 packages[build] = compiler.package_of(optimized, options, weights)
                 ranges = _cover(packages[build], config, wanted)
             stated = {name: (x.start, x[-1], x.step) for name, x in ranges.items()}
+            if suppression.may_be_needed(next(iter(packages.values()))):
+                _add_suppression(packages, _backends(targets, system, replace(asked, fast_math=False)))
             compiled_file.write(
                 stream, packages, stated, partial(shrink, derivations=derivations, model_bytes=model_bytes)
             )
@@ -80,6 +79,22 @@ def write_compiled(
     finally:
         temporary.unlink(missing_ok=True)
     return list(backends)
+
+
+def _backends(targets: Sequence[str], system: str | None, asked: BackendOptions) -> dict[Build, Backend]:
+    return {
+        Build(*host): backend
+        for name in targets
+        for count in sorted({*THREAD_COUNTS, asked.threads or 1})
+        for backend, host in form_of(FOR_FILES).cross_backends(name, system, replace(asked, threads=count))
+    }
+
+
+def _add_suppression(packages: Mapping[Build, Package], backends: Mapping[Build, Backend]) -> None:
+    """So that a `Detector` needs no compiler."""
+    for build, optimized in _optimized(graph_of(suppression.suppressing_network()), backends, Options()):
+        packages[build].derived[suppression.KEY] = network = compiler.package_of(optimized).network
+        cover(network, suppression.THRESHOLDS)
 
 
 def _optimized(

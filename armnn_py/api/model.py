@@ -78,7 +78,7 @@ class Model:
         loaded.wrap(functools.partial(compiled_file.within_ranges, package))
         self._loaded = _framed(loaded, self.picture) if self.picture else loaded
         self._variants = snapshot and variants.Variants(package, *snapshot)
-        self._steps: dict[Any, Any] = {}  # of its generators
+        self._steps: dict[Any, Any] = {}  # of its generators, and the suppression of its boxes
         self._description, self._placement = package.description, package.placement
         self.inputs: tuple[TensorSpec, ...] = self._loaded.inputs
         self.outputs: tuple[TensorSpec, ...] = self._loaded.outputs

@@ -43,8 +43,8 @@ def batch_of(
         changes = {
             "input": [f"{name}={data}" if name else data for name, data in own],
             "input_tensor_data": None,
-            "output": _path(args.output, stem, ".npz", "--output"),
-            "draw": _path(args.draw, stem, ".png", "--draw"),
+            "output": path_for(args.output, stem, ".npz", "--output"),
+            "draw": path_for(args.draw, stem, ".png", "--draw"),
         }
         batch.append((file, argparse.Namespace(**vars(args) | changes)))
     require(not (batch and args.write_outputs_to_file), "with several photos, --output names the files")
@@ -90,11 +90,13 @@ def _found_at(top: str, result_folders: set[str], suffixes: Collection[str]) -> 
     return [(str(path), str(path.relative_to(top).with_suffix(""))) for path in found]
 
 
-def _path(given: str | None, stem: str, suffix: str, flag: str) -> str | None:
+def path_for(given: str | None, stem: str, suffix: str, flag: str) -> str | None:
     if not given:
         return None
     if "{}" in given:
         return given.replace("{}", stem)
     example = Path(given).with_name("{}" + Path(given).suffix) if not is_folder(given) else ""
-    require(is_folder(given), f"with several photos, {flag} takes a folder, or a name such as {example}")
+    require(
+        is_folder(given), f"with several photos or frames, {flag} takes a folder, or a name such as {example}"
+    )
     return str(Path(given, stem + suffix))

@@ -63,7 +63,10 @@ def open_compiled(args: argparse.Namespace) -> CompiledModel:
     for name in _DECIDED:
         flag = "--" + name.replace("_", "-")
         require(not getattr(args, name, None), f"{flag} cannot change a file that is compiled already")
-    model = load_compiled(args.model, threads=args.threads or None)
+    return as_runnable(load_compiled(args.model, threads=args.threads or None))
+
+
+def as_runnable(model: Model) -> CompiledModel:
     given = model._package.network.outline.given
     if model.picture:
         frame = next(spec for spec in model.inputs if spec.name == model.picture.input)

@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from ..core.errors import InvalidArgumentError, require
-from .detections import Detections
-from .labels import Labels
+from ..media.boxes import Detection
+from ..media.labels import Labels
 from .photos import Photo
 from .terminal import printable
 
@@ -99,13 +99,14 @@ def picture(plane: Plane) -> Image.Image:
 
 def with_mask(photo: Photo, plane: Plane, labels: Labels) -> Image.Image:
     """Class 0 leaves the photo as it is. One channel is taken as how sure the model is of each pixel."""
-    size, nearest = photo.image.size, Image.Resampling.NEAREST
+    shown, nearest = photo.image, Image.Resampling.NEAREST
+    size, plane = shown.size, _without_bars(plane, photo)
     if not plane.has_classes:
         require(plane.values.shape[2] == 1, "the output is a picture, not a mask: --output writes it")
         cover = picture(plane).resize(size, Image.Resampling.BILINEAR).point(lambda v: round(v * _OPACITY))
-        return Image.composite(Image.new("RGB", size, _colour(1)), photo.image, cover)
+        return Image.composite(Image.new("RGB", size, _colour(1)), shown, cover)
     cover = Image.fromarray(np.where(plane.values, 255 * _OPACITY, 0).astype(np.uint8)).resize(size, nearest)
-    image = Image.composite(picture(plane).convert("RGB").resize(size, nearest), photo.image, cover)
+    image = Image.composite(picture(plane).convert("RGB").resize(size, nearest), shown, cover)
     write, line = _writer(image), 0.0
     present, areas = np.unique(plane.values[plane.values > 0], return_counts=True)
     for number in present[np.argsort(-areas)][:_MOST_IN_LEGEND].tolist():
@@ -113,16 +114,20 @@ def with_mask(photo: Photo, plane: Plane, labels: Labels) -> Image.Image:
     return image
 
 
-def with_boxes(photo: Photo, found: Detections, labels: Labels) -> Image.Image:
+def _without_bars(plane: Plane, photo: Photo) -> Plane:
+    """The part that a letterbox has filled with the photo."""
+    corners = np.reshape(photo.fitting.filled, (2, 2)) / photo.seen * plane.values.shape[1::-1]
+    (left, top), (right, bottom) = np.floor(corners[0]).astype(int), np.ceil(corners[1]).astype(int)
+    return plane._replace(values=plane.values[top:bottom, left:right])
+
+
+def with_boxes(photo: Photo, found: Sequence[Detection]) -> Image.Image:
     image = photo.image.copy()
-    canvas, write = ImageDraw.Draw(image), _writer(image)
-    corners = np.nan_to_num(found.boxes).clip(0, 1).reshape(-1, 2, 2) * (image.height - 1, image.width - 1)
-    each = zip(np.sort(corners, axis=1).tolist(), found.classes.tolist(), found.scores, strict=True)
-    for ((top, left), (bottom, right)), number, score in reversed(list(each)):  # the best ends up on top
-        canvas.rectangle(
-            (left, top, right, bottom), None, _colour(number + 1), max(2, min(image.size) // 150)
-        )
-        write((left, top), f"{labels.get(number, f'class {number}')} {score:.2f}", number + 1)
+    canvas, write, thickness = ImageDraw.Draw(image), _writer(image), max(2, min(image.size) // 150)
+    for label, score, box, number in reversed(found):  # the best ends up on top
+        corners = (np.reshape(box, (2, 2)) - photo.fitting.shown[:2]).clip(0, np.subtract(image.size, 1))
+        canvas.rectangle(corners.ravel().tolist(), None, _colour(number + 1), thickness)
+        write(corners[0].tolist(), f"{label or f'class {number}'} {score:.2f}", number + 1)
     return image
 
 

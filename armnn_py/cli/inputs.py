@@ -1,4 +1,4 @@
-"""A model's input arrays from photos, numpy files and number lists."""
+"""A model's input arrays from photos, videos, sounds, numpy files and number lists."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import math
 import os
 import re
 import zipfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, NamedTuple, cast
 
@@ -15,14 +16,27 @@ import numpy as np
 
 from ..backend.memory import aligned_empty
 from ..core.errors import ArmnnError, InvalidArgumentError, require
+from ..core.picture import Picture, picture_layout
 from ..core.text_files import read_text
+from ..media import video
+from ..media.sound import is_wav
 from ..network import Network
 from ..runtime.arguments import TensorSpec, specs_of
 from .compiled import CompiledModel
 from .number_text import read_numbers
-from .options import R, Runnable, description_of, input_names, read_network, split_commas, with_shapes
-from .photos import Photo, arranged, images_in, open_photo, photo_pixels, picture_layout
-from .scaling import scaled_pixels, stored_values
+from .options import (
+    R,
+    Runnable,
+    description_of,
+    input_names,
+    positive,
+    read_network,
+    split_commas,
+    with_shapes,
+)
+from .photos import FITTED, Photo, as_frame, as_tensor, images_in, open_photo
+from .scaling import stored_values
+from .sounds import Sound
 from .terminal import log
 
 if TYPE_CHECKING:
@@ -32,10 +46,19 @@ _NPY, _NPZ = b"\x93NUMPY", b"PK"
 _STRIDES = (8, 16, 32, 64, 128)  # by which networks shrink a picture, and then need its sides to divide
 
 
+class Series(NamedTuple):
+    """A video's frames or a sound's windows, each with its time in seconds."""
+
+    path: str
+    parts: Callable[[], Iterator[tuple[float, Given]]]
+
+
 class Given(NamedTuple):
     array: np.ndarray
     origin: str  # where it came from and how it was scaled, in words
     photo: Photo | None = None
+    is_sound: bool = False
+    series: Series | None = None  # of which this is the first part
 
 
 class Job(NamedTuple, Generic[R]):
@@ -52,6 +75,14 @@ class Job(NamedTuple, Generic[R]):
     def photo(self) -> Photo | None:
         return next((given.photo for given in self.given.values() if given.photo), None)
 
+    @property
+    def is_media(self) -> bool:
+        return any(given.photo or given.is_sound for given in self.given.values())
+
+    @property
+    def is_series(self) -> bool:
+        return any(given.series for given in self.given.values())
+
 
 def add_input_arguments(
     parser: argparse.ArgumentParser, title: str = "inputs (seeded random data where none is given)"
@@ -59,7 +90,7 @@ def add_input_arguments(
     group = parser.add_argument_group(title)
     group.add_argument(
         "--input", nargs="+", action="extend", metavar="[NAME=]DATA",
-        help="a photo, .npy, .npz, text file of numbers, or a list such as 1,2,3",
+        help="a photo, video, .wav, .npy, .npz, text file of numbers, or a list such as 1,2,3",
     )  # fmt: skip
     group.add_argument("-d", "--input-tensor-data", action="append", metavar="FILES", help="comma-separated")
     group.add_argument(
@@ -71,7 +102,11 @@ def add_input_arguments(
     )
     group.add_argument("--std", metavar="S[,S,S]", help="default: what the model states, or else both 127.5")
     group.add_argument("--bgr", action="store_true", help="give a photo's channels as blue, green, red")
-    group.add_argument("--crop", action="store_true", help="crop a photo's centre instead of stretching it")
+    group.add_argument("--fit", choices=FITTED, help="how a photo gets the input's size (default: stretch)")
+    group.add_argument("--crop", dest="fit", action="store_const", const="crop", help="--fit crop")
+    group.add_argument(
+        "--sample-rate", type=positive, metavar="HZ", help="what the model takes, if it does not say"
+    )
 
 
 def input_words(args: argparse.Namespace) -> list[str]:
@@ -92,7 +127,7 @@ def job_for(network: R, args: argparse.Namespace) -> Job[R]:
     if isinstance(network, CompiledModel) and not input_words(args):
         network = cast(R, network.smallest())
     specs = {spec.name: spec for spec in specs_of(network.inputs)}
-    args = argparse.Namespace(**vars(args), normalizations=description_of(network).normalizations)
+    args = argparse.Namespace(**vars(args), description=description_of(network))
     given: dict[str, Given] = {}
     unnamed = []
     for name, word in (named_word(word, network) for word in input_words(args)):
@@ -138,7 +173,7 @@ def _size_in_words(name: str, given: Given) -> str:
 
 def _size_that_fits(network: Runnable, specs: dict[str, TensorSpec], given: dict[str, Given]) -> str:
     """Advice, if rounding the pictures' free sides helps."""
-    photos = {name: picture_layout(specs[name]) or "" for name, entry in given.items() if entry.photo}
+    photos = {name: picture_layout(specs[name].shape) or "" for name, entry in given.items() if entry.photo}
     for stride in _STRIDES if photos else ():
         shapes = {name: entry.array.shape for name, entry in given.items()}
         for name, layout in photos.items():
@@ -206,18 +241,63 @@ def _read(word: str, spec: TensorSpec, args: argparse.Namespace) -> Given:
         return _read_archive(word, {spec.name: spec}, args)[spec.name]
     if _starts_with(word, _NPY):
         return _from_array(_numpy_file(word)[""], word, spec, args)
+    if os.path.isfile(word) and is_wav(word):
+        return _from_sound(word, spec, args)
+    if video.is_video(word):
+        return _from_video(word, spec, args)
     if os.path.isfile(word) and (opened := open_photo(Path(word))):
         image, frames = opened
         if frames > 1:
             log.warning("%s has %d frames, and only the first is used", word, frames)
         return _from_images([image], word + f" (frame 1 of {frames})" * (frames > 1), spec, args)
-    text = read_text(word, "a picture, a numpy file or a list of numbers")
+    text = read_text(word, "a picture, a video, a WAV file, a numpy file or a list of numbers")
     return _from_array(read_numbers(text, spec, word), word, spec, args)
+
+
+def _from_sound(path: str, spec: TensorSpec, args: argparse.Namespace) -> Given:
+    sound = Sound(path, spec, args)
+
+    def parts() -> Iterator[tuple[float, Given]]:
+        return (
+            (seconds, Given(samples, sound.origin, is_sound=True)) for seconds, samples in sound.windows()
+        )
+
+    return _first_of(Series(path, parts), args) if sound.count > 1 else next(parts())[1]
+
+
+def _from_video(path: str, spec: TensorSpec, args: argparse.Namespace) -> Given:
+    def parts() -> Iterator[tuple[float, Given]]:
+        for seconds, pixels in video.frames(path):
+            if picture := _picture_of(spec, args):
+                yield seconds, _from_frame(pixels, path, picture, is_raw=False)
+            else:
+                yield seconds, _from_images(images_in(pixels), path, spec, args)
+
+    return _first_of(Series(path, parts), args)
+
+
+def _first_of(series: Series, args: argparse.Namespace) -> Given:
+    if not getattr(args, "takes_series", False):
+        log.warning("only the start of %s is used; `run` takes all of it", series.path)
+    return next(series.parts())[1]._replace(series=series)
+
+
+def _picture_of(spec: TensorSpec, args: argparse.Namespace) -> Picture | None:
+    """If this input takes frames, as one of a compiled file may."""
+    picture = args.description.picture
+    return picture if picture and picture.input == spec.name else None
+
+
+def _from_frame(pixels: np.ndarray, origin: str, picture: Picture, is_raw: bool) -> Given:
+    frame, photo, words = as_frame(pixels, picture, is_raw)
+    return Given(frame, f"{origin}, {words}", photo)
 
 
 def _from_array(array: np.ndarray, origin: str, spec: TensorSpec, args: argparse.Namespace) -> Given:
     """For an input that takes pictures, uint8 is pixels. Other types are so only with --mean or --std."""
-    takes_pictures = len(spec.shape) > 2 and picture_layout(spec) and not args.quantize_input
+    if picture := _picture_of(spec, args):
+        return _from_frame(array, origin, picture, is_raw=True)
+    takes_pictures = len(spec.shape) > 2 and picture_layout(spec.shape) and not args.quantize_input
     if (
         takes_pictures
         and (spec.dtype.kind == "f" or spec.dtype in (np.int8, np.uint8))
@@ -246,11 +326,10 @@ def _are_pixels(array: np.ndarray) -> bool:
 
 
 def _from_images(images: list[Image.Image], origin: str, spec: TensorSpec, args: argparse.Namespace) -> Given:
-    if (layout := picture_layout(spec)) is None:
-        raise InvalidArgumentError(f"input {spec.name!r} of shape {spec.shape} does not take a picture")
-    frames, photos, resized = zip(*(photo_pixels(image, spec, layout, args) for image in images), strict=True)
-    values, scaled = scaled_pixels(np.stack(frames), spec, args)
-    return Given(arranged(values, layout, spec), f"{origin}, {resized[0]}, {scaled}", photos[0])
+    if picture := _picture_of(spec, args):
+        return _from_frame(np.asarray(images[0]), origin, picture, is_raw=False)
+    values, photo, words = as_tensor(images, spec, args)
+    return Given(values, f"{origin}, {words}", photo)
 
 
 def _fitted(array: np.ndarray, spec: TensorSpec, args: argparse.Namespace) -> np.ndarray:

@@ -21,7 +21,7 @@ from ..parsers import parse
 from .compiled import CompiledModel, is_trusted, open_compiled
 from .terminal import log
 
-_MODEL_SUFFIXES = (".tflite", ".onnx", ".armnn", ".safetensors", ".compiled")
+_MODEL_SUFFIXES = (".tflite", ".onnx", ".armnn", ".safetensors", ".task", ".compiled")
 Runnable: TypeAlias = Network | CompiledModel  # what `run`, `bench` and `profile` take
 R = TypeVar("R", bound=Runnable)
 
@@ -50,7 +50,9 @@ def add_model_arguments(
 
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", nargs="?", metavar="MODEL", help="a .tflite, .onnx, .armnn or saved network")
+    parser.add_argument(
+        "model", nargs="?", metavar="MODEL", help="a .tflite, .onnx, .task, .armnn or saved network"
+    )
     parser.add_argument("-m", "--model-path", metavar="MODEL", help="the same, as a flag")
     parser.add_argument(
         "-s", "--input-shape", "--input-tensor-shape", action="append", metavar="[NAME=]1,224,224,3",

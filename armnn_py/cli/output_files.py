@@ -26,35 +26,41 @@ _WITH_PALETTE = (".png", ".bmp", ".tif", ".tiff", ".gif")
 def write_files(arrays: dict[str, np.ndarray], outcome: Outcome, args: argparse.Namespace) -> list[str]:
     """Gives their names."""
     drawings, written = [args.draw] if args.draw else [], []
-    if args.output and args.output.lower().endswith(".npz"):
-        _save_archive(arrays, args.output)
-        written = [args.output]
-    elif args.output and _is_picture(args.output) and outcome.is_detection:
+    if args.output and is_picture(args.output) and outcome.is_detection:
         drawings.append(args.output)
-    elif (
-        written := _paths_for(list(arrays), args.output)
-        if args.output
-        else split_commas(args.write_outputs_to_file)
-    ):
-        advice = "; for a picture, --output-name picks one, and --boxes reads a detector's" * _is_picture(
-            written[0]
-        )
-        require(
-            len(written) == len(arrays),
-            f"{len(arrays)} output(s) need as many files, a .npz or a folder{advice}",
-        )
-        for path, (name, array) in zip(written, arrays.items(), strict=True):
-            if _is_picture(path):
-                _save_picture(outcome.picture(name), path)
-            else:
-                _save_array(array, path)
+    else:
+        written = write_arrays(arrays, args, outcome)
     for path in drawings:
-        require(_is_picture(path), f"--draw writes a picture, such as a .png or a .jpg, not {path}")
+        require(is_picture(path), f"--draw writes a picture, such as a .png or a .jpg, not {path}")
         _save_picture(outcome.drawn(), path)
     return written + drawings
 
 
-def _is_picture(path: str) -> bool:
+def write_arrays(
+    arrays: dict[str, np.ndarray], args: argparse.Namespace, outcome: Outcome | None = None
+) -> list[str]:
+    """With an `outcome`, they may also become pictures."""
+    if arrays and args.output and args.output.lower().endswith(".npz"):
+        _save_archive(arrays, args.output)
+        return [args.output]
+    if not (arrays and (args.output or args.write_outputs_to_file)):
+        return []
+    paths = _paths_for(list(arrays), args.output) if args.output else split_commas(args.write_outputs_to_file)
+    advice = "; for a picture, --output-name picks one, and --boxes reads a detector's" * any(
+        map(is_picture, paths)
+    )
+    require(
+        len(paths) == len(arrays), f"{len(arrays)} output(s) need as many files, a .npz or a folder{advice}"
+    )
+    for path, (name, array) in zip(paths, arrays.items(), strict=True):
+        if outcome and is_picture(path):
+            _save_picture(outcome.picture(name), path)
+        else:
+            _save_array(array, path)
+    return paths
+
+
+def is_picture(path: str) -> bool:
     return Path(path).suffix.lower() in _PICTURES and not Path(path).is_dir()
 
 

@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..core.errors import InvalidArgumentError, require
+from ..core.picture import Fitting, Picture, picture_layout
 from ..runtime.arguments import TensorSpec
+from .scaling import scaled_pixels, scaling
 
 if TYPE_CHECKING:
     from PIL import Image
 
+FITTED = {"stretch": "resized", "letterbox": "letterboxed", "crop": "cropped"}
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEAD_BYTES = 1024  # binary formats have a zero among these, and text has none
 _WITH_PARTS = ("MPO", "PSD")  # their further frames are one picture's previews or layers
@@ -22,10 +25,30 @@ _DARKEST = 32  # a float picture with nothing brighter is unlikely to be on a sc
 
 
 class Photo(NamedTuple):
-    """The part of a picture that the model sees, at its own resolution, and the size that it is given in."""
+    """A picture at its own resolution, and how it goes into an input."""
 
-    image: Image.Image
-    seen: tuple[int, int]  # width, height
+    pixels: np.ndarray  # RGB or grey
+    picture: Picture  # with its input and size
+    shape: tuple[int, ...]  # of the frame, which for NV12 is not that of the pixels
+
+    @property
+    def seen(self) -> tuple[int, int]:
+        """The input's width and height."""
+        assert self.picture.size
+        return self.picture.size[1], self.picture.size[0]
+
+    @property
+    def fitting(self) -> Fitting:
+        return self.picture.fitting(self.shape)
+
+    @property
+    def image(self) -> Image.Image:
+        """The part that the model sees."""
+        from PIL import Image
+
+        left, top, right, bottom = shown = self.fitting.shown
+        size = max(round(right - left), 1), max(round(bottom - top), 1)
+        return Image.fromarray(self.pixels).convert("RGB").resize(size, Image.Resampling.BILINEAR, shown)
 
 
 def picture_suffixes() -> set[str]:
@@ -109,37 +132,56 @@ def images_in(pixels: np.ndarray) -> list[Image.Image]:
     return [Image.fromarray(f[..., 0] if f.shape[2] == 1 else f[..., :3]).convert("RGB") for f in frames]
 
 
-def picture_layout(spec: TensorSpec) -> str | None:
-    """The order of an input's axes, if it can take a picture."""
-    layouts = {2: ["HW"], 3: ["HWC", "CHW"], 4: ["NHWC", "NCHW"]}.get(len(spec.shape), [])
-    for channels in ((1, 3), (None,)):
-        for layout in layouts:
-            if "C" not in layout or spec.shape[layout.index("C")] in channels:
-                return layout
-    return None
-
-
-def photo_pixels(
-    image: Image.Image, spec: TensorSpec, layout: str, args: argparse.Namespace
+def as_tensor(
+    images: list[Image.Image], spec: TensorSpec, args: argparse.Namespace
 ) -> tuple[np.ndarray, Photo, str]:
-    """Gives [height, width, channels] pixels, what they show, and what was done in words."""
-    from PIL import Image, ImageOps
+    """For a model that takes no frames. Gives its input, the first photo, and what was done in words."""
+    if (layout := picture_layout(spec.shape)) is None:
+        raise InvalidArgumentError(f"input {spec.name!r} of shape {spec.shape} does not take a picture")
+    sizes, first = dict(zip(layout, spec.shape, strict=True)), np.asarray(images[0])
+    height, width = sizes["H"] or first.shape[0], sizes["W"] or first.shape[1]
+    channels = sizes.get("C", 1) or 3
+    normalization, rule = scaling(spec, channels, args)
+    mean, std = normalization or (None, None)
+    picture = Picture(args.fit or "stretch", mean=mean, std=std, input=spec.name, size=(height, width))
+    picture = picture._replace(model_colors="BGR") if args.bgr and channels == 3 else picture
+    photo = Photo(first, picture, first.shape)
+    pixels = np.stack([_resized(x.convert("L") if channels == 1 else x, photo) for x in images])
+    colors = "grey" if channels == 1 else picture.model_colors
+    words = f"{FITTED[picture.fit]} to {width}x{height} {colors}, {rule}"
+    return _arranged(scaled_pixels(pixels, spec, picture), layout, spec), photo, words
 
-    sizes = dict(zip(layout, spec.shape, strict=True))
-    grey = sizes.get("C", 1) == 1
-    width, height = size = sizes["W"] or image.width, sizes["H"] or image.height
-    source, bilinear = image.convert("L") if grey else image, Image.Resampling.BILINEAR
-    resized = ImageOps.fit(source, size, bilinear) if args.crop else source.resize(size, bilinear)
-    if args.crop:
-        scale = min(image.width / width, image.height / height)
-        image = ImageOps.fit(image, (max(round(width * scale), 1), max(round(height * scale), 1)), bilinear)
-    pixels = np.atleast_3d(np.asarray(resized))
-    colors = "grey" if grey else "BGR" if args.bgr else "RGB"
-    words = f"{'cropped' if args.crop else 'resized'} to {width}x{height} {colors}"
-    return pixels[..., ::-1] if args.bgr else pixels, Photo(image, size), words
+
+def _resized(image: Image.Image, photo: Photo) -> np.ndarray:
+    from PIL import Image
+
+    (shown, filled), picture = photo.fitting, photo.picture
+    left, top, right, bottom = map(int, filled)
+    pixels = np.full((*photo.seen[::-1], len(image.getbands())), picture.padding, np.uint8)
+    inner = image.resize((right - left, bottom - top), Image.Resampling.BILINEAR, shown)
+    pixels[top:bottom, left:right] = np.atleast_3d(np.asarray(inner))
+    return pixels[..., ::-1] if picture.model_colors == "BGR" else pixels
 
 
-def arranged(frames: np.ndarray, layout: str, spec: TensorSpec) -> np.ndarray:
+def as_frame(pixels: np.ndarray, picture: Picture, is_raw: bool) -> tuple[np.ndarray, Photo, str]:
+    """For a model that takes frames. Raw pixels are in the picture's own colours, and others RGB."""
+    if is_raw:
+        require(pixels.ndim in (2, 3) and pixels.size, f"an array of shape {pixels.shape} is not one frame")
+        frame, height = pixels, picture.frame_size(pixels.shape)[0]
+        channels = np.atleast_3d(frame)[:height]
+        pixels = {"RGB": channels, "BGR": channels[..., ::-1]}.get(picture.colors, channels[..., 0])
+    elif picture.colors == "grey":
+        frame = (pixels @ np.array([0.299, 0.587, 0.114], np.float32)).round().astype(np.uint8)
+    else:
+        problem = f"the model takes {picture.colors} frames: give one as a .npy, or compile it for RGB"
+        require(picture.colors in ("RGB", "BGR"), problem)
+        frame = pixels[..., ::-1] if picture.colors == "BGR" else pixels
+    height, width = picture.size or (0, 0)
+    words = f"{FITTED[picture.fit]} to {width}x{height} and scaled by the model"
+    return frame, Photo(pixels, picture, frame.shape), words
+
+
+def _arranged(frames: np.ndarray, layout: str, spec: TensorSpec) -> np.ndarray:
     """NHWC values in the input's layout. One picture is repeated over a fixed batch."""
     frames = (
         frames[..., 0] if layout == "HW" else frames if layout[-1] == "C" else frames.transpose(0, 3, 1, 2)

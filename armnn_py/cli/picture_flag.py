@@ -21,7 +21,7 @@ def picture_of(args: argparse.Namespace) -> Picture | None:
     if args.picture is None:
         return None
     fields: dict[str, Any] = {"mean": args.mean, "std": args.std}
-    fields |= {"fit": "crop"} if args.crop else {}
+    fields |= {"fit": args.fit} if args.fit else {}
     fields |= {"model_colors": "BGR"} if args.bgr else {}
     for word in args.picture:
         key, _, fields[key] = word.partition("=")

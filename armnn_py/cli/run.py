@@ -1,4 +1,4 @@
-"""Run a model on photos, arrays or number lists, and print or save its outputs."""
+"""Run a model on photos, videos, sounds, arrays or number lists, and print or save its outputs."""
 
 from __future__ import annotations
 
@@ -11,19 +11,20 @@ from typing import Any
 import numpy as np
 
 from ..api.model import Model
-from ..core.errors import ArmnnError, require
+from ..core.errors import ArmnnError
+from ..core.picture import Picture
+from ..media.heads import LAYOUTS
+from ..network import Network
 from ..reports.profile_formats import armnn_profile, profiled
-from ..runtime.arguments import TensorSpec
 from . import options
 from .batches import batch_of
-from .compiled import add_trust_argument
-from .detections import BOX_ORDERS
+from .compiled import add_trust_argument, as_runnable
 from .inputs import Job, add_input_arguments, job_for
 from .inspect import write_dot
-from .labels import Labels
 from .layerwise import computing, layer_name, with_every_tensor
-from .outcome import Outcome
+from .outcome import Outcome, Readers
 from .output_files import write_files
+from .series import run_series
 from .terminal import Report, counted, json_text
 
 _MOST_PRINTED, _MOST_IN_JSON = 100, 100_000
@@ -43,16 +44,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_trust_argument(parser)
     add_input_arguments(parser)
     add = parser.add_argument_group("outputs").add_argument
-    add("--labels", metavar="FILE", help="class names: one a line, or CSV, JSON or YAML")
+    add("--labels", metavar="FILE", help="one a line, or CSV, JSON or YAML (default: the model's)")
     add("--top", "--top-k", type=options.positive, metavar="N", help="how many classes to print (default: 5)")
     add("--output", metavar="PATH", help="a .npy, .txt, .csv, .json or picture; a .npz or a folder for all")
-    add("--draw", metavar="PICTURE", help="the photo with a detector's boxes or a segmenter's mask on it")
+    add(
+        "--draw",
+        metavar="PICTURE",
+        help="the photo or video with a detector's boxes or a segmenter's mask on it",
+    )
     add(
         "--boxes",
-        choices=BOX_ORDERS,
-        help="the outputs are a detector's candidates, with boxes in this order",
+        choices=LAYOUTS,
+        help="the outputs are a detector's candidates: of this YOLO, or with boxes in this order",
     )
     add("--min-score", type=float, default=0.5, metavar="S", help="of a box that is drawn (default: 0.5)")
+    add(
+        "--max-overlap", type=float, default=0.45, metavar="IOU", help="of boxes of one class (default: 0.45)"
+    )
     add("-w", "--write-outputs-to-file", action="append", metavar="FILES", help="one file an output")
     add("-o", "--output-name", action="append", metavar="NAMES", help="only these outputs")
     add("-l", "--dequantize-output", action="store_true", help="print and save real values")
@@ -64,6 +72,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-r", "--threshold-time", type=float, metavar="MS", help="exit with 1 if a run takes longer")
     add("-e", "--event-based-profiling", action="store_true", help="also print Arm NN's profiling JSON")
     options.add_engine_arguments(parser)
+    parser.set_defaults(takes_series=True)
     parser.add_argument("-x", "--subgraph-number", choices=["0"], help=argparse.SUPPRESS)
     parser.add_argument(*_IDLE_WITH_VALUE.split(), dest="idle", help=argparse.SUPPRESS)
     parser.add_argument(*_IDLE_SWITCHES.split(), dest="idle", action="store_true", help=argparse.SUPPRESS)
@@ -71,17 +80,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> Report:
     network, backends = options.read_runnable(args), options.backends_of(args)
-    if batch := batch_of(args, network):
+    takes_sounds = all(len(x.shape) < 3 for x in network.inputs.values())
+    if batch := batch_of(args, network, [".wav"] * takes_sounds):
         report = _run_each(batch, network, options.load_model(network, backends, args), args)
     else:
         job = job_for(network, args)
         network = job.network
-        report = _run(job, options.load_model(network, backends, args), args, {})
+        model = options.load_model(network, backends, args, picture := _picture_for_video(job))
+        report = _run(job_for(as_runnable(model), args) if picture else job, Readers(model, args), args)
     if args.visualize_optimized_model:
         path = write_dot(options.layers_needed(network, "-v"), backends, Path(args.model).stem + ".dot")
         report.data.setdefault("files", []).append(path)
         report.lines.insert(-1, f"wrote {path}")
     return report
+
+
+def _picture_for_video(job: Job) -> Picture | None:
+    """A video's frames are fitted by the model's own first kernel, unless it takes several at once."""
+    for given in job.given.values():
+        if given.series and given.photo and isinstance(job.network, Network):
+            return given.photo.picture if given.array.ndim < 4 or len(given.array) == 1 else None
+    return None
 
 
 def _run_each(
@@ -92,7 +111,7 @@ def _run_each(
 ) -> Report:
     """A file that fails is reported in its place, and the others still run."""
     runs, lines, failures, failed = [], [], 0, False
-    labels: dict[int | None, Labels] = {}
+    readers = Readers(model, args)
     for file, own_args in counted(batch, "file", args.quiet):
         try:
             job = job_for(network, own_args)
@@ -101,7 +120,7 @@ def _run_each(
             lines += [f"{file}: error: {error}", ""]
             failures += 1
             continue
-        report = _run(job, model, own_args, labels)
+        report = _run(job, readers, own_args)
         runs.append({"file": file} | (report.data if args.json else {}))
         lines += [*report.lines, ""]
         failed |= report.failed
@@ -109,9 +128,10 @@ def _run_each(
     return Report({"model": args.model, "runs": runs}, lines, failed or failures > 0)
 
 
-def _run(job: Job, model: Model, args: argparse.Namespace, labels: dict[int | None, Labels]) -> Report:
-    specs = _chosen_outputs(model, args)
-    arrays, times, runs = job.arrays, [], []
+def _run(job: Job, readers: Readers, args: argparse.Namespace) -> Report:
+    if job.is_series:
+        return run_series(job, readers, args)
+    model, arrays, times, runs = readers.model, job.arrays, [], []
     for _ in range(args.iterations):
         model.reset_state()
         start = time.perf_counter()
@@ -121,7 +141,7 @@ def _run(job: Job, model: Model, args: argparse.Namespace, labels: dict[int | No
         else:
             results = model.run(arrays)
         times.append((time.perf_counter() - start) * 1e3)
-    outcome = Outcome(job, specs, results, args, labels)
+    outcome = Outcome(job, results, readers, args)
     shown = outcome.real if args.dequantize_output else outcome.stored
     data: dict[str, Any] = {
         "model": args.model,
@@ -150,13 +170,6 @@ def _run(job: Job, model: Model, args: argparse.Namespace, labels: dict[int | No
     if too_slow:
         lines.append(f"slower than the threshold of {args.threshold_time:g} ms")
     return Report(data, lines, too_slow)
-
-
-def _chosen_outputs(model: Model, args: argparse.Namespace) -> list[TensorSpec]:
-    specs = {spec.name: spec for spec in model.outputs}
-    names = options.split_commas(args.output_name) or list(specs)
-    require(set(names) <= set(specs), f"the outputs are {list(specs)}, not {names}")
-    return [specs[name] for name in names]
 
 
 def _summary(array: np.ndarray, args: argparse.Namespace | None = None) -> dict[str, Any]:

@@ -9,46 +9,42 @@ import numpy as np
 
 from ..core.description import Normalization
 from ..core.errors import InvalidArgumentError, require
+from ..core.picture import Picture
 from ..runtime.arguments import TensorSpec
 
 
-def scaled_pixels(pixels: np.ndarray, spec: TensorSpec, args: argparse.Namespace) -> tuple[np.ndarray, str]:
-    """Gives the values, and their rule in words. The flags come first, then what the model states."""
+def scaling(spec: TensorSpec, channels: int, args: argparse.Namespace) -> tuple[Normalization | None, str]:
+    """The flags', or else the model's, and the rule in words. None where pixels are the stored values."""
     mean, std, origin = args.mean, args.std, ""
-    problem = f"--mean and --std take one number or {pixels.shape[-1]}, and std is not 0"
+    problem = f"--mean and --std take one number or {channels}, and std is not 0"
     if mean is None and std is None:
-        stated = args.normalizations.get(spec.name)
-        if stated and _needs_scaling(stated, spec):
+        stated = args.description.normalizations.get(spec.name)
+        if stated and stated.changes_pixels(spec.dtype, spec.quantization):
             mean, std = (",".join(str(np.float32(x)).removesuffix(".0") for x in each) for each in stated)
             origin = " as the model states"
             problem = f"the model's own mean {mean} and std {std} do not fit its input: give --mean and --std"
-        elif spec.dtype == np.int8:
-            return (pixels.astype(np.int16) - 128).astype(np.int8), "pixel - 128"
         elif spec.dtype.kind != "f" and spec.dtype != np.int16:
-            return pixels.astype(spec.dtype), "pixels as they are"
+            return None, "pixel - 128" if spec.dtype == np.int8 else "pixels as they are"
+        elif args.description.damage:
+            raise args.description.damage_error("mean and deviation", "give --mean and --std")
         else:
             mean = std = "127.5"
     mean, std = mean or "0", std or "1"
     means, stds = _numbers(mean, problem), _numbers(std, problem)
-    require({means.size, stds.size} <= {1, pixels.shape[-1]} and stds.all(), problem)
+    require({len(means), len(stds)} <= {1, channels} and all(stds), problem)
     words = f"(pixel - {mean}) / {std}{origin}" + (", quantized" if spec.quantization else "")
-    return stored_values((pixels - means) / stds, spec), words
+    return Normalization(means, stds), words
 
 
-def _needs_scaling(stated: Normalization, spec: TensorSpec) -> bool:
-    """Most 8-bit inputs are quantized so as to undo the scaling. They take pixels, as in MediaPipe."""
-    if spec.quantization is None:
-        return spec.dtype.kind == "f"
-    if spec.dtype.itemsize > 1 or 0 in stated.std:
-        return True
-    ends = np.array([0, 255])
-    codes = (stored_values((ends - mean) / std, spec) for mean in stated.mean for std in stated.std)
-    return any(np.abs(each - (ends + np.iinfo(spec.dtype).min)).max() > 1 for each in codes)
+def scaled_pixels(pixels: np.ndarray, spec: TensorSpec, picture: Picture) -> np.ndarray:
+    if picture.mean is None:
+        return (pixels.astype(np.int16) - 128 * (spec.dtype == np.int8)).astype(spec.dtype)
+    return stored_values((pixels - np.asarray(picture.mean)) / np.asarray(picture.std), spec)
 
 
-def _numbers(text: str, problem: str) -> np.ndarray:
+def _numbers(text: str, problem: str) -> tuple[float, ...]:
     try:
-        return np.array(re.sub(r"[,;\[\]]", " ", text).split(), np.float64)
+        return tuple(map(float, re.sub(r"[,;\[\]]", " ", text).split()))
     except ValueError:
         raise InvalidArgumentError(problem) from None
 

@@ -71,7 +71,7 @@ def json_text(data: Any) -> str:
     return json.dumps(_plain(data), indent=2)
 
 
-def counted(items: Sequence[T], unit: str, quiet: bool) -> Iterable[T]:
+def counted(items: Iterable[T], unit: str, quiet: bool) -> Iterable[T]:
     """With a progress bar, but for a board that has numpy alone."""
     if quiet or not importlib.util.find_spec("tqdm"):
         return items

@@ -7,13 +7,12 @@ from typing import Any
 
 from .. import parsers
 from ..backend.weights import WeightCache
-from ..core.description import Description, DetectionOutputs
+from ..core.description import Description
 from ..core.options import Options
 from ..core.sources import Files
 from ..graph import Graph, Origin, graph_of
 from ..graph.copying import copied, portable, with_input_shapes
 from ..graph.cutting import cut_to
-from ..layers import LayerType
 from ..network import Network, network_of
 from ..optimizer import OptimizedNetwork, OptimizerOptions, optimize_in_place
 from ..optimizer.passes import PASSES
@@ -54,20 +53,7 @@ def package_of(
     backends = optimized._backends
     options = options or Options(tuple(backends), next(iter(backends.values())).options)
     network = compiled_network(optimized, weights)
-    return Package(network, _described(optimized._graph), optimized.placement, {}, {}, options)
-
-
-def _described(graph: Graph) -> Description:
-    """A post-processing layer tells which output is which, in whatever order a converter has put them."""
-    names = {}
-    for name, tensor in graph.results.items():
-        names[tensor.producer.inputs[0] if tensor.producer.layer_type is LayerType.MemCopy else tensor] = name
-    for layer in (tensor.producer for tensor in names):
-        if layer.layer_type is LayerType.DetectionPostProcess and names.keys() >= set(layer.outputs):
-            boxes, classes, scores, count = (names[tensor] for tensor in layer.outputs)
-            found = DetectionOutputs(boxes, classes, scores, count, "yxyx", layer.descriptor.num_classes)
-            return graph.description._replace(detector=found)
-    return graph.description
+    return Package(network, optimized._graph.description, optimized.placement, {}, {}, options)
 
 
 def recipe(package: Package) -> tuple[Callable[..., Package], tuple[Any, ...]]:

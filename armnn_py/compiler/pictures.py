@@ -87,7 +87,7 @@ def _normalization(
     if picture.mean is not None or picture.std is not None:
         mean, std = (np.ravel(x).tolist() for x in (picture.mean or 0.0, picture.std or 1.0))
         found, whose = Normalization(tuple(mean), tuple(std)), "the picture's"
-    elif stated and _changes_pixels(stated, info):
+    elif stated and stated.changes_pixels(info.dtype, info.quantization):
         found, whose = stated, "the model's own"
     elif info.dtype.kind in "iu" and info.dtype != np.int16:
         scale, offset = (float(info.scale), float(info.offset)) if info.quantization else (1.0, 0.0)
@@ -101,17 +101,6 @@ def _normalization(
         f"{whose} mean {found.mean} and std {found.std} do not fit an input of {channels} channel(s)",
     )
     return found
-
-
-def _changes_pixels(stated: Normalization, info: TensorInfo) -> bool:
-    """Most 8-bit inputs are quantized so as to undo the scaling. They take pixels, as in MediaPipe."""
-    if info.data_type.is_float or info.dtype.itemsize > 1 or 0 in stated.std:
-        return info.dtype.kind == "f" or info.quantization is not None
-    if info.quantization is None or (info.scale, info.offset) == (1, 0):
-        return False
-    limits, ends = np.iinfo(info.dtype), np.array([0, 255])
-    codes = ((ends - mean) / std / info.scale + info.offset for mean in stated.mean for std in stated.std)
-    return any(np.abs(x.round().clip(limits.min, limits.max) - (ends + limits.min)).max() > 1 for x in codes)
 
 
 def _pixels(g: Builder, picture: Picture, channels: int) -> Value:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from .errors import ParseError
 from .picture import Picture
 from .sizes.dims import MEASURED, Size, symbol_name
-from .tensor_info import TensorInfo
+from .tensor_info import Quantization, TensorInfo
 
 RANDOM_STATE = "\0random"  # the name of the state [key, runs so far] that random numbers follow from
 EVERY_OUTPUT = ""  # in place of an output's name, for labels that are the whole model's
@@ -20,6 +22,18 @@ class Normalization(NamedTuple):
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
+
+    def changes_pixels(self, dtype: np.dtype, quantization: Quantization | None) -> bool:
+        """Most 8-bit inputs are quantized so as to undo the scaling. They take pixels, as in MediaPipe."""
+        if dtype.kind == "f" or dtype.itemsize > 1 or 0 in self.std:
+            return dtype.kind == "f" or quantization is not None
+        if quantization is None or quantization.axis is not None or quantization[:2] == (1, 0):
+            return False
+        limits, ends, (scale, offset, _) = np.iinfo(dtype), np.array([0, 255]), quantization
+        codes = ((ends - mean) / std / scale + offset for mean in self.mean for std in self.std)
+        return any(
+            np.abs(x.round().clip(limits.min, limits.max) - (ends + limits.min)).max() > 1 for x in codes
+        )
 
 
 class Audio(NamedTuple):

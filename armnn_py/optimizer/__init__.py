@@ -13,6 +13,7 @@ from ..core.errors import BackendUnavailableError, require
 from ..core.resources import preparing
 from ..graph import Graph, graph_of
 from ..graph.copying import copied
+from ..graph.detectors import detection_outputs
 from ..network import Network
 from .add_debug import add_debug
 from .assignment import Placement, assign_backends, insert_copies
@@ -81,6 +82,7 @@ def optimize_in_place(graph: Graph, backends: Sequence[str], options: OptimizerO
 
 @preparing()
 def optimize_for(graph: Graph, chosen: Mapping[str, Backend], options: OptimizerOptions) -> OptimizedNetwork:
+    graph.description = graph.description._replace(detector=detection_outputs(graph))
     graphs = list(graph.with_inner_graphs())
     for each in graphs:
         _simplify(each, chosen, options)

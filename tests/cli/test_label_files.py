@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 import armnn_py as ann
-from armnn_py.cli.labels import read_labels
+from armnn_py.media.labels import read_labels
 from cli.test_cli import save_echo
 
 NAMES = ["ant", "big bee, queen", "no", "7 up"]

@@ -11,6 +11,7 @@ import armnn_backends.neon_like
 import numpy as np
 import onnx
 import pytest
+from media import test_boxes as yolo
 from onnx_files import floats, model_of, node
 from PIL import Image
 
@@ -43,6 +44,7 @@ def folder(tmp_path_factory):
         assert main(f"compile {folder}/model.onnx -s x=2..6,3 -o {folder}/model.compiled".split()) == 0
     np.save(folder / "x.npy", X)
     np.savetxt(folder / "x.csv", X, delimiter=",")
+    (folder / "x.mp4").touch()
     Image.new("RGB", (3, 2)).save(folder / "x.png")
     return folder
 
@@ -85,6 +87,7 @@ def test_bench_profile_and_inspect(folder):
     ("line", "package"),
     [
         (f"run {TRUSTED} --input x.png", "pillow"),
+        (f"run {TRUSTED} --input x.mp4", "av"),
         ("run model.onnx", "onnx"),
         ("compile model.onnx -o y", "onnx"),
     ],
@@ -92,6 +95,19 @@ def test_bench_profile_and_inspect(folder):
 def test_a_missing_package_gets_one_line(folder, line, package):
     (error,) = command(folder, line, code=4).splitlines()
     assert error.endswith(f"pip install {package}")
+
+
+def test_frames_to_labelled_boxes(folder, monkeypatch):
+    boxes, scores = yolo.candidates(yolo.CELLS)
+    (folder / "yolo.onnx").write_bytes(yolo.giving(yolo.v8_head(boxes, scores)))
+    monkeypatch.setattr(files, "THREAD_COUNTS", (1,))
+    assert main(f"compile {folder}/yolo.onnx -o {folder}/yolo.compiled --picture fit=letterbox".split()) == 0
+    np.save(folder / "frame.npy", yolo.FRAME)
+    for overlap in (0, 0.3, 1):
+        line = f"run yolo.compiled --trust-compiled --json --input frame.npy --max-overlap {overlap}"
+        found, expected = command(folder, line)["detections"], yolo.by_opencv(boxes, scores, overlap=overlap)
+        assert [x["label"] for x in found] == [yolo.NAMES[int(x)] for x in expected[:, 0]]
+        np.testing.assert_allclose([x["pixels"] for x in found], yolo.in_frame(expected)[:, 2:], atol=1e-3)
 
 
 def test_the_onnx_runtime_module(folder):

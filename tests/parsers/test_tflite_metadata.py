@@ -1,6 +1,7 @@
-"""The mean and deviation that a .tflite file states for its inputs."""
+"""What a .tflite file states in its metadata and in the files that are packed behind it."""
 
 import random
+import zipfile
 from pathlib import Path
 
 import flatbuffers
@@ -95,3 +96,39 @@ def test_damaged_metadata_does_not_stop_a_model():
         content = bytearray(whole[: rng.choice([len(whole), rng.randrange(1, len(whole))])])
         content[rng.randrange(len(content))] = rng.choice([0, 1, 127, 255])
         assert len(ann.parse(echo(bytes(content))).inputs) == 2
+
+
+def test_a_real_detectors_outputs_and_labels(models):
+    network = ann.parse(models / "ssd_mobilenet_v1_coco_uint8.tflite")
+    stated, (boxes, classes, scores, count) = graph_of(network).description, network.outputs
+    assert stated.detector[:5] == (boxes, classes, scores, count, "yxyx")
+    assert stated.labels[classes][16] == "cat" and len(stated.labels[classes]) == 90
+
+
+def test_a_sample_rate():
+    builder = flatbuffers.Builder()
+
+    def made(*fields):
+        """Takes each field's place, type and value."""
+        builder.StartObject(4)
+        for place, kind, value in fields:
+            getattr(builder, f"Prepend{kind}Slot")(place, value, 0)
+        return builder.EndObject()
+
+    def listing(place, *members):
+        builder.StartVector(4, len(members), 4)
+        for member in reversed(members):
+            builder.PrependUOffsetTRelative(member)
+        return made((place, "UOffsetTRelative", builder.EndVector()))
+
+    content = made((0, "Uint8", 4), (1, "UOffsetTRelative", made((0, "Uint32", 22050), (1, "Uint32", 2))))
+    builder.Finish(listing(3, listing(2, made((3, "UOffsetTRelative", content)), made())), b"M001")
+    assert graph_of(ann.parse(echo(bytes(builder.Output())))).description.sounds == {"t0": (22050, 2)}
+
+
+def test_what_ultralytics_packs(tmp_path):
+    (path := tmp_path / "m.tflite").write_bytes(echo(metadata(None, None)))
+    with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("metadata.json", '{"stride": 32, "task": "detect", "names": {"0": "a", "1": "b"}}')
+    model = ann.load(path, ["CpuRef"])
+    assert model.labels == ("a", "b") and model.metadata["task"] == "detect"

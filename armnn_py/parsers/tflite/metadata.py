@@ -33,6 +33,7 @@ _BOX_ORDERS = {
     (3, 0, 1, 2, 3): "cxcywh",
 }
 _ROLES = ("location", "category", "score", "number of detections")  # as MediaPipe names a detector's outputs
+_OLDER_ROLES = {"locations": "location", "classes": "category", "scores": "score"}
 _ULTRALYTICS = ("metadata.json", "temp_meta.txt", "meta.txt")  # its exporters' files, each with a dict
 # These are far above real files. Tensors that share a table multiply the work.
 _MOST_ENTRIES, _MOST_CHANNELS, _MOST_LABELLED = 16, 64, 16
@@ -106,7 +107,8 @@ def _audio(tensor: Table) -> Audio | None:
 
 
 def _detector(outputs: dict[str, Table]) -> DetectionOutputs | None:
-    by_role = {_text(tensor, _NAME): name for name, tensor in outputs.items()}
+    roles = {name: _text(tensor, _NAME) for name, tensor in outputs.items()}
+    by_role = {_OLDER_ROLES.get(role, role): name for name, role in roles.items()}
     if not (by_role.keys() >= set(_ROLES) and (box := _content(outputs[by_role[_ROLES[0]]], _BOX))):
         return None
     form = _number(box, _BOX_TYPE, Uint8Flags), *(_vector(box, _BOX_INDEX, Uint32Flags) or range(4))

@@ -1,18 +1,23 @@
-"""Class names from a label file, in the forms that docs/command.md lists."""
+"""Class names: the model's own, or a label file's in the forms that docs/answers.md lists."""
 
 from __future__ import annotations
 
+import logging
+import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..core.description import Description
 from ..core.errors import InvalidArgumentError, require
+from ..core.forking import importing
 from ..core.text_files import Row, document, read_text, table_rows
-from .terminal import log
 
 Labels = dict[int, str]
+GivenLabels = Sequence[str] | Mapping[int, str] | str | os.PathLike[str] | None  # a text is a file's path
 Reading = Labels | list[str]  # by number, or in order
+log = logging.getLogger(__name__)
 
 # Keys and column titles, the most telling first.
 _LIST_KEYS = ("id2label", "names", "labels", "classes", "class_names", "categories", "label2id")
@@ -29,11 +34,44 @@ _IMAGENET = 1000
 _ADVICE = "write one label a line and nothing else, or start each line with its class's number (`3 cat`)"
 
 
+class Labeller:
+    """Lines labels up with a model's classes, once a run has shown how many those are."""
+
+    def __init__(
+        self, given: GivenLabels, described: Description, output: str | None, every_class: bool
+    ) -> None:
+        self._every_class, self._known = every_class, dict[int | None, Labels]()
+        self._origin = "the model's metadata" if given is None else "`labels`"
+        given = described.labels_of(output) if given is None else given
+        self._source: str | Reading
+        if isinstance(given, str | os.PathLike):
+            self._source = os.fspath(given)
+        elif isinstance(given, Mapping):
+            require(all(map(_is_whole, given)), "the keys of `labels` must be the classes' numbers")
+            self._source = _by_number(given.items(), self._origin)
+        else:
+            require(isinstance(given, Iterable), f"labels are names or a path, not a {type(given).__name__}")
+            names = list(map(str, given))
+            self._source = names if all(names) else {n: name for n, name in enumerate(names) if name}
+
+    def labels(self, classes: int | None) -> Labels:
+        if classes not in self._known and self._source:
+            if isinstance(self._source, str):
+                self._known[classes] = read_labels(self._source, classes, self._every_class)
+            else:
+                self._known[classes] = _best([self._source], self._origin, classes, self._every_class)
+        return self._known.get(classes, {})
+
+
 def read_labels(path: str, classes: int | None, every_class: bool = True) -> Labels:
     """`classes` is None if unknown. Without `every_class`, a list that is too short draws only a warning."""
     text = read_text(path, "text, CSV, JSON or YAML").replace("\N{NO-BREAK SPACE}", " ")
     readings = [*filter(None, _readings(text, path, classes))]
     require(readings, f"{path} holds no labels")
+    return _best(readings, path, classes, every_class)
+
+
+def _best(readings: list[Reading], path: str, classes: int | None, every_class: bool) -> Labels:
     numbered = [x if isinstance(x, dict) else dict(enumerate(x)) for x in readings]
     if classes is None:
         return numbered[0]
@@ -64,20 +102,28 @@ def _lined_up(labels: Labels, classes: int) -> Labels | None:
 
 def _readings(text: str, path: str, classes: int | None) -> Iterable[Reading]:
     """Gives the file's one reading, or those of plain lines, among which the count of classes decides."""
-    import yaml
-
     suffix = Path(path).suffix.lower()
     is_yaml = suffix in (".yaml", ".yml") or _YAML.search(text)
     try:
         if is_yaml:
-            return [_in_document(yaml.load(text, yaml.BaseLoader), path)]  # `no` and `007` stay text
+            return [_in_document(_yaml_document(text), path)]
         if suffix == ".json" or _DOCUMENT.match(text):
             return [_in_document(document(text), path)]
-    except (RecursionError, ValueError, yaml.YAMLError) as error:
+    except (RecursionError, ValueError) as error:
         raise InvalidArgumentError(f"{path} is not valid {'YAML' if is_yaml else 'JSON'}: {error}") from None
     if items := _ITEM.findall(text):  # a label map of TensorFlow's object detection
         return [_in_document([{k: "".join(v) for k, *v in _FIELD.findall(item)} for item in items], path)]
     return [table] if (table := _in_csv(text, path)) else _in_lines(text, path, classes)
+
+
+def _yaml_document(text: str) -> Any:
+    with importing():
+        import yaml
+
+    try:
+        return yaml.load(text, yaml.BaseLoader)  # `no` and `007` stay text
+    except yaml.YAMLError as error:
+        raise ValueError(error) from None
 
 
 def _in_document(content: Any, path: str) -> Reading:
