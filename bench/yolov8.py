@@ -160,7 +160,10 @@ def _network():
 
 
 def _quantize(source, target):
-    """The decoding stays in floats, as is usual: one scale cannot serve both pixels and scores."""
+    """The decoding stays in floats, as is usual: one scale cannot serve both pixels and scores.
+
+    Activations are uint8, for which ONNX Runtime has its fast kernels on x86.
+    """
     from onnxruntime import quantization
 
     class Photos(quantization.CalibrationDataReader):
@@ -172,7 +175,14 @@ def _quantize(source, target):
     nodes = onnx.load(source).graph.node
     first = next(at for at, node in enumerate(nodes) if node.op_type == "Reshape")
     decoding = [node.name for node in nodes[first:]]
-    quantization.quantize_static(source, target, Photos(), per_channel=True, nodes_to_exclude=decoding)
+    quantization.quantize_static(
+        source,
+        target,
+        Photos(),
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+        nodes_to_exclude=decoding,
+    )
 
 
 def yolov8n(quantized=False, folder=FOLDER):
