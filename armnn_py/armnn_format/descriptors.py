@@ -14,7 +14,7 @@ from ..core.errors import UnsupportedError, require
 from ..layers import LayerType
 from ..layers.definition import Descriptor, definition_of
 from . import schema
-from .flatbuffer import Kind, Numbers, Scalar, Table
+from .flatbuffer import FlatTable, Kind, Numbers, Scalar
 from .tensors import Record
 
 _PAIRS = ("pad_list", "crops")  # stored flat
@@ -22,7 +22,7 @@ _PAIRS = ("pad_list", "crops")  # stored flat
 
 def _stored_fields(kind: str) -> dict[str, Kind]:
     table = schema.LAYERS[kind].fields.get("descriptor")
-    return table.fields if isinstance(table, Table) else {}
+    return table.fields if isinstance(table, FlatTable) else {}
 
 
 def read_descriptor(kind: str, layer_type: LayerType, record: Record | None, **overrides: Any) -> Any:

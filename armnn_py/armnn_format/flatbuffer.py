@@ -37,28 +37,28 @@ class IndexPair(NamedTuple):
     """A struct of two 32-bit unsigned integers, read as a list."""
 
 
-class Table(NamedTuple):
+class FlatTable(NamedTuple):
     """Read as a dict. A `closed` table is refused if it has a field that the schema lacks."""
 
     fields: dict[str, Kind]
     closed: bool = False
 
 
-class Tables(NamedTuple):
-    item: Table
+class FlatTables(NamedTuple):
+    item: FlatTable
 
 
 class Union(NamedTuple):
     """Read as [name, dict]. It takes two places in its table: the member's number, from 1, and the member."""
 
-    members: dict[str, Table]
+    members: dict[str, FlatTable]
     untagged: int = 0  # the number of a member that comes without one
 
 
-Kind: TypeAlias = Scalar | Numbers | Text | IndexPair | Table | Tables | Union
+Kind: TypeAlias = Scalar | Numbers | Text | IndexPair | FlatTable | FlatTables | Union
 
 
-def decode(content: bytes, root: Table) -> dict[str, Any]:
+def decode(content: bytes, root: FlatTable) -> dict[str, Any]:
     """An absent scalar is its default, and any other absent field is None."""
     decoder = _Decoder(content)
     try:
@@ -88,7 +88,7 @@ class _Decoder:
         self._charge(values.nbytes)
         return values
 
-    def table(self, at: int, table: Table) -> dict[str, Any]:
+    def table(self, at: int, table: FlatTable) -> dict[str, Any]:
         vtable = at - self._number("i", at)
         if vtable < 0:
             raise ValueError
@@ -121,17 +121,17 @@ class _Decoder:
         if isinstance(kind, IndexPair):
             return list(struct.unpack_from("<2I", self._content, at))
         at = self.follow(at)
-        if isinstance(kind, Table):
+        if isinstance(kind, FlatTable):
             return self.table(at, kind)
         if isinstance(kind, Numbers):
             return self._vector(at, kind.dtype)
-        if isinstance(kind, Tables):
+        if isinstance(kind, FlatTables):
             count = self._vector(at, "<u4").size
             return [self.table(self.follow(at + 4 + 4 * index), kind.item) for index in range(count)]
         return self._vector(at, "u1").tobytes().decode(errors="replace")
 
 
-def encode(record: dict[str, Any], root: Table, identifier: bytes) -> bytearray:
+def encode(record: dict[str, Any], root: FlatTable, identifier: bytes) -> bytearray:
     """A field that is missing, None or at its default is left out, so older readers never meet it."""
     import flatbuffers
 
@@ -143,7 +143,7 @@ def encode(record: dict[str, Any], root: Table, identifier: bytes) -> bytearray:
     return builder.Output()
 
 
-def _put_table(builder: Any, record: dict[str, Any], table: Table) -> int:
+def _put_table(builder: Any, record: dict[str, Any], table: FlatTable) -> int:
     given = {name: kind for name, kind in table.fields.items() if record.get(name) is not None}
     children = {name: _put_child(builder, record[name], kind) for name, kind in given.items()}
     builder.StartObject(sum(1 + isinstance(kind, Union) for kind in table.fields.values()))
@@ -178,11 +178,11 @@ def _put_child(builder: Any, value: Any, kind: Kind) -> int | None:
         return builder.CreateString(value, errors="replace")
     if isinstance(kind, Numbers):
         return builder.CreateNumpyVector(np.asarray(value, kind.dtype).ravel())
-    if isinstance(kind, Table):
+    if isinstance(kind, FlatTable):
         return _put_table(builder, value, kind)
     if isinstance(kind, Union):
         return _put_table(builder, value[1], kind.members[value[0]])
-    if isinstance(kind, Tables):
+    if isinstance(kind, FlatTables):
         items = [_put_table(builder, item, kind.item) for item in value]
         builder.StartVector(4, len(items), 4)
         for item in reversed(items):

@@ -66,10 +66,10 @@ class _StoredLayer:
 
 
 def read_graph(file: Record) -> ReadGraph:
-    return _Reader(file).read()
+    return _ArmnnReader(file).read()
 
 
-class _Reader:
+class _ArmnnReader:
     def __init__(self, file: Record) -> None:
         self._file = file
         self._versions = file["versions"] or {}

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
-from .flatbuffer import IndexPair, Kind, Numbers, Scalar, Table, Tables, Text, Union
+from .flatbuffer import FlatTable, FlatTables, IndexPair, Kind, Numbers, Scalar, Text, Union
 
 IDENTIFIER = b"ARMN"
 
@@ -32,32 +32,34 @@ DATA_TYPE = _enum(
     "Float16 Float32 QAsymmU8 Signed32 Boolean QSymmS16 QAsymmU8 QSymmS16 QAsymmS8 QSymmS8 Signed64"
 )
 UNKNOWN_RANK, SCALAR = 0, 2  # of `dimensionality`
-_INFO = Table({
+_INFO = FlatTable({
     "dimensions": _UINTS, "data_type": DATA_TYPE, "scale": Scalar("f", 1.0), "offset": _INT,
     "scales": Numbers("<f4"), "scales_axis": _UINT, "dimensionality": Scalar("I", 1),
     "known_dimensions": Numbers("?"), "is_constant": _OFF,
 })  # fmt: skip
 # Values of any type are stored as the integers of their width. 20.08 leaves QAsymmS8 values untagged.
 WIDTHS = {1: "Bytes", 2: "Shorts", 4: "Ints", 8: "Longs"}
-_VALUES = Union({name: Table({"values": Numbers(f"<i{n}")}) for n, name in WIDTHS.items()}, untagged=1)
-_CONSTANT = Table({"info": _INFO, "data": _VALUES})
+_VALUES = Union({name: FlatTable({"values": Numbers(f"<i{n}")}) for n, name in WIDTHS.items()}, untagged=1)
+_CONSTANT = FlatTable({"info": _INFO, "data": _VALUES})
 
 # Layers
 
-_BASE = Table({
+_BASE = FlatTable({
     "index": _UINT,
     "name": Text(),
     "type": _UINT,
-    "inputs": Tables(Table({"slot": _UINT, "source": IndexPair(), "is_overridden": _OFF, "info": _INFO})),
-    "outputs": Tables(Table({"slot": _UINT, "info": _INFO})),
+    "inputs": FlatTables(
+        FlatTable({"slot": _UINT, "source": IndexPair(), "is_overridden": _OFF, "info": _INFO})
+    ),
+    "outputs": FlatTables(FlatTable({"slot": _UINT, "info": _INFO})),
 })  # fmt: skip
-_END = Table({"binding": Table({"base": _BASE, "id": _INT})})
+_END = FlatTable({"binding": FlatTable({"base": _BASE, "id": _INT})})
 
 
-def _layer(descriptor: _Fields | None = None, held: str = "", **more: Kind) -> Table:
+def _layer(descriptor: _Fields | None = None, held: str = "", **more: Kind) -> FlatTable:
     """`held` names the constants that the layer stores itself."""
-    described: _Fields = {"descriptor": Table(descriptor, closed=True)} if descriptor else {}
-    return Table({"base": _BASE, **described, **_each(held, _CONSTANT), **more})
+    described: _Fields = {"descriptor": FlatTable(descriptor, closed=True)} if descriptor else {}
+    return FlatTable({"base": _BASE, **described, **_each(held, _CONSTANT), **more})
 
 
 def _layout(default: str) -> _Fields:
@@ -80,14 +82,14 @@ _POOL_EDGES = {
     **_NHWC,
 }
 _SAMPLING = _NHWC | _each("align_corners half_pixel_centers", _OFF)
-_ROWS = Tables(Table({"values": _UINTS}))
+_ROWS = FlatTables(FlatTable({"values": _UINTS}))
 _ORIGINS = _each("axis count rank", _UINT) | {"view_origins": _ROWS}
 _SWITCHES = {"cifg_enabled": _ON} | _each("peephole_enabled projection_enabled layer_norm_enabled", _OFF)
 _LSTM = {"activation_func": _UINT} | _each("clipping_thres_cell clipping_thres_proj", _FLOAT) | _SWITCHES
 
 
-def _parameters(*groups: str) -> Table:
-    return Table(_each(" ".join(groups), _CONSTANT))
+def _parameters(*groups: str) -> FlatTable:
+    return FlatTable(_each(" ".join(groups), _CONSTANT))
 
 
 _LSTM_REQUIRED = (
@@ -118,7 +120,7 @@ _QUANTIZED_LSTM_PARAMETERS = _parameters(
 )
 _FUNCTIONS = "Sigmoid TanH Linear ReLu BoundedReLu SoftReLu LeakyReLu Abs Sqrt Square Elu HardSwish Gelu"
 
-LAYERS: dict[str, Table] = {
+LAYERS: dict[str, FlatTable] = {
     "Activation": _layer({"function": _enum(_FUNCTIONS), "a": _FLOAT, "b": _FLOAT}),
     "Addition": _layer(),
     "BatchToSpaceNd": _layer(_each("block_shape crops", _UINTS) | _NHWC),
@@ -163,7 +165,7 @@ LAYERS: dict[str, Table] = {
     "Mean": _layer({"axis": _UINTS, "keep_dims": _OFF}),
     "Merger": _layer(_ORIGINS),
     "L2Normalization": _layer(_NCHW | {"eps": Scalar("f", 1e-12)}),
-    "Splitter": _layer({"origins": Table(_ORIGINS), "view_sizes": _ROWS, "has_axis": _OFF, "axis": _INT}),
+    "Splitter": _layer({"origins": FlatTable(_ORIGINS), "view_sizes": _ROWS, "has_axis": _OFF, "axis": _INT}),
     "DetectionPostProcess": _layer({
         **_each("max_detections max_classes_per_detection detections_per_class", _UINT),
         **_each("nms_score_threshold nms_iou_threshold", _FLOAT),
@@ -243,10 +245,10 @@ TYPE_NUMBERS = {name: number for number, name in enumerate(dict.fromkeys([*_RENU
 #   binding_ids       0: `input_ids` and `output_ids` are layers' indices; 1: they are binding ids
 #   depthwise_layout  0: a depthwise layer's own weights are [M, I, H, W]; 1: they are [1, H, W, I * M]
 #   weights_as_inputs 1: FullyConnected, and later also the 2-D convolutions, take weights through slots
-_VERSIONS = Table(_each("binding_ids depthwise_layout weights_as_inputs", _UINT), closed=True)
+_VERSIONS = FlatTable(_each("binding_ids depthwise_layout weights_as_inputs", _UINT), closed=True)
 
-GRAPH = Table({
-    "layers": Tables(Table({"layer": Union(LAYERS)})),
+GRAPH = FlatTable({
+    "layers": FlatTables(FlatTable({"layer": Union(LAYERS)})),
     "input_ids": _INTS,
     "output_ids": _INTS,
     "versions": _VERSIONS,

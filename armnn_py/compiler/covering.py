@@ -32,7 +32,7 @@ from ..optimizer import placed
 from ..optimizer.rewriting import Editor, rewrite, rewrites
 from ..runtime.package import CompiledNetwork
 from ..runtime.script import RunStage
-from .regions import Axis, Box, Region, holes, region_of
+from .regions import Axis, Region, SizeBox, holes, region_of
 from .staging import in_parts
 
 Ranges: TypeAlias = Mapping[str, range]  # by free dimension
@@ -76,7 +76,7 @@ class _Stage:
         """Plans the holes among the sizes of `axes`, each for as much of the cell as its guards allow."""
         names = list(self.ranges)
         aim = {name: _middle(sizes) for name, sizes in zip(names, cell, strict=True)}
-        for sizes in holes(Box(dict(zip(names, axes, strict=True))), self._regions, aim, most_work):
+        for sizes in holes(SizeBox(dict(zip(names, axes, strict=True))), self._regions, aim, most_work):
             if sizes is None or not self.plans_left:
                 return False
             self.plans_left -= 1
@@ -131,7 +131,7 @@ def range_of(size: dims.Size, ranges: Ranges) -> range:
     """It has all the values that a formula takes, and perhaps more."""
     if name := dims.symbol_name(size):
         return ranges[name]
-    low, high = (int(min(max(bound, 0), 2**31 - 1)) for bound in Box(ranges).bounds(size))
+    low, high = (int(min(max(bound, 0), 2**31 - 1)) for bound in SizeBox(ranges).bounds(size))
     return range(low, high + 1)
 
 

@@ -22,7 +22,7 @@ from ..core.sizes.tracing import NOT_NEGATIVE, SYMBOL, ZERO, function_bounds
 
 Axis: TypeAlias = range | np.ndarray  # the rising sizes of one free dimension
 _MOST_TRIED = 1 << 19  # sizes of a part that are tried at once
-_CALL_WORK = 1000  # of a Python call; see `Box.work`
+_CALL_WORK = 1000  # of a Python call; see `SizeBox.work`
 _ON_ARRAYS: dict[str, Any] = {
     "floor_divide": np.floor_divide, "minimum": np.minimum, "maximum": np.maximum, "where": np.where,
     "equal": lambda a, b: (a == b) * 1, "less": lambda a, b: (a < b) * 1, "loose": lambda a: a,
@@ -66,7 +66,7 @@ def _symbols(size: dims.Dim) -> frozenset[str]:
     return frozenset(atom.arguments[0] for atom in dims.atoms_in([size]) if atom.function == SYMBOL)
 
 
-class Box:
+class SizeBox:
     def __init__(self, axes: Mapping[str, Axis]) -> None:
         self.axes = axes
         self.work = 0  # in operations on one element of an array, which take about a nanosecond
@@ -129,19 +129,19 @@ class Box:
             if not any(self.verdict(condition) is (not side) for condition, side in region.items())
         ]
 
-    def split(self, conditions: set[Condition]) -> list[Box]:
+    def split(self, conditions: set[Condition]) -> list[SizeBox]:
         """By a condition on one dimension, which settles it; or else in halves."""
         for condition in sorted(conditions, key=lambda x: x.size.terms):
             names = [name for name in _symbols(condition.size) if len(self.axes[name]) > 1]
             is_single = len(names) == 1 and len(axis := self.axes[names[0]]) <= _MOST_TRIED
             if is_single and 0 < (inside := self.holds(condition).ravel()).sum() < len(axis):
-                return [Box({**self.axes, names[0]: _as_array(axis)[x]}) for x in (inside, ~inside)]
+                return [SizeBox({**self.axes, names[0]: _as_array(axis)[x]}) for x in (inside, ~inside)]
         names = sorted({name for condition in conditions for name in _symbols(condition.size)})
         axis = self.axes[name := max(names, key=lambda name: len(self.axes[name]))]
         # Products are settled by their factors' magnitudes, so the halves span equal ratios.
         middle = bisect.bisect_right(axis, math.sqrt((axis[0] + 1) * (axis[-1] + 1)) - 1)
         middle = min(max(middle, 1), len(axis) - 1)
-        return [Box({**self.axes, name: half}) for half in (axis[:middle], axis[middle:])]
+        return [SizeBox({**self.axes, name: half}) for half in (axis[:middle], axis[middle:])]
 
 
 def _as_array(axis: Axis) -> np.ndarray:
@@ -181,7 +181,7 @@ def _take_all_sides(regions: list[Region]) -> bool:
 
 
 def holes(
-    box: Box, regions: list[Region], aim: Mapping[str, int], most_work: float = math.inf
+    box: SizeBox, regions: list[Region], aim: Mapping[str, int], most_work: float = math.inf
 ) -> Iterator[dict[str, int] | None]:
     """Gives sizes that are in no region, those near `aim` first. The caller adds a region for each.
 

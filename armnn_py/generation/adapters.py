@@ -10,15 +10,15 @@ import numpy as np
 
 from ..api.loading import package_from, store_if_due
 from ..api.model import Model
-from ..armnn_format.flatbuffer import Numbers, Scalar, Table, Tables, Text, decode
+from ..armnn_format.flatbuffer import FlatTable, FlatTables, Numbers, Scalar, Text, decode
 from ..core.errors import ParseError, UnsupportedError, require
 from ..core.forking import no_fork
 from ..core.resources import no_full_collections
 
 _IDENTIFIER, _VERSION = b"TORT", 1
-_PARAMETER = Table({"name": Text(), "dims": Numbers("<i8"), "type": Scalar("i"), "bytes": Numbers("u1")})
-_ADAPTER = Table({
-    "format": Scalar("i"), "adapter": Scalar("i"), "model": Scalar("i"), "parameters": Tables(_PARAMETER),
+_PARAMETER = FlatTable({"name": Text(), "dims": Numbers("<i8"), "type": Scalar("i"), "bytes": Numbers("u1")})
+_ADAPTER = FlatTable({
+    "format": Scalar("i"), "adapter": Scalar("i"), "model": Scalar("i"), "parameters": FlatTables(_PARAMETER),
 })  # fmt: skip
 _TYPES = {1: "<f4", 2: "u1", 3: "i1", 5: "<i2", 6: "<i4", 7: "<i8", 9: "?", 10: "<f2", 11: "<f8", 16: "<u2"}
 

@@ -38,7 +38,7 @@ class Reading(NamedTuple):
         return max([0, *(switch for switch in self.switches if switch <= length)])
 
 
-class Together(NamedTuple):
+class SharedStep(NamedTuple):
     """A step for several conversations."""
 
     width: int
@@ -91,7 +91,7 @@ def step_network(
 
 
 def together_network(
-    package: Package, roles: Roles, shelves: tuple[Shelf, ...], together: Together
+    package: Package, roles: Roles, shelves: tuple[Shelf, ...], together: SharedStep
 ) -> CompiledNetwork:
     key, (step, _) = (
         (*step_key(roles, shelves, False), *together),

@@ -16,7 +16,7 @@ from ..core.errors import ArmnnError
 from ..core.forking import no_fork
 from ..runtime.loaded import LoadedNetwork
 from ..runtime.package import Package
-from .decoder import Reading, Together, step_key, step_network, together_network
+from .decoder import Reading, SharedStep, step_key, step_network, together_network
 from .roles import Roles
 from .sharing import Sharing
 from .shelves import shelves_for
@@ -64,7 +64,7 @@ class Steps:
         return self._may_plan and not self.single()[0].compiled.outline.script
 
     def wide(self, width: int, in_step: bool = False) -> LoadedNetwork:
-        together = Together(width, in_step, self.capacity)
+        together = SharedStep(width, in_step, self.capacity)
         if (key := (self.roles.extras, together)) not in self._loaded:
             with no_fork():
                 network = together_network(self.package, self.roles, self.shelves, together)

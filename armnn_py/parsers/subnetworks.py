@@ -45,7 +45,7 @@ def axes_of_one(shape: dims.Shape, assumed: Mapping[Hashable, bool]) -> list[int
     return [axis for axis, condition in enumerate(conditions) if assumed.get(condition, condition)]
 
 
-class Region(NamedTuple):
+class CutOut(NamedTuple):
     layers: list[Layer]
     parameters: list[Tensor]
     results: list[Tensor]
@@ -79,19 +79,19 @@ def can_tell(g: Builder, what: Iterable[dims.Size | Tensor], start: int | None =
     return symbols_in(what) <= known and all(x.producer in layers for x in what if isinstance(x, Tensor))
 
 
-def recorded(g: Builder, parameters: Sequence[TensorInfo], run: Callable[..., Sequence[Value]]) -> Region:
+def recorded(g: Builder, parameters: Sequence[TensorInfo], run: Callable[..., Sequence[Value]]) -> CutOut:
     graph, start, node = graph_of(g.network), position(g), g.node
     try:
         given = [graph.append(LayerType.Input, None, "", (), [info]).outputs[0] for info in parameters]
         results = [value.tensor for value in run(*(Value(g, tensor) for tensor in given))]
     finally:
         layers, g.node = cut(g, start), node
-    return Region(layers[len(parameters) :], given, results)
+    return CutOut(layers[len(parameters) :], given, results)
 
 
 def branch_region(
     g: Builder, run: Callable[[], Sequence[Value]], tolerated: type[ArmnnError] | tuple[type[ArmnnError], ...]
-) -> Region | ArmnnError:
+) -> CutOut | ArmnnError:
     """A branch need not fit the shapes for which it is not taken. Its error waits for a run that takes it."""
     try:
         return recorded(g, [], run)
@@ -99,13 +99,13 @@ def branch_region(
         return error
 
 
-def add_if(g: Builder, condition: Value, branches: Sequence[Region | ArmnnError]) -> list[Value]:
+def add_if(g: Builder, condition: Value, branches: Sequence[CutOut | ArmnnError]) -> list[Value]:
     """`branches` are the one for true, and the other."""
-    regions = [branch for branch in branches if isinstance(branch, Region)]
+    regions = [branch for branch in branches if isinstance(branch, CutOut)]
     if not regions and isinstance(branches[0], ArmnnError):
         raise branches[0]
     networks, operands, sizes = _networks(regions)
-    then, otherwise = (networks.pop(0) if isinstance(x, Region) else str(x) for x in branches)
+    then, otherwise = (networks.pop(0) if isinstance(x, CutOut) else str(x) for x in branches)
     inputs = [condition.cast(BOOL), *(Value(g, tensor) for tensor in operands)]
     return g.add_layer(LayerType.If, inputs, IfDescriptor(then, otherwise, sizes=sizes))
 
@@ -148,7 +148,7 @@ def _widened(before: TensorInfo, after: TensorInfo, freed: set[dims.Size]) -> Te
     return before.with_shape(shape)
 
 
-def _networks(regions: Sequence[Region]) -> tuple[list[Network], list[Tensor], tuple[dims.Size, ...]]:
+def _networks(regions: Sequence[CutOut]) -> tuple[list[Network], list[Tensor], tuple[dims.Size, ...]]:
     """A network for each region; and the tensors and sizes from outside, which each of them takes."""
     needs = [_needs(region) for region in regions]
     operands = list(dict.fromkeys(tensor for _, read in needs for tensor in read))
@@ -160,7 +160,7 @@ def _networks(regions: Sequence[Region]) -> tuple[list[Network], list[Tensor], t
     return list(map(network_of, graphs)), operands, tuple(map(dims.symbol, names))
 
 
-def _needs(region: Region) -> tuple[list[Layer], list[Tensor]]:
+def _needs(region: CutOut) -> tuple[list[Layer], list[Tensor]]:
     """The layers that the results need, in order, and the tensors that those read from outside.
 
     What follows from constants and shapes is computed inside, where it must stay known.
@@ -189,7 +189,7 @@ def _needs(region: Region) -> tuple[list[Layer], list[Tensor]]:
     return [*borrowed, *own], list(read)
 
 
-def _graph(region: Region, layers: Sequence[Layer], operands: Sequence[Tensor]) -> Graph:
+def _graph(region: CutOut, layers: Sequence[Layer], operands: Sequence[Tensor]) -> Graph:
     copier = Copier()
     copier.with_sources([*region.parameters, *operands])
     for layer in layers:

@@ -16,7 +16,7 @@ from ..graph import Graph, Tensor
 from ..graph.copying import Copier
 from ..layers.window import Window
 from .judging import loaded, unused_prefix
-from .products import Product
+from .products import ProductLayer
 from .samples import Feed
 
 log = logging.getLogger("armnn_py.quantize")
@@ -53,7 +53,7 @@ class Extremes:
 class Moments:
     """Of the rows that a product meets, by group. Pairs are followed within parts of the depth."""
 
-    def __init__(self, product: Product) -> None:
+    def __init__(self, product: ProductLayer) -> None:
         groups, depth, parts = product.groups, product.depth, -(-product.depth // _LONGEST_PART)
         self.count, self.parts = (
             0,
@@ -86,7 +86,7 @@ class Moments:
 
 
 class Calibration:
-    def __init__(self, graph: Graph, products: Sequence[Product]) -> None:
+    def __init__(self, graph: Graph, products: Sequence[ProductLayer]) -> None:
         self._graph, self._rng = graph, np.random.default_rng(0)
         self._views = {p.view: p for p in products}
         self._moments = {view: Moments(p) for view, p in self._views.items()}
@@ -104,10 +104,10 @@ class Calibration:
             tapped.add_output(name, copier.copies[tensor])
         return loaded(tapped)
 
-    def moments(self, product: Product) -> Moments:
+    def moments(self, product: ProductLayer) -> Moments:
         return self._moments[product.view]
 
-    def is_usable(self, product: Product) -> bool:
+    def is_usable(self, product: ProductLayer) -> bool:
         extremes = self.extremes[product.x]
         return self.moments(product).are_usable and bool(np.isfinite([extremes.low, extremes.high]).all())
 

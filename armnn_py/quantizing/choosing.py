@@ -22,7 +22,7 @@ _ALIKE = 2  # the most by which the predicted squared errors of like trials diff
 _CLOSE_ENOUGH = 0.92  # of the budget
 
 
-class Choice(NamedTuple):
+class Selection(NamedTuple):
     options: frozenset[Option]
     error: float  # on the samples set aside
     bound: float
@@ -34,22 +34,22 @@ class Chooser:
     ) -> None:
         self._graph, self._byte, self._kept, self._float_cycles = graph, byte, kept, float_cycles
         self._judge = Judge(graph, [*kept.aside, *kept.seen], metric)
-        self._tried: dict[frozenset[Option], Choice] = {}
+        self._tried: dict[frozenset[Option], Selection] = {}
         self.squares: dict[Option, np.ndarray] = {}  # what each alone adds to each output's squared error
 
     def graph_with(self, options: Iterable[Option]) -> Graph:
         return rewritten(self._graph, [form for option in options for form in option.forms], self._byte)
 
-    def tried(self, options: Iterable[Option]) -> Choice:
+    def tried(self, options: Iterable[Option]) -> Selection:
         """Runs the very network that would be returned. A rare large error counts in any sample."""
         if (chosen := frozenset(options)) not in self._tried:
             errors, aside = self._judge.errors(loaded(self.graph_with(chosen))), len(self._kept.aside)
             unseen = errors.of(slice(aside))
-            self._tried[chosen] = Choice(chosen, unseen.error, max(unseen.bound, errors.bound))
+            self._tried[chosen] = Selection(chosen, unseen.error, max(unseen.bound, errors.bound))
             log.info("with %d region(s) quantized the error is %.3g", len(chosen), unseen.error)
         return self._tried[chosen]
 
-    def best(self, options: Sequence[Option], budget: float) -> Choice:
+    def best(self, options: Sequence[Option], budget: float) -> Selection:
         """Errors are taken to add up in squares. Trials correct the allowance for how far that is off."""
         fastest = _fastest(options)
         if (trial := self.tried(fastest)).bound <= budget or not options:
@@ -74,10 +74,10 @@ class Chooser:
             trial = self.tried(_within(ranked, self.squares, allowance / 2 ** max(turn - _TRIALS, 0)))
         return max(self._passing(budget), key=lambda x: _saved(x.options), default=None) or self.tried([])
 
-    def _passing(self, budget: float) -> list[Choice]:
+    def _passing(self, budget: float) -> list[Selection]:
         return [trial for trial in self._tried.values() if self._pooled(trial) <= budget]
 
-    def _pooled(self, trial: Choice) -> float:
+    def _pooled(self, trial: Selection) -> float:
         """Where errors are rare and large, one of many trials is lucky. So those like it count against it."""
         if not trial.options:
             return trial.bound
@@ -86,7 +86,7 @@ class Chooser:
         alike = [bound**2 * ratio for bound, ratio in ratios if 1 / _ALIKE <= ratio <= _ALIKE]
         return max(trial.bound, float(np.sqrt(np.mean(alike))))
 
-    def _predicted(self, choice: Choice) -> float:
+    def _predicted(self, choice: Selection) -> float:
         return float(np.max(sum(x for option, x in self.squares.items() if option in choice.options)))
 
     def _measure(self, options: Sequence[Option]) -> None:

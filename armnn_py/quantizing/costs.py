@@ -21,7 +21,7 @@ from ..network import network_of
 from ..optimizer.patterns import ELEMENTWISE
 from ..optimizer.rewriting import meaning
 from .calibration import with_fixed_pads
-from .products import Product, has_weights
+from .products import ProductLayer, has_weights
 from .ranges import Encoding
 from .rounding import Blocks, Bytes
 from .writing import InBlocks, InBytes, Writer, saturates
@@ -54,7 +54,7 @@ class Estimator:
             )
         return self._known[key]
 
-    def in_floats(self, p: Product, shape: Shape) -> float:
+    def in_floats(self, p: ProductLayer, shape: Shape) -> float:
         def build(writer: Writer, x: Tensor) -> Tensor:
             parameters = [writer.constant(tensor.value) for tensor in p.layer.inputs[1:]]
             return writer.add(p.layer.layer_type, [x, *parameters], p.layer.descriptor)
@@ -62,7 +62,7 @@ class Estimator:
         p = _with_fixed_sizes(p)
         return self._cycles(("floats", *_kind(p)), shape, DataType.Float32, build)
 
-    def in_bytes(self, p: Product, shape: Shape) -> float:
+    def in_bytes(self, p: ProductLayer, shape: Shape) -> float:
         """From codes to floats."""
         p, encoding = _with_fixed_sizes(p), _any_encoding(p.channels)
 
@@ -76,14 +76,14 @@ class Estimator:
             ("bytes", *_kind(p)), shape, Writer(Graph(), self.costs.byte).codes_type(encoding), build
         )
 
-    def in_blocks(self, p: Product, shape: Shape, size: int, rounds_input: bool) -> float:
+    def in_blocks(self, p: ProductLayer, shape: Shape, size: int, rounds_input: bool) -> float:
         def build(writer: Writer, x: Tensor) -> Tensor:
             codes = np.zeros((p.filters, -(-p.depth // size), size), np.uint8)
             return writer.in_blocks(InBlocks(p, Blocks(codes, np.ones(codes.shape[:2]), 8), rounds_input), x)
 
         return self._cycles(("blocks", size, rounds_input, *_kind(p)), shape, DataType.Float32, build)
 
-    def encoding(self, readers: Sequence[Product], uses: int, shape: Shape) -> float:
+    def encoding(self, readers: Sequence[ProductLayer], uses: int, shape: Shape) -> float:
         """If only these read the tensor, its producer encodes it, and stores bytes in place of floats."""
         x, encoding = readers[0].x, _any_encoding(readers[0].channels)
         alone = self._cycles(
@@ -99,15 +99,15 @@ def _any_encoding(channels: int) -> Encoding:
     return Encoding(np.linspace(1, 2, channels), np.zeros(channels), 0)
 
 
-def _kind(p: Product) -> tuple[Any, ...]:
+def _kind(p: ProductLayer) -> tuple[Any, ...]:
     return p.layer.layer_type, p.layer.descriptor, p.layer.inputs[1].shape
 
 
-def _with_fixed_sizes(p: Product) -> Product:
+def _with_fixed_sizes(p: ProductLayer) -> ProductLayer:
     if p.window is None:
         return p
     (top, bottom), (left, right) = with_fixed_pads(p.window, lambda size: size).pads
     d = replace(p.layer.descriptor, pad_top=top, pad_bottom=bottom, pad_left=left, pad_right=right)
     if p.layer.layer_type is LayerType.TransposeConvolution2d:
         d = replace(d, output_shape_enabled=False, output_shape=())
-    return Product(replace(p.layer, descriptor=d))
+    return ProductLayer(replace(p.layer, descriptor=d))

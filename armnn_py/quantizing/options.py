@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ..graph import Graph, Tensor
 from .calibration import Calibration
 from .costs import Estimator
-from .products import Product
+from .products import ProductLayer
 from .ranges import choose_encoding
 from .rounding import in_blocks, in_bytes
 from .writing import Form, InBlocks, InBytes
@@ -24,7 +24,7 @@ _BLOCK_SIZES = (128, 64, 32)
 @dataclass(eq=False)
 class Option:
     kind: str
-    products: Sequence[Product]
+    products: Sequence[ProductLayer]
     saved: float  # cycles
     make: Callable[[], list[Form]]
 
@@ -41,7 +41,7 @@ class Survey:
     """Finds the options that would save time on the target."""
 
     def __init__(
-        self, graph: Graph, products: Sequence[Product], calibration: Calibration, estimator: Estimator
+        self, graph: Graph, products: Sequence[ProductLayer], calibration: Calibration, estimator: Estimator
     ) -> None:
         self._calibration, self._estimator = calibration, estimator
         self._uses = Counter(tensor for layer in graph.layers for tensor in layer.inputs)
@@ -58,12 +58,12 @@ class Survey:
             > max(_LEAST_GAIN * sum(map(self.float_cycles.__getitem__, option.products)), _LEAST_CYCLES)
         ]
 
-    def _in_bytes(self, readers: list[Product]) -> Option:
+    def _in_bytes(self, readers: list[ProductLayer]) -> Option:
         """A reader that gains nothing itself may spare the others a pass over the tensor."""
         x, calibration = readers[0].x, self._calibration
         gains = {p: self.float_cycles[p] - self._estimator.in_bytes(p, self._shapes[x]) for p in readers}
 
-        def saved(chosen: list[Product]) -> float:
+        def saved(chosen: list[ProductLayer]) -> float:
             return sum(gains[p] for p in chosen) - self._estimator.encoding(
                 chosen, self._uses[x], self._shapes[x]
             )
@@ -75,9 +75,9 @@ class Survey:
         chosen = max([p for p in readers if gains[p] > 0] or readers, readers, key=saved)
         return Option(BYTES, chosen, saved(chosen), make)
 
-    def _in_blocks(self, readers: list[Product]) -> Iterator[Option]:
+    def _in_blocks(self, readers: list[ProductLayer]) -> Iterator[Option]:
         """Only where the weights' bytes take the time."""
-        shape, chosen, saved = self._shapes[readers[0].x], dict[Product, int](), 0.0
+        shape, chosen, saved = self._shapes[readers[0].x], dict[ProductLayer, int](), 0.0
         for p in readers:
             if p.is_plain and p.depth >= _BLOCK_SIZES[-1]:
                 size = min(_BLOCK_SIZES, key=lambda size: -p.depth % size)

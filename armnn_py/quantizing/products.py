@@ -14,7 +14,7 @@ from ..layers.weighted import WeightedDescriptor
 from ..layers.window import Window, window_of
 
 
-class Product:
+class ProductLayer:
     """Its matrix is [groups, filters of a group, taps * channels of a group]."""
 
     def __init__(self, layer: Layer) -> None:
@@ -109,7 +109,7 @@ def has_weights(layer: Layer) -> bool:
 
 
 def obstacle(layer: Layer) -> str | None:
-    """Why a layer with weights is no `Product`."""
+    """Why a layer with weights is no `ProductLayer`."""
     x, *parameters = layer.inputs
     if any(tensor.info.data_type is not DataType.Float32 for tensor in (*layer.inputs, *layer.outputs)):
         return "it is not float32"
@@ -125,10 +125,10 @@ def obstacle(layer: Layer) -> str | None:
         return "its channels do not come last"
     if not (x.shape and isinstance(x.shape[-1], int) and x.shape[-1]):
         return "its input has a free number of channels"
-    if layer.layer_type is LayerType.FullyConnected and Product(layer).depth % x.shape[-1]:
+    if layer.layer_type is LayerType.FullyConnected and ProductLayer(layer).depth % x.shape[-1]:
         return "its rows cut through its input's channels"
     return None
 
 
-def products_of(graph: Graph) -> list[Product]:
-    return [Product(layer) for layer in graph.layers if has_weights(layer) and not obstacle(layer)]
+def products_of(graph: Graph) -> list[ProductLayer]:
+    return [ProductLayer(layer) for layer in graph.layers if has_weights(layer) and not obstacle(layer)]

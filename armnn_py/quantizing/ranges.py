@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .calibration import Calibration
-from .products import Product
+from .products import ProductLayer
 
 TOP = 255
 _MARGINS = (1.0, 1.15, 1.3, 1.6, 2.0)
@@ -34,7 +34,7 @@ class Encoding(NamedTuple):
         return self.shifts - self.zero * self.steps, self.shifts + (TOP - self.zero) * self.steps
 
 
-def choose_encoding(products: Sequence[Product], calibration: Calibration) -> Encoding:
+def choose_encoding(products: Sequence[ProductLayer], calibration: Calibration) -> Encoding:
     """For the tensor that these read. It gives the least noise in their results.
 
     Rounding's noise is worked out. Clipping's is what the furthest sample would suffer from a range that was

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .calibration import Moments
-from .products import Product
+from .products import ProductLayer
 from .ranges import Encoding
 
 _BATCH = 64  # columns that are rounded one by one before the others hear of it
@@ -21,7 +21,7 @@ _AT_ONCE = 1 << 18  # weights that stay in the cache while their scales are sear
 class Bytes(NamedTuple):
     """A product's results are `(codes @ (x's codes - zero)) * steps + bias`."""
 
-    codes: np.ndarray  # shaped as `Product.matrix`
+    codes: np.ndarray  # shaped as `ProductLayer.matrix`
     steps: np.ndarray  # one for each filter
     bias: np.ndarray
 
@@ -72,7 +72,7 @@ def compensated(
     return codes[:, np.argsort(order)].swapaxes(1, 2)
 
 
-def in_bytes(p: Product, encoding: Encoding, moments: Moments) -> Bytes:
+def in_bytes(p: ProductLayer, encoding: Encoding, moments: Moments) -> Bytes:
     """With a step for each filter, and a bias that takes back the mean error."""
     matrix, x_steps, shifts = p.matrix(), p.along_depth(encoding.steps), p.along_depth(encoding.shifts)
     weights = matrix * x_steps[:, None].astype(np.float32)

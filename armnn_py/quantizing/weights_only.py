@@ -13,7 +13,7 @@ from .calibration import Calibration, log
 from .judging import Judge, Metric, loaded
 from .made_up import made_up_feeds
 from .options import WEIGHTS
-from .products import Product, products_of
+from .products import ProductLayer, products_of
 from .report import QuantizationReport, QuantizedNetwork, outcomes
 from .rounding import in_blocks
 from .samples import Feed, part
@@ -22,7 +22,7 @@ from .writing import InBlocks, rewritten
 _FEWEST_WEIGHTS = 1 << 12
 
 
-def _matrices(graph: Graph) -> list[Product]:
+def _matrices(graph: Graph) -> list[ProductLayer]:
     return [
         p for p in products_of(graph) if p.is_dense and p.is_plain and p.depth * p.filters >= _FEWEST_WEIGHTS
     ]

@@ -29,7 +29,7 @@ from ..layers import (
 )
 from ..layers.weighted import output_channel_axis
 from ..optimizer.rewriting import remove_dead_layers
-from .products import Product, has_weights
+from .products import ProductLayer, has_weights
 from .ranges import Encoding
 from .rounding import Blocks, Bytes
 
@@ -39,7 +39,7 @@ _LARGEST_SUM = 1 << 24
 class InBytes(NamedTuple):
     """8-bit weights meet 8-bit codes."""
 
-    product: Product
+    product: ProductLayer
     encoding: Encoding  # the same for all readers of a tensor
     weights: Bytes
 
@@ -47,7 +47,7 @@ class InBytes(NamedTuple):
 class InBlocks(NamedTuple):
     """Only the weights are codes. With `rounds_input` a run may round each block of x by its own range."""
 
-    product: Product
+    product: ProductLayer
     weights: Blocks
     rounds_input: bool
 
@@ -125,7 +125,7 @@ class Writer:
             )
         return self._clamped(self.binary(BinaryOperation.Add, y, p.bias()) if p.bias().any() else y, p)
 
-    def _clamped(self, y: Tensor, p: Product) -> Tensor:
+    def _clamped(self, y: Tensor, p: ProductLayer) -> Tensor:
         if (clamp := p.layer.descriptor.clamp) is None:
             return y
         bounded = ActivationDescriptor(ActivationFunction.BoundedReLu, *clamp[::-1])

@@ -32,7 +32,7 @@ class Slots(NamedTuple):
         return cls(list(inputs.values()), list(outputs.values()), state)
 
 
-class Packing:
+class StateLayout:
     """A state's tensors in one block of bytes, each at the start of a cache line, from the second on."""
 
     def __init__(self, tensors: Mapping[str, np.ndarray]) -> None:
@@ -61,11 +61,11 @@ class State(OwnsLocks):
         initial: Mapping[str, np.ndarray],
         seed: int | None,
         held: Mapping[str, np.ndarray] = {},
-        packing: Packing | None = None,
+        packing: StateLayout | None = None,
     ) -> None:
         """`held` has the values of the state that this is a copy of."""
         super().__init__()
-        self.seed, self.initial, self.packing = seed, initial, packing or Packing(initial)
+        self.seed, self.initial, self.packing = seed, initial, packing or StateLayout(initial)
         self._held: Mapping[str, np.ndarray] | None = held or initial
         self.block = _TAKEN if initial else _EMPTY
         self._set_key(keep_count=bool(held))

@@ -55,7 +55,7 @@ def formula_views(out: View, value: Expr) -> list[View]:
     return [out, *ex.loaded(value)]
 
 
-class Pointer(NamedTuple):
+class BufferArgument(NamedTuple):
     """A buffer among a kernel's arguments, and the number that tells at which element a view starts."""
 
     buffer: Buffer
@@ -73,7 +73,7 @@ class Call(Source):
 
     def __init__(self, traits: Traits, *files: str, group: int | None = None) -> None:
         super().__init__(traits, *files, group=group)
-        self.pointers: list[Pointer] = []
+        self.pointers: list[BufferArgument] = []
         self.lanes: list[Size] = []  # the numbers
         self.wide: list[int] = []  # those of 64 bits; the next lane gets the upper half
         self.vectors: list[int] = []  # the position of each LANES of them
@@ -176,7 +176,7 @@ class Call(Source):
         memory, position = self._memory(name, buffer, bool(constness) and not self.rereads)
         wide = self.traits.huge_buffers and not (self.traits.gpu and buffer.value is not None)
         start = self._pass(f"{name}_START", view.offset, wide)
-        self.pointers.append(Pointer(buffer, position, view.item_size, start))
+        self.pointers.append(BufferArgument(buffer, position, view.item_size, start))
         self.defines[name] = (
             f"((global {constness}{name}_T *){memory} + {'' if wide else '(uint)'}{name}_START)"
         )

@@ -71,7 +71,7 @@ def adopted(executable: ClExecutable, options: BackendOptions) -> ClExecutable:
         return executable._replace(launches=tuple(map(built, executable.launches)))
 
 
-class _StandIn:
+class _GpuStandIn:
     """All that a stored plan asks of the backend."""
 
     id, host_memory = "GpuAcc", False
@@ -96,4 +96,4 @@ class _StandIn:
         return ClArrays(self, self._device, array.queue)
 
 
-stand_in = _StandIn
+stand_in = _GpuStandIn

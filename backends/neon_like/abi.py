@@ -40,7 +40,7 @@ class Task(NamedTuple):
     end: int
 
 
-class Job(NamedTuple):
+class WalkerJob(NamedTuple):
     """Steps follow each other. The tasks of a step are independent, and threads share them."""
 
     step_count: int

@@ -17,13 +17,13 @@ from armnn_py.core.forking import importing
 
 from .runtime.instance import CpuExecutable
 from .runtime.loading import require_executable_memory
-from .tables import Kernel, Tables, Walker
+from .tables import ObjectCode, Tables, Walker
 from .targets import ANY, TARGETS, X86, chosen_target, preferred_targets, process_architecture
 
 RECORDS = {
     "CpuExecutable": (CpuExecutable, "tables walker"),
     "Tables": (Tables, "threads words segment_of_word segments code registers tasks steps step_layers ports"),
-    "Kernel": (Kernel, "symbol code"),
+    "Kernel": (ObjectCode, "symbol code"),
     "Walker": (Walker, "walk tasks drain serve entry"),
 }
 
@@ -43,21 +43,21 @@ def host(options: BackendOptions) -> Host:
     return Host(target.name, process_architecture(), sys.platform, min(options.thread_count, usable_cpus()))
 
 
-class _StandIn:
+class _CpuStandIn:
     """All that a stored plan asks of the backend and of its workload factory."""
 
     id, host_memory, memory = "CpuAcc", True, HostMemory()
 
     @property
-    def backend(self) -> _StandIn:
+    def backend(self) -> _CpuStandIn:
         return self
 
-    def create_workload_factory(self, weights: object) -> _StandIn:
-        return _StandIn()
+    def create_workload_factory(self, weights: object) -> _CpuStandIn:
+        return _CpuStandIn()
 
 
-def stand_in(options: BackendOptions) -> _StandIn:
-    return _StandIn()
+def stand_in(options: BackendOptions) -> _CpuStandIn:
+    return _CpuStandIn()
 
 
 def adopted(executable: CpuExecutable, options: BackendOptions) -> CpuExecutable:

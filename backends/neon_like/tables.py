@@ -11,7 +11,7 @@ from armnn_py.core.sizes.formulas import Table
 OWN_WORDS = 1  # segment 0 is no address at all
 
 
-class Kernel(NamedTuple):
+class ObjectCode(NamedTuple):
     symbol: str  # holds a digest of all that the code follows from
     code: bytes  # an object file
 
@@ -19,11 +19,11 @@ class Kernel(NamedTuple):
 class Walker(NamedTuple):
     """The kernels of `WalkSpec` and its kin."""
 
-    walk: Kernel
-    tasks: Kernel
-    drain: Kernel
-    serve: Kernel
-    entry: Kernel | None = None  # for a walk so short that it may hold the GIL
+    walk: ObjectCode
+    tasks: ObjectCode
+    drain: ObjectCode
+    serve: ObjectCode
+    entry: ObjectCode | None = None  # for a walk so short that it may hold the GIL
 
 
 class Tables(NamedTuple):
@@ -32,7 +32,7 @@ class Tables(NamedTuple):
     threads: int  # the most that any step uses
     words: Table  # parameters of kernels, and operands of routines
     segment_of_word: np.ndarray  # a word is an offset into this one
-    segments: tuple[Any, ...]  # from 2 on: a constant array, or a kernel's spec, and later its `Kernel`
+    segments: tuple[Any, ...]  # from 2 on: a constant array, or a kernel's spec, and later its `ObjectCode`
     code: np.ndarray
     registers: int
     tasks: np.ndarray

@@ -38,7 +38,7 @@ _DATA_TYPES = {
 _FLOATS, _NUMBERS = (F16, F32, F64), (I32, I64, F16, F32, F64)
 
 
-class Operation(NamedTuple):
+class UfuncLayer(NamedTuple):
     layer_type: LayerType
     descriptor: Any
     inputs: int
@@ -46,30 +46,30 @@ class Operation(NamedTuple):
     identity: int | str | None = None  # as `numba.vectorize` takes it
 
 
-def _unary(name: str, dtypes: tuple[str, ...] = _FLOATS) -> Operation:
+def _unary(name: str, dtypes: tuple[str, ...] = _FLOATS) -> UfuncLayer:
     descriptor = ann.ElementwiseUnaryDescriptor(ann.UnaryOperation[name])
-    return Operation(LayerType.ElementwiseUnary, descriptor, 1, dtypes)
+    return UfuncLayer(LayerType.ElementwiseUnary, descriptor, 1, dtypes)
 
 
-def _activation(name: str, a: float = 1, b: float = 1) -> Operation:
+def _activation(name: str, a: float = 1, b: float = 1) -> UfuncLayer:
     descriptor = ann.ActivationDescriptor(ann.ActivationFunction[name], a, b)
-    return Operation(LayerType.Activation, descriptor, 1, _FLOATS)
+    return UfuncLayer(LayerType.Activation, descriptor, 1, _FLOATS)
 
 
-def _binary(name: str, dtypes: tuple[str, ...] = _NUMBERS, identity: int | str | None = None) -> Operation:
+def _binary(name: str, dtypes: tuple[str, ...] = _NUMBERS, identity: int | str | None = None) -> UfuncLayer:
     descriptor = ann.ElementwiseBinaryDescriptor(ann.BinaryOperation[name], propagate_nan=True)
-    return Operation(LayerType.ElementwiseBinary, descriptor, 2, dtypes, identity)
+    return UfuncLayer(LayerType.ElementwiseBinary, descriptor, 2, dtypes, identity)
 
 
-def _comparison(name: str) -> Operation:
-    return Operation(
+def _comparison(name: str) -> UfuncLayer:
+    return UfuncLayer(
         LayerType.Comparison, ann.ComparisonDescriptor(ann.ComparisonOperation[name]), 2, _NUMBERS
     )
 
 
-def _logical(name: str, identity: int) -> Operation:
+def _logical(name: str, identity: int) -> UfuncLayer:
     descriptor = ann.LogicalBinaryDescriptor(ann.LogicalBinaryOperation[name])
-    return Operation(LayerType.LogicalBinary, descriptor, 2, (BOOL,), identity)
+    return UfuncLayer(LayerType.LogicalBinary, descriptor, 2, (BOOL,), identity)
 
 
 OPERATIONS = {
@@ -106,7 +106,7 @@ OPERATIONS = {
 ALIASES = {"abs": "absolute", "mod": "remainder", "pow": "power", "true_divide": "divide"}
 
 
-def _spec(operation: Operation, dtype: str) -> UfuncSpec:
+def _spec(operation: UfuncLayer, dtype: str) -> UfuncSpec:
     """Lowers the layer for vectors of two elements, and takes the formula."""
     program = Program(WeightCache(), Trace(), {})
     info = TensorInfo((2,), _DATA_TYPES[dtype])

@@ -82,7 +82,7 @@ def test_holes_are_exactly_the_sizes_that_fail_the_guards(seed, monkeypatch):
     monkeypatch.setattr(regions, "_MOST_TRIED", 300)
     rng, axes = np.random.default_rng(seed), {"a": range(70), "b": range(1, 200, 3), "c": range(2, 6)}
     k, found, plans = rng.integers(2, 9, 6).tolist(), [], []
-    for sizes in filter(None, regions.holes(regions.Box(axes), found, dict.fromkeys(axes, 9))):
+    for sizes in filter(None, regions.holes(regions.SizeBox(axes), found, dict.fromkeys(axes, 9))):
         assert not any(plan.evaluate(list(sizes.values())) is not None for plan in plans)
         trace = Trace([(x[0], x[-1]) for x in axes.values()])
         a, b, c = map(trace.symbol, sizes.values())

@@ -79,7 +79,7 @@ def test_callers_share_the_workers_within_the_cpus(monkeypatch, cpus, callers, t
     monkeypatch.setattr(workers, "affordable_cpus", lambda: cpus)
     monkeypatch.setattr(workers._Crew, "_hire", lambda *_: None)
     monkeypatch.setattr(workers, "_CROWD_SECONDS", 1000)
-    pool, given = workers.Pool(Walker(*code_cache.kernels_for(WALKER, chosen_target()))), {}
+    pool, given = workers.WorkerPool(Walker(*code_cache.kernels_for(WALKER, chosen_target()))), {}
     for run in [*range(callers)] * 3:  # each ends its run and starts the next
         pool.taken.pop(run, None)
         given[run] = pool.team_for(run, 7)[1].value

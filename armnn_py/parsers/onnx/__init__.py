@@ -24,7 +24,7 @@ from . import bfloats, operators  # noqa: F401 - the last fills OPERATORS
 from .cutting import cut_model
 from .description import describe
 from .files import Locate, dtype_of, read_model, read_packed, read_tensor
-from .graphs import Scope, Walker, has_body, opsets_of
+from .graphs import GraphWalker, Namespace, has_body, opsets_of
 from .table import OPERATORS, Nibbles, Unsigned16
 
 # Exporters write these for any size that they do not know, so two of them need not be equal.
@@ -90,7 +90,7 @@ def translate(
 ) -> Network:
     """`raw` has the bytes of initializers that were read apart; `constants` takes the place of inputs."""
     builder, constants = Builder(Network()), constants or {}
-    walker, opsets = Walker(model, builder, locate), opsets_of(model)
+    walker, opsets = GraphWalker(model, builder, locate), opsets_of(model)
     try:
         _check_opsets(opsets)
         entries = [x for x in fed_inputs(model) if x.name not in constants]
@@ -106,7 +106,7 @@ def translate(
             for tensor in model.graph.initializer
             if tensor.data_type in (TensorProto.INT4, TensorProto.UINT4)
         }
-        results = walker.graph(model.graph, inputs, Scope(ChainMap(), opsets), raw)
+        results = walker.graph(model.graph, inputs, Namespace(ChainMap(), opsets), raw)
         for name, entry, result in zip(_output_names(model), model.graph.output, results, strict=True):
             _add_output(builder.network, name, entry, result)
     except UnsupportedError as error:

@@ -46,7 +46,7 @@ _FLAGS = frozenset({
 })  # fmt: skip
 
 
-class Scope(NamedTuple):
+class Namespace(NamedTuple):
     values: ChainMap[str, Any]  # an initializer is a function until it is first read
     opsets: Mapping[str, int]
     attributes: Mapping[str, Any] = {}  # of the function call
@@ -66,7 +66,7 @@ class Scope(NamedTuple):
         raise ParseError(f"nothing gives the tensor {name!r}")
 
 
-class Subgraph(NamedTuple):
+class GraphAttribute(NamedTuple):
     """A graph attribute. `run` adds its layers for the given inputs."""
 
     run: Callable[[Sequence[Any]], list[Any]]
@@ -139,14 +139,18 @@ def _in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
             yield nodes[index]
 
 
-class Walker:
+class GraphWalker:
     def __init__(self, model: ModelProto, builder: Builder, locate: Locate | None) -> None:
         self._model, self._builder, self._locate = model, builder, locate
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._inlined = -len(model.graph.node) - 1  # the main graph's own do not count
 
     def graph(
-        self, graph: GraphProto, given: Mapping[str, Any], outer: Scope, raw: Mapping[str, np.ndarray] = {}
+        self,
+        graph: GraphProto,
+        given: Mapping[str, Any],
+        outer: Namespace,
+        raw: Mapping[str, np.ndarray] = {},
     ) -> list[Any]:
         values: dict[str, Any] = {
             tensor.name: functools.partial(self._tensor, tensor, raw.get(tensor.name))
@@ -192,7 +196,7 @@ class Walker:
         zeros = values.like(0).broadcast(sparse.dims)
         return zeros.then(LayerType.ScatterNd, ScatterNdDescriptor(), coordinates, values)
 
-    def _nodes(self, nodes: Sequence[NodeProto], results: Sequence[str], scope: Scope) -> list[Any]:
+    def _nodes(self, nodes: Sequence[NodeProto], results: Sequence[str], scope: Namespace) -> list[Any]:
         self._inlined += len(nodes) + 1
         if scope.depth - 1 > limits.nesting:
             raise over_limit("nesting", "functions and subgraphs nest too deeply")
@@ -217,7 +221,7 @@ class Walker:
                 g.node = outer
         return [scope[name] for name in results]
 
-    def _rest(self, nodes: Sequence[NodeProto], results: Sequence[str], scope: Scope) -> list[Any]:
+    def _rest(self, nodes: Sequence[NodeProto], results: Sequence[str], scope: Namespace) -> list[Any]:
         return self._nodes(
             nodes, results, scope._replace(values=scope.values.new_child(), depth=scope.depth + 1)
         )
@@ -225,7 +229,7 @@ class Walker:
     def _may_inline(self, graph: GraphProto, times: int) -> bool:
         return self._inlined + times * (len(graph.node) + 1) <= UNROLLED_SHARE * limits.inlined_operators
 
-    def _node(self, node: NodeProto, name: str, scope: Scope) -> None:
+    def _node(self, node: NodeProto, name: str, scope: Namespace) -> None:
         domain, wanted = _domain(node.domain), [bool(output) for output in node.output]
         opset = scope.opsets.get(domain, 1)
         self._builder.node = Node(name, opset, wanted)
@@ -250,7 +254,7 @@ class Walker:
             given = {a.name: (a, scope) for a in (*defaults, *body.attribute_proto) if a.type} | attributes
             values = dict.fromkeys(body.input) | dict(zip(body.input, inputs, strict=False))
             opsets = {**scope.opsets, **opsets_of(body)}
-            inner = Scope(
+            inner = Namespace(
                 ChainMap(values), opsets, given, f"{name}/", scope.depth + 1, position(self._builder)
             )
             used = [output for output, keep in zip(body.output, wanted, strict=False) if keep]
@@ -260,7 +264,7 @@ class Walker:
             raise UnsupportedError(f"only its first {len(results)} output(s) are supported")
         scope.values.maps[0].update(zip(node.output, results, strict=False))
 
-    def _attribute(self, attribute: AttributeProto, scope: Scope, node_name: str) -> Any:
+    def _attribute(self, attribute: AttributeProto, scope: Namespace, node_name: str) -> Any:
         if attribute.type == AttributeProto.TENSOR:
             return self._tensor(attribute.t)
         if attribute.type == AttributeProto.SPARSE_TENSOR:
@@ -268,7 +272,7 @@ class Walker:
         if attribute.type == AttributeProto.GRAPH:
             names = [entry.name for entry in attribute.g.input]
             inner = scope._replace(prefix=f"{node_name}/")
-            return Subgraph(
+            return GraphAttribute(
                 lambda given: self.graph(attribute.g, dict(zip(names, given, strict=True)), inner),
                 functools.partial(self._may_inline, attribute.g),
             )
@@ -286,7 +290,7 @@ def _located(error: ArmnnError, node: NodeProto) -> ArmnnError:
     return located
 
 
-def _resolved(node: NodeProto, scope: Scope) -> dict[str, tuple[AttributeProto, Scope]]:
+def _resolved(node: NodeProto, scope: Namespace) -> dict[str, tuple[AttributeProto, Namespace]]:
     """Each attribute with the scope that it was written in. Those of a function call may be absent."""
     return {
         a.name: scope.attributes[a.ref_attr_name] if a.ref_attr_name else (a, scope)

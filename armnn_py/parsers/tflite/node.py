@@ -18,7 +18,7 @@ from ...layers.definition import Descriptor
 from ..builder import Builder
 from ..values import Value
 from .reader import OperatorRecord, TensorRecord, expect
-from .schema import Options
+from .schema import OperatorOptions
 from .tensors import element_type
 
 if TYPE_CHECKING:
@@ -49,8 +49,8 @@ class Node:
         self.network = scope.network
         self.operator = record.name
 
-    def options(self, name: str) -> Options:
-        return Options(f"{name}Options", self.record.options.get(f"{name}Options"))
+    def options(self, name: str) -> OperatorOptions:
+        return OperatorOptions(f"{name}Options", self.record.options.get(f"{name}Options"))
 
     def has(self, slot: int) -> bool:
         return slot < len(self.record.inputs) and self.record.inputs[slot] >= 0

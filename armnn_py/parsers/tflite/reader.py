@@ -31,7 +31,7 @@ class Sparsity(NamedTuple):
     levels: list[Level]
 
 
-class Blocks(NamedTuple):
+class BlockQuantization(NamedTuple):
     """Blockwise quantization. The parameters are tensors, given by their indices."""
 
     scales: int
@@ -52,7 +52,7 @@ class TensorRecord(NamedTuple):
     is_variable: bool
     sparsity: Sparsity | None
     refusal: str  # why the tensor cannot be used, if so
-    blocks: Blocks | None = None
+    blocks: BlockQuantization | None = None
 
 
 class OperatorRecord(NamedTuple):
@@ -89,7 +89,7 @@ class ModelFile(NamedTuple):
 def read(content: bytes) -> ModelFile:
     expect(content[4:8] == b"TFL3", "this is not a TFLite model")
     with reading():
-        return _Reader(content).model()._replace(content=content)
+        return _TfliteReader(content).model()._replace(content=content)
 
 
 def expect(condition: object, message: str) -> None:
@@ -104,7 +104,7 @@ def _checked(indices: list[int], count: int, what: str, least: int = 0) -> list[
     return indices
 
 
-class _Reader:
+class _TfliteReader:
     def __init__(self, content: bytes) -> None:
         self._content = np.frombuffer(content, np.uint8)
         self._allowance = _MAX_SHARING * len(content)
@@ -197,7 +197,7 @@ class _Reader:
             axis = quantization.QuantizedDimension()
             if quantization.DetailsType() == _BLOCKWISE and (details := quantization.Details()):
                 first, second, size = (self._integer(details, field) for field in (4, 6, 8))
-                blocks = Blocks(first, second, size, tuple(self._integers(details, 10)))
+                blocks = BlockQuantization(first, second, size, tuple(self._integers(details, 10)))
                 self._require_known("BlockwiseQuantization", details)
                 refusal = "only FULLY_CONNECTED's weights and EMBEDDING_LOOKUP's table may be blockwise"
             elif quantization.DetailsType():

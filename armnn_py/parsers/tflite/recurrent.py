@@ -21,7 +21,7 @@ from ...layers.shapes import replaced, require_rank
 from .elementwise import activated, activation_name, binary
 from .node import Node, converts
 from .reader import expect
-from .schema import Options
+from .schema import OperatorOptions
 
 _MAX_UNROLLED_STEPS = 10_000
 _INTERMEDIATES = ("input_intermediate", "forget_intermediate", "cell_intermediate", "output_intermediate")
@@ -52,7 +52,13 @@ def _integer_scales(node: Node) -> dict[str, Any]:
 
 
 def _lstm(
-    node: Node, o: Options, x: Tensor, first: int, state: int, norms: Iterable[int] = (), **fields: Any
+    node: Node,
+    o: OperatorOptions,
+    x: Tensor,
+    first: int,
+    state: int,
+    norms: Iterable[int] = (),
+    **fields: Any,
 ) -> Tensor:
     """One direction. Its 17 parameters start at input `first`, and its two states at input `state`."""
     activation_name(o.FusedActivationFunction)
@@ -104,7 +110,9 @@ def _lstm_step(node: Node) -> Tensor:
     return node.reshaped(result, result.shape[1:])
 
 
-def _both_directions(node: Node, o: Options, results: list[Tensor], auxiliary: int) -> Sequence[Tensor]:
+def _both_directions(
+    node: Node, o: OperatorOptions, results: list[Tensor], auxiliary: int
+) -> Sequence[Tensor]:
     if node.has(auxiliary) and node.stored(auxiliary).shape not in ((), (0,)):
         raise UnsupportedError("an auxiliary input is not supported")
     return [node.add(LayerType.Concat, results, ConcatDescriptor(-1))] if o.MergeOutputs else results

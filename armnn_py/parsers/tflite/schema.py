@@ -66,7 +66,7 @@ def flexible_numbers(content: bytes, keys: Iterable[str]) -> dict[str, float]:
         return numbers
 
 
-class Options:
+class OperatorOptions:
     """An operator's options table: `options.StrideW` is the value of that field."""
 
     def __init__(self, name: str, table: Any) -> None:

@@ -12,20 +12,20 @@ from armnn_py.core.cache import read_cached, report, write_cached
 from armnn_py.core.forking import importing, no_fork
 
 from ..specs import WalkSpec
-from ..tables import Kernel
+from ..tables import ObjectCode
 from ..targets import Target
 from .toolchain import toolchain
 
-_kernels: dict[tuple[str, str, type, Any], Kernel] = {}
+_kernels: dict[tuple[str, str, type, Any], ObjectCode] = {}
 _lock = threading.RLock()
 
 
-def kernels_for(specs: Sequence[Any], target: Target) -> list[Kernel]:
+def kernels_for(specs: Sequence[Any], target: Target) -> list[ObjectCode]:
     with no_fork(), _lock:
         return kernels_without_lock(specs, target)
 
 
-def kernels_without_lock(specs: Sequence[Any], target: Target) -> list[Kernel]:
+def kernels_without_lock(specs: Sequence[Any], target: Target) -> list[ObjectCode]:
     """For a caller that may hold Numba's."""
     keys = [(target.name, target.system, type(spec), spec) for spec in specs]
     missing: dict[str, tuple[Any, str]] = {}
@@ -35,7 +35,7 @@ def kernels_without_lock(specs: Sequence[Any], target: Target) -> list[Kernel]:
             kind = type(key[-1]).__name__.removesuffix("Spec").lower()
             symbol = f"{kind}_{hashlib.sha256(text.encode()).hexdigest()[:24]}"
             if code := read_cached("cpu", text):
-                _kernels[key] = Kernel(symbol, code)
+                _kernels[key] = ObjectCode(symbol, code)
             else:
                 missing[symbol] = key, text
     if missing:
@@ -67,5 +67,5 @@ def _compile(missing: dict[str, tuple[Any, str]], target: Target) -> None:
         for symbol, code in results:
             key, text = missing[symbol]
             write_cached("cpu", text, code)
-            _kernels[key] = Kernel(symbol, code)
+            _kernels[key] = ObjectCode(symbol, code)
             report(f"compiled a {symbol.partition('_')[0]} kernel for {target.name}", compiled=1)

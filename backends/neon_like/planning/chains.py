@@ -17,7 +17,7 @@ from ...lowering.primitives import Convolution, Depthwise, MatMul, Pool, Primiti
 from ...lowering.view import View
 from ..abi import Task
 from .builder import HANDOVER_COST, Builder, Work
-from .routines import Number, Register, clamp, maximum, minimum
+from .routines import Number, WalkerRegister, clamp, maximum, minimum
 from .weights import Transformed
 from .windows import window_work
 from .winograd import WinogradIn, WinogradOut
@@ -145,7 +145,7 @@ class _Ring:
         y = (unit - image * out_height) * window.strides[0] + (cell - window.pads[0][0])
         return image * height + clamp(y, height)
 
-    def fill(self, begin: Number, end: Number, made: Register) -> None:
+    def fill(self, begin: Number, end: Number, made: WalkerRegister) -> None:
         """For a band of the output, when the rows before `made` exist. A call ends where the ring wraps."""
         width, needed = self._p.x.shape[2], self._row(end - 1, self._p.window.spans[0])
         made.assign(maximum(made, self._row(begin, 0)))

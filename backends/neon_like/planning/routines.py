@@ -27,7 +27,7 @@ from ..abi import (
     WORD,
 )
 
-Number: TypeAlias = Any  # a Size or a Register
+Number: TypeAlias = Any  # a Size or a WalkerRegister
 _FIELDS = INSTRUCTION // 4
 
 
@@ -45,7 +45,7 @@ def is_known_equal(a: Number, b: Number) -> bool:
     return a is b or (type(a) is type(b) is int and a == b)
 
 
-class Register:
+class WalkerRegister:
     """A number that the walker works out. `//` and `%` are for those that are not negative."""
 
     __array_ufunc__ = None
@@ -53,13 +53,13 @@ class Register:
     def __init__(self, code: Assembler, offset: int) -> None:
         self.code, self.operand = code, offset + 1
 
-    def __add__(self, other: Number) -> Register:
+    def __add__(self, other: Number) -> WalkerRegister:
         return self if is_known_equal(other, 0) else self.code.compute(MULTIPLY_ADD, self, 1, other)
 
-    def __sub__(self, other: Number) -> Register:
+    def __sub__(self, other: Number) -> WalkerRegister:
         return self if is_known_equal(other, 0) else self.code.compute(MULTIPLY_ADD, other, -1, self)
 
-    def __rsub__(self, other: Number) -> Register:
+    def __rsub__(self, other: Number) -> WalkerRegister:
         return self.code.compute(MULTIPLY_ADD, self, -1, other)
 
     def __mul__(self, other: Number) -> Number:
@@ -73,13 +73,13 @@ class Register:
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __floordiv__(self, other: Number) -> Register:
+    def __floordiv__(self, other: Number) -> WalkerRegister:
         return self if is_known_equal(other, 1) else self.code.compute(DIVIDE, self, other)
 
-    def __rfloordiv__(self, other: Number) -> Register:
+    def __rfloordiv__(self, other: Number) -> WalkerRegister:
         return self.code.compute(DIVIDE, other, self)
 
-    def __mod__(self, other: Number) -> Register:
+    def __mod__(self, other: Number) -> WalkerRegister:
         return self - self // other * other
 
     def __bool__(self) -> bool:
@@ -91,7 +91,7 @@ class Register:
 
 def _extreme(opcode: int, a: Number, b: Number) -> Number:
     for number in (a, b):
-        if isinstance(number, Register):
+        if isinstance(number, WalkerRegister):
             return number.code.compute(opcode, a, b)
     return (dims.minimum if opcode == MINIMUM else dims.maximum)(a, b)
 
@@ -117,29 +117,29 @@ class Assembler:
         self.most_registers = self._registers = 2
         self._operands: dict[Any, int] = {}
 
-    def start(self) -> tuple[int, Register, Register]:
+    def start(self) -> tuple[int, WalkerRegister, WalkerRegister]:
         """A new routine: its offset, and the two numbers that its task gives it."""
         self._registers = 2
-        return 4 * len(self.fields), Register(self, BEGIN_REGISTER), Register(self, END_REGISTER)
+        return 4 * len(self.fields), WalkerRegister(self, BEGIN_REGISTER), WalkerRegister(self, END_REGISTER)
 
     def finish(self, next_step: int | None = None) -> None:
         self.fields += [RETURN, 0 if next_step is None else next_step + 1] + [0] * (_FIELDS - 2)
 
-    def word(self, position: int) -> Register:
+    def word(self, position: int) -> WalkerRegister:
         """A word of the executable as a register. Only a step of one task may assign to it."""
-        return Register(self, position * WORD - 1)
+        return WalkerRegister(self, position * WORD - 1)
 
     def write(self, opcode: int, *operands: Number) -> None:
         self.fields += [opcode, *map(self._operand, operands)] + [0] * (_FIELDS - 1 - len(operands))
 
-    def compute(self, opcode: int, a: Number, b: Number, c: Number = 0) -> Register:
+    def compute(self, opcode: int, a: Number, b: Number, c: Number = 0) -> WalkerRegister:
         self._registers += 1
         self.most_registers = max(self.most_registers, self._registers)
-        target = Register(self, -self._registers * WORD)
+        target = WalkerRegister(self, -self._registers * WORD)
         self.write(opcode, target, a, b, c)
         return target
 
-    def variable(self, start: Number) -> Register:
+    def variable(self, start: Number) -> WalkerRegister:
         return self.compute(MULTIPLY_ADD, start, 1)
 
     def call(
@@ -155,7 +155,7 @@ class Assembler:
         self.fields[after - _FIELDS + 1] = 4 * (len(self.fields) - after)
 
     @contextlib.contextmanager
-    def while_below(self, a: Register, b: Number) -> Iterator[None]:
+    def while_below(self, a: WalkerRegister, b: Number) -> Iterator[None]:
         head = len(self.fields)
         with self.when_below(a, b):
             yield
@@ -173,7 +173,7 @@ class Assembler:
             self.write(MULTIPLY_ADD, position, position, 1, step)
 
     def _operand(self, number: Any) -> int:
-        if isinstance(number, Register):
+        if isinstance(number, WalkerRegister):
             return number.operand
         if (operand := self._operands.get(number)) is None:
             operand = self._operands[number] = len(self.words) * WORD

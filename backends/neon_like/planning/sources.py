@@ -61,7 +61,7 @@ class Skips(NamedTuple):
 Band = tuple[Number, Number, Number]  # its first row, its end, and the window through which x is read
 
 
-class Source(NamedTuple):
+class RowSource(NamedTuple):
     """`bands(begin, end, window)` is a loop over those rows, whose every turn finds its band staged."""
 
     x: View  # [*batch, rows, depth]
@@ -99,11 +99,11 @@ def _staging(b: Builder, shape: tuple[int, ...], dtype: str) -> View:
     return View.of(buffer, dtype, shape)
 
 
-def matrix_source(b: Builder, p: MatMul, needs: Needs) -> Source:
+def matrix_source(b: Builder, p: MatMul, needs: Needs) -> RowSource:
     arithmetic, _, granule, least_rows, _ = needs
     depth, rows = p.x.shape[-1], math.prod(p.x.shape[:-1])
     if _usable(p, needs, depth):
-        return Source(p.x, Skips(), [0], _in_place, False)
+        return RowSource(p.x, Skips(), [0], _in_place, False)
     staged = _staging(b, p.x.shape, arithmetic.x)
     convert, row_bytes = map_work(b, staged, _converted(p, arithmetic, p.x)), depth * staged.item_size
     most = max(b.blocking.matrix_band // typical(row_bytes), least_rows)
@@ -116,7 +116,7 @@ def matrix_source(b: Builder, p: MatMul, needs: Needs) -> Source:
             convert.calls(start * depth, stop * depth, window, shift)
             yield start, stop, shift
 
-    return Source(staged, Skips(), [0], bands, True)
+    return RowSource(staged, Skips(), [0], bands, True)
 
 
 def image_taps(p: Convolution) -> tuple[int, int]:
@@ -126,7 +126,7 @@ def image_taps(p: Convolution) -> tuple[int, int]:
     return (height, width * per_group) if joined else (height * width, per_group)
 
 
-def image_source(b: Builder, p: Convolution, needs: Needs) -> Source:
+def image_source(b: Builder, p: Convolution, needs: Needs) -> RowSource:
     """A row is an output pixel's window. The groups are the batch, and a band serves all of them."""
     (images, out_height, out_width), window, (taps, depth) = p.positions, p.window, image_taps(p)
     # How far the windows reach along each axis, from the start of the padding.
@@ -157,7 +157,7 @@ def image_source(b: Builder, p: Convolution, needs: Needs) -> Source:
     x = image.strided((p.groups, rows, depth), (channels // p.groups, across, 1))
     in_bytes = skips._replace(line_skip=skips.line_skip * size, image_skip=skips.image_skip * size)
     bands = _in_place if in_place else _image_bands(b, p, needs, image, padded, across, skips)
-    return Source(x, in_bytes, tap_offsets, bands, not in_place)
+    return RowSource(x, in_bytes, tap_offsets, bands, not in_place)
 
 
 def _padding(

@@ -16,7 +16,7 @@ from armnn_py.backend.workload import Timing
 from armnn_py.core.errors import INDEX_OUT_OF_RANGE
 from armnn_py.core.sizes.dims import Size
 
-from ..abi import FIRST_PORT, LINE, STATUS, WORD, Job
+from ..abi import FIRST_PORT, LINE, STATUS, WORD, WalkerJob
 from ..tables import Tables, Walker
 from . import entering
 from .loading import kernel_address
@@ -61,7 +61,7 @@ class CpuInstance:
         self._state[:] = 0
         bases = self._state[LINE // WORD :].reshape(threads, -1)[:, tables.registers :]
         bases[:, STATUS] = _address(self._state)
-        job = Job(
+        job = WalkerJob(
             step_count=len(tables.step_layers),
             steps=_address(tables.steps),
             tasks=_address(tables.tasks),

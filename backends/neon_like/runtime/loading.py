@@ -13,7 +13,7 @@ import struct
 import sys
 from typing import Any, NamedTuple
 
-from ..tables import Kernel
+from ..tables import ObjectCode
 from ..targets import ANY, ARM, TARGETS, process_architecture
 from . import system
 from .errata import mend_for_cortex_a53
@@ -37,7 +37,7 @@ _WITHIN_PAGE = {
     _LDST128_LO12: 4,
 }
 _mappings: list[Any] = []  # what holds the loaded code
-_addresses: dict[Kernel, int] = {}
+_addresses: dict[ObjectCode, int] = {}
 
 
 class _Section(NamedTuple):
@@ -71,7 +71,7 @@ def _links_here() -> bool:
     return sys.platform in ("linux", "win32") and process_architecture() != ANY
 
 
-def kernel_address(kernel: Kernel) -> int:
+def kernel_address(kernel: ObjectCode) -> int:
     """Kernels stay loaded for the life of the process."""
     return _addresses.get(kernel) or _addresses.setdefault(kernel, load_function(kernel.code, kernel.symbol))
 

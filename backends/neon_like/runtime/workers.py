@@ -21,7 +21,7 @@ from armnn_py.core.cpus import MAX_THREADS, affordable_cpus
 from armnn_py.core.processor import big_cores
 
 from ..abi import LINE, POOL_DRAIN, POOL_QUEUES, POOL_YIELD, WORD
-from ..tables import Kernel, Walker
+from ..tables import ObjectCode, Walker
 from .loading import kernel_address
 
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int64)  # takes c_int64 objects unconverted, and releases the GIL
@@ -29,7 +29,7 @@ _NUMBERS = [ctypes.c_int64(number) for number in range(MAX_THREADS + 1)]
 _CROWD_SECONDS = 0.002  # for so long, the most runs that were under way at once are taken to be back soon
 
 
-def native(kernel: Kernel) -> Callable[..., int]:
+def native(kernel: ObjectCode) -> Callable[..., int]:
     return _KERNEL(kernel_address(kernel))
 
 
@@ -107,7 +107,7 @@ class _Crew:
                 thread.join(timeout=1)
 
 
-class Pool:
+class WorkerPool:
     """Runs share the CPUs that their callers leave free, so no thread spins on a core that another needs."""
 
     def __init__(self, walker: Walker) -> None:
@@ -149,11 +149,11 @@ class Pool:
         return first, max(min(wanted, idle, -(-spare // self._crowd), spare - busy.bit_count()), 0)
 
 
-_pools: weakref.WeakValueDictionary[None, Pool] = weakref.WeakValueDictionary()  # has one at most
+_pools: weakref.WeakValueDictionary[None, WorkerPool] = weakref.WeakValueDictionary()  # has one at most
 
 
-def shared_pool(walker: Walker) -> Pool:
-    return _pools.get(None) or _pools.setdefault(None, Pool(walker))
+def shared_pool(walker: Walker) -> WorkerPool:
+    return _pools.get(None) or _pools.setdefault(None, WorkerPool(walker))
 
 
 def _after_fork() -> None:

@@ -32,7 +32,7 @@ from ..table import operator, sized
 from .sequences import Rows, stacked
 
 if TYPE_CHECKING:
-    from ..graphs import Subgraph
+    from ..graphs import GraphAttribute
 
 
 class DoesNotFit(ParseError):
@@ -47,7 +47,9 @@ def condition_key(condition: Value) -> Hashable:
 
 
 @operator("If")
-def _if(g: Builder, condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Any]:
+def _if(
+    g: Builder, condition: Value, *, then_branch: GraphAttribute, else_branch: GraphAttribute
+) -> list[Any]:
     return _decided(
         g, condition_key(condition), lambda truth: (then_branch if truth else else_branch).run([])
     )
@@ -137,7 +139,12 @@ def _regrouped(tensors: Sequence[Value], kinds: Sequence[Any]) -> list[Any]:
 
 
 def _unrolled(
-    g: Builder, body: Subgraph, most: int, condition: Value, state: list[Any], run: Callable[..., list[Any]]
+    g: Builder,
+    body: GraphAttribute,
+    most: int,
+    condition: Value,
+    state: list[Any],
+    run: Callable[..., list[Any]],
 ) -> list[Any] | None:
     """None, with nothing added, if a run decides the number of steps or they are too many."""
     start, rows = position(g), list[list[Value]]()
@@ -154,7 +161,12 @@ def _unrolled(
 
 
 def _looped(
-    g: Builder, body: Subgraph, most: Value, condition: Value, state: list[Any], run: Callable[..., list[Any]]
+    g: Builder,
+    body: GraphAttribute,
+    most: Value,
+    condition: Value,
+    state: list[Any],
+    run: Callable[..., list[Any]],
 ) -> list[Any]:
     """`run(step, *state)` gives the condition, the state and the rows."""
     require(most.dtype.kind == "i", f"the number of steps must be an integer, not {most.dtype}")
@@ -240,7 +252,9 @@ def _alike(g: Builder, value: Any, a: Any, b: Any) -> Any:
 
 
 @operator("Loop")
-def _loop(g: Builder, most: Value | None, condition: Value | None, *state: Any, body: Subgraph) -> list[Any]:
+def _loop(
+    g: Builder, most: Value | None, condition: Value | None, *state: Any, body: GraphAttribute
+) -> list[Any]:
     true = g.constant(True, BOOL)
 
     def run(step: Value, *carried: Any) -> list[Any]:
@@ -252,7 +266,7 @@ def _loop(g: Builder, most: Value | None, condition: Value | None, *state: Any, 
 
 @operator("Scan")
 def _scan(
-    g: Builder, *inputs: Value, body: Subgraph, num_scan_inputs: int, **orders: Sequence[int]
+    g: Builder, *inputs: Value, body: GraphAttribute, num_scan_inputs: int, **orders: Sequence[int]
 ) -> list[Value]:
     if g.node.opset < 9:
         raise UnsupportedError("Scan is supported from opset 9")

@@ -105,7 +105,7 @@ class _Strips:
         return _Strip(self._origin.value + first * p.x_row, first, stop - first)
 
 
-class _Pending:
+class _PendingTile:
     """The last tile's sums, in memory, and how many of their rows have passed the epilogue."""
 
     def __init__(self, spec: AmxMultiplySpec, formula: Formula, p: Any, operands: Operands) -> None:
@@ -150,7 +150,7 @@ def _fetch(ahead: Variable, size: Value) -> None:
 class _Band:
     """`p` describes x as the registers find it."""
 
-    def __init__(self, spec: AmxMultiplySpec, p: Any, pending: _Pending, heights: Variable) -> None:
+    def __init__(self, spec: AmxMultiplySpec, p: Any, pending: _PendingTile, heights: Variable) -> None:
         self._x_type, self._p, self._pending, self._heights = spec.arithmetic.x, p, pending, heights
         self._next_weights = _counter()
 
@@ -237,7 +237,7 @@ def amx_multiply(spec: AmxMultiplySpec) -> Kernel:
             with when(p.gathered_row > 0):
                 _gather(spec, p, x.value, first, first + rows)
                 x.value = p.gathered - first * p.gathered_row
-            pending = _Pending(spec, formula, seen, formula.open(params, bases, outer, plane))
+            pending = _PendingTile(spec, formula, seen, formula.open(params, bases, outer, plane))
             weights = p.weights + outer * p.weights_outer + plane * p.weights_plane
             band = _Band(spec, seen, pending, heights)
             band.multiply(x.value, first, first + rows, weights, p.initial + plane * p.initial_plane)

@@ -38,7 +38,7 @@ from ..simd.values import (
     store,
     where,
 )
-from .blocks import Block, Registers
+from .blocks import PanelBlock, Registers
 from .common import Kernel, common_blocks
 from .neon_blocks import NeonBlock, UnpackedBlock
 from .tiles import store_tile
@@ -95,7 +95,7 @@ def quantize_blocks(spec: QuantizeBlocksSpec) -> Kernel:
 
 
 def block_product(spec: BlockProductSpec) -> Kernel:
-    kind = UnpackedBlock if spec.grouped_rows else NeonBlock if spec.whole_terms else Block
+    kind = UnpackedBlock if spec.grouped_rows else NeonBlock if spec.whole_terms else PanelBlock
     formula, one, together = Formula(spec.formula, BlockProductHeader), kind(spec), spec.grouped_rows or 1
     header, lesser, _ = common_blocks(BlockProductHeader)
     open_rows, (height, width) = block(formula.open), spec.tile

@@ -41,7 +41,7 @@ _CHAINS = 4  # of additions, for each vector of a single row: fewer would wait f
 Registers = list[list[Variable]]
 
 
-class Block:
+class PanelBlock:
     """One block of a panel, times the same block of some rows."""
 
     def __init__(self, spec: BlockProductSpec) -> None:

@@ -14,7 +14,7 @@ from ...abi import (
     WORD,
     EntryArgument,
     EntryHeader,
-    Job,
+    WalkerJob,
 )
 from ...specs import EntrySpec
 from ..simd.blocks import block
@@ -25,7 +25,7 @@ from .common import Kernel, common_blocks
 
 def entry(spec: EntrySpec) -> Kernel:
     (header, _, word), (argument_at, _, _), (job_at, _, _) = map(
-        common_blocks, (EntryHeader, EntryArgument, Job)
+        common_blocks, (EntryHeader, EntryArgument, WalkerJob)
     )
     call, put = block(call_native), block(store_at)
     integer = block(lambda address: load(address, dtype=I32).cast(I64))

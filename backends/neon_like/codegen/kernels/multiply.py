@@ -39,7 +39,7 @@ _BLOCK_STEPS = {F32: 1024, F16: 256}  # of a long sum, between two carries
 _TILES_AHEAD = 4
 
 
-class _Run(NamedTuple):
+class _EvenRows(NamedTuple):
     """Rows of x that are evenly spaced."""
 
     origin: Any  # where row 0 would be
@@ -57,11 +57,11 @@ class _Tile:
             self.loop.unroll,
         )
 
-    def open_run(self, p: Any, x: Value, row: Value, end: Value) -> _Run:
+    def open_run(self, p: Any, x: Value, row: Value, end: Value) -> _EvenRows:
         cursor = RowCursor(p, x, row)
-        return _Run(cursor.address.value - row * p.x_row, cursor.run_end(end))
+        return _EvenRows(cursor.address.value - row * p.x_row, cursor.run_end(end))
 
-    def row_addresses(self, p: Any, x: Value, run: _Run, first: Value, end: Value) -> list[Value]:
+    def row_addresses(self, p: Any, x: Value, run: _EvenRows, first: Value, end: Value) -> list[Value]:
         """Rows beyond the end repeat the last. With short runs they go on, and only the first is given."""
         start, height = run.origin + first * p.x_row, self.spec.tile.rows
         if self.spec.short_runs or height == 1:
@@ -235,7 +235,7 @@ def multiply(spec: MultiplySpec) -> Kernel:
                 ahead = panels + block_end * p.panel_bytes  # what comes next is fetched meanwhile
                 if p.upcoming_row:
                     ahead = upcoming(p, plane, first, last)
-                row, run = first, _Run(0, 0)
+                row, run = first, _EvenRows(0, 0)
                 while row < last:
                     if row >= run.end:
                         run = open_run(p, x, row, last)

@@ -21,7 +21,7 @@ from ..simd.flow import Variable, loop
 from ..simd.instructions import add_neighbours, long_products, multiply_add, neon, opaque, prefetch
 from ..simd.scheduling import Register, Schedule
 from ..simd.values import Value, concat, constant, load, muladd, stack_memory, store
-from .blocks import FETCHED_AHEAD, Block, Registers
+from .blocks import FETCHED_AHEAD, PanelBlock, Registers
 
 _RUN = 32  # codes whose products can be summed in 16 bits: two lanes of sixteen
 _WHOLE = 1.5 * 2**23  # its last place is 1
@@ -57,7 +57,7 @@ class _Starts:
         return load(opaque(self._address), dtype=I32, lanes=4)
 
 
-class NeonBlock(Block):
+class NeonBlock(PanelBlock):
     """For few rows, or a core without `sdot`: the codes are unpacked in registers."""
 
     def begin(self) -> None:

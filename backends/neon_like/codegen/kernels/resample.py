@@ -312,7 +312,7 @@ class _Lines:
                     store_at(load_at(lines, lane + (side * half + k), I64), index, part)
 
 
-class _Pending:
+class _PendingLines:
     """The lines that an output row weighs. They are summed in registers, in the one pass that writes the row.
 
     Those that must make way first, for a fill or for more taps, are added to `sums`, which else holds zeros.
@@ -356,7 +356,7 @@ def resample(spec: ResampleSpec) -> Kernel:
     def rows(params: Value, bases: Value, begin: Value, end: Value) -> None:
         p = read_header(ResampleHeader, params, bases)
         operands, lines = formula.open(params, bases), _Lines(spec, p)
-        pending = _Pending(spec, p, lines.length)
+        pending = _PendingLines(spec, p, lines.length)
         with loop(begin, end) as out_row:
             image, y = out_row / p.out_height, out_row % p.out_height
             with when(y.eq(0) | out_row.eq(begin)):

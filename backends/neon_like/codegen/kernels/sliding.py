@@ -117,7 +117,7 @@ def _kept_apart(value: Value) -> Value:
 _SCHEMES: dict[str, Any] = {"dots": _Dots, "pairs": _Pairs, "shorts": _Shorts, "floats": _Floats}
 
 
-class _Reader:
+class _ColumnReader:
     """Gives the image's columns in turn, from one that may lie in the padding."""
 
     def __init__(self, spec: SlidingSpec, p: Any, across: Value, channel: Value) -> None:
@@ -162,7 +162,7 @@ def sliding(spec: SlidingSpec) -> Kernel:
     def slide(p: Any, operands: Operands, row: Value, first: Value, end: Value, panel: Value) -> None:
         """Over the pixels from `first` on that are `pixel_gap` apart."""
         channel = minimum(panel * width, p.channels - width)
-        reader, pixel = _Reader(spec, p, first * p.stride_x - p.left, channel), Variable(first)
+        reader, pixel = _ColumnReader(spec, p, first * p.stride_x - p.left, channel), Variable(first)
         address, initial = (
             p.weights + panel * (vectors * size),
             p.initial + panel * (ITEM_SIZE[accumulator] * width),

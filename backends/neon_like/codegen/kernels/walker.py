@@ -32,8 +32,8 @@ from ...abi import (
     STATUS,
     WORD,
     WRITE_WINDOW,
-    Job,
     Task,
+    WalkerJob,
 )
 from ...specs import DrainSpec, ServeSpec, TasksSpec, WalkSpec
 from ..simd import instructions
@@ -50,7 +50,7 @@ _SPINS_BETWEEN_YIELDS = 1 << 10
 
 
 def _run_tasks(address: Value, thread: Value, first: Value, end: Value) -> Value:
-    return call_native(read_header(Job, address).run_tasks, address, thread, first, end)
+    return call_native(read_header(WalkerJob, address).run_tasks, address, thread, first, end)
 
 
 def _field(at: Value, index: Value) -> Value:
@@ -71,7 +71,7 @@ def _computed(opcode: Value, a: Value, b: Value, c: Value) -> Value:
 
 
 def tasks(spec: TasksSpec) -> Kernel:
-    (header, _, word), (task_at, _, _) = common_blocks(Job), common_blocks(Task)
+    (header, _, word), (task_at, _, _) = common_blocks(WalkerJob), common_blocks(Task)
     field, place, computed, put, call = blocks(_field, _place, _computed, store_at, call_native)
     operand = block(lambda *where_from: load(_place(*where_from)))
     task_bytes = len(Task._fields) * WORD
@@ -114,7 +114,7 @@ def _drain(pool: Value, thread: Value) -> None:
 
 
 def walk(spec: WalkSpec) -> Kernel:
-    header, lesser, word = common_blocks(Job)
+    header, lesser, word = common_blocks(WalkerJob)
     run_tasks, spin, drain_queues, clock = blocks(_run_tasks, _spin, _drain, instructions.clock)
     put, acquire, release = blocks(store_at, load_acquire, store_release)
 

@@ -10,7 +10,7 @@ from ..simd import trace
 from ..simd.instructions import as_bfloats
 from ..simd.values import Value
 from .floats import full_tiles
-from .loops import Loop
+from .loops import InnerLoop
 from .record import Microkernel, Packing, Problem
 
 BFLOAT_PAIRS = Arithmetic(U16, U16, 2, F32)
@@ -29,11 +29,11 @@ def _suits(p: Problem) -> bool:
     return may_round(p) and "avx512bf16" in p.target.features and not p.target.has_amx and p.depth % 2 == 0
 
 
-class _Loop(Loop):
+class _BfloatPairLoop(InnerLoop):
     def multiply_add(self, sums: Value, x: Value, weights: Value) -> Value:
         function = f"llvm.x86.avx512bf16.dpbf16ps.{32 * sums.lanes}"
         name = trace.call(sums.type, function, str(sums), as_bfloats(x), as_bfloats(weights))
         return Value(name, F32, sums.lanes)
 
 
-BFLOATS = Microkernel("bfloat pairs", _suits, BFLOAT_PAIRS, rounded, full_tiles, _Loop)
+BFLOATS = Microkernel("bfloat pairs", _suits, BFLOAT_PAIRS, rounded, full_tiles, _BfloatPairLoop)

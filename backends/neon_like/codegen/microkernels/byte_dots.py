@@ -7,7 +7,7 @@ import numpy as np
 from ....lowering.view import I8
 from ...targets import MIXED_DOT, SIGNED_DOT, Arithmetic
 from .floats import full_tiles
-from .loops import Loop
+from .loops import InnerLoop
 from .record import Microkernel, Packing, Problem
 
 
@@ -30,7 +30,7 @@ def _dots(name: str, dot: Arithmetic) -> Microkernel:
     def suits(p: Problem) -> bool:
         return p.is_of_bytes and p.target.dot == dot
 
-    return Microkernel(name, suits, dot, lambda p: in_bytes(p, dot), full_tiles, Loop)
+    return Microkernel(name, suits, dot, lambda p: in_bytes(p, dot), full_tiles, InnerLoop)
 
 
 MIXED_DOTS, SIGNED_DOTS = _dots("mixed dots", MIXED_DOT), _dots("signed dots", SIGNED_DOT)

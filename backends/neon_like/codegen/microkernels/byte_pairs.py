@@ -18,7 +18,7 @@ from ..simd.scheduling import Register, Schedule
 from ..simd.values import Value
 from .byte_dots import in_bytes
 from .floats import full_tiles
-from .loops import Loop, Place, Sums
+from .loops import InnerLoop, Place, Sums
 from .record import Microkernel, Packing, Problem
 
 _EIGHT_BYTES = Arithmetic(I8, I8, 8, I32)
@@ -65,7 +65,7 @@ def _swapped(x: Value) -> Value:
     return x.bitcast(I16).shuffle(lane ^ 1 for lane in range(8)).bitcast(I8)
 
 
-class _Loop(Loop):
+class _BytePairLoop(InnerLoop):
     def __init__(self, target: Target, arithmetic: Arithmetic, tile: Tile, stored: str) -> None:
         super().__init__(target, arithmetic, tile, stored)
         self.unroll = 1 if tile.rows * tile.columns >= 32 else 2
@@ -107,5 +107,5 @@ class _Loop(Loop):
 
 
 BYTE_PAIRS = Microkernel(
-    "byte pairs", _suits, _EIGHT_BYTES, _pack, full_tiles, _Loop, cost=_INSTRUCTIONS, order=_ORDER
+    "byte pairs", _suits, _EIGHT_BYTES, _pack, full_tiles, _BytePairLoop, cost=_INSTRUCTIONS, order=_ORDER
 )

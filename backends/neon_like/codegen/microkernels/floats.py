@@ -12,7 +12,7 @@ from armnn_py.layers.quantized import to_bfloat16
 from ....lowering.view import F16, F32, U16, name_of
 from ...targets import FLOAT, Target, Tile
 from ..simd.values import Value, concat, constant, load
-from .loops import Loop, Sums
+from .loops import InnerLoop, Sums
 from .record import Microkernel, Packing, Problem, rows_or_one
 
 _JOINING_STEPS = 3  # what adding up the lanes of a vector costs, in multiplies
@@ -52,7 +52,7 @@ def _pack_split(p: Problem) -> Packing | None:
     return Packing(p.steps, F32, exact=False, group=group, tiles=(tile,))
 
 
-class SplitLoop(Loop):
+class SplitLoop(InnerLoop):
     """A column has several lanes. It takes no corrections."""
 
     def start(self, initial: Value, corrections: Sequence[Value]) -> Sums:
@@ -76,7 +76,7 @@ class SplitLoop(Loop):
 
 full_tiles = rows_or_one(Target.full_tiles)
 
-FLOATS = Microkernel("floats", lambda p: p.accumulator == F32, FLOAT, _pack, full_tiles, Loop)
+FLOATS = Microkernel("floats", lambda p: p.accumulator == F32, FLOAT, _pack, full_tiles, InnerLoop)
 SPLIT_FLOATS = Microkernel(
     "split floats",
     lambda p: p.accumulator == F32 and p.is_constant and not (p.one_row or p.large),

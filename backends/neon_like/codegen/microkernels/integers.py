@@ -11,7 +11,7 @@ from ...targets import PAIRS, WIDENING, Arithmetic, Target, Tile, tiles_of
 from ..simd.instructions import settled
 from ..simd.values import Value
 from .floats import full_tiles
-from .loops import Loop, Place, Sums
+from .loops import InnerLoop, Place, Sums
 from .record import Microkernel, Packing, Problem, as_they_are, rows_or_one
 
 _INT32, _INT64 = Arithmetic(I32, I32, 1, I32), Arithmetic(I64, I64, 1, I64)
@@ -52,7 +52,7 @@ def _pack_crossed(p: Problem) -> Packing:
     return Packing(p.steps, I16, low + high, "crossed")
 
 
-class _CrossedLoop(Loop):
+class _CrossedLoop(InnerLoop):
     """Pairs are multiplied as `(x0 + w1) * (x1 + w0)`, which halves the multiplies.
 
     That adds `x0 * x1`, which is the row's term, and `w0 * w1`, the column's.
@@ -84,12 +84,19 @@ CROSSED_SHORTS = Microkernel(
     "crossed shorts", _suits_crossing, PAIRS, _pack_crossed, lambda *_: tiles_of("4x16 8x8"), _CrossedLoop
 )
 PAIRED_SHORTS = Microkernel(
-    "paired shorts", _in_shorts(PAIRS), PAIRS, _pack_shorts, rows_or_one(_paired_tiles), Loop
+    "paired shorts", _in_shorts(PAIRS), PAIRS, _pack_shorts, rows_or_one(_paired_tiles), InnerLoop
 )
-WIDENED_SHORTS = Microkernel("widened shorts", _in_shorts(WIDENING), WIDENING, _pack_shorts, full_tiles, Loop)
+WIDENED_SHORTS = Microkernel(
+    "widened shorts", _in_shorts(WIDENING), WIDENING, _pack_shorts, full_tiles, InnerLoop
+)
 WORDS = Microkernel(
-    "words", lambda p: p.accumulator not in (F32, I64), _INT32, as_they_are(_INT32), full_tiles, Loop
+    "words", lambda p: p.accumulator not in (F32, I64), _INT32, as_they_are(_INT32), full_tiles, InnerLoop
 )
 LONG_WORDS = Microkernel(
-    "long words", lambda p: p.accumulator == I64, _INT64, as_they_are(_INT64), lambda *_: (Tile(2, 4),), Loop
+    "long words",
+    lambda p: p.accumulator == I64,
+    _INT64,
+    as_they_are(_INT64),
+    lambda *_: (Tile(2, 4),),
+    InnerLoop,
 )

@@ -15,7 +15,7 @@ Sums = Sequence[Sequence[Value]]  # for each row, its registers
 Place = tuple[Value, Operand]  # a row's address, and bytes into it
 
 
-class Loop:
+class InnerLoop:
     """Each step loads a row of the panel, and multiplies it by one group from each of the tile's rows of x.
 
     A subclass may keep its sums in any arrangement between `start` and `joined`.

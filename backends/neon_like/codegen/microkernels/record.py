@@ -13,7 +13,7 @@ from armnn_py.core.sizes.dims import Size
 
 from ....lowering.view import I32, ITEM_SIZE
 from ...targets import Arithmetic, Target, Tile
-from .loops import Loop
+from .loops import InnerLoop
 
 
 @dataclass
@@ -109,7 +109,7 @@ class Microkernel:
     arithmetic: Arithmetic  # x is staged in its type, unless it has that already
     pack: Callable[[Problem], Packing | None]  # None if the weights' values rule it out
     tiles: Callable[[Target, bool], tuple[Tile, ...]]  # best first; the flag is `Problem.one_row`
-    loop: type[Loop] | None  # None where the matrix unit has a kernel of its own
+    loop: type[InnerLoop] | None  # None where the matrix unit has a kernel of its own
     cost: float = 1  # multiply instructions for one step of `target.lanes` sums
     least_rows: int = 1  # a tile's height is a multiple of this
     order: tuple[int, ...] = ()  # a panel's elements are permuted so, in runs of this length

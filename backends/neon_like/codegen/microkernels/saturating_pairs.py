@@ -15,7 +15,7 @@ import numpy as np
 from ....lowering.view import I8
 from ...targets import MIXED_DOT, X86, Target, Tile, tiles_of
 from .byte_dots import column_terms
-from .loops import Loop
+from .loops import InnerLoop
 from .record import Microkernel, Packing, Problem, rows_or_one
 
 _HALF = 64  # any two weights up to this are safe
@@ -107,4 +107,4 @@ def _suits(p: Problem) -> bool:
     return p.is_of_bytes and p.target.architecture == X86 and not p.target.dot
 
 
-SATURATING_PAIRS = Microkernel("saturating pairs", _suits, MIXED_DOT, _pack, _tiles, Loop)
+SATURATING_PAIRS = Microkernel("saturating pairs", _suits, MIXED_DOT, _pack, _tiles, InnerLoop)

@@ -25,7 +25,7 @@ def _suits(p: Problem) -> bool:
     return 8 < p.columns <= _TILE.columns and p.depth % 8 == 0 and p.taps * p.depth >= _PAYS_FROM
 
 
-class _Loop(SplitLoop):
+class _SplitDotLoop(SplitLoop):
     def multiply_add(self, sums: Value, x: Value, weights: Value) -> Value:
         return instructions.multiply_add(MIXED_DOT, sums, x, weights)
 
@@ -36,6 +36,6 @@ SPLIT_DOTS = Microkernel(
     _EIGHT_BYTES,
     lambda p: in_bytes(p, _EIGHT_BYTES) if p.fits_a_byte else None,
     lambda *_: (_TILE,),
-    _Loop,
+    _SplitDotLoop,
     cost=2,
 )

@@ -12,7 +12,7 @@ from ..simd.scheduling import Register, Schedule
 from ..simd.values import Value, concat
 from .bfloat_pairs import may_round, rounded
 from .byte_dots import in_bytes
-from .loops import Loop, Place, Sums
+from .loops import InnerLoop, Place, Sums
 from .record import Microkernel, Problem
 
 SIGNED_SQUARES, _BFLOAT_SQUARES = Arithmetic(I8, I8, 8, I32), Arithmetic(U16, U16, 4, F32)
@@ -29,7 +29,7 @@ def squared(sums: Sums) -> Sums:
     ]
 
 
-class SquaresLoop(Loop):
+class SquaresLoop(InnerLoop):
     def multiply_add(self, sums: Value, x: Value, weights: Value) -> Value:
         if sums.dtype == I32:
             return neon("smmla.v4i32.v16i8", sums, sums, x, weights)
