@@ -12,6 +12,9 @@ from .abi import Address
 from .targets import Arithmetic, Tile
 
 CONSTANT, CONTIGUOUS, STRIDED, ALTERNATE, ALTERNATE_BACKWARDS = range(5)  # the last two: strides of 2 and -2
+# From 2**23 to 2**24 a float32's last place is 1, and this is the middle. Adding it rounds a number within
+# 2**22 of zero to the nearest integer, ties to even, and the sum's bits are ROUNDER_BITS plus that integer.
+ROUNDER, ROUNDER_BITS = 1.5 * 2**23, 0x4B400000
 
 
 class FormulaSpec(NamedTuple):

@@ -18,11 +18,11 @@ from ...lowering import expr as ex
 from ...lowering.expr import Expr
 from ...lowering.primitives import Convolution, Depthwise, Map, MatMul, Primitive, Producer, in_order
 from ...lowering.view import F16, F32, I16, I32, ITEM_SIZE
+from ..specs import ROUNDER, ROUNDER_BITS
 from ..targets import ARM
 from .builder import Builder
-from .requantizing import ROUNDER, clamp_of, number_of, reach_of, rounding_of
+from .requantizing import clamp_of, number_of, reach_of, rounding_of
 
-_ROUNDER_BITS = int(np.float32(ROUNDER).view(I32))
 _COUNTS_IN_ONES = 1 << 22  # to either side of ROUNDER
 _FITS_A_SHORT = 32_000  # with an offset
 
@@ -107,7 +107,7 @@ def with_bounded_sums(epilogue: Expr, bias: np.ndarray, sums: SumRange | None) -
     sizes = np.maximum(abs(sums.low + bias), abs(sums.high + bias))
     exact = converted
     if sizes.max() < _COUNTS_IN_ONES:
-        exact, bias = converted.args[0].bitcast(F32) - ROUNDER, bias + _ROUNDER_BITS
+        exact, bias = converted.args[0].bitcast(F32) - ROUNDER, bias + ROUNDER_BITS
     reaches[exact] = float(sizes.max())
 
     def change(node: Expr) -> Expr:

@@ -16,8 +16,8 @@ from armnn_py.core.sizes.dims import is_fixed
 from ...lowering import expr as ex
 from ...lowering.expr import Expr
 from ...lowering.view import F32, I32, ITEM_SIZE
+from ..specs import ROUNDER
 
-ROUNDER = 1.5 * 2**23  # a sum with it has no bits left for a fraction
 _ROUNDS_SAFELY = 2.0**30
 _SLACK = 1 + 2.0**-20  # for the roundings of one operation
 _MOST_INSPECTED = 1 << 16  # elements of a constant

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....lowering.view import F32, I8, I16, I32, U8
-from ...specs import COUNTING_FLOAT, GROUP_HEAD, RECORD_HEAD, UNPACKED_HEAD, BlockProductSpec
+from ...specs import COUNTING_FLOAT, GROUP_HEAD, RECORD_HEAD, ROUNDER, UNPACKED_HEAD, BlockProductSpec
 from ...targets import SIGNED_DOT
 from ..microkernels.squares import squared
 from ..simd import trace
@@ -24,7 +24,6 @@ from ..simd.values import Value, concat, constant, load, muladd, stack_memory, s
 from .blocks import FETCHED_AHEAD, PanelBlock, Registers
 
 _RUN = 32  # codes whose products can be summed in 16 bits: two lanes of sixteen
-_WHOLE = 1.5 * 2**23  # its last place is 1
 
 
 def _bits_of(number: float) -> int:
@@ -61,7 +60,7 @@ class NeonBlock(PanelBlock):
     """For few rows, or a core without `sdot`: the codes are unpacked in registers."""
 
     def begin(self) -> None:
-        self._start = _Starts(_WHOLE)
+        self._start = _Starts(ROUNDER)
 
     def _whole_zeros(self, weights: Value) -> Value:
         spec, width = self.spec, self.spec.tile.columns
@@ -125,7 +124,7 @@ class NeonBlock(PanelBlock):
             x_scale, term = head.shuffle([0] * 4), head.bitcast(I16).shuffle([2] * 4)
             for total, each, zero, scale in zip(row_totals, row_sums, zeros, scales, strict=True):
                 whole = each.value + neon("smull.v4i32", each.value, zero, term)
-                total.value = muladd(whole.bitcast(F32) - _WHOLE, scale * x_scale, total.value)
+                total.value = muladd(whole.bitcast(F32) - ROUNDER, scale * x_scale, total.value)
 
 
 class UnpackedBlock(NeonBlock):

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ....lowering.expr import NORMAL_TAIL
 from ....lowering.view import F32, F64, I32, I64
+from ...specs import ROUNDER, ROUNDER_BITS
 from . import trace
 from .flow import Variable, when
 from .instructions import scaled
@@ -28,8 +29,7 @@ _LOG2_ERFC = (
 )
 _LN2_HIGH = 0.693359375  # few bits, so that its multiples are exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
-# Adding these leaves the nearest integer in the low bits.
-_ROUNDER = {F32: 1.5 * 2**23, F64: 1.5 * 2**52}
+_WIDE_ROUNDER = 1.5 * 2**52  # ROUNDER for float64
 _MANTISSA = {F32: (I32, 23, 127), F64: (I64, 52, 1023)}
 
 C_FUNCTIONS = ("exp", "log", "tanh", "erf", "sin", "cos", "pow")  # float64 takes these from the C library
@@ -49,10 +49,10 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 def _exp_parts(x: Value) -> tuple[Value, Value, Value]:
     """m, and n as a float and as an integer, with exp(x) = m * 2 ** n."""
-    shifted = muladd(x, math.log2(math.e), _ROUNDER[F32])
-    n = shifted - _ROUNDER[F32]
+    shifted = muladd(x, math.log2(math.e), ROUNDER)
+    n = shifted - ROUNDER
     mantissa = _polynomial(muladd(n, -_LN2_LOW, muladd(n, -_LN2_HIGH, x)), _EXP)
-    return mantissa, n, shifted.bitcast(I32) - 0x4B400000
+    return mantissa, n, shifted.bitcast(I32) - ROUNDER_BITS
 
 
 def _power_of_two(n: Value) -> Value:
@@ -107,7 +107,7 @@ def tanh(x: Value) -> Value:
 
     Both sides are halved, and p is added last, so that no digit of a small x is lost to the 1.
     """
-    below, rounder = maximum(-abs(x), -10.0), _ROUNDER[F32] + 127  # which adds the exponent's bias too
+    below, rounder = maximum(-abs(x), -10.0), ROUNDER + 127  # which adds the exponent's bias too
     shifted = muladd(below, 2 * math.log2(math.e), rounder)
     r = muladd(shifted - rounder, -math.log(2) / 2, below)
     p, s = muladd(r * r, _polynomial(r, _HALF_EXPM1), r), (shifted.bitcast(I32) << 23).bitcast(F32)
@@ -118,8 +118,8 @@ def erf(x: Value) -> Value:
     size = minimum(abs(x), 4.0)
     near = muladd(_polynomial(size * size, _ERF), size, size)
     exponent = _polynomial(size - 1, _LOG2_ERFC)
-    shifted = exponent + _ROUNDER[F32]
-    fraction = exponent - (shifted - _ROUNDER[F32])
+    shifted = exponent + ROUNDER
+    fraction = exponent - (shifted - ROUNDER)
     mantissa = _polynomial(fraction, [c * math.log(2) ** k for k, c in enumerate(_EXP)])
     far = muladd(-mantissa, _power_of_two(shifted.bitcast(I32)), 1)
     return intrinsic("copysign", where(size < 1, near, far), x)
@@ -128,7 +128,7 @@ def erf(x: Value) -> Value:
 def sigmoid(x: Value) -> Value:
     """With exp(-x) = 2 ** n * (c + r) / (c - r), so that one division does. 2 ** 128 is infinite."""
     bounded = minimum(maximum(x, -89.0), 87.0)
-    rounder = _ROUNDER[F32] + 127  # which adds the exponent's bias too
+    rounder = ROUNDER + 127  # which adds the exponent's bias too
     shifted = muladd(bounded, -math.log2(math.e), rounder)
     n = shifted - rounder
     minus_r = muladd(n, _LN2_LOW, muladd(n, _LN2_HIGH, bounded))
@@ -137,7 +137,7 @@ def sigmoid(x: Value) -> Value:
 
 
 def normal_cdf(x: Value) -> Value:
-    exponent, rounder = maximum(_polynomial(abs(x), NORMAL_TAIL), -127.0), _ROUNDER[F32] + 127
+    exponent, rounder = maximum(_polynomial(abs(x), NORMAL_TAIL), -127.0), ROUNDER + 127
     shifted = exponent + rounder
     tail = _polynomial(exponent - (shifted - rounder), _EXP2) * (shifted.bitcast(I32) << 23).bitcast(F32)
     return where(x < 0, tail, 1 - tail)
@@ -146,8 +146,8 @@ def normal_cdf(x: Value) -> Value:
 def _sine(x: Value, name: str) -> Value:
     """x = k pi / 2 + r, with even k for the sine and odd k for the cosine, in float64."""
     wide, odd = x.cast(F64), name == "cos"
-    shifted = muladd(wide, 1 / math.pi, 0.5 * odd) + _ROUNDER[F64]
-    turns = shifted - _ROUNDER[F64] - 0.5 * odd
+    shifted = muladd(wide, 1 / math.pi, 0.5 * odd) + _WIDE_ROUNDER
+    turns = shifted - _WIDE_ROUNDER - 0.5 * odd
     pi_high = round(math.pi * 2**28) / 2**28
     r = muladd(turns, -(math.pi - pi_high + 1.2246467991473532e-16), muladd(turns, -pi_high, wide))
     series = r * _polynomial(r * r, [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)])
@@ -173,8 +173,8 @@ def power(x: Value, y: Value) -> Value:
     small, n = _log_parts(size, 7)
     exponent = _log_of_special(size, muladd(n, math.log(2), small)) * y.cast(F64)
     exponent = minimum(maximum(exponent, -200.0), 200.0)
-    shifted = muladd(exponent, math.log2(math.e), _ROUNDER[F64])
-    rest = muladd(shifted - _ROUNDER[F64], -math.log(2), exponent)
+    shifted = muladd(exponent, math.log2(math.e), _WIDE_ROUNDER)
+    rest = muladd(shifted - _WIDE_ROUNDER, -math.log(2), exponent)
     scale = ((shifted.bitcast(I64) + 1023) << 52).bitcast(F64)
     result = (_polynomial(rest, [1 / math.factorial(k) for k in range(10)]) * scale).cast(F32)
     whole = intrinsic("trunc", y).eq(y)
