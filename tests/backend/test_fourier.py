@@ -9,7 +9,6 @@ import interpreter
 import numpy as np
 import pytest
 from conformance import relative_error
-from onnx_files import floats, model_of, node
 
 import armnn_py as ann
 from armnn_py import FourierDescriptor, LayerType
@@ -148,12 +147,10 @@ def test_what_does_not_fit_is_named(shape, d, window, words):
 @pytest.mark.parametrize("frames", [5, 600])  # the larger table of indices is not folded
 def test_frames_that_a_gather_cuts_are_not_copied(monkeypatch, frames):
     """TensorFlow's `stft` is written so."""
-    x, starts, steps = floats(2, 3000), 4 * np.arange(frames)[:, None], np.arange(512)
-    nodes = [node("Add", "starts steps", "picks"), node("Gather", "x picks", axis=1)]
-    content = model_of(nodes, {"x": x}, {"starts": starts, "steps": steps}).SerializeToString()
-    np.testing.assert_array_equal(
-        ann.load(content, [interpreter.register(monkeypatch)])(x), x[:, starts + steps]
-    )
-    assert not any(
-        isinstance(p, interpreter.primitives.Gather) for p in interpreter.Interpreter.last_primitives
-    )
+    x = np.random.default_rng(0).standard_normal((2, 3000), np.float32)
+    terms, network = (4 * np.arange(frames)[:, None], np.arange(512)), ann.Network()
+    picks = network.add(LayerType.Addition, [network.add_constant(term) for term in terms])
+    inputs = [network.add_input("x", ann.TensorInfo(x.shape)), picks]
+    network.add_output("y", network.add(LayerType.Gather, inputs, ann.GatherDescriptor(1)))
+    np.testing.assert_array_equal(ann.load(network, [interpreter.register(monkeypatch)])(x), x[:, sum(terms)])
+    assert interpreter.primitives.Gather not in map(type, interpreter.Interpreter.last_primitives)
