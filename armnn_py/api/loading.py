@@ -13,7 +13,7 @@ from ..core.sources import OWN, Files, InMemory, Source, Watched, files_of
 from ..runtime.package import Package, StoredPlanner
 from ..storing.digests import Fingerprint, Fingerprints, has_content
 from ..storing.forms import FOR_FILES, form_of, is_storable, storable_backend
-from ..storing.plan_cache import Entry
+from ..storing.plan_cache import CacheEntry
 
 if TYPE_CHECKING:
     from ..compiler.planner import Planner
@@ -71,7 +71,7 @@ def package_from(files: Files, options: Options, cache: bool) -> Loaded:
         prints.known[OWN] = files.fingerprint
     if cache and storable_backend(options) and not _is_small(files):
         with contextlib.suppress(BackendUnavailableError, ImportError, OSError):  # it shows in the placement
-            entry = Entry(prints, options)
+            entry = CacheEntry(prints, options)
     if entry and (package := entry.read(revived)):
         return Loaded(package, list(prints.known), prints.known)
     if storable_backend(options) == FOR_FILES:

@@ -13,7 +13,7 @@ from ..graph import Graph
 from ..graph.copying import Copier, with_input_shapes
 from ..layers import BinaryOperation, LayerType, PixelFormat, ResampleDescriptor
 from ..network import network_of
-from ..parsers.builder import Builder, Node
+from ..parsers.builder import CurrentNode, GraphBuilder
 from ..parsers.values import F32, Value
 
 _FORMATS = {"NV12": PixelFormat.NV12, "YUYV": PixelFormat.YUYV}
@@ -33,8 +33,8 @@ def with_picture(graph: Graph, picture: Picture) -> Graph:
     picture = picture._replace(input=name, size=(sizes["H"], sizes["W"]), mean=mean, std=std)
 
     copier = Copier()
-    g = Builder(network_of(copier.graph))
-    g.node = Node("picture")
+    g = GraphBuilder(network_of(copier.graph))
+    g.node = CurrentNode("picture")
     real = _normalized(_pixels(g, picture, sizes["C"]), picture, sizes["C"])
     real = real.reshape((1, sizes["H"], sizes["W"], sizes["C"]))
     real = real.transpose((0, 3, 1, 2)) if "CH" in layout else real
@@ -103,7 +103,7 @@ def _normalization(
     return found
 
 
-def _pixels(g: Builder, picture: Picture, channels: int) -> Value:
+def _pixels(g: GraphBuilder, picture: Picture, channels: int) -> Value:
     """[1, height, width * channels], as whole floats."""
     assert picture.size and picture.input is not None
     (height, width), in_frame = picture.size, 1 if picture.colors == "grey" else 3

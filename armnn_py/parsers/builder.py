@@ -30,18 +30,18 @@ class NeedsInputs(UnsupportedError):
     inputs: Sequence[str] = ()
 
 
-class Node(NamedTuple):
+class CurrentNode(NamedTuple):
     name: str = ""
     opset: int = 0
     wanted: Sequence[bool] = ()  # for each output, whether it has a name
 
 
-class Builder:
+class GraphBuilder:
     def __init__(self, network: Network) -> None:
         self._measured: dict[Tensor, Size] = {}
         self.narrowed: set[Tensor] = set()  # float16 tensors that a Cast asks to stay float16
         self.network = network
-        self.node = Node()
+        self.node = CurrentNode()
         self.quantized: dict[tuple[Tensor, ElementType], Value] = {}
         self.assumed: dict[Hashable, bool] = {}  # the conditions of the branches that are being translated
         self.loop_steps: list[Value] = []  # the step's number in each loop that is being translated

@@ -17,7 +17,7 @@ from ..graph.free_sizes import bare_symbols, decides, measured_symbols, used_sym
 from ..layers import IfDescriptor, LayerType, LoopDescriptor
 from ..layers.control import STEP, symbols_in
 from ..network import Network, network_of
-from .builder import Builder
+from .builder import GraphBuilder
 from .values import BOOL, Value
 
 ENDLESS = 2**63 - 1  # steps
@@ -51,11 +51,11 @@ class CutOut(NamedTuple):
     results: list[Tensor]
 
 
-def position(g: Builder) -> int:
+def position(g: GraphBuilder) -> int:
     return len(graph_of(g.network).layers)
 
 
-def cut(g: Builder, start: int) -> list[Layer]:
+def cut(g: GraphBuilder, start: int) -> list[Layer]:
     """Takes out the layers from `start` on. Constants and state stay, since a parser may have kept them."""
     graph = graph_of(g.network)
     added = graph.layers[start:]
@@ -71,7 +71,7 @@ def cut(g: Builder, start: int) -> list[Layer]:
     return taken
 
 
-def can_tell(g: Builder, what: Iterable[dims.Size | Tensor], start: int | None = None) -> bool:
+def can_tell(g: GraphBuilder, what: Iterable[dims.Size | Tensor], start: int | None = None) -> bool:
     """Whether the layers before `start` give these tensors, and the free dimensions of these formulas."""
     layers, what = graph_of(g.network).layers[:start], list(what)
     inputs = [layer.outputs[0] for layer in layers if layer.layer_type is LayerType.Input]
@@ -79,7 +79,9 @@ def can_tell(g: Builder, what: Iterable[dims.Size | Tensor], start: int | None =
     return symbols_in(what) <= known and all(x.producer in layers for x in what if isinstance(x, Tensor))
 
 
-def recorded(g: Builder, parameters: Sequence[TensorInfo], run: Callable[..., Sequence[Value]]) -> CutOut:
+def recorded(
+    g: GraphBuilder, parameters: Sequence[TensorInfo], run: Callable[..., Sequence[Value]]
+) -> CutOut:
     graph, start, node = graph_of(g.network), position(g), g.node
     try:
         given = [graph.append(LayerType.Input, None, "", (), [info]).outputs[0] for info in parameters]
@@ -90,7 +92,9 @@ def recorded(g: Builder, parameters: Sequence[TensorInfo], run: Callable[..., Se
 
 
 def branch_region(
-    g: Builder, run: Callable[[], Sequence[Value]], tolerated: type[ArmnnError] | tuple[type[ArmnnError], ...]
+    g: GraphBuilder,
+    run: Callable[[], Sequence[Value]],
+    tolerated: type[ArmnnError] | tuple[type[ArmnnError], ...],
 ) -> CutOut | ArmnnError:
     """A branch need not fit the shapes for which it is not taken. Its error waits for a run that takes it."""
     try:
@@ -99,7 +103,7 @@ def branch_region(
         return error
 
 
-def add_if(g: Builder, condition: Value, branches: Sequence[CutOut | ArmnnError]) -> list[Value]:
+def add_if(g: GraphBuilder, condition: Value, branches: Sequence[CutOut | ArmnnError]) -> list[Value]:
     """`branches` are the one for true, and the other."""
     regions = [branch for branch in branches if isinstance(branch, CutOut)]
     if not regions and isinstance(branches[0], ArmnnError):
@@ -111,7 +115,11 @@ def add_if(g: Builder, condition: Value, branches: Sequence[CutOut | ArmnnError]
 
 
 def add_loop(
-    g: Builder, most: Value, condition: Value, initial: Sequence[Value], run: Callable[..., Sequence[Value]]
+    g: GraphBuilder,
+    most: Value,
+    condition: Value,
+    initial: Sequence[Value],
+    run: Callable[..., Sequence[Value]],
 ) -> list[Value]:
     """`run(step, *carried)` gives the condition, the carried values and the rows.
 

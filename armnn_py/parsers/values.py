@@ -23,7 +23,7 @@ from ..layers.definition import Descriptor
 from ..layers.shapes import checked_axis, replaced
 
 if TYPE_CHECKING:
-    from .builder import Builder
+    from .builder import GraphBuilder
 
 Operand: TypeAlias = Any  # a Value, or a number, array or free size that takes the other operand's type
 F64, F32, F16, I32, I64, BOOL = map(np.dtype, ("f8", "f4", "f2", "i4", "i8", "?"))
@@ -56,7 +56,7 @@ class Value:
     __array_ufunc__ = None  # array + Value is Value's business
     is_bfloat = False  # a float32 value that the file calls BFLOAT16
 
-    def __init__(self, builder: Builder, tensor: Tensor) -> None:
+    def __init__(self, builder: GraphBuilder, tensor: Tensor) -> None:
         self.builder, self.tensor = builder, tensor
         self.shape: Shape = tensor.shape
         self.rank = len(self.shape)

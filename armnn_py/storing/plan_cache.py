@@ -26,7 +26,7 @@ _MOST_OF_THE_CACHE = 0.75
 _MOST_WASTE, _WASTE_BYTES = 0.25, 4 << 20  # an entry with more of both is written anew, without its old parts
 
 
-class Entry(OwnsLocks):
+class CacheEntry(OwnsLocks):
     """One model's, by the content of all its files, under one set of options."""
 
     def __init__(self, prints: Fingerprints, options: Options) -> None:

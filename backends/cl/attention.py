@@ -37,7 +37,7 @@ _CYCLES_A_BLOCK, _CYCLES_A_PRODUCT = 1500, 8  # roughly: on tensor cores, and in
 
 
 @dataclass(eq=False, repr=False)
-class Heads(Primitive):
+class FusedHeads(Primitive):
     """`epilogue(weight(softmax(beta * score(query @ keys.T))) @ values)`, for each of many matrices.
 
     Keys and values are [*matrices, positions, depth], in one or two parts. `weight` is None if it changes
@@ -89,7 +89,7 @@ class Heads(Primitive):
         )
 
 
-def as_heads(p: Attend) -> Heads:
+def as_heads(p: Attend) -> FusedHeads:
     """The heads that share their keys are one more axis of matrices."""
     d, (batch, heads, *_), shared = p.descriptor, p.query.shape, p.key.shape[1]
     matrices = batch, shared, heads // shared
@@ -104,7 +104,7 @@ def as_heads(p: Attend) -> Heads:
         score = score + ex.load(p.mask).cast(F32)
     query, result = p.query.reshape((*matrices, *p.query.shape[2:])), ex.result(F32).cast(p.out.dtype)
     keys, values = repeated(p.past_key, p.key), repeated(p.past_value, p.value)
-    return Heads(p.out, query, keys, values, score, 1.0, None, result, d, layers=p.layers)
+    return FusedHeads(p.out, query, keys, values, score, 1.0, None, result, d, layers=p.layers)
 
 
 def fuse_attention(primitives: list[Primitive], traits: Traits) -> list[Primitive]:
@@ -137,7 +137,7 @@ def fuse_attention(primitives: list[Primitive], traits: Traits) -> list[Primitiv
     return [kept for p in primitives if (kept := changes.get(p, p)) is not None]
 
 
-def _joined(scores: MatMul, softmax: Softmax, mix: MatMul) -> Heads | None:
+def _joined(scores: MatMul, softmax: Softmax, mix: MatMul) -> FusedHeads | None:
     in_floats = scores.accumulator == mix.accumulator == F32
     if not in_floats or softmax.log or not same(scores.out.shape[-2], mix.x.shape[-2]):
         return None
@@ -146,7 +146,7 @@ def _joined(scores: MatMul, softmax: Softmax, mix: MatMul) -> Heads | None:
     weight = None if guarded or _unrounded(softmax.epilogue).op == "result" else softmax.epilogue
     formulas = scores.epilogue, softmax.beta, weight, mix.epilogue
     layers = tuple(dict.fromkeys(scores.layers + softmax.layers + mix.layers))
-    return Heads(mix.out, scores.x, [keys], [mix.weights], *formulas, guarded=guarded, layers=layers)
+    return FusedHeads(mix.out, scores.x, [keys], [mix.weights], *formulas, guarded=guarded, layers=layers)
 
 
 def _unrounded(value: Expr) -> Expr:
@@ -164,7 +164,7 @@ def _zeroes_nan(weight: Expr) -> bool:
     return is_zero and all(_unrounded(x).op == "result" for x in (*condition.args, w))
 
 
-def _pays(p: Heads, traits: Traits) -> bool:
+def _pays(p: FusedHeads, traits: Traits) -> bool:
     keys, depths = p.keys[0].shape[-2], [typical(x.shape[-1]) for x in (p.query, p.out)]
     scores = typical(math.prod(p.query.shape[:-1]) * keys)
     small = scores * sum(depths) <= _MOST_PRODUCTS_PER_UNIT * traits.units
@@ -184,7 +184,7 @@ def _width(views: list[View], most: int) -> int:
     return access_width(views, widest) if all(same(view.strides[-1], 1) for view in views) else 1
 
 
-def heads_call(p: Heads, traits: Traits) -> Call:
+def heads_call(p: FusedHeads, traits: Traits) -> Call:
     (*matrices, queries, depth), columns = p.query.shape, p.out.shape[-1]
     keys = sum(key.shape[-2] for key in p.keys)
     if p.fits_tensor_cores(traits):

@@ -46,11 +46,11 @@ from .launch import WORKSPACE, ClExecutable, Launch, Repeat, in_lanes
 from .memory import allocate
 from .products import PlainProduct, ProductOfBlocks, feeding_pays, with_flat_filters
 from .source import Traits
-from .tilings import Problem, tilings
+from .tilings import TilingProblem, tilings
 from .tuner import Choices, Tuner
 
 _CALLS: dict[type, Callable[..., Call]] = {
-    attention.Heads: attention.heads_call,
+    attention.FusedHeads: attention.heads_call,
     images.Interleave: images.interleave_call,
     sequences.Sequence: sequences.sequence_call,
     splitting.Total: splitting.total_call,
@@ -219,7 +219,7 @@ class Compiler:
                 if isinstance(p, prim.BlockProduct)
                 else PlainProduct(p, fed, traits, self._upload, parts)
             )
-            problem = Problem(*map(typical, product.problem))
+            problem = TilingProblem(*map(typical, product.problem))
             options = [tiling for tiling in tilings(problem, traits) if parts == 1 or tiling.is_staged]
             choices = Choices(problem[:7], options, product.call)
         elif isinstance(p, prim.Depthwise):

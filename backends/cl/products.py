@@ -18,7 +18,7 @@ from ..lowering.view import F16, F32, I16, I32, ITEM_SIZE, U8, View
 from . import hopper
 from .call import WIDEST_ACCESS, Call, access_width, formula_views, in_fewest_axes, tiles, without_axes
 from .source import Traits
-from .tilings import STEP_BYTES, Problem, Tiling, cycles_a_turn, is_long, registers
+from .tilings import STEP_BYTES, Tiling, TilingProblem, cycles_a_turn, is_long, registers
 
 # Puts `make()` on the device, once a model for these constants and this key.
 Upload = Callable[[Sequence[View], Hashable, Callable[[], np.ndarray]], View]
@@ -50,7 +50,7 @@ def with_flat_filters(p: Convolution, program: Program) -> list[Primitive]:
 class ImplicitProduct:
     """What all products do with their tiles, their x and their results. A subclass passes the weights."""
 
-    problem: Problem
+    problem: TilingProblem
     whole_k: Size  # of all parts together
     packed = False
     has_constant_weights = True
@@ -122,7 +122,7 @@ class ImplicitProduct:
         return call
 
     def _note_needs(self, call: Call, tiling: Tiling) -> None:
-        example, k = Problem(*map(typical, self.problem)), self.problem.k
+        example, k = TilingProblem(*map(typical, self.problem)), self.problem.k
         call.registers, call.cycles = registers(tiling, example), cycles_a_turn(tiling, example, self.traits)
         if tiling.kernel == "warpgroups":  # a shallow product leaves room for more work-groups
             if is_fixed(k):
@@ -140,7 +140,9 @@ class ProductOfBlocks(ImplicitProduct):
         super().__init__(p, fed, traits, upload)
         (m, k), n = p.x.shape, p.out.shape[1]
         self.whole_k = k
-        self.problem = Problem(1, m, n, k, 8 if typical(m) <= _FEW_ROWS or not traits.gpu else 4, 4, False)
+        self.problem = TilingProblem(
+            1, m, n, k, 8 if typical(m) <= _FEW_ROWS or not traits.gpu else 4, 4, False
+        )
 
     def _pass_operands(self, call: Call, run: int) -> ex.Expr:
         p, (n, blocks, size) = self.p, self.p.codes.shape
@@ -184,7 +186,7 @@ class PlainProduct(ImplicitProduct):
         sizes = math.prod(matrices), p.out.shape[-2] // parts, n, k, depth, ITEM_SIZE[p.accumulator]
         warpgroups = traits.warpgroups and staged and mma and not self.packed
         half_sums = traits.half_sums and not mma and w.is_constant and x.dtype == w.dtype == F16
-        self.problem = Problem(*sizes, mma, staged, warpgroups, half_sums).in_parts(parts)
+        self.problem = TilingProblem(*sizes, mma, staged, warpgroups, half_sums).in_parts(parts)
 
     def _pass_operands(self, call: Call, run: int) -> ex.Expr:
         p, constant = self.p, self.weights.is_constant

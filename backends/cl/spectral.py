@@ -7,7 +7,7 @@ import math
 from armnn_py.core.sizes import same
 
 from ..lowering.butterflies import LONGEST_PASSES, SPARE_SLOTS, Passes, butterfly, tables_of
-from ..lowering.primitives import Form, Fourier
+from ..lowering.primitives import Fourier, FourierForm
 from ..lowering.program import Program
 from .call import Call, in_fewest_axes, power_of_two, tiles, without_axes
 from .source import Traits
@@ -57,10 +57,12 @@ def fourier_call(p: Fourier, traits: Traits, program: Program) -> Call:
         blocks = passes.radices[0]
     call.generated += [line for radix in dict.fromkeys(passes.radices) for line in _printed(radix)]
     call.define(COUNT=passes.size, PITCH=passes.pitch, ROOM=room, SIGNALS=signals, PASSES=" ".join(listed))
-    call.define(FROM_REAL=p.form is Form.FROM_REAL, TO_REAL=p.form is Form.TO_REAL)
-    call.define(FILLED=passes.size + 1 if p.form is Form.TO_REAL else p.length, BINS=p.out.shape[3])
+    call.define(FROM_REAL=p.form is FourierForm.FROM_REAL, TO_REAL=p.form is FourierForm.TO_REAL)
+    call.define(FILLED=passes.size + 1 if p.form is FourierForm.TO_REAL else p.length, BINS=p.out.shape[3])
     call.define(TANGLE_TWIDDLES=passes.tangle_twiddles)
-    call.numbers(ROWS=rows, POINTS=p.x.shape[3], SCALE=p.scale * (0.5 if p.form is Form.FROM_REAL else 1.0))
+    call.numbers(
+        ROWS=rows, POINTS=p.x.shape[3], SCALE=p.scale * (0.5 if p.form is FourierForm.FROM_REAL else 1.0)
+    )
     batches = in_fewest_axes([without_axes(view, 2) for view in operands.values()])
     call.index_by({f"{name}_ROW": view for name, view in zip(operands, batches, strict=True)})
     for name, view in operands.items():

@@ -20,7 +20,7 @@ from .call import Call, formula_views
 from .products import PlainProduct, Upload
 from .reductions import Rescale, normalize_call
 from .source import Traits
-from .tilings import Problem, best_parts
+from .tilings import TilingProblem, best_parts
 
 
 @dataclass(eq=False, repr=False)
@@ -59,7 +59,7 @@ def in_parts(p: Primitive, program: Program, traits: Traits, upload: Upload) -> 
     problem = PlainProduct(p, None, traits, upload).problem
     if not (problem.staged and is_fixed(problem.matrices, problem.k) and problem.matrices == 1):
         return [p]
-    if (parts := best_parts(Problem(*map(typical, problem)), traits)) == 1:
+    if (parts := best_parts(TilingProblem(*map(typical, problem)), traits)) == 1:
         return [p]
     partial = program.empty((parts, problem.m, problem.n), F32)
     out = partial.reshape((parts * problem.m, problem.n))

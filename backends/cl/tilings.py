@@ -23,7 +23,7 @@ _TOTAL_CYCLES, _TOTAL_CYCLES_A_TERM = 4500, 0.3  # of adding a product's parts; 
 _MOST_SPLIT_RESULTS = 8192  # for each unit: more fill the device with large tiles as they are
 
 
-class Problem(NamedTuple):
+class TilingProblem(NamedTuple):
     """`matrices` products of [m, k] and [k, n]."""
 
     matrices: int
@@ -37,7 +37,7 @@ class Problem(NamedTuple):
     warpgroups: bool = False  # and Hopper's tensor cores can take them from there
     half_sums: bool = False  # the direct kernel may multiply in halves
 
-    def in_parts(self, parts: int) -> Problem:
+    def in_parts(self, parts: int) -> TilingProblem:
         """Each has whole stages of K."""
         return (
             self._replace(matrices=parts, k=tiles(self.k, _STAGE_K * parts) * _STAGE_K) if parts > 1 else self
@@ -62,7 +62,7 @@ class Tiling(NamedTuple):
         items = self.tile_m // self.item_m * self.tile_n // self.item_n * self.slices
         return items * WARP if self.kernel in ("mma", "staged_mma", "warpgroups") else items
 
-    def round_of_k(self, p: Problem) -> int:
+    def round_of_k(self, p: TilingProblem) -> int:
         """The elements that one turn of the kernel's loop takes."""
         if self.is_staged:
             return p.depth * self.slices * (8 if self.kernel == "warpgroups" else 4)
@@ -147,7 +147,7 @@ _WARPGROUPS = (
 _LONE_WARPGROUPS, _LONE_DEPTH = ((128, 256, 4), (128, 192, 5)), 512
 
 
-def registers(t: Tiling, p: Problem) -> int:
+def registers(t: Tiling, p: TilingProblem) -> int:
     """Of a work-item, roughly."""
     in_registers = {"direct": 4 * t.steps, "mma": t.steps / 2, "staged_mma": 0.5, "warpgroups": 0}
     operands = (t.item_m + t.item_n) * in_registers.get(t.kernel, 2)
@@ -160,18 +160,18 @@ def room_for(group: int, registers: int, local_bytes: int) -> int:
     return min(_REGISTERS_PER_UNIT // (group * registers), hopper.LOCAL_BYTES // max(local_bytes, 1)) or 1
 
 
-def _turns(t: Tiling, p: Problem, traits: Traits) -> tuple[int, int]:
+def _turns(t: Tiling, p: TilingProblem, traits: Traits) -> tuple[int, int]:
     """The busiest unit's work-groups, and the turns that it needs for them."""
     at_once = room_for(t.group, registers(t, p), t.local_bytes(p.sum_bytes))
     groups = tiles(p.matrices * tiles(p.m, t.tile_m) * tiles(p.n, t.tile_n), traits.units)
     return groups, tiles(groups, at_once)
 
 
-def cycles_a_turn(t: Tiling, p: Problem, traits: Traits) -> float:
+def cycles_a_turn(t: Tiling, p: TilingProblem, traits: Traits) -> float:
     return _estimate(t, p, traits) / _turns(t, p, traits)[1]
 
 
-def _estimate(t: Tiling, p: Problem, traits: Traits) -> float:
+def _estimate(t: Tiling, p: TilingProblem, traits: Traits) -> float:
     """Cycles, roughly: the busiest unit's traffic, and the waits of the work-groups that take turns on it."""
     cells = t.tile_m * t.tile_n
     step = t.round_of_k(p)
@@ -184,7 +184,7 @@ def _estimate(t: Tiling, p: Problem, traits: Traits) -> float:
     return groups * (words * reads + cells * t.slices * cost.result) + turns * waits
 
 
-def _measured(t: Tiling, p: Problem, traits: Traits) -> float:
+def _measured(t: Tiling, p: TilingProblem, traits: Traits) -> float:
     """Nanoseconds by the device's own rates: a unit's multiplies and loads, and one item's waits."""
     rates, cells, tiled = traits.rates, t.tile_m * t.tile_n, t.kernel == "tiled"
     assert rates
@@ -200,14 +200,14 @@ def _measured(t: Tiling, p: Problem, traits: Traits) -> float:
     return busy + tiles(groups, at_once) * (rounds + 2 * (t.slices > 1)) * _LOADS_A_ROUND * rates.latency
 
 
-def _fits(t: Tiling, p: Problem, traits: Traits) -> bool:
+def _fits(t: Tiling, p: TilingProblem, traits: Traits) -> bool:
     room = hopper.LOCAL_BYTES if t.kernel == "warpgroups" else traits.local_bytes
     needed = t.local_bytes(p.sum_bytes) + (0 if t.is_staged else 4 * t.group)
     return t.group <= traits.max_group and needed <= room
 
 
 @functools.lru_cache(1024)  # layers repeat, and `best_parts` asks before the compiler does
-def tilings(problem: Problem, traits: Traits) -> tuple[Tiling, ...]:
+def tilings(problem: TilingProblem, traits: Traits) -> tuple[Tiling, ...]:
     """Those that fit the device, the most promising first."""
     if not traits.gpu:
         across = min(4, traits.group)
@@ -226,7 +226,7 @@ def tilings(problem: Problem, traits: Traits) -> tuple[Tiling, ...]:
     return tuple(sorted(fitting, key=lambda tiling: cost(tiling, problem, traits)))
 
 
-def best_parts(p: Problem, traits: Traits) -> int:
+def best_parts(p: TilingProblem, traits: Traits) -> int:
     """Weighs the smaller traffic of larger tiles against the kernel that adds the parts."""
     if p.m * p.n > _MOST_SPLIT_RESULTS * traits.units:
         return 1

@@ -17,7 +17,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from .primitives import Form, Fourier
+from .primitives import Fourier, FourierForm
 from .program import Program
 from .view import View
 
@@ -115,7 +115,7 @@ class Butterfly:
 butterfly = functools.cache(Butterfly)
 
 
-class Pass(NamedTuple):
+class ButterflyPass(NamedTuple):
     radix: int
     span: int  # butterflies in a block; each takes slots so far apart, but for the first pass's padding
     twiddles: int  # where its [span, radix - 1] factors start in the table; the last pass has none
@@ -128,7 +128,7 @@ class Passes(NamedTuple):
 
     @classmethod
     def of(cls, p: Fourier) -> Passes:
-        return cls(p.length if p.form is Form.COMPLEX else p.length // 2)
+        return cls(p.length if p.form is FourierForm.COMPLEX else p.length // 2)
 
     @property
     def radices(self) -> list[int]:
@@ -143,11 +143,11 @@ class Passes(NamedTuple):
         return sorted(radices, reverse=True) or [1]
 
     @property
-    def each(self) -> list[Pass]:
+    def each(self) -> list[ButterflyPass]:
         passes, span, start = [], self.size, 0
         for radix in self.radices:
             span //= radix
-            passes.append(Pass(radix, span, start))
+            passes.append(ButterflyPass(radix, span, start))
             start += span * (radix - 1)
         return passes
 
@@ -189,7 +189,7 @@ def tables_of(program: Program, p: Fourier) -> FourierTables:
         slots = passes.slots(transformed)
         if transformed and p.inverse:  # the inverse is the transform read backwards
             slots = np.roll(slots[::-1], 1)
-        if p.form is (Form.TO_REAL if transformed else Form.FROM_REAL):
+        if p.form is (FourierForm.TO_REAL if transformed else FourierForm.FROM_REAL):
             return np.add.outer(2 * slots, (0, 1)).ravel().astype(np.int32)
         return 2 * np.append(slots, passes.spare).astype(np.int32)
 

@@ -215,7 +215,7 @@ class Instruction(NamedTuple):
     payload: int | None  # a literal's bits, or a position in the formula's loads, scalars or tables
 
 
-class Formula(NamedTuple):
+class FlatFormula(NamedTuple):
     """An expression as code, which keys a kernel, and the data that a launch passes to it."""
 
     code: tuple[Instruction, ...]  # the last gives the value
@@ -228,7 +228,7 @@ class Formula(NamedTuple):
         return len(self.code) == 1 and self.code[0].op == "load"
 
 
-def flatten(root: Expr) -> Formula:
+def flatten(root: Expr) -> FlatFormula:
     code: dict[Instruction, int] = {}
     position: dict[Expr, int] = {}
     loads: dict[View, int] = {}
@@ -244,4 +244,4 @@ def flatten(root: Expr) -> Formula:
             payload = len(scalars) - 1
         instruction = Instruction(node.op, node.dtype, tuple([position[arg] for arg in node.args]), payload)
         position[node] = code.setdefault(instruction, len(code))
-    return Formula(tuple(code), list(loads), scalars, list(tables))
+    return FlatFormula(tuple(code), list(loads), scalars, list(tables))

@@ -245,7 +245,7 @@ class CumSum(Primitive):
     x: View  # float32, float64, int32 or int64, as `out`
 
 
-class Form(enum.Enum):
+class FourierForm(enum.Enum):
     """Of a Fourier transform. The real forms have an even length, and hold `length // 2 + 1` bins."""
 
     COMPLEX = "complex"
@@ -267,7 +267,7 @@ class Fourier(Primitive):
     before: View | None
     after: View | None
     length: int
-    form: Form
+    form: FourierForm
     inverse: bool
     scale: float
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from armnn_py import DetectionPostProcessDescriptor, LayerType, NonMaxSuppressionDescriptor, TensorInfo
 
-from .table import Operand, computes
+from .table import RefOperand, computes
 
 
 def _best_first(scores: np.ndarray) -> np.ndarray:
@@ -31,9 +31,9 @@ def _suppress(boxes: np.ndarray, scores: np.ndarray, passed: np.ndarray, overlap
 def _detect(
     d: DetectionPostProcessDescriptor,
     outs: list[TensorInfo],
-    encodings: Operand,
-    class_scores: Operand,
-    anchors: Operand,
+    encodings: RefOperand,
+    class_scores: RefOperand,
+    anchors: RefOperand,
 ) -> list[np.ndarray]:
     moves = encodings.real[0, :, :4] / np.array([d.scale_y, d.scale_x, d.scale_h, d.scale_w], np.float32)
     centres = moves[:, :2] * anchors.real[:, 2:] + anchors.real[:, :2]
@@ -64,7 +64,7 @@ def _detect(
 
 @computes(LayerType.NonMaxSuppression)
 def _non_max_suppression(
-    d: NonMaxSuppressionDescriptor, outs: list[TensorInfo], boxes: Operand, scores: Operand
+    d: NonMaxSuppressionDescriptor, outs: list[TensorInfo], boxes: RefOperand, scores: RefOperand
 ) -> list[np.ndarray]:
     first, second = boxes.real[..., :2], boxes.real[..., 2:]
     if d.center_point_box:

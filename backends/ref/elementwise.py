@@ -23,7 +23,7 @@ from armnn_py import (
 )
 from armnn_py.layers.elementwise import integer_powers_of_e
 
-from .table import Operand, computes, encode, requantize
+from .table import RefOperand, computes, encode, requantize
 
 
 def _elementwise(function: Callable[[float], float]) -> Callable[[np.ndarray], np.ndarray]:
@@ -69,7 +69,7 @@ def activate(d: ActivationDescriptor, x: np.ndarray) -> np.ndarray:
 
 
 @computes(LayerType.Activation)
-def _activation(d: ActivationDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _activation(d: ActivationDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     return encode(activate(d, x.real), out)
 
 
@@ -112,7 +112,7 @@ _INTEGER_UNARY: dict[UnaryOperation, Callable[[np.ndarray], np.ndarray]] = {
 
 
 @computes(LayerType.ElementwiseUnary)
-def _unary(d: ElementwiseUnaryDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _unary(d: ElementwiseUnaryDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     values = x.real
     if d.operation in _UNARY:
         return encode(_UNARY[d.operation](values), out)
@@ -168,7 +168,7 @@ _PROPAGATING: dict[BinaryOperation, Callable[[np.ndarray, np.ndarray], np.ndarra
 
 
 @computes(LayerType.ElementwiseBinary)
-def _binary(d: ElementwiseBinaryDescriptor, out: TensorInfo, a: Operand, b: Operand) -> np.ndarray:
+def _binary(d: ElementwiseBinaryDescriptor, out: TensorInfo, a: RefOperand, b: RefOperand) -> np.ndarray:
     left, right = a.real, b.real
     function = (_BINARY if left.dtype.kind == "f" else _INTEGER_BINARY)[d.operation]
     if d.propagate_nan:
@@ -187,29 +187,29 @@ _COMPARISONS: dict[ComparisonOperation, np.ufunc] = {
 
 
 @computes(LayerType.Comparison)
-def _comparison(d: ComparisonDescriptor, out: TensorInfo, a: Operand, b: Operand) -> np.ndarray:
+def _comparison(d: ComparisonDescriptor, out: TensorInfo, a: RefOperand, b: RefOperand) -> np.ndarray:
     return _COMPARISONS[d.operation](a.real, b.real)
 
 
 @computes(LayerType.LogicalBinary)
-def _logical(d: LogicalBinaryDescriptor, out: TensorInfo, a: Operand, b: Operand) -> np.ndarray:
+def _logical(d: LogicalBinaryDescriptor, out: TensorInfo, a: RefOperand, b: RefOperand) -> np.ndarray:
     both = d.operation is LogicalBinaryOperation.LogicalAnd
     return (np.logical_and if both else np.logical_or)(a.stored, b.stored)
 
 
 @computes(LayerType.Prelu)
-def _prelu(d: None, out: TensorInfo, x: Operand, alpha: Operand) -> np.ndarray:
+def _prelu(d: None, out: TensorInfo, x: RefOperand, alpha: RefOperand) -> np.ndarray:
     values = x.real
     return encode(np.where(values < 0, values * alpha.real, values), out)
 
 
 @computes(LayerType.Select)
-def _select(d: None, out: TensorInfo, condition: Operand, a: Operand, b: Operand) -> np.ndarray:
+def _select(d: None, out: TensorInfo, condition: RefOperand, a: RefOperand, b: RefOperand) -> np.ndarray:
     return np.where(condition.stored, requantize(a, out), requantize(b, out))
 
 
 @computes(LayerType.Fused)
-def _add_mul_add(d: FusedDescriptor, outs: list[TensorInfo], *operands: Operand) -> list[np.ndarray]:
+def _add_mul_add(d: FusedDescriptor, outs: list[TensorInfo], *operands: RefOperand) -> list[np.ndarray]:
     a, b, factor, addend = (operand.real for operand in operands)
     results = (a + b, (a + b) * factor + addend)[-len(outs) :]
     return [encode(result, out) for result, out in zip(results, outs, strict=True)]

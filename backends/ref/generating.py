@@ -6,11 +6,11 @@ from armnn_py import FillDescriptor, LayerType, RangeDescriptor, TensorInfo
 from armnn_py.layers.generating import range_values
 from armnn_py.layers.quantized import stored_value
 
-from .table import Operand, computes
+from .table import RefOperand, computes
 
 
 @computes(LayerType.Fill)
-def _fill(d: FillDescriptor, out: TensorInfo, shape: Operand) -> np.ndarray:
+def _fill(d: FillDescriptor, out: TensorInfo, shape: RefOperand) -> np.ndarray:
     return np.broadcast_to(stored_value(d.value, out.data_type), out.shape)
 
 
@@ -20,10 +20,10 @@ def _range(d: RangeDescriptor, out: TensorInfo) -> np.ndarray:
 
 
 @computes(LayerType.Shape)
-def _shape(d: None, out: TensorInfo, x: Operand) -> np.ndarray:
+def _shape(d: None, out: TensorInfo, x: RefOperand) -> np.ndarray:
     return np.array(x.info.shape, out.dtype)
 
 
 @computes(LayerType.Rank)
-def _rank(d: None, out: TensorInfo, x: Operand) -> np.ndarray:
+def _rank(d: None, out: TensorInfo, x: RefOperand) -> np.ndarray:
     return np.array(x.info.rank)

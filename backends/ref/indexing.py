@@ -18,7 +18,7 @@ from armnn_py import (
 from armnn_py.core.errors import INDEX_OUT_OF_RANGE, require
 from armnn_py.layers.quantized import stored_value
 
-from .table import Operand, computes, encode, requantize
+from .table import RefOperand, computes, encode, requantize
 
 
 def checked_indices(indices: np.ndarray, size: int) -> np.ndarray:
@@ -44,21 +44,21 @@ def _take(data: np.ndarray, batch_dims: int, axes: slice, positions: np.ndarray)
 
 
 @computes(LayerType.Gather)
-def _gather(d: GatherDescriptor, out: TensorInfo, data: Operand, indices: Operand) -> np.ndarray:
+def _gather(d: GatherDescriptor, out: TensorInfo, data: RefOperand, indices: RefOperand) -> np.ndarray:
     axis = d.axis % data.info.rank
     positions = checked_indices(indices.stored, data.info.shape[axis])
     return _take(data.stored, d.batch_dims, slice(axis, axis + 1), positions)
 
 
 @computes(LayerType.GatherNd)
-def _gather_nd(d: GatherNdDescriptor, out: TensorInfo, data: Operand, indices: Operand) -> np.ndarray:
+def _gather_nd(d: GatherNdDescriptor, out: TensorInfo, data: RefOperand, indices: RefOperand) -> np.ndarray:
     axes = slice(d.batch_dims, d.batch_dims + indices.info.shape[-1])
     return _take(data.stored, d.batch_dims, axes, _positions(indices.stored, data.info.shape[axes]))
 
 
 @computes(LayerType.GatherElements)
 def _gather_elements(
-    d: GatherElementsDescriptor, out: TensorInfo, data: Operand, indices: Operand
+    d: GatherElementsDescriptor, out: TensorInfo, data: RefOperand, indices: RefOperand
 ) -> np.ndarray:
     coordinates: list[np.ndarray] = list(np.indices(indices.info.shape, sparse=True))
     coordinates[d.axis] = checked_indices(indices.stored, data.info.shape[d.axis])
@@ -76,10 +76,10 @@ _COMBINE: dict[ScatterNdFunction, np.ufunc] = {
 
 @computes(LayerType.ScatterNd)
 def _scatter_nd(
-    d: ScatterNdDescriptor, out: TensorInfo, data: Operand, indices: Operand, updates: Operand
+    d: ScatterNdDescriptor, out: TensorInfo, data: RefOperand, indices: RefOperand, updates: RefOperand
 ) -> np.ndarray:
     if not d.input_enabled:
-        data = Operand(np.full(out.shape, out.offset, out.dtype), out)
+        data = RefOperand(np.full(out.shape, out.offset, out.dtype), out)
     addressed = data.info.shape[: indices.info.shape[-1]]
     positions = _positions(indices.stored, addressed).ravel()
     rows = (math.prod(addressed), math.prod(data.info.shape[len(addressed) :]))
@@ -95,6 +95,6 @@ def _scatter_nd(
 
 
 @computes(LayerType.OneHot)
-def _one_hot(d: OneHotDescriptor, out: TensorInfo, indices: Operand) -> np.ndarray:
+def _one_hot(d: OneHotDescriptor, out: TensorInfo, indices: RefOperand) -> np.ndarray:
     hot = np.moveaxis(indices.stored[..., None] == np.arange(d.depth), -1, d.axis)
     return np.where(hot, stored_value(d.on_value, out.data_type), stored_value(d.off_value, out.data_type))

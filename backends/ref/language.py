@@ -12,13 +12,13 @@ from armnn_py import (
 from armnn_py.layers.attention import attention_inputs
 
 from .indexing import checked_indices
-from .table import Operand, computes, encode
+from .table import RefOperand, computes, encode
 
 _MOST_AT_ONCE = 1 << 22  # scores or weights
 
 
 @computes(LayerType.Attention)
-def _attention(d: AttentionDescriptor, out: TensorInfo, *operands: Operand) -> np.ndarray:
+def _attention(d: AttentionDescriptor, out: TensorInfo, *operands: RefOperand) -> np.ndarray:
     query, keys, values, mask = attention_inputs(d, [x.real for x in operands])
     (batch, heads, queries, _), shared = query.shape, keys[0].shape[1]
     key, value = (np.concatenate(parts, 2).repeat(heads // shared, 1) for parts in (keys, values))
@@ -39,7 +39,7 @@ def _attention(d: AttentionDescriptor, out: TensorInfo, *operands: Operand) -> n
 
 
 @computes(LayerType.LinearAttention)
-def _linear_attention(d: None, out: list[TensorInfo], *operands: Operand) -> list[np.ndarray]:
+def _linear_attention(d: None, out: list[TensorInfo], *operands: RefOperand) -> list[np.ndarray]:
     query, key, value, gate, rate, state = (x.real for x in operands)
     (batch, length, heads, depth), shared = query.shape, state.shape[1]
     result = np.zeros(out[0].shape, np.float32)
@@ -54,7 +54,11 @@ def _linear_attention(d: None, out: list[TensorInfo], *operands: Operand) -> lis
 
 @computes(LayerType.ExpertFullyConnected)
 def _expert_fully_connected(
-    d: ExpertFullyConnectedDescriptor, out: TensorInfo, x: Operand, chosen: Operand, *weights: Operand
+    d: ExpertFullyConnectedDescriptor,
+    out: TensorInfo,
+    x: RefOperand,
+    chosen: RefOperand,
+    *weights: RefOperand,
 ) -> np.ndarray:
     experts, result = weights[0].info.shape[0], np.zeros(out.shape, np.float32)
     checked_indices(np.where(chosen.stored < 0, experts, chosen.stored), experts)
@@ -76,10 +80,10 @@ def _expert_fully_connected(
 def _block_fully_connected(
     d: BlockFullyConnectedDescriptor,
     out: TensorInfo,
-    x: Operand,
-    codes: Operand,
-    scales: Operand,
-    *zeros: Operand,
+    x: RefOperand,
+    codes: RefOperand,
+    scales: RefOperand,
+    *zeros: RefOperand,
 ) -> np.ndarray:
     depth, result, real = x.info.shape[-1], np.zeros(out.shape, np.float32), x.real
     step, shifts = max(_MOST_AT_ONCE // max(depth, 1), 1), np.arange(0, 8, d.bits, dtype=np.uint8)

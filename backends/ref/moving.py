@@ -28,27 +28,27 @@ from armnn_py.layers.shapes import replaced
 from armnn_py.layers.slicing import strided_walks
 
 from .indexing import checked_indices
-from .table import Operand, computes, requantize
+from .table import RefOperand, computes, requantize
 from .windows import channels_last, in_layout
 
 
 @computes(LayerType.Reshape)
-def _reshape(d: ReshapeDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _reshape(d: ReshapeDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     return x.stored.reshape(out.shape)
 
 
 @computes(LayerType.Transpose)
-def _transpose(d: TransposeDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _transpose(d: TransposeDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     return x.stored.transpose(d.dim_mappings)
 
 
 @computes(LayerType.Concat)
-def _concat(d: ConcatDescriptor, out: TensorInfo, *inputs: Operand) -> np.ndarray:
+def _concat(d: ConcatDescriptor, out: TensorInfo, *inputs: RefOperand) -> np.ndarray:
     return np.concatenate([requantize(x, out) for x in inputs], d.axis)
 
 
 @computes(LayerType.Pad)
-def _pad(d: PadDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _pad(d: PadDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     if x.info.rank == 0:
         return x.stored
     if d.padding_mode is PaddingMode.Constant or out.num_elements == 0:
@@ -57,61 +57,61 @@ def _pad(d: PadDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
 
 
 @computes(LayerType.Stack)
-def _stack(d: StackDescriptor, out: TensorInfo, *inputs: Operand) -> np.ndarray:
+def _stack(d: StackDescriptor, out: TensorInfo, *inputs: RefOperand) -> np.ndarray:
     return np.stack([requantize(x, out) for x in inputs], d.axis)
 
 
 @computes(LayerType.Tile)
-def _tile(d: TileDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _tile(d: TileDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     return np.tile(x.stored, d.multiples)
 
 
 @computes(LayerType.BroadcastTo)
-def _broadcast_to(d: BroadcastToDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _broadcast_to(d: BroadcastToDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     return np.broadcast_to(x.stored, out.shape)
 
 
 @computes(LayerType.ReverseV2)
-def _reverse(d: None, out: TensorInfo, x: Operand, axes: Operand) -> np.ndarray:
+def _reverse(d: None, out: TensorInfo, x: RefOperand, axes: RefOperand) -> np.ndarray:
     return np.flip(x.stored, np.unique(checked_indices(axes.stored, x.info.rank)).tolist())
 
 
-def _box(x: Operand, start: tuple[int, ...], out: TensorInfo) -> np.ndarray:
+def _box(x: RefOperand, start: tuple[int, ...], out: TensorInfo) -> np.ndarray:
     return x.stored[tuple(slice(first, first + size) for first, size in zip(start, out.shape, strict=False))]
 
 
 @computes(LayerType.Slice)
-def _slice(d: SliceDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _slice(d: SliceDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     return _box(x, d.begin, out)
 
 
 @computes(LayerType.Splitter)
-def _splitter(d: SplitterDescriptor, outs: list[TensorInfo], x: Operand) -> list[np.ndarray]:
+def _splitter(d: SplitterDescriptor, outs: list[TensorInfo], x: RefOperand) -> list[np.ndarray]:
     return [_box(x, origin, out) for origin, out in zip(d.view_origins, outs, strict=True)]
 
 
 @computes(LayerType.StridedSlice)
-def _strided_slice(d: StridedSliceDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _strided_slice(d: StridedSliceDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     walks = strided_walks(d, x.info.shape)[0]
     rest = x.stored[tuple(slice(walk.start, None, walk.step) for walk in walks)]
     return rest[tuple(slice(walk.length) for walk in walks)]
 
 
 @computes(LayerType.ChannelShuffle)
-def _channel_shuffle(d: ChannelShuffleDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _channel_shuffle(d: ChannelShuffleDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     axis = d.axis % out.rank
     return x.stored.reshape(replaced(out.shape, axis, d.num_groups, -1)).swapaxes(axis, axis + 1)
 
 
 @computes(LayerType.SpaceToDepth)
-def _space_to_depth(d: SpaceToDepthDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _space_to_depth(d: SpaceToDepthDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     image, block = channels_last(x.stored, d.data_layout), d.block_size
     cells = [image[:, row::block, column::block] for row, column in np.ndindex(block, block)]
     return in_layout(np.concatenate(cells, -1), d.data_layout)
 
 
 @computes(LayerType.DepthToSpace)
-def _depth_to_space(d: SpaceToDepthDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _depth_to_space(d: SpaceToDepthDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     image, block = channels_last(x.stored, d.data_layout), d.block_size
     batch, height, width, _ = image.shape
     cells = image.reshape(batch, height, width, block, block, -1).swapaxes(2, 3)
@@ -127,14 +127,14 @@ def _block_cells(block_shape: tuple[int, ...]) -> list[tuple[slice, ...]]:
 
 
 @computes(LayerType.SpaceToBatchNd)
-def _space_to_batch(d: SpaceToBatchNdDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _space_to_batch(d: SpaceToBatchNdDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     pads = [(0, 0), *d.pad_list, (0, 0)]
     image = np.pad(channels_last(x.stored, d.data_layout), pads, constant_values=x.info.offset)
     return in_layout(np.concatenate([image[cell] for cell in _block_cells(d.block_shape)]), d.data_layout)
 
 
 @computes(LayerType.BatchToSpaceNd)
-def _batch_to_space(d: BatchToSpaceNdDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _batch_to_space(d: BatchToSpaceNdDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     parts = np.split(channels_last(x.stored, d.data_layout), math.prod(d.block_shape))
     image = np.empty(np.multiply(parts[0].shape, (1, *d.block_shape, 1)), out.dtype)
     for cell, part in zip(_block_cells(d.block_shape), parts, strict=True):

@@ -27,7 +27,7 @@ from armnn_py.layers.quantized import (
 )
 from armnn_py.layers.window import Window
 
-from .table import Operand, computes, encode
+from .table import RefOperand, computes, encode
 from .windows import channels_last, in_layout, pooled
 
 
@@ -37,7 +37,7 @@ def _entries(tables: list[np.ndarray], values: np.ndarray) -> tuple[np.ndarray, 
     return tables[0][bits >> MANTISSA_BITS], tables[1][bits & (1 << MANTISSA_BITS) - 1]
 
 
-def _tabulated_weights(d: SoftmaxDescriptor, x: Operand) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _tabulated_weights(d: SoftmaxDescriptor, x: RefOperand) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each element's steps below the best of its row, its weight, and the row's total weight."""
     steps = x.steps if d.beta >= 0 else -x.steps
     below_best = steps.max(d.axis, keepdims=True) - steps
@@ -46,13 +46,13 @@ def _tabulated_weights(d: SoftmaxDescriptor, x: Operand) -> tuple[np.ndarray, np
     return below_best.astype(np.float32), weights.astype(np.float32), totals.astype(np.float32)
 
 
-def _shifted_logits(d: SoftmaxDescriptor, x: Operand) -> np.ndarray:
+def _shifted_logits(d: SoftmaxDescriptor, x: RefOperand) -> np.ndarray:
     logits = x.real.astype(np.float64) * d.beta
     return logits - logits.max(d.axis, keepdims=True)
 
 
 @computes(LayerType.Softmax)
-def _softmax(d: SoftmaxDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _softmax(d: SoftmaxDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     if x.info.data_type.is_quantized:
         _, weights, totals = _tabulated_weights(d, x)
         return encode(weights / totals, out)
@@ -61,7 +61,7 @@ def _softmax(d: SoftmaxDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
 
 
 @computes(LayerType.LogSoftmax)
-def _log_softmax(d: SoftmaxDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _log_softmax(d: SoftmaxDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     if x.info.dtype.itemsize == 1:
         below_best, _, totals = _tabulated_weights(d, x)
         logarithms = np.add(*_entries(log_tables(), totals / SOFTMAX_ONE))
@@ -73,7 +73,7 @@ def _log_softmax(d: SoftmaxDescriptor, out: TensorInfo, x: Operand) -> np.ndarra
 
 @computes(LayerType.BatchNormalization)
 def _batch_normalization(
-    d: BatchNormalizationDescriptor, out: TensorInfo, x: Operand, *parameters: Operand
+    d: BatchNormalizationDescriptor, out: TensorInfo, x: RefOperand, *parameters: RefOperand
 ) -> np.ndarray:
     mean, variance, beta, gamma = (operand.real for operand in parameters)
     factor = gamma / np.sqrt(variance + x.number(d.eps))
@@ -82,7 +82,7 @@ def _batch_normalization(
     )
 
 
-def _standardized(x: Operand, axes: tuple[int, ...], eps: float) -> np.ndarray:
+def _standardized(x: RefOperand, axes: tuple[int, ...], eps: float) -> np.ndarray:
     if x.info.dtype.itemsize > 1:
         values = x.real.astype(np.float64)
         return (values - values.mean(axes, keepdims=True)) / np.sqrt(values.var(axes, keepdims=True) + eps)
@@ -97,14 +97,14 @@ def _standardized(x: Operand, axes: tuple[int, ...], eps: float) -> np.ndarray:
 
 
 @computes(LayerType.InstanceNormalization)
-def _instance_normalization(d: InstanceNormalizationDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _instance_normalization(d: InstanceNormalizationDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     spatial = tuple(axis for axis in range(1, out.rank) if axis != channel_axis(d.data_layout, out.rank))
     return encode(_standardized(x, spatial, d.eps) * d.gamma + d.beta, out)
 
 
 @computes(LayerType.LayerNormalization)
 def _layer_normalization(
-    d: LayerNormalizationDescriptor, out: TensorInfo, x: Operand, *parameters: Operand
+    d: LayerNormalizationDescriptor, out: TensorInfo, x: RefOperand, *parameters: RefOperand
 ) -> np.ndarray:
     values = _standardized(x, tuple(range(d.axis % out.rank, out.rank)), d.eps)
     for apply, operand in zip((np.multiply, np.add), parameters, strict=False):
@@ -112,17 +112,17 @@ def _layer_normalization(
     return encode(values, out)
 
 
-def _summands(x: Operand) -> np.ndarray:
+def _summands(x: RefOperand) -> np.ndarray:
     return x.steps if x.info.data_type.is_quantized else x.real.astype(np.float64)
 
 
-def _real_squares(sums: np.ndarray, x: Operand) -> np.ndarray:
+def _real_squares(sums: np.ndarray, x: RefOperand) -> np.ndarray:
     """A sum of squared summands in real units."""
     return sums.astype(np.float32) * multiplier(x.info.scale**2) if x.info.data_type.is_quantized else sums
 
 
 @computes(LayerType.L2Normalization)
-def _l2_normalization(d: L2NormalizationDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _l2_normalization(d: L2NormalizationDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     sums = np.square(_summands(x)).sum(channel_axis(d.data_layout, out.rank), keepdims=True)
     return encode(x.real / np.sqrt(np.maximum(_real_squares(sums, x), x.number(d.eps))), out)
 
@@ -137,7 +137,7 @@ def _neighbourhood_sums(d: NormalizationDescriptor, image: np.ndarray) -> np.nda
 
 
 @computes(LayerType.Normalization)
-def _local_normalization(d: NormalizationDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _local_normalization(d: NormalizationDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     image = channels_last(_summands(x), d.data_layout)
     squares = _neighbourhood_sums(d, image * image)
     if d.norm_method_type is NormalizationAlgorithmMethod.LocalContrast:

@@ -18,7 +18,7 @@ from armnn_py.layers.quantized import multiplier
 from armnn_py.layers.resize import sample_positions
 from armnn_py.layers.shapes import split_image
 
-from .table import Operand, computes, encode, from_steps, requantize
+from .table import RefOperand, computes, encode, from_steps, requantize
 from .windows import channels_last, in_layout, pooled
 
 
@@ -30,7 +30,7 @@ def _cells_with_padding(
 
 
 @computes(LayerType.Pooling2d, LayerType.Pooling3d)
-def _pooling(d: Pooling2dDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _pooling(d: Pooling2dDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     sizes, outputs = (split_image(d.data_layout, info, out.rank)[1] for info in (x.info, out))
     window = pooling_window(d, sizes)
     cells = pooled(np.ones((1, *sizes, 1), np.int64), window, outputs)
@@ -56,7 +56,7 @@ def _pooling(d: Pooling2dDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
 
 
 @computes(LayerType.Resize)
-def _resize(d: ResizeDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _resize(d: ResizeDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     height, width = split_image(d.data_layout, x.info)[1]
     rows, columns = sample_positions(d, height, d.target_height), sample_positions(d, width, d.target_width)
     if d.method is ResizeMethod.NearestNeighbor:

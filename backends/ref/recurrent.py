@@ -13,7 +13,7 @@ from armnn_py.layers.quantized import code_range
 from armnn_py.layers.recurrent import LstmInputs
 
 from .elementwise import activate
-from .table import Operand, computes, encode, requantize
+from .table import RefOperand, computes, encode, requantize
 
 # From one step's x and the state before it to the state after it, whose first part is the step's output.
 Step = Callable[..., Sequence[np.ndarray]]
@@ -21,7 +21,7 @@ _NORM_EPS = np.float32(1e-8)
 
 
 def _unroll(
-    d: Any, step: Step, x: np.ndarray, state: Sequence[np.ndarray], lengths: Sequence[Operand]
+    d: Any, step: Step, x: np.ndarray, state: Sequence[np.ndarray], lengths: Sequence[RefOperand]
 ) -> tuple[np.ndarray, Sequence[np.ndarray]]:
     """Gives every step's output, and the last state."""
     x = x if d.time_major else x.swapaxes(0, 1)
@@ -37,7 +37,7 @@ def _clip(x: np.ndarray, threshold: float) -> np.ndarray:
     return np.clip(x, -threshold, threshold) if threshold else x
 
 
-def _real(x: Operand) -> np.ndarray:
+def _real(x: RefOperand) -> np.ndarray:
     """An integer bias has a scale too."""
     return x.real if x.real.dtype.kind == "f" else (x.stored * np.asarray(x.info.scale)).astype(np.float32)
 
@@ -46,7 +46,7 @@ def _standardized(z: np.ndarray) -> np.ndarray:
     return (z - z.mean(-1, keepdims=True)) / np.sqrt(z.var(-1, keepdims=True) + _NORM_EPS)
 
 
-def _float_step(d: Descriptor, operands: LstmInputs[Operand]) -> Step:
+def _float_step(d: Descriptor, operands: LstmInputs[RefOperand]) -> Step:
     t = operands.map(_real)
     for_gates, for_input, for_output = recurrent.lstm_activations(d)
 
@@ -87,7 +87,7 @@ def _int16(x: np.ndarray) -> np.ndarray:
     return np.clip(x, -ONE - 1, ONE)
 
 
-def _integer_norm(z: np.ndarray, weights: Operand, bias: Operand) -> np.ndarray:
+def _integer_norm(z: np.ndarray, weights: RefOperand, bias: RefOperand) -> np.ndarray:
     """Exact sums, then float32. The bias has the weights' scale over 1024."""
     units, total = z.shape[-1], z.sum(-1, keepdims=True)
     spread = np.maximum(units * (z * z).sum(-1, keepdims=True) - total * total, 1).astype(np.float32)
@@ -96,7 +96,7 @@ def _integer_norm(z: np.ndarray, weights: Operand, bias: Operand) -> np.ndarray:
     return _int16(np.rint(steps * np.float32(weights.info.scale) * np.float32(4096))).astype(np.int64)
 
 
-def _integer_step(d: Descriptor, t: LstmInputs[Operand]) -> Step:
+def _integer_step(d: Descriptor, t: LstmInputs[RefOperand]) -> Step:
     """x is in steps from its offset; h and c are stored values."""
     numbers = fixed_point.lstm_numbers(d, t.map(lambda operand: operand.info))
     input_weights, recurrent_weights, bias = (
@@ -135,7 +135,7 @@ def _integer_step(d: Descriptor, t: LstmInputs[Operand]) -> Step:
 
 
 @computes(*recurrent.LSTM_TYPES)
-def _lstm(layer: Any, outs: list[TensorInfo], *operands: Operand) -> list[np.ndarray]:
+def _lstm(layer: Any, outs: list[TensorInfo], *operands: RefOperand) -> list[np.ndarray]:
     (d, roles), t = recurrent.lstm_form(layer), recurrent.lstm_inputs(layer, operands)
     integer = recurrent.computes_in_integers(t.x.info)
     if integer:
@@ -150,14 +150,14 @@ def _lstm(layer: Any, outs: list[TensorInfo], *operands: Operand) -> list[np.nda
     if not integer:
         return [encode(results[role], out) for role, out in zip(roles, outs, strict=True)]
     return [
-        requantize(Operand(results[role], (t.c if role == "c" else t.h).info), out)
+        requantize(RefOperand(results[role], (t.c if role == "c" else t.h).info), out)
         for role, out in zip(roles, outs, strict=True)
     ]
 
 
 @computes(LayerType.Gru)
 def _gru(
-    d: GruDescriptor, outs: list[TensorInfo], x: Operand, h: Operand, *rest: Operand
+    d: GruDescriptor, outs: list[TensorInfo], x: RefOperand, h: RefOperand, *rest: RefOperand
 ) -> list[np.ndarray]:
     w, r, input_bias, recurrent_bias = (np.split(operand.real, 3) for operand in rest[:4])
     for_gates, for_candidate = recurrent.gru_activations(d)

@@ -17,7 +17,7 @@ from armnn_py import (
 from armnn_py.layers.quantized import FLOAT32_MAX, multiplier, stored_value
 from armnn_py.layers.reducing import reduced_axes
 
-from .table import Operand, computes, encode, from_steps, requantize
+from .table import RefOperand, computes, encode, from_steps, requantize
 
 
 def _halving_product(values: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
@@ -33,7 +33,7 @@ def _halving_product(values: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
 
 
 @computes(LayerType.Reduce)
-def _reduce(d: ReduceDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _reduce(d: ReduceDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     axes, operation, data_type = reduced_axes(d, x.info.rank), d.reduce_operation, x.info.data_type
     if operation in (ReduceOperation.Any, ReduceOperation.All):
         return np.asarray((np.any if operation is ReduceOperation.Any else np.all)(x.stored, axes))
@@ -56,7 +56,7 @@ def _reduce(d: ReduceDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
     return encode(sums / count if data_type.is_float else (sums - np.fmod(sums, count)) // count, out)
 
 
-def _keys(x: Operand, largest: bool) -> np.ndarray:
+def _keys(x: RefOperand, largest: bool) -> np.ndarray:
     """Values that are smallest for the best elements."""
     if x.info.data_type.is_float:
         return -x.real if largest else x.real
@@ -64,7 +64,7 @@ def _keys(x: Operand, largest: bool) -> np.ndarray:
 
 
 @computes(LayerType.ArgMinMax)
-def _arg_min_max(d: ArgMinMaxDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _arg_min_max(d: ArgMinMaxDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     keys = _keys(x, d.function is ArgMinMaxFunction.Max)
     return (
         keys.shape[d.axis] - 1 - np.flip(keys, d.axis).argmin(d.axis)
@@ -74,14 +74,14 @@ def _arg_min_max(d: ArgMinMaxDescriptor, out: TensorInfo, x: Operand) -> np.ndar
 
 
 @computes(LayerType.TopK)
-def _top_k(d: TopKDescriptor, outs: list[TensorInfo], x: Operand) -> list[np.ndarray]:
+def _top_k(d: TopKDescriptor, outs: list[TensorInfo], x: RefOperand) -> list[np.ndarray]:
     keys = _keys(x, d.largest)
     best = np.lexsort((keys, ~np.isnan(keys)), d.axis).take(np.arange(d.k), d.axis)
     return [requantize(x._replace(stored=np.take_along_axis(x.stored, best, d.axis)), outs[0]), best]
 
 
 @computes(LayerType.CumSum)
-def _cumulative_sum(d: CumSumDescriptor, out: TensorInfo, x: Operand) -> np.ndarray:
+def _cumulative_sum(d: CumSumDescriptor, out: TensorInfo, x: RefOperand) -> np.ndarray:
     direction = slice(None, None, -1 if d.reverse else 1)
     terms = np.moveaxis(x.real, d.axis, 0)[direction]
     if d.exclusive:

@@ -6,7 +6,7 @@ from armnn_py import LayerType, PixelFormat, ResampleDescriptor, TensorInfo
 from armnn_py.core.picture import Storage
 from armnn_py.layers.resample import NARROW_BITS, YUV_BITS, YUV_FACTORS
 
-from .table import Operand, computes
+from .table import RefOperand, computes
 
 
 def _pixels(
@@ -53,5 +53,5 @@ def resampled(
 
 
 @computes(LayerType.Resample)
-def _resample(d: ResampleDescriptor, out: TensorInfo, *operands: Operand) -> np.ndarray:
+def _resample(d: ResampleDescriptor, out: TensorInfo, *operands: RefOperand) -> np.ndarray:
     return resampled(d, *(operand.stored for operand in operands))

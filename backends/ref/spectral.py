@@ -5,11 +5,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from armnn_py import FourierDescriptor, LayerType, TensorInfo
 
-from .table import Operand, computes, encode
+from .table import RefOperand, computes, encode
 
 
 @computes(LayerType.Fourier)
-def _fourier(d: FourierDescriptor, out: TensorInfo, x: Operand, window: Operand | None = None) -> np.ndarray:
+def _fourier(
+    d: FourierDescriptor, out: TensorInfo, x: RefOperand, window: RefOperand | None = None
+) -> np.ndarray:
     parts = np.ascontiguousarray(x.real, np.float64)
     is_real = parts.shape[-1] == 1
     signals: np.ndarray = (parts if is_real else parts.view(np.complex128))[..., 0]

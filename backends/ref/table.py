@@ -16,7 +16,7 @@ KERNELS: dict[LayerType, Kernel] = dict(PLUMBING_KERNELS)
 Function = TypeVar("Function", bound=Callable[..., np.ndarray | Sequence[np.ndarray]])
 
 
-class Operand(NamedTuple):
+class RefOperand(NamedTuple):
     stored: np.ndarray
     info: TensorInfo
 
@@ -61,7 +61,7 @@ def _launcher(function: Callable[..., Any], request: WorkloadRequest) -> Callabl
     def launch() -> None:
         if all(info.num_elements == 0 for info in infos):
             return
-        operands = [Operand(handle.array, handle.info) for handle in request.inputs]
+        operands = [RefOperand(handle.array, handle.info) for handle in request.inputs]
         with np.errstate(all="ignore"):
             results = function(request.descriptor, infos[0] if single else infos, *operands)
             for handle, result in zip(request.outputs, [results] if single else results, strict=True):
@@ -105,5 +105,5 @@ def encode(real: np.ndarray, out: TensorInfo) -> np.ndarray:
     )
 
 
-def requantize(x: Operand, out: TensorInfo) -> np.ndarray:
+def requantize(x: RefOperand, out: TensorInfo) -> np.ndarray:
     return x.stored if x.info.quantization == out.quantization else encode(x.real, out)

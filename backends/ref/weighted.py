@@ -19,13 +19,13 @@ from armnn_py.layers.shapes import split_image
 from armnn_py.layers.weighted import matrix_axes_last
 from armnn_py.layers.window import window_of
 
-from .table import Operand, computes, encode, from_steps
+from .table import RefOperand, computes, encode, from_steps
 from .windows import channels_last, in_layout, taps
 
 _LONGEST_FLOAT32_SUM = 4096
 
 
-def _factors(x: Operand, depth: int) -> np.ndarray:
+def _factors(x: RefOperand, depth: int) -> np.ndarray:
     """For sums of `depth` products. Long float sums would lose digits in float32."""
     if x.info.data_type.is_quantized:
         return x.steps.astype(np.float64)
@@ -33,7 +33,7 @@ def _factors(x: Operand, depth: int) -> np.ndarray:
 
 
 def _finish(
-    sums: np.ndarray, clamp: Any, out: TensorInfo, x: Operand, w: Operand, *bias: Operand
+    sums: np.ndarray, clamp: Any, out: TensorInfo, x: RefOperand, w: RefOperand, *bias: RefOperand
 ) -> np.ndarray:
     """Adds the bias to channels-last sums, and stores them."""
     quantized = x.info.data_type.is_quantized
@@ -56,9 +56,9 @@ def _mix_channels(pixels: np.ndarray, weights: np.ndarray, groups: int) -> np.nd
 def _convolution(
     d: Convolution2dDescriptor | Convolution3dDescriptor,
     out: TensorInfo,
-    x: Operand,
-    w: Operand,
-    *bias: Operand,
+    x: RefOperand,
+    w: RefOperand,
+    *bias: RefOperand,
 ) -> np.ndarray:
     batch, sizes, filters = split_image(d.data_layout, out, out.rank)
     depth = w.stored.size // filters
@@ -75,7 +75,7 @@ def _convolution(
 
 @computes(LayerType.DepthwiseConvolution2d)
 def _depthwise(
-    d: DepthwiseConvolution2dDescriptor, out: TensorInfo, x: Operand, w: Operand, *bias: Operand
+    d: DepthwiseConvolution2dDescriptor, out: TensorInfo, x: RefOperand, w: RefOperand, *bias: RefOperand
 ) -> np.ndarray:
     batch, sizes, filters = split_image(d.data_layout, out)
     depth = w.stored.size // filters
@@ -89,7 +89,7 @@ def _depthwise(
 
 @computes(LayerType.TransposeConvolution2d)
 def _transpose_convolution(
-    d: TransposeConvolution2dDescriptor, out: TensorInfo, x: Operand, w: Operand, *bias: Operand
+    d: TransposeConvolution2dDescriptor, out: TensorInfo, x: RefOperand, w: RefOperand, *bias: RefOperand
 ) -> np.ndarray:
     batch, sizes, filters = split_image(d.data_layout, out)
     image, weights = (channels_last(_factors(t, w.stored.size // filters), d.data_layout) for t in (x, w))
@@ -102,7 +102,7 @@ def _transpose_convolution(
 
 @computes(LayerType.FullyConnected)
 def _fully_connected(
-    d: FullyConnectedDescriptor, out: TensorInfo, x: Operand, w: Operand, *bias: Operand
+    d: FullyConnectedDescriptor, out: TensorInfo, x: RefOperand, w: RefOperand, *bias: RefOperand
 ) -> np.ndarray:
     depth = w.info.shape[1 if d.transpose_weight_matrix else 0]
     weights = _factors(w, depth).T if d.transpose_weight_matrix else _factors(w, depth)
@@ -111,7 +111,7 @@ def _fully_connected(
 
 
 @computes(LayerType.BatchMatMul)
-def _batch_matmul(d: BatchMatMulDescriptor, out: TensorInfo, x: Operand, y: Operand) -> np.ndarray:
+def _batch_matmul(d: BatchMatMulDescriptor, out: TensorInfo, x: RefOperand, y: RefOperand) -> np.ndarray:
     x_axes = matrix_axes_last(x.info.rank, d.data_layout_x, d.transpose_x or d.adjoint_x)
     y_axes = matrix_axes_last(y.info.rank, d.data_layout_y, d.transpose_y or d.adjoint_y)
     depth = x.info.shape[x_axes[-1]]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from armnn_backends.cl import compiler, measuring, source
 from armnn_backends.cl.source import Rates
-from armnn_backends.cl.tilings import Problem, Tiling, tilings
+from armnn_backends.cl.tilings import Tiling, TilingProblem, tilings
 from conformance import relative_error
 from onnx_files import floats, load, model_of, node, peer
 
@@ -71,7 +71,7 @@ def test_a_device_is_measured_once(device, pretend, tmp_path, monkeypatch):
 def test_tiles_follow_the_rates(device, pretend):
     def best(m, n, k, **rates):
         traits = dataclasses.replace(device.traits, rates=Rates(256, 64, 64, 90)._replace(**rates), units=4)
-        return tilings(Problem(1, m, n, k, 4, 4, False), traits)[0]
+        return tilings(TilingProblem(1, m, n, k, 4, 4, False), traits)[0]
 
     assert best(1024, 512, 512, cached_words=16, local_words=256).kernel == "tiled"
     assert best(1024, 512, 512, local_words=8)[:4:3] == ("direct", 4)  # as on a Mali

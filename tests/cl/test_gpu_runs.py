@@ -15,7 +15,7 @@ import pyopencl.array
 import pytest
 from armnn_backends.cl import building, compiler, list_devices, memory
 from armnn_backends.cl.device import Device
-from armnn_backends.cl.tilings import Problem
+from armnn_backends.cl.tilings import TilingProblem
 from graphs import Graph
 
 import armnn_py as ann
@@ -215,7 +215,7 @@ def test_device_arrays_reach_host_layers_and_state(queue):
 
 def test_tuner_keeps_its_winners(monkeypatch, tmp_path, capsys):
     (default, *_) = compiler.tilings(
-        Problem(1, 4, 5, 8, 4, 4, False), ann.get_backend("GpuAcc")._device.traits
+        TilingProblem(1, 4, 5, 8, 4, 4, False), ann.get_backend("GpuAcc")._device.traits
     )
     taller = default._replace(tile_m=2 * default.tile_m, item_m=2 * default.item_m)
     monkeypatch.setattr(compiler, "tilings", lambda *_: [default, taller])

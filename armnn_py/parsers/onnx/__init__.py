@@ -18,7 +18,7 @@ from ...core.tensor_info import DataType, ElementType, TensorInfo
 from ...graph import graph_of
 from ...network import Network
 from ...optimizer.rewriting import remove_dead_layers
-from ..builder import Builder
+from ..builder import GraphBuilder
 from ..values import F32, Value
 from . import bfloats, operators  # noqa: F401 - the last fills OPERATORS
 from .cutting import cut_model
@@ -89,7 +89,7 @@ def translate(
     constants: Mapping[str, np.ndarray] | None = None,
 ) -> Network:
     """`raw` has the bytes of initializers that were read apart; `constants` takes the place of inputs."""
-    builder, constants = Builder(Network()), constants or {}
+    builder, constants = GraphBuilder(Network()), constants or {}
     walker, opsets = GraphWalker(model, builder, locate), opsets_of(model)
     try:
         _check_opsets(opsets)
@@ -124,13 +124,15 @@ def translate(
     return builder.network
 
 
-def _given(builder: Builder, name: str, value: np.ndarray) -> Value:
+def _given(builder: GraphBuilder, name: str, value: np.ndarray) -> Value:
     if value.dtype != DataType.BFloat16.dtype:
         return builder.stored(value, name=name)
     return bfloats.from_bits(builder.stored(value, ElementType(DataType.BFloat16), name))
 
 
-def _unsigned(builder: Builder, tensor: TensorProto, locate: Locate | None, raw: np.ndarray | None) -> Any:
+def _unsigned(
+    builder: GraphBuilder, tensor: TensorProto, locate: Locate | None, raw: np.ndarray | None
+) -> Any:
     signed = TensorProto()
     signed.CopyFrom(tensor)
     signed.data_type = TensorProto.INT16
@@ -169,7 +171,7 @@ def _declared_shape(
 
 
 def _add_inputs(
-    builder: Builder,
+    builder: GraphBuilder,
     entries: Sequence[ValueInfoProto],
     given: Mapping[str, Sequence[int | None]],
     untied: bool,

@@ -13,7 +13,7 @@ from onnx import TensorProto, defs
 
 from ...core.tensor_info import DataType
 from ...layers import LayerType
-from ..builder import Builder
+from ..builder import GraphBuilder
 from ..values import F32, Value
 from .files import Locate, read_tensor
 
@@ -30,7 +30,7 @@ def _is_bfloat(x: Any) -> bool:
     return isinstance(x, Value) and x.is_bfloat
 
 
-def stored(g: Builder, tensor: TensorProto, locate: Locate | None, raw: np.ndarray | None) -> Value:
+def stored(g: GraphBuilder, tensor: TensorProto, locate: Locate | None, raw: np.ndarray | None) -> Value:
     as_bits = TensorProto()
     as_bits.CopyFrom(tensor)
     as_bits.data_type = TensorProto.INT16
@@ -52,7 +52,11 @@ def rounded(x: Value) -> Value:
 
 
 def translated(
-    operator: Any, g: Builder, schema: defs.OpSchema | None, inputs: list[Any], attributes: dict[str, Any]
+    operator: Any,
+    g: GraphBuilder,
+    schema: defs.OpSchema | None,
+    inputs: list[Any],
+    attributes: dict[str, Any],
 ) -> list[Any]:
     """An operator's results, with the marks that its schema and its attributes give them."""
     named = [name for name in _RESULT_TYPES if attributes.get(name) == TensorProto.BFLOAT16]

@@ -27,7 +27,7 @@ from ...core.errors import ArmnnError, InvalidArgumentError, ParseError, Unsuppo
 from ...core.resources import limits, over_limit
 from ...graph import is_static
 from ...layers import LayerType, ScatterNdDescriptor
-from ..builder import Builder, NeedsInputs, Node
+from ..builder import CurrentNode, GraphBuilder, NeedsInputs
 from ..subnetworks import UNROLLED_SHARE, Fork, cut, position
 from ..values import F32, F64, Value
 from . import bfloats
@@ -140,7 +140,7 @@ def _in_order(nodes: Sequence[NodeProto]) -> Iterator[NodeProto]:
 
 
 class GraphWalker:
-    def __init__(self, model: ModelProto, builder: Builder, locate: Locate | None) -> None:
+    def __init__(self, model: ModelProto, builder: GraphBuilder, locate: Locate | None) -> None:
         self._model, self._builder, self._locate = model, builder, locate
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._inlined = -len(model.graph.node) - 1  # the main graph's own do not count
@@ -209,7 +209,7 @@ class GraphWalker:
                 self._node(node, name, scope)
             except Fork as fork:
                 cut(g, start)
-                g.node = Node(name)
+                g.node = CurrentNode(name)
                 return forked(
                     g, fork, functools.partial(self._rest, nodes[index:], results, scope), scope.start
                 )
@@ -232,7 +232,7 @@ class GraphWalker:
     def _node(self, node: NodeProto, name: str, scope: Namespace) -> None:
         domain, wanted = _domain(node.domain), [bool(output) for output in node.output]
         opset = scope.opsets.get(domain, 1)
-        self._builder.node = Node(name, opset, wanted)
+        self._builder.node = CurrentNode(name, opset, wanted)
         function = self._functions.get((node.domain, node.op_type, node.overload))
         schema = None if function else _schema(node.op_type, domain, opset)
         if not (function or _key(node) in OPERATORS or has_body(schema)):

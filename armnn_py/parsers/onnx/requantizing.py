@@ -16,7 +16,7 @@ from ...layers import LayerType, QuantizeDescriptor, ReduceOperation, Rounding
 from ...layers.elementwise import clamp_of
 from ...layers.quantized import along_axis
 from ...layers.weighted import WeightedDescriptor, output_channel_axis
-from ..builder import Builder
+from ..builder import GraphBuilder
 from ..values import F32, Value
 
 # These only move stored values, so they may come before or after a conversion.
@@ -68,7 +68,7 @@ def _replayed(x: Value, moves: Sequence[Layer]) -> Value:
     return x
 
 
-def _codes(g: Builder, tensor: Tensor, channel_axis: int | None = None) -> Value | None:
+def _codes(g: GraphBuilder, tensor: Tensor, channel_axis: int | None = None) -> Value | None:
     """The integers that the tensor was dequantized from, if their scales run along no other axis."""
     moves, source = _moves(tensor)
     if source.producer.layer_type is not LayerType.Dequantize:
@@ -92,7 +92,7 @@ def _codes(g: Builder, tensor: Tensor, channel_axis: int | None = None) -> Value
     return g.stored(stored, ElementType(info.data_type, scales, offsets, channel_axis))
 
 
-def _in_integers(g: Builder, layer: Layer, element: ElementType) -> Value | None:
+def _in_integers(g: GraphBuilder, layer: Layer, element: ElementType) -> Value | None:
     kind, d = layer.layer_type, layer.descriptor
     if kind is LayerType.Dequantize:
         return Value(g, layer.inputs[0]) if layer.inputs[0].info.element == element else None
@@ -112,7 +112,7 @@ def _in_integers(g: Builder, layer: Layer, element: ElementType) -> Value | None
 
 
 def _weighted(
-    g: Builder, layer: Layer, element: ElementType, clamp: tuple[float, float] | None
+    g: GraphBuilder, layer: Layer, element: ElementType, clamp: tuple[float, float] | None
 ) -> Value | None:
     d = layer.descriptor
     if not isinstance(d, WeightedDescriptor):
@@ -129,7 +129,7 @@ def _weighted(
     return _again(layer, inputs, dataclasses.replace(d, clamp=clamp), element)
 
 
-def _bias(g: Builder, tensor: Tensor, step: np.ndarray, tolerance: float) -> Value | None:
+def _bias(g: GraphBuilder, tensor: Tensor, step: np.ndarray, tolerance: float) -> Value | None:
     """The bias in steps of the accumulator, if they are fine enough."""
     codes = _codes(g, tensor, tensor.info.rank - 1)
     if codes is not None and codes.dtype == np.int32:

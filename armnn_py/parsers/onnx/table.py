@@ -12,7 +12,7 @@ import numpy as np
 
 from ...core.errors import ParseError, UnsupportedError
 from ..blocks import unpacked
-from ..builder import Builder
+from ..builder import GraphBuilder
 from ..values import F16, F32, Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -57,7 +57,7 @@ class Operator:
     ) -> None:
         self._name, self._function, self._in_float32, self._unused = name, function, in_float32, unused
 
-    def __call__(self, builder: Builder, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:
+    def __call__(self, builder: GraphBuilder, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:
         code = self._function.__code__
         attributes = {key: x for key, x in attributes.items() if (key, x) not in self._unused.items()}
         keywords = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]

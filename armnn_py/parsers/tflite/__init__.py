@@ -14,7 +14,7 @@ from ...core.sizes.dims import Shape, is_fixed, symbol
 from ...core.tensor_info import TensorInfo
 from ...graph import Tensor, graph_of
 from ...network import Network
-from ..builder import Builder
+from ..builder import GraphBuilder
 from ..subnetworks import Fork, add_if, branch_region, can_tell, cut, position
 from ..values import I64, Value
 from . import (  # noqa: F401
@@ -186,7 +186,7 @@ def convert_whole(file: ModelFile, whole: WholeSubgraph) -> tuple[Scope, dict[st
 
 def _results(scope: Scope, ends: Signature) -> list[Tensor]:
     """If a free size decides a rank, the subgraph becomes an If with a branch for each case."""
-    conversion, g, inputs = scope.conversion, Builder(scope.network), dict(scope.values)
+    conversion, g, inputs = scope.conversion, GraphBuilder(scope.network), dict(scope.values)
     start = position(g)
     try:
         scope.convert_operators()

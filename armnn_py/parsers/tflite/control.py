@@ -12,7 +12,7 @@ from ...core.sizes.dims import may_equal, shapes_may_equal
 from ...core.tensor_info import TensorInfo
 from ...graph import Tensor
 from ...graph.folding import known_value
-from ..builder import Builder
+from ..builder import GraphBuilder
 from ..subnetworks import (
     ENDLESS,
     MOST_UNROLLED_STEPS,
@@ -54,7 +54,7 @@ class _MoreVariables(Exception):
 class _Variables:
     """The variables that a layer's subgraphs assign. They pass through the layer beside its own values."""
 
-    def __init__(self, conversion: Conversion, g: Builder) -> None:
+    def __init__(self, conversion: Conversion, g: GraphBuilder) -> None:
         self._conversion, self._g, self._before = conversion, g, dict(conversion.assigned)
         self.names: list[str] = []
 
@@ -85,20 +85,20 @@ class _Variables:
                 return [y.tensor for y in results[:own]]
 
 
-def _builder(node: Node) -> Builder:
-    g = Builder(node.network)
+def _builder(node: Node) -> GraphBuilder:
+    g = GraphBuilder(node.network)
     g.node = g.node._replace(name=node.name)
     return g
 
 
-def _as_outputs(node: Node, g: Builder, tensors: Sequence[Tensor]) -> list[Value]:
+def _as_outputs(node: Node, g: GraphBuilder, tensors: Sequence[Tensor]) -> list[Value]:
     """With the types that the file gives the operator's outputs, on which all branches and steps agree."""
     count = len(node.record.outputs)
     expect(len(tensors) == count, f"gives {len(tensors)} output(s), not {count}")
     return [Value(g, node.retyped(y, node.output_type(slot))) for slot, y in enumerate(tensors)]
 
 
-def _unrolled(node: Node, g: Builder, condition: int, body: int) -> Sequence[Tensor] | None:
+def _unrolled(node: Node, g: GraphBuilder, condition: int, body: int) -> Sequence[Tensor] | None:
     """None, with nothing added, if a run decides the number of turns or they are too many."""
     conversion, start, values = node.scope.conversion, position(g), _arguments(node)
     variables = _Variables(conversion, g)

@@ -15,7 +15,7 @@ from ...graph import Declared, Tensor, graph_of
 from ...graph.folding import known_value
 from ...layers import LayerType, ReshapeDescriptor
 from ...layers.definition import Descriptor
-from ..builder import Builder
+from ..builder import GraphBuilder
 from ..values import Value
 from .reader import OperatorRecord, TensorRecord, expect
 from .schema import OperatorOptions
@@ -106,8 +106,8 @@ class Node:
         return Value(self.builder, self.input(slot))
 
     @functools.cached_property
-    def builder(self) -> Builder:
-        builder = Builder(self.network)
+    def builder(self) -> GraphBuilder:
+        builder = GraphBuilder(self.network)
         builder.node = builder.node._replace(name=self.name)
         return builder
 

@@ -19,7 +19,7 @@ from ..butterflies import LONGEST_PASSES, as_parts, roots, small_factors
 from ..encoding import encode
 from ..expr import Expr
 from ..numbers import sized
-from ..primitives import Form, Fourier, MatMul
+from ..primitives import Fourier, FourierForm, MatMul
 from ..program import Operand, Program, lowers
 from ..view import F32, I32, I64, View
 from .moving import padded
@@ -148,7 +148,7 @@ def _pass_lengths(p: Program, x: View, length: int) -> list[int]:
         count += 1
 
 
-def _emit(p: Program, out: View, x: View, t: _Transform, form: Form = Form.COMPLEX) -> None:
+def _emit(p: Program, out: View, x: View, t: _Transform, form: FourierForm = FourierForm.COMPLEX) -> None:
     """Of three batch axes, the rows are one whose signals are neighbours in memory, or else the longest."""
 
     def merit(axis: int) -> tuple[bool, int]:
@@ -164,11 +164,11 @@ def _emit(p: Program, out: View, x: View, t: _Transform, form: Form = Form.COMPL
     p.emit(Fourier(*views, t.length, form, t.inverse, t.scale))
 
 
-def _in_one_pass(p: Program, x: View, t: _Transform, form: Form = Form.COMPLEX) -> View:
+def _in_one_pass(p: Program, x: View, t: _Transform, form: FourierForm = FourierForm.COMPLEX) -> View:
     *batch, points, parts = x.shape
     rows = x.try_reshape((1, 1, math.prod(batch), points, parts))
     rows = rows or p.reshape(x, (1, math.prod(batch[:-1]), batch[-1], points, parts))
-    out = p.empty((*batch, t.bins, 1 if form is Form.TO_REAL else 2), F32)
+    out = p.empty((*batch, t.bins, 1 if form is FourierForm.TO_REAL else 2), F32)
     t = t._replace(before=t.before and _first(t.before, points), after=t.after and _first(t.after, t.bins))
     _emit(p, out.reshape(rows.shape[:3] + out.shape[-2:]), rows, t, form)
     return out
@@ -234,7 +234,7 @@ def _tangle(p: Program, out: View, x: View, half: int, inverse: bool) -> None:
 def _from_real(p: Program, x: View, t: _Transform) -> View:
     batch, half = x.shape[:-2], t.length // 2
     if len(_pass_lengths(p, x, half)) == 1:
-        return _in_one_pass(p, x, t, Form.FROM_REAL)
+        return _in_one_pass(p, x, t, FourierForm.FROM_REAL)
     x = _padded(p, _windowed(p, x, t.before), t.length)
     pairs = (x if x.strides[-2] == 1 else p.dense(x)).reshape((*batch, half, 2))
     packed, out = _smooth(p, pairs, _Transform(half, half, scale=0.5)), p.empty((*batch, half + 1, 2), F32)
@@ -248,7 +248,7 @@ def _from_real(p: Program, x: View, t: _Transform) -> View:
 def _to_real(p: Program, x: View, t: _Transform) -> View:
     batch, half = x.shape[:-2], t.length // 2
     if len(_pass_lengths(p, x, half)) == 1:
-        return _in_one_pass(p, x, t, Form.TO_REAL)
+        return _in_one_pass(p, x, t, FourierForm.TO_REAL)
     x, packed = _padded(p, _windowed(p, x, t.before), half + 1), p.empty((*batch, half, 2), F32)
     _tangle(p, packed, x, half, inverse=True)
     first, last = (_parts(x.slice(-2, index, 1))[0] for index in (0, half))

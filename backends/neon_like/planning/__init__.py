@@ -18,7 +18,7 @@ from .attention import attend_work
 from .bfloats import store_in_bfloat16
 from .builder import Builder, Work
 from .byte_tables import with_byte_tables
-from .chains import Chain, chain_tasks, with_chains
+from .chains import BandChain, chain_tasks, with_chains
 from .groups import InTurns, with_narrow_groups
 from .halves import compute_in_halves
 from .maps import map_tasks
@@ -65,13 +65,13 @@ def _tasks(b: Builder, p: Primitive) -> list[Task]:
         return map_tasks(b, p)
     if isinstance(p, MatMul | Convolution):
         return planned(b, p).tasks()
-    return chain_tasks(b, p, _work) if isinstance(p, Chain) else b.tasks(_work(b, p))
+    return chain_tasks(b, p, _work) if isinstance(p, BandChain) else b.tasks(_work(b, p))
 
 
 def _with_packing(b: Builder, steps: list[Primitive]) -> list[Primitive]:
     """Weights that are not constant become their panels, made by maps just before their step."""
     for step in steps:
-        for p in step.links if isinstance(step, Chain) else [step]:
+        for p in step.links if isinstance(step, BandChain) else [step]:
             b.program.current_layers = p.layers
             if isinstance(p, Depthwise) and not p.weights.is_constant:
                 pack_run_time_taps(b, p)

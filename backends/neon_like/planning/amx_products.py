@@ -14,7 +14,7 @@ from ...lowering.view import ITEM_SIZE
 from ..specs import AMX_SHARE_BITS, AmxMultiplySpec, FormulaSpec
 from ..targets import AMX_ROWS, AMX_STEP, AMX_TILE
 from .builder import Builder
-from .chains import Chain
+from .chains import BandChain
 from .products import Multiply, packed_weights
 from .sources import Needs
 from .weights import Multiplied, Part
@@ -74,7 +74,7 @@ def link_products(b: Builder, steps: list[Primitive]) -> None:
     """Tells each product on AMX of the next one's weights. With threads, nobody knows who will need which."""
     if not b.target.has_amx or b.threads > 1:
         return
-    links = [p for step in steps for p in (step.links if isinstance(step, Chain) else [step])]
+    links = [p for step in steps for p in (step.links if isinstance(step, BandChain) else [step])]
     products = [p for p in links if isinstance(p, MatMul | Convolution) and p not in b.packed_at_run_time]
     for p, following in itertools.pairwise(products):
         b.next_weights[p] = packed_weights(b, following).parts[0].packed

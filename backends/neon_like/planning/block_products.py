@@ -63,7 +63,7 @@ def _rows_together(p: BlockProduct) -> Size:
     return p.group if isinstance(p, ExpertProduct) else p.out.shape[0]
 
 
-class _Way(NamedTuple):
+class _BlockWay(NamedTuple):
     """See BlockProductSpec."""
 
     dot: Arithmetic | None
@@ -71,16 +71,16 @@ class _Way(NamedTuple):
     grouped_rows: int = 0
 
 
-def _way(b: Builder, p: BlockProduct) -> _Way:
+def _way(b: Builder, p: BlockProduct) -> _BlockWay:
     """Codes of 8 bits would saturate the multiplies of plain AVX, and are too large for signed ones."""
     target, sources = b.target, [p.codes, *([p.zeros] if p.zeros else [])]
     key = "whole terms", p.bits, p.quantize_input, target.architecture
     if b.program.cached(sources, key, lambda: _has_whole_terms(p, target)):
         unpacks = target.dot and typical(_rows_together(p)) >= _UNPACKING_PAYS_FROM
-        return _Way(SIGNED_DOT, True, (2 if "i8mm" in target.features else 1) if unpacks else 0)
+        return _BlockWay(SIGNED_DOT, True, (2 if "i8mm" in target.features else 1) if unpacks else 0)
     if not p.quantize_input or (p.bits == 8 and target.dot != MIXED_DOT):
-        return _Way(None)
-    return _Way(target.dot or (MIXED_DOT if target.architecture == X86 else None))
+        return _BlockWay(None)
+    return _BlockWay(target.dot or (MIXED_DOT if target.architecture == X86 else None))
 
 
 def with_quantized_inputs(b: Builder, primitives: list[Primitive]) -> list[Primitive]:

@@ -17,7 +17,7 @@ from armnn_py.core.sizes import Traced, never_above, same, typical
 from armnn_py.core.sizes.dims import Size, ceil_divide, is_fixed
 from armnn_py.core.sizes.formulas import Table
 
-from ...lowering.expr import Formula
+from ...lowering.expr import FlatFormula
 from ...lowering.program import Program
 from ...lowering.view import ITEM_SIZE, Buffer, View
 from ..abi import (
@@ -108,7 +108,7 @@ class Builder:
         return in_slot(SCRATCH) + self.scratch(size)
 
     def params(
-        self, header: Sequence[Any], formula: Formula | None = None, views: Sequence[View] = ()
+        self, header: Sequence[Any], formula: FlatFormula | None = None, views: Sequence[View] = ()
     ) -> Any:
         """Adds words, and points at them. `views`, of up to four axes, are a formula's output and loads."""
         words, start = self.words, len(self.words) * WORD
@@ -261,7 +261,7 @@ class Builder:
             yield start, minimum(start + size, end)
 
 
-def formula_spec(formula: Formula, views: Sequence[View], tiled: bool = False) -> FormulaSpec:
+def formula_spec(formula: FlatFormula, views: Sequence[View], tiled: bool = False) -> FormulaSpec:
     """Only kernels with a register tile gain from knowing which loads are the same in every row."""
     kinds = {0: CONSTANT if views[0].shape[-1] > 1 else CONTIGUOUS, 1: CONTIGUOUS}
     kinds |= {2: ALTERNATE, -2: ALTERNATE_BACKWARDS}  # as the parts of complex numbers have

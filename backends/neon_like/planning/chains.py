@@ -28,7 +28,7 @@ _Windowed = Depthwise | Pool
 
 
 @dataclass(eq=False, repr=False)
-class Chain(Primitive):
+class BandChain(Primitive):
     feeder: Primitive | None
     centre: Primitive
     followers: list[Primitive]
@@ -94,7 +94,7 @@ def with_chains(b: Builder, primitives: list[Primitive]) -> list[Primitive]:
         while passes(i) and _follows(b, *primitives[i : i + 2]):
             i += 1
         links, i = primitives[first : i + 1], i + 1
-        chain = Chain(links[-1].out, feeder, primitives[centre], primitives[centre + 1 : i])
+        chain = BandChain(links[-1].out, feeder, primitives[centre], primitives[centre + 1 : i])
         if len(links) > 1 and _pays(b, chain):
             chain.layers = tuple(dict.fromkeys(layer for link in links for layer in link.layers))
             b.windowed.update(link.out.buffer for link in links[:-1])
@@ -103,7 +103,7 @@ def with_chains(b: Builder, primitives: list[Primitive]) -> list[Primitive]:
     return chained
 
 
-def _pays(b: Builder, chain: Chain) -> bool:
+def _pays(b: Builder, chain: BandChain) -> bool:
     centre = chain.centre
     if isinstance(centre, WinogradIn):  # each thread reads all the weights, or they hand the tiles over twice
         (tiles, _, channels), columns = map(typical, centre.out.shape), chain.out.shape[-1]
@@ -115,7 +115,7 @@ def _pays(b: Builder, chain: Chain) -> bool:
     return units >= 6 * b.threads if b.threads > 1 else large
 
 
-def _band_units(b: Builder, chain: Chain, units: Size) -> int:
+def _band_units(b: Builder, chain: BandChain, units: Size) -> int:
     """As many as keep what passes within the cache, if a multiply then has enough rows."""
     centre = chain.centre
     passed = max(typical(link.out.buffer.size) for link in chain.links[:-1]) / typical(units)
@@ -156,7 +156,7 @@ class _Ring:
             made.assign(stop)
 
 
-def chain_work(b: Builder, chain: Chain, work_of: Callable[[Builder, Primitive], Work]) -> Work:
+def chain_work(b: Builder, chain: BandChain, work_of: Callable[[Builder, Primitive], Work]) -> Work:
     centre, ring, cycles = chain.centre, None, 0.0
     if isinstance(centre, _Windowed):
         band = _band_units(b, chain, math.prod(centre.positions[:2]))
@@ -189,7 +189,7 @@ def chain_work(b: Builder, chain: Chain, work_of: Callable[[Builder, Primitive],
     return Work(units, cycles + sum(work.cycles for work in works), calls, granule)
 
 
-def chain_tasks(b: Builder, chain: Chain, work_of: Callable[[Builder, Primitive], Work]) -> list[Task]:
+def chain_tasks(b: Builder, chain: BandChain, work_of: Callable[[Builder, Primitive], Work]) -> list[Task]:
     work = chain_work(b, chain, work_of)
     most = (
         max(typical(work.units) // (24 * b.threads), 1)

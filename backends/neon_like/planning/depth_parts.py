@@ -23,7 +23,7 @@ _WHOLE_STEPS = 16  # no part but the last ends within a turn of the inner loop
 
 
 class DepthPart(NamedTuple):
-    formula: ex.Formula
+    formula: ex.FlatFormula
     first: int  # of the steps
     steps: Size
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from armnn_py.core.sizes import same, typical
 from armnn_py.core.sizes.dims import Shape, Size, ceil_divide, is_fixed
 
-from ...lowering.expr import SLOW, Expr, Formula, flatten
+from ...lowering.expr import SLOW, Expr, FlatFormula, flatten
 from ...lowering.primitives import Map
 from ...lowering.view import I16, I32, I64, ITEM_SIZE, U8, View, collapse
 from ..abi import Task
@@ -21,12 +21,12 @@ _LONG_SIDE = 64
 _SMALL_COPY = 1 << 16  # elements
 
 
-def formula_cycles(b: Builder, formula: Formula) -> float:
+def formula_cycles(b: Builder, formula: FlatFormula) -> float:
     """For one element."""
     return sum(12 if step.op in SLOW else 0.6 for step in formula.code) / b.target.lanes
 
 
-def _flattened(value: Expr) -> Formula:
+def _flattened(value: Expr) -> FlatFormula:
     """All types of one size share the kernels that only move data."""
     formula = flatten(value)
     if len(formula.code) > 1:
@@ -34,7 +34,7 @@ def _flattened(value: Expr) -> Formula:
     return formula._replace(code=(formula.code[0]._replace(dtype=_BY_SIZE[ITEM_SIZE[value.dtype]]),))
 
 
-def _work(b: Builder, formula: Formula, views: Sequence[View]) -> Work:
+def _work(b: Builder, formula: FlatFormula, views: Sequence[View]) -> Work:
     blocks = list(four_axes(views))
     shape = blocks[0][0].shape
     params = [b.params(Extent(*shape[1:]), formula, block) for block in blocks]
@@ -76,7 +76,7 @@ def map_tasks(b: Builder, p: Map) -> list[Task]:
     return b.tasks(_work(b, formula, [view.transpose(order) for view in views]))
 
 
-def _transpose(b: Builder, formula: Formula, views: Sequence[View]) -> Work:
+def _transpose(b: Builder, formula: FlatFormula, views: Sequence[View]) -> Work:
     blocks = list(four_axes(views))
     out, x = blocks[0]
     (outer, planes, rows, columns), side = out.shape, 16 // out.item_size

@@ -101,7 +101,7 @@ class _Way(NamedTuple):
     """A kernel, and the fields of `WindowHeader` that depend on it."""
 
     spec: Any
-    formula: ex.Formula
+    formula: ex.FlatFormula
     weights: Address
     initial: int
     taps: int  # of a line

@@ -15,7 +15,7 @@ from ....core.errors import require
 from ....core.sizes import dims
 from ....core.sizes.dims import Size
 from ....layers import LayerType, ReduceOperation
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...values import BOOL, F16, F32, I64, Value, concat
 from ..table import UseBody, operator
 
@@ -60,7 +60,7 @@ def hiding(visible: Value, filler: float = -math.inf) -> Value:
     return visible.where(visible.builder.constant(0), filler)
 
 
-def not_later(g: Builder, queries: Size, keys: Size, offset: Size) -> Value:
+def not_later(g: GraphBuilder, queries: Size, keys: Size, offset: Size) -> Value:
     """The flags [queries, keys] of a causal mask, whose first query has the position `offset`."""
     return g.range(keys) <= g.range(queries, I64, offset).unsqueeze(1)
 
@@ -84,7 +84,7 @@ def presents(past: list[Value], *new: Value) -> list[Value]:
 
 @operator("Attention")
 def _attention(
-    g: Builder,
+    g: GraphBuilder,
     q: Value,
     k: Value,
     v: Value,

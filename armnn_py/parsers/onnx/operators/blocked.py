@@ -9,7 +9,7 @@ from ....core.sizes import dims
 from ....layers import BlockFullyConnectedDescriptor
 from ....layers.shapes import checked_axis, replaced
 from ...blocks import block_product, packed_blocks, unpacked, unpacked_codes
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...values import F32, I32, Value
 from ..table import Nibbles, choice, operator
 
@@ -26,7 +26,7 @@ _NF4 = (
 
 @operator("com.microsoft.MatMulNBits", unused={"weight_prepacked": 0})
 def _matmul_nbits(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     codes: Value,
     scales: Value,
@@ -66,7 +66,7 @@ def _matmul_nbits(
 
 @operator("com.microsoft.MatMulBnb4")
 def _matmul_bnb4(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     packed: Value,
     scales: Value,
@@ -95,7 +95,7 @@ def _matmul_bnb4(
 
 @operator("com.microsoft.GatherBlockQuantized")
 def _gather_block_quantized(
-    g: Builder,
+    g: GraphBuilder,
     data: Value | Nibbles,
     indices: Value,
     scales: Value,

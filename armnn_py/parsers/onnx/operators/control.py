@@ -13,7 +13,7 @@ from ....graph import Tensor
 from ....graph.folding import known_value
 from ....layers.control import STEP, has_free_rank
 from ....layers.shapes import checked_axis
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...subnetworks import (
     ENDLESS,
     MOST_UNROLLED_STEPS,
@@ -48,14 +48,14 @@ def condition_key(condition: Value) -> Hashable:
 
 @operator("If")
 def _if(
-    g: Builder, condition: Value, *, then_branch: GraphAttribute, else_branch: GraphAttribute
+    g: GraphBuilder, condition: Value, *, then_branch: GraphAttribute, else_branch: GraphAttribute
 ) -> list[Any]:
     return _decided(
         g, condition_key(condition), lambda truth: (then_branch if truth else else_branch).run([])
     )
 
 
-def _decided(g: Builder, key: Hashable, run: Callable[[bool], list[Any]]) -> list[Any]:
+def _decided(g: GraphBuilder, key: Hashable, run: Callable[[bool], list[Any]]) -> list[Any]:
     truth = key if isinstance(key, int | float) else g.assumed.get(key)
     if truth is not None:
         return run(bool(truth))
@@ -65,7 +65,7 @@ def _decided(g: Builder, key: Hashable, run: Callable[[bool], list[Any]]) -> lis
     return results
 
 
-def forked(g: Builder, fork: Fork, rest: Callable[[], list[Any]], scope_start: int | None) -> list[Any]:
+def forked(g: GraphBuilder, fork: Fork, rest: Callable[[], list[Any]], scope_start: int | None) -> list[Any]:
     """Translates the rest of a graph, from the node that has raised `fork`, under each of its assumptions.
 
     If the results still differ, the graph around this one forks. It begins at `scope_start`, if there is one.
@@ -96,7 +96,9 @@ def _ranks_differ(results: Sequence[Any]) -> bool:
     return any(isinstance(x, Value) and has_free_rank(x.tensor) for x in tensors)
 
 
-def _branched(g: Builder, key: Any, run: Callable[[bool], list[Any]], tolerated: Any) -> list[Any] | None:
+def _branched(
+    g: GraphBuilder, key: Any, run: Callable[[bool], list[Any]], tolerated: Any
+) -> list[Any] | None:
     """An If layer's results; None if the branches give different kinds of value."""
     kinds = []
 
@@ -139,7 +141,7 @@ def _regrouped(tensors: Sequence[Value], kinds: Sequence[Any]) -> list[Any]:
 
 
 def _unrolled(
-    g: Builder,
+    g: GraphBuilder,
     body: GraphAttribute,
     most: int,
     condition: Value,
@@ -161,7 +163,7 @@ def _unrolled(
 
 
 def _looped(
-    g: Builder,
+    g: GraphBuilder,
     body: GraphAttribute,
     most: Value,
     condition: Value,
@@ -185,7 +187,7 @@ def _looped(
 
 
 def _first_step_apart(
-    g: Builder, most: Value, condition: Value, state: list[Any], run: Callable[..., list[Any]]
+    g: GraphBuilder, most: Value, condition: Value, state: list[Any], run: Callable[..., list[Any]]
 ) -> list[Any]:
     """For a value that gets its rank in the first step, as a sum that starts as a scalar 0 does."""
     starts = most.reshape(()) > 0
@@ -206,7 +208,7 @@ def _first_step_apart(
 
 
 def _loop_layer(
-    g: Builder, most: Value, condition: Value, state: list[Any], run: Callable[..., list[Any]]
+    g: GraphBuilder, most: Value, condition: Value, state: list[Any], run: Callable[..., list[Any]]
 ) -> list[Any]:
     state = _with_rows(g, state, run)
     kinds = list(map(_kind, state))
@@ -220,7 +222,7 @@ def _loop_layer(
     return _regrouped(add_loop(g, most, condition, _tensors(state), step), kinds)
 
 
-def _with_rows(g: Builder, state: list[Any], run: Callable[..., list[Any]]) -> list[Any]:
+def _with_rows(g: GraphBuilder, state: list[Any], run: Callable[..., list[Any]]) -> list[Any]:
     """Sequences whose length a step changes become `Rows`."""
     if not any(isinstance(value, tuple) for value in state):
         return state
@@ -234,7 +236,7 @@ def _with_rows(g: Builder, state: list[Any], run: Callable[..., list[Any]]) -> l
     return [_alike(g, x, x, y) for x, y in zip(state, after[: len(state)], strict=True)]
 
 
-def _alike(g: Builder, value: Any, a: Any, b: Any) -> Any:
+def _alike(g: GraphBuilder, value: Any, a: Any, b: Any) -> Any:
     """The value as `Rows`, if `a` and `b` are sequences of unequal length. If empty, it gets their shape."""
     if not isinstance(value, tuple) or _kind(a) == _kind(b):
         return value
@@ -253,7 +255,7 @@ def _alike(g: Builder, value: Any, a: Any, b: Any) -> Any:
 
 @operator("Loop")
 def _loop(
-    g: Builder, most: Value | None, condition: Value | None, *state: Any, body: GraphAttribute
+    g: GraphBuilder, most: Value | None, condition: Value | None, *state: Any, body: GraphAttribute
 ) -> list[Any]:
     true = g.constant(True, BOOL)
 
@@ -266,7 +268,7 @@ def _loop(
 
 @operator("Scan")
 def _scan(
-    g: Builder, *inputs: Value, body: GraphAttribute, num_scan_inputs: int, **orders: Sequence[int]
+    g: GraphBuilder, *inputs: Value, body: GraphAttribute, num_scan_inputs: int, **orders: Sequence[int]
 ) -> list[Value]:
     if g.node.opset < 9:
         raise UnsupportedError("Scan is supported from opset 9")

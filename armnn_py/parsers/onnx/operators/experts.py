@@ -20,7 +20,7 @@ from ....layers import (
     TopKDescriptor,
 )
 from ...blocks import unpacked
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...values import F32, Value
 from ..table import choice, operator
 from .linear_attention import sigmoid, silu
@@ -133,7 +133,7 @@ def _moe(
     )
 
 
-def _in_blocks(g: Builder, codes: Value, scales: Value, zeros: Value | None, bits: int) -> list[Value]:
+def _in_blocks(g: GraphBuilder, codes: Value, scales: Value, zeros: Value | None, bits: int) -> list[Value]:
     """The layer's operands. The shape of the scales tells the size of a block."""
     require(codes.rank == 3 and scales.rank in (2, 3), f"shapes {codes.shape} and {scales.shape} do not fit")
     (experts, columns, size), per_block = codes.shape, [scales.cast(F32)]
@@ -148,7 +148,7 @@ def _in_blocks(g: Builder, codes: Value, scales: Value, zeros: Value | None, bit
 
 @operator("com.microsoft.QMoE", unused={"swiglu_limit_after_activation": 0, "quant_type": "int"})
 def _quantized_moe(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     logits: Value,
     *operands: Any,

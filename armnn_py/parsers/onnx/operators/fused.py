@@ -8,7 +8,7 @@ from typing import Any
 from ....core.errors import UnsupportedError, require
 from ....layers import ActivationFunction
 from ....layers.shapes import checked_axis
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...values import F32, I32, Value, stack
 from ..table import OPERATORS, choice, operator
 from .products import gemm
@@ -22,7 +22,7 @@ _GEMM_ACTIVATIONS = {
 }  # fmt: skip
 
 
-def _apply(g: Builder, name: str, *inputs: Any, **attributes: Any) -> Value:
+def _apply(g: GraphBuilder, name: str, *inputs: Any, **attributes: Any) -> Value:
     """Gives the first output of another operator, as the newest opset defines it."""
     node = g.node
     g.node = node._replace(opset=21)
@@ -34,7 +34,7 @@ def _apply(g: Builder, name: str, *inputs: Any, **attributes: Any) -> Value:
 
 @operator("com.microsoft.FusedGemm")
 def _fused_gemm(
-    g: Builder,
+    g: GraphBuilder,
     a: Value,
     b: Value,
     c: Value | None = None,
@@ -56,13 +56,13 @@ def _fused_gemm(
 
 @operator("com.microsoft.TransposeMatMul")
 def _transpose_matmul(
-    g: Builder, a: Value, b: Value, *, alpha: float = 1.0, transA: int = 0, transB: int = 0
+    g: GraphBuilder, a: Value, b: Value, *, alpha: float = 1.0, transA: int = 0, transB: int = 0
 ) -> Value:
     return _apply(g, "com.microsoft.FusedMatMul", a, b, alpha=alpha, transA=transA, transB=transB)
 
 
 @operator("com.microsoft.GemmFastGelu")
-def _gemm_fast_gelu(g: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
+def _gemm_fast_gelu(g: GraphBuilder, x: Value, w: Value, bias: Value | None = None) -> Value:
     return _apply(g, "com.microsoft.FastGelu", _apply(g, "MatMul", x, w), bias)
 
 
@@ -78,7 +78,7 @@ def _bias_split_gelu(x: Value, bias: Value) -> Value:
 
 
 @operator("com.microsoft.BiasSoftmax", in_float32=True)
-def _bias_softmax(g: Builder, x: Value, bias: Value, *, is_inner_broadcast: int, axis: int = 1) -> Value:
+def _bias_softmax(g: GraphBuilder, x: Value, bias: Value, *, is_inner_broadcast: int, axis: int = 1) -> Value:
     """The axes from `axis` on are one row. Each row of the bias serves a run of rows, or every nth one."""
     axis = checked_axis(axis, x.rank)
     rows, width = math.prod(x.shape[:axis]), math.prod(x.shape[axis:])
@@ -92,7 +92,7 @@ def _bias_softmax(g: Builder, x: Value, bias: Value, *, is_inner_broadcast: int,
 
 @operator("com.microsoft.GroupNorm", in_float32=True)
 def _group_norm(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     gamma: Value,
     beta: Value,
@@ -113,7 +113,7 @@ def _group_norm(
 
 @operator("com.microsoft.SkipGroupNorm", in_float32=True)
 def _skip_group_norm(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     gamma: Value,
     beta: Value,
@@ -139,12 +139,12 @@ def _nhwc_conv(x: Value, w: Value, bias: Value | None = None, **geometry: Any) -
 
 
 @operator("com.microsoft.NhwcMaxPool")
-def _nhwc_max_pool(g: Builder, x: Value, **geometry: Any) -> Value:
+def _nhwc_max_pool(g: GraphBuilder, x: Value, **geometry: Any) -> Value:
     return _apply(g, "MaxPool", x.move_axis(-1, 1), **geometry).move_axis(1, -1)
 
 
 @operator("com.microsoft.QLinearConv")
-def _qlinear_conv(g: Builder, x: Value, *others: Any, channels_last: int = 0, **geometry: Any) -> Value:
+def _qlinear_conv(g: GraphBuilder, x: Value, *others: Any, channels_last: int = 0, **geometry: Any) -> Value:
     """The weights have their channels first in either case."""
     y = _apply(g, "QLinearConv", x.move_axis(-1, 1) if channels_last else x, *others, **geometry)
     return y.move_axis(1, -1) if channels_last else y
@@ -152,7 +152,7 @@ def _qlinear_conv(g: Builder, x: Value, *others: Any, channels_last: int = 0, **
 
 @operator("com.microsoft.QAttention")
 def _quantized_attention(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     weights: Value,
     bias: Value,
@@ -188,7 +188,7 @@ def _quantized_attention(
 
 @operator("com.microsoft.QEmbedLayerNormalization")
 def _quantized_embedding(
-    g: Builder, ids: Value, segment_ids: Value | None, *others: Any, epsilon: float = 1e-12
+    g: GraphBuilder, ids: Value, segment_ids: Value | None, *others: Any, epsilon: float = 1e-12
 ) -> list[Value]:
     """Three tables, gamma and beta are followed by the mask, then their scales, then their zero points."""
     require(len(others) == 16, f"it takes 18 inputs, not {len(others) + 2}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ....core.errors import require
 from ....core.sizes import dims
 from ....core.sizes.dims import Size
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...values import F32, I64, Value, concat
 from ..table import operator
 from .attention import LOWEST, attend, hiding, in_use, merge_heads, not_later, split_heads, zero_where_blind
@@ -16,7 +16,7 @@ from .rotary import rotated
 
 @operator("com.microsoft.GroupQueryAttention", unused={"qk_output": 0})
 def _group_query_attention(
-    g: Builder,
+    g: GraphBuilder,
     query: Value,
     key: Value | None,
     value: Value | None,

@@ -7,7 +7,7 @@ from ....core.errors import require
 from ....core.sizes import dims
 from ....layers import LayerType, ScatterNdFunction
 from ....layers.shapes import checked_axis
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...values import I64, Value, stack
 from ..table import choice, operator, operators
 
@@ -49,7 +49,7 @@ def scatter(x: Value, indices: Value, updates: Value, *, reduction: str = "none"
 
 @operator("ScatterElements", "Scatter")
 def _scatter_elements(
-    g: Builder, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+    g: GraphBuilder, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
     require(indices.rank == x.rank, f"indices {indices.shape} and data {x.shape} differ in rank")
     coordinates = [g.range(size, indices.dtype).along(i, x.rank) for i, size in enumerate(indices.shape)]
@@ -61,7 +61,7 @@ def _scatter_elements(
 
 @operator("TensorScatter")
 def _tensor_scatter(
-    g: Builder,
+    g: GraphBuilder,
     cache: Value,
     update: Value,
     starts: Value | None = None,
@@ -78,7 +78,7 @@ def _tensor_scatter(
 
 
 @operator("OneHot")
-def _one_hot(g: Builder, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
+def _one_hot(g: GraphBuilder, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     (classes,), indices = depth.cast(I64).sizes(), indices.cast(I64)
     indices = (indices < 0).where(indices + classes, indices)  # ONNX Runtime does so in opset 9 too
     hot = indices.unsqueeze(axis).eq(g.range(classes).along(axis, indices.rank + 1))
@@ -87,7 +87,7 @@ def _one_hot(g: Builder, indices: Value, depth: Value, values: Value, *, axis: i
 
 @operator("ReverseSequence")
 def _reverse_sequence(
-    g: Builder, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0
+    g: GraphBuilder, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Value:
     steps, ends = g.range(x.shape[time_axis]).along(time_axis, x.rank), lengths.along(batch_axis, x.rank)
     return gather_elements(x, (steps < ends).where(ends - 1 - steps, steps).broadcast(x.shape), time_axis)

@@ -8,7 +8,7 @@ import math
 from ....core.errors import require
 from ....core.sizes import dims
 from ....layers import ActivationFunction, LayerType
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...values import F32, Value, concat
 from ..table import UseBody, choice, operator
 from .attention import split_heads
@@ -72,7 +72,7 @@ def _causal_convolution(
 
 @operator("LinearAttention", "com.microsoft.LinearAttention", unused={"state_window": 0})
 def _linear_attention(
-    g: Builder,
+    g: GraphBuilder,
     query: Value,
     key: Value,
     value: Value,

@@ -16,7 +16,7 @@ from ....graph.folding import known_value
 from ....layers import LayerType
 from ....layers.shapes import broadcast, checked_axis, require_rank
 from ...axes import axes_in, spread, walked, with_ones, without
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...run_time import inferred, stepped
 from ...subnetworks import axes_of_one
 from ...values import BOOL, F32, I32, I64, Value, concat
@@ -44,7 +44,7 @@ def distinct_axes(axes: Sequence[int], rank: int) -> list[int]:
 
 
 @operator("Constant")
-def _constant(g: Builder, **attributes: Any) -> Value:
+def _constant(g: GraphBuilder, **attributes: Any) -> Value:
     ((name, value),) = attributes.items()
     if "string" in name:
         raise UnsupportedError("strings are not supported")
@@ -52,19 +52,19 @@ def _constant(g: Builder, **attributes: Any) -> Value:
 
 
 @operator("ConstantOfShape")
-def _constant_of_shape(g: Builder, shape: Value, *, value: Value | None = None) -> Value:
+def _constant_of_shape(g: GraphBuilder, shape: Value, *, value: Value | None = None) -> Value:
     return (value or g.constant(0)).reshape(()).broadcast(shape.sizes())
 
 
 @operator("Shape")
-def _shape(g: Builder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
+def _shape(g: GraphBuilder, x: Value, *, start: int = 0, end: int | None = None) -> Value:
     if dims.is_fixed(*x.shape[start:end]):
         return g.vector(x.shape[start:end])
     return x.then(LayerType.Shape, output=DataType.Signed64).sliced({0: (start, end, 1)})
 
 
 @operator("Range")
-def _range(g: Builder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
+def _range(g: GraphBuilder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     if delta.known() is None:
         return stepped(start, limit, delta)
     step = delta.item()
@@ -105,7 +105,7 @@ def _flatten(x: Value, *, axis: int = 1) -> Value:
 
 @operator("Squeeze")
 def _squeeze(
-    g: Builder, x: Value, listed: Value | None = None, *, axes: Sequence[int] | None = None
+    g: GraphBuilder, x: Value, listed: Value | None = None, *, axes: Sequence[int] | None = None
 ) -> Value:
     if listed and listed.known() is None:
         return x.reshape(without(x.shape, axes_in(listed, x.rank)))
@@ -151,7 +151,7 @@ def _slice(x: Value, *inputs: Value | None, **attributes: Any) -> Value:
 
 @operator("Split")
 def _split(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     listed: Value | None = None,
     *,
@@ -179,7 +179,7 @@ _PAD_MODES = {
 
 @operator("Pad")
 def _pad(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     listed: Value | None = None,
     filler: Value | None = None,
@@ -223,17 +223,17 @@ def _space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     return y.then(LayerType.ChannelShuffle, layers.ChannelShuffleDescriptor(blocksize**2, 1))
 
 
-def _diagonals(g: Builder, rows: Size, columns: Size) -> Value:
+def _diagonals(g: GraphBuilder, rows: Size, columns: Size) -> Value:
     """For each cell of a matrix, how far above the main diagonal it lies."""
     return g.range(columns) - g.range(rows).unsqueeze(1)
 
 
 @operator("Trilu")
-def _triangle(g: Builder, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+def _triangle(g: GraphBuilder, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
     diagonals, edge = _diagonals(g, *x.shape[-2:]), k.reshape(()) if k else 0
     return (diagonals >= edge if upper else diagonals <= edge).where(x, 0)
 
 
 @operator("EyeLike")
-def _eye_like(g: Builder, x: Value, *, dtype: int = 0, k: int = 0) -> Value:
+def _eye_like(g: GraphBuilder, x: Value, *, dtype: int = 0, k: int = 0) -> Value:
     return _diagonals(g, *x.shape).eq(k).cast(dtype_of(dtype) if dtype else x.dtype)

@@ -12,7 +12,7 @@ from ....core.errors import require
 from ....core.sizes import dims
 from ....layers import ArgMinMaxFunction, LayerType
 from ....layers.shapes import checked_axis
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...values import F16, F32, I32, Value
 from ..table import choice, operator, operators
 from .reducing import best_index
@@ -20,10 +20,10 @@ from .reducing import best_index
 _LARGEST_HALF = 65504
 
 
-def _over_rows(function: Callable[[Builder, Value, int], Value]) -> Callable[..., Value]:
+def _over_rows(function: Callable[[GraphBuilder, Value, int], Value]) -> Callable[..., Value]:
     """Before opset 13 these operators take all axes from `axis` on as one."""
 
-    def apply(g: Builder, x: Value, *, axis: int | None = None) -> Value:
+    def apply(g: GraphBuilder, x: Value, *, axis: int | None = None) -> Value:
         if g.node.opset >= 13:
             return function(g, x, checked_axis(-1 if axis is None else axis, x.rank))
         axis = checked_axis(1 if axis is None else axis, x.rank)
@@ -32,7 +32,7 @@ def _over_rows(function: Callable[[Builder, Value, int], Value]) -> Callable[...
     return apply
 
 
-def _hardmax(g: Builder, x: Value, axis: int) -> Value:
+def _hardmax(g: GraphBuilder, x: Value, axis: int) -> Value:
     best = best_index(x, ArgMinMaxFunction.Max, axis).unsqueeze(axis)
     return best.eq(g.range(x.shape[axis]).along(axis, x.rank)).cast(x.dtype)
 
@@ -43,7 +43,7 @@ def _rounded(x: Value) -> Value:
     return (abs(x) <= _LARGEST_HALF).where(x.cast(F16).cast(F32), x)
 
 
-def _softmax(g: Builder, x: Value, axis: int) -> Value:
+def _softmax(g: GraphBuilder, x: Value, axis: int) -> Value:
     if x.tensor in g.narrowed:  # this is how Attention's `softmax_precision` asks for float16 steps
         maker, terms = g.made_by.get(x.tensor, ("", ()))
         scores = _rounded(_rounded(terms[0]) + _rounded(terms[1]) if maker == "Add" else x)
@@ -52,7 +52,7 @@ def _softmax(g: Builder, x: Value, axis: int) -> Value:
     return x.then(LayerType.Softmax, layers.SoftmaxDescriptor(1.0, axis))
 
 
-def _log_softmax(g: Builder, x: Value, axis: int) -> Value:
+def _log_softmax(g: GraphBuilder, x: Value, axis: int) -> Value:
     return x.then(LayerType.LogSoftmax, layers.SoftmaxDescriptor(1.0, axis))
 
 
@@ -105,7 +105,7 @@ def _standardized(x: Value, axis: int, epsilon: float, *parameters: Value | None
 
 @operator("LayerNormalization")
 def _layer_normalization(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     scale: Value,
     bias: Value | None = None,
@@ -124,7 +124,7 @@ def _layer_normalization(
 
 @operator("com.microsoft.SkipLayerNormalization")
 def _skip_layer_normalization(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     skip: Value,
     scale: Value,
@@ -159,7 +159,7 @@ def _skip_rms_normalization(
 
 @operator("com.microsoft.EmbedLayerNormalization")
 def _embed_layer_normalization(
-    g: Builder,
+    g: GraphBuilder,
     ids: Value,
     segment_ids: Value | None,
     words: Value,
@@ -185,7 +185,7 @@ def _embed_layer_normalization(
 
 @operator("GroupNormalization", in_float32=True)
 def _group_normalization(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     scale: Value,
     bias: Value,

@@ -7,13 +7,13 @@ from typing import Any
 from ....core.errors import UnsupportedError, require
 from ....core.sizes import dims
 from ....core.sizes.dims import Size
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...values import Value, concat, stack
 from ..table import operator
 from .attention import LOWEST, attend, hiding, merge_heads, not_later, presents, split_heads
 
 
-def _padding_mask(g: Builder, mask: Value, batch: Size, total: Size, filler: float) -> Value:
+def _padding_mask(g: GraphBuilder, mask: Value, batch: Size, total: Size, filler: float) -> Value:
     """From flags [batch, (queries,) keys], or from a list that begins with the lengths.
 
     A list of 2 * batch goes on with the starts, and one of 3 * batch + 2 with offsets that only CUDA reads.
@@ -35,7 +35,7 @@ def _padding_mask(g: Builder, mask: Value, batch: Size, total: Size, filler: flo
 
 
 def _padded_attention(
-    g: Builder,
+    g: GraphBuilder,
     operands: list[Value],
     past: list[Value],
     mask: Value | None,
@@ -61,7 +61,7 @@ def _padded_attention(
 
 @operator("com.microsoft.MultiHeadAttention")
 def _multi_head_attention(
-    g: Builder,
+    g: GraphBuilder,
     query: Value,
     key: Value | None = None,
     value: Value | None = None,
@@ -103,7 +103,7 @@ def _multi_head_attention(
 
 @operator("com.microsoft.Attention")
 def _projected_attention(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     weights: Value,
     bias: Value | None = None,

@@ -14,7 +14,7 @@ from ....core.tensor_info import DataType, ElementType
 from ....layers import LayerType
 from ....layers.shapes import checked_axis, replaced
 from ...blocks import Blocked
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...values import F16, F32, I32, Value, concat
 from .. import bfloats
 from ..files import dtype_of
@@ -35,7 +35,7 @@ def _element(dtype: np.dtype, x: Value, scale: Value, zero: Value | None, axis: 
     return ElementType(DataType.from_dtype(dtype), scales, offsets, per_axis)
 
 
-def _spread(g: Builder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
+def _spread(g: GraphBuilder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
     """A scale or zero point, as float32 that broadcasts against x."""
     parameter = parameter.cast(F32)
     if parameter.size == 1:
@@ -53,7 +53,7 @@ def _in_precision(x: Value, precision: int) -> Value:
 
 
 def _quantize(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     scale: Value,
     zero: Value | None = None,
@@ -78,7 +78,7 @@ def _quantize(
 
 
 def _dequantize(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     scale: Value,
     zero: Value | None = None,
@@ -98,7 +98,7 @@ def _dequantize(
 
 
 @operator("QuantizeLinear", "com.microsoft.QuantizeLinear")
-def _quantize_linear(g: Builder, x: Value, scale: Value, zero: Any = None, **attributes: Any) -> Any:
+def _quantize_linear(g: GraphBuilder, x: Value, scale: Value, zero: Any = None, **attributes: Any) -> Any:
     if g.node.opset >= 23 and (scale.dtype == F16 or scale.is_bfloat):  # it divides in the scale's type
         attributes.setdefault("precision", TensorProto.BFLOAT16 if scale.is_bfloat else TensorProto.FLOAT16)
     if isinstance(zero, Nibbles):  # the codes take a byte each
@@ -110,7 +110,7 @@ def _quantize_linear(g: Builder, x: Value, scale: Value, zero: Any = None, **att
 
 
 @operator("DequantizeLinear", "com.microsoft.DequantizeLinear")
-def _dequantize_linear(g: Builder, x: Any, scale: Value, zero: Any = None, **attributes: Any) -> Value:
+def _dequantize_linear(g: GraphBuilder, x: Any, scale: Value, zero: Any = None, **attributes: Any) -> Value:
     if isinstance(x, Unsigned16):
         x, zero = x.signed, _signed_zero(g, zero, scale)
     bits = 4 if isinstance(x, Nibbles) else 8
@@ -139,7 +139,7 @@ def _blocked(
     )
 
 
-def _signed_zero(g: Builder, zero: Unsigned16 | None, scale: Value) -> Value:
+def _signed_zero(g: GraphBuilder, zero: Unsigned16 | None, scale: Value) -> Value:
     return zero.signed if zero else g.constant(-32768, np.dtype(np.int16)).broadcast(scale.shape)
 
 
@@ -169,7 +169,7 @@ def _steps(x: Value, zero: Value | None, axis: int) -> Value:
 
 @operator("MatMulInteger")
 def _integer_matmul(
-    g: Builder, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
+    g: GraphBuilder, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
 ) -> Value:
     weights = _offset_by(b, b_zero, 1 if b.rank == 2 else None)
     if weights is None or (a_zero and a_zero.size != 1):
@@ -192,7 +192,7 @@ def _column_sums(weights: Value) -> Value | None:
 
 @operator("ConvInteger")
 def _integer_conv(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     w: Value,
     x_zero: Value | None = None,
@@ -222,7 +222,7 @@ def _integer_conv(
 
 @operator("com.microsoft.MatMulIntegerToFloat")
 def _integer_matmul_to_float(
-    g: Builder,
+    g: GraphBuilder,
     a: Value,
     b: Value,
     a_scale: Value,
@@ -237,20 +237,22 @@ def _integer_matmul_to_float(
 
 @operator("com.microsoft.DynamicQuantizeMatMul")
 def _dynamic_matmul(
-    g: Builder, x: Value, b: Value, b_scale: Value, b_zero: Any = None, bias: Any = None
+    g: GraphBuilder, x: Value, b: Value, b_scale: Value, b_zero: Any = None, bias: Any = None
 ) -> Value:
     a, a_scale, a_zero = _dynamic_quantize(x)
     return _integer_matmul_to_float(g, a, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
-def _real(g: Builder, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 0) -> Value:
+def _real(g: GraphBuilder, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 0) -> Value:
     if scale.rank > 1 and scale.size != 1:
         return _steps(x, zero, axis).cast(F32) * scale.cast(F32)
     return _dequantize(g, x, scale.cast(F32), zero, axis=axis)
 
 
 @operator("com.microsoft.DynamicQuantizeLSTM")
-def _dynamic_lstm(g: Builder, x: Value, w: Value, r: Value, *rest: Any, **attributes: Any) -> list[Value]:
+def _dynamic_lstm(
+    g: GraphBuilder, x: Value, w: Value, r: Value, *rest: Any, **attributes: Any
+) -> list[Value]:
     """A float LSTM on dequantized operands. Unlike ONNX Runtime's, its state is never quantized."""
     *others, w_scale, w_zero, r_scale, r_zero = rest
 
@@ -263,29 +265,29 @@ def _dynamic_lstm(g: Builder, x: Value, w: Value, r: Value, *rest: Any, **attrib
     return OPERATORS["LSTM"](g, [x, real(w, w_scale, w_zero), real(r, r_scale, r_zero), *others], attributes)
 
 
-def _codes(g: Builder, y: Value, like: Value, scale: Value, zero: Value | None = None) -> Value:
+def _codes(g: GraphBuilder, y: Value, like: Value, scale: Value, zero: Value | None = None) -> Value:
     return _quantize(g, y, scale, zero or g.constant(0, like.dtype))
 
 
-def _real_bias(g: Builder, bias: Value | None, x_scale: Value, w_scale: Value) -> Value | None:
+def _real_bias(g: GraphBuilder, bias: Value | None, x_scale: Value, w_scale: Value) -> Value | None:
     scale = (x_scale.reshape(()) * w_scale).cast(F32)
     return bias and _real(g, bias, scale, axis=-1)
 
 
 @operator("QLinearConv")
-def _qlinear_conv(g: Builder, *inputs: Any, **attributes: Any) -> Value:
+def _qlinear_conv(g: GraphBuilder, *inputs: Any, **attributes: Any) -> Value:
     x, w, bias = inputs[:3], inputs[3:6], inputs[8] if len(inputs) > 8 else None
     y = conv(_real(g, *x), _real(g, *w), _real_bias(g, bias, x[1], w[1]), **attributes)
     return _codes(g, y, x[0], *inputs[6:8])
 
 
 @operator("QLinearMatMul")
-def _qlinear_matmul(g: Builder, *inputs: Any) -> Value:
+def _qlinear_matmul(g: GraphBuilder, *inputs: Any) -> Value:
     return _codes(g, _real(g, *inputs[:3], axis=-2) @ _real(g, *inputs[3:6], axis=-1), inputs[0], *inputs[6:])
 
 
 @operator("com.microsoft.QGemm")
-def _qgemm(g: Builder, *inputs: Any, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Value:
+def _qgemm(g: GraphBuilder, *inputs: Any, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Value:
     a, b, (bias, scale, zero) = inputs[:3], inputs[3:6], (*inputs[6:], None, None, None)[:3]
     operands = _real(g, *a), _real(g, *b, axis=0 if transB else 1), _real_bias(g, bias, a[1], b[1])
     y = gemm(*operands, alpha=alpha, beta=alpha, transA=transA, transB=transB)
@@ -293,18 +295,20 @@ def _qgemm(g: Builder, *inputs: Any, alpha: float = 1.0, transA: int = 0, transB
 
 
 @operator("com.microsoft.QLinearConcat")
-def _qlinear_concat(g: Builder, scale: Value, zero: Value, *inputs: Any, axis: int) -> Value:
+def _qlinear_concat(g: GraphBuilder, scale: Value, zero: Value, *inputs: Any, axis: int) -> Value:
     parts = [_real(g, *inputs[start : start + 3]) for start in range(0, len(inputs), 3)]
     return _codes(g, concat(parts, axis), inputs[0], scale, zero)
 
 
 @operator("com.microsoft.QLinearWhere")
-def _qlinear_where(g: Builder, condition: Value, *inputs: Any) -> Value:
+def _qlinear_where(g: GraphBuilder, condition: Value, *inputs: Any) -> Value:
     return _codes(g, condition.where(_real(g, *inputs[:3]), _real(g, *inputs[3:6])), inputs[0], *inputs[6:])
 
 
 def _twin(name: str, operands: int) -> Callable[..., Value]:
-    def apply(g: Builder, *inputs: Any, channels_last: int = 0, opset: int = 13, **attributes: Any) -> Value:
+    def apply(
+        g: GraphBuilder, *inputs: Any, channels_last: int = 0, opset: int = 13, **attributes: Any
+    ) -> Value:
         reals = [_real(g, *inputs[3 * i : 3 * i + 3]) for i in range(operands)]
         g.node = g.node._replace(opset=opset)
         if name == "Softmax":  # unlike its twin's, its axis is the last in every opset

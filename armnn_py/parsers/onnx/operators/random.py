@@ -17,7 +17,7 @@ from ....core.sizes.dims import Shape
 from ....core.tensor_info import DataType, TensorInfo
 from ....graph import RANDOM_STATE, graph_of
 from ....layers import BinaryOperation, LayerType, ReduceOperation
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...values import F32, I32, I64, Value
 from ..files import dtype_of
 from ..table import operator
@@ -39,7 +39,7 @@ def _mixed(z: Value) -> Value:
     return z
 
 
-def _state(g: Builder) -> Value:
+def _state(g: GraphBuilder) -> Value:
     """The key, and how many runs there have been."""
     if RANDOM_STATE not in graph_of(g.network).inputs:
         state = g.network.add_state(
@@ -49,7 +49,7 @@ def _state(g: Builder) -> Value:
     return Value(g, graph_of(g.network).inputs[RANDOM_STATE])
 
 
-def _hashes(g: Builder, shape: Shape, seed: float | None) -> Value:
+def _hashes(g: GraphBuilder, shape: Shape, seed: float | None) -> Value:
     """A node's own seed takes the place of the model's key."""
     state, stream = _state(g), next(g.random_streams)
     key = state.at(0) if seed is None else g.constant(np.float64(seed).view(I64), I64)
@@ -72,7 +72,7 @@ def _float_type(code: int, default: np.dtype) -> np.dtype:
 
 @operator("RandomUniform", "RandomUniformLike")
 def _uniform(
-    g: Builder,
+    g: GraphBuilder,
     like: Value | None = None,
     *,
     shape: Sequence[int] = (),
@@ -89,7 +89,7 @@ def _uniform(
 
 @operator("RandomNormal", "RandomNormalLike")
 def _normal(
-    g: Builder,
+    g: GraphBuilder,
     like: Value | None = None,
     *,
     shape: Sequence[int] = (),
@@ -107,14 +107,14 @@ def _normal(
 
 
 @operator("Bernoulli")
-def _bernoulli(g: Builder, chances: Value, *, dtype: int = 0, seed: float | None = None) -> Value:
+def _bernoulli(g: GraphBuilder, chances: Value, *, dtype: int = 0, seed: float | None = None) -> Value:
     drawn = _fraction(_hashes(g, chances.shape, seed)) < chances.cast(F32)
     return drawn.cast(dtype_of(dtype) if dtype else chances.dtype)
 
 
 @operator("Multinomial")
 def _multinomial(
-    g: Builder, logits: Value, *, sample_size: int = 1, dtype: int = 0, seed: float | None = None
+    g: GraphBuilder, logits: Value, *, sample_size: int = 1, dtype: int = 0, seed: float | None = None
 ) -> Value:
     """A class is the number of running totals that a uniform draw reaches."""
     require(

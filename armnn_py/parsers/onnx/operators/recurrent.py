@@ -9,7 +9,7 @@ from .... import layers
 from ....core.errors import require
 from ....layers import ActivationDescriptor, LayerType
 from ....layers import ActivationFunction as Function
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...values import Value, stack
 from ..table import choice, operator
 
@@ -101,7 +101,7 @@ def _recurrent(
 
 
 @operator("LSTM")
-def _lstm(g: Builder, *inputs: Any, input_forget: int = 0, **attributes: Any) -> list[Value]:
+def _lstm(g: GraphBuilder, *inputs: Any, input_forget: int = 0, **attributes: Any) -> list[Value]:
     def gates(value: Value, count: int = 4) -> list[Value]:
         """From ONNX's order (input, output, forget, cell) to the layer's."""
         first, output, forget, *cell = value.split(0, [value.shape[0] // count] * count)
@@ -125,7 +125,7 @@ def _lstm(g: Builder, *inputs: Any, input_forget: int = 0, **attributes: Any) ->
 
 
 @operator("GRU")
-def _gru(g: Builder, *inputs: Any, linear_before_reset: int = 0, **attributes: Any) -> list[Value]:
+def _gru(g: GraphBuilder, *inputs: Any, linear_before_reset: int = 0, **attributes: Any) -> list[Value]:
     def cell(p: _Pass) -> list[Value]:
         descriptor = layers.GruDescriptor(linear_before_reset=bool(linear_before_reset), **p.fields)
         return g.add_layer(
@@ -136,7 +136,7 @@ def _gru(g: Builder, *inputs: Any, linear_before_reset: int = 0, **attributes: A
 
 
 @operator("RNN")
-def _rnn(g: Builder, *inputs: Any, **attributes: Any) -> list[Value]:
+def _rnn(g: GraphBuilder, *inputs: Any, **attributes: Any) -> list[Value]:
     def cell(p: _Pass) -> list[Value]:
         """A GRU whose update gate is shut and whose reset gate is open, by gates that are linear."""
         units, (function,) = p.r.shape[0], p.fields["activations"]

@@ -11,7 +11,7 @@ from ....core.tensor_info import DataType
 from ....layers import ArgMinMaxFunction, LayerType, ReduceOperation
 from ....layers.shapes import replaced
 from ...axes import around, axes_in, axis_in, reducing
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...values import BOOL, Value
 from ..table import operator, operators
 from .moving import given_axes
@@ -86,7 +86,7 @@ operators({"ArgMax": _arg_extreme(ArgMinMaxFunction.Max), "ArgMin": _arg_extreme
 
 @operator("TopK")
 def _top_k(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     count: Value | None = None,
     *,

@@ -21,7 +21,7 @@ from ....core.sizes.dims import Size
 from ....layers import LayerType, ResizeMethod
 from ....layers.resample import MOST_CHANNELS, NARROW_BITS
 from ....layers.resize import sample_positions
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...values import F32, I32, I64, Value, concat, stack
 from ..table import choice, operator
 from .moving import distinct_axes
@@ -49,7 +49,7 @@ class _Stretch(NamedTuple):
             return bool(self.size and np.float32(self.target / self.size) == np.float32(self.scale))
         return self.scale.is_integer() and self.target == self.size * int(self.scale)
 
-    def factor(self, g: Builder) -> Value:
+    def factor(self, g: GraphBuilder) -> Value:
         if self.scale is None:
             return g.constant(self.target) / g.constant(self.size)
         return self.scale if isinstance(self.scale, Value) else g.constant(self.scale)
@@ -97,7 +97,7 @@ _ROUNDINGS: dict[str, Callable[[Value, Value], Value]] = {
 }
 
 
-def _scaled(g: Builder, size: Size, scale: Any) -> Size:
+def _scaled(g: GraphBuilder, size: Size, scale: Any) -> Size:
     if isinstance(scale, Value):
         return g.measured((scale * size).floor().cast(I64))
     if isinstance(scale, float):
@@ -129,7 +129,7 @@ def _by_sizes(x: Value, axes: Sequence[int], targets: Sequence[Size], policy: st
     return {axis: _Stretch(s.size, rounded(s.size), scale) for axis, s in stretches.items()}
 
 
-def _positions(g: Builder, stretch: _Stretch, how: _Sampling, roi: Any = None) -> Value:
+def _positions(g: GraphBuilder, stretch: _Stretch, how: _Sampling, roi: Any = None) -> Value:
     formula = choice("coordinate_transformation_mode", how.coordinate_transformation_mode, _POSITIONS)
     size, target = g.constant(stretch.size), g.constant(stretch.target)
     return formula(g.range(stretch.target, F32), size, target, stretch.factor(g), roi)
@@ -235,7 +235,7 @@ def _resampled(x: Value, axis: int, taps: dict[int, Value], how: _Sampling) -> V
 
 
 def _resize_layer(
-    g: Builder, rows: _Stretch, columns: _Stretch, how: _Sampling
+    g: GraphBuilder, rows: _Stretch, columns: _Stretch, how: _Sampling
 ) -> layers.ResizeDescriptor | None:
     """The Resize layer that samples the same positions, if there is one."""
     both, origin = (rows, columns), how.coordinate_transformation_mode.removeprefix("pytorch_")
@@ -278,7 +278,7 @@ def _by_layer(x: Value, stretches: dict[int, _Stretch], how: _Sampling) -> Value
 
 
 def _resized(
-    g: Builder, x: Value, stretches: dict[int, _Stretch], how: _Sampling, roi: Value | None = None
+    g: GraphBuilder, x: Value, stretches: dict[int, _Stretch], how: _Sampling, roi: Value | None = None
 ) -> Value:
     reach, crops = choice("mode", how.mode, REACH), how.coordinate_transformation_mode == "tf_crop_and_resize"
     changed = {
@@ -316,7 +316,7 @@ def _resized(
 
 @operator("Resize")
 def _resize(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     roi: Value | None = None,
     scales: Value | None = None,
@@ -340,7 +340,7 @@ def _resize(
 
 @operator("Upsample")
 def _upsample(
-    g: Builder, x: Value, listed: Value | None = None, *, mode: str = "nearest", scales: Any = None
+    g: GraphBuilder, x: Value, listed: Value | None = None, *, mode: str = "nearest", scales: Any = None
 ) -> Value:
     stretches = _by_scales(x, range(x.rank), listed.entries() if listed else scales)
     return _resized(g, x, stretches, _Sampling(mode, "asymmetric", _BEFORE_OPSET_11))

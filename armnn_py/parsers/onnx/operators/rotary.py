@@ -7,7 +7,7 @@ import numpy as np
 from ....core.errors import require
 from ....core.sizes import dims
 from ....core.sizes.dims import Size
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...values import Value, concat, stack
 from ..table import choice, operator
 
@@ -47,7 +47,7 @@ def _heads_of(x: Value, cos: Value, num_heads: int) -> Value:
 
 @operator("com.microsoft.RotaryEmbedding", in_float32=True)
 def _rotary_embedding(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     positions: Value,
     cos: Value,
@@ -70,7 +70,7 @@ def _rotary_embedding(
 
 @operator("com.microsoft.MRotaryEmbedding", in_float32=True)
 def _multimodal_rotary_embedding(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     positions: Value,
     cos: Value,

@@ -12,7 +12,7 @@ from ....core.errors import require
 from ....core.sizes import dims
 from ....core.sizes.dims import Shape, Size
 from ....layers import ReduceOperation
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...values import I32, I64, Value
 from ..table import choice, operator
 from .windows import conv_window
@@ -108,7 +108,7 @@ def _bin_taps(start: Value, length: Value, bins: int, ratio: int, size: Size) ->
 
 @operator("RoiAlign", in_float32=True)
 def _roi_align(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     regions: Value,
     images: Value,
@@ -154,7 +154,7 @@ def _roi_align(
 
 @operator("DeformConv", in_float32=True)
 def _deformable_conv(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     w: Value,
     offsets: Value,

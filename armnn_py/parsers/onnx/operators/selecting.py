@@ -9,7 +9,7 @@ from ....core.sizes import dims
 from ....core.sizes.dims import Size
 from ....layers import LayerType, ReduceOperation
 from ....layers.shapes import checked_axis
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...run_time import fraction, true_coordinates, true_positions
 from ...unique import unique_rows
 from ...values import I32, Value
@@ -44,7 +44,7 @@ def _is_few(limit: Size) -> bool:
 
 @operator("NonMaxSuppression")
 def _suppress(
-    g: Builder,
+    g: GraphBuilder,
     boxes: Value,
     scores: Value,
     most: Value | None = None,

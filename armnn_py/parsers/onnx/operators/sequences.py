@@ -11,7 +11,7 @@ from typing import TypeAlias
 from ....core.errors import UnsupportedError, require
 from ....core.sizes import dims
 from ....layers.shapes import checked_axis
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...subnetworks import MOST_UNROLLED_STEPS
 from ...values import BOOL, I64, Value, concat, stack
 from ..table import operator, operators
@@ -100,7 +100,7 @@ def _at(sequence: Sequence, position: Value) -> Value:
 
 
 @operator("SequenceLength")
-def _length(g: Builder, sequence: Sequence) -> Value:
+def _length(g: GraphBuilder, sequence: Sequence) -> Value:
     return g.constant(sequence.stacked.shape[0] if isinstance(sequence, Rows) else len(sequence), I64)
 
 

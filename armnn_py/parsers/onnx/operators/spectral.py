@@ -9,7 +9,7 @@ from ....core.sizes import dims
 from ....layers import FourierDescriptor, LayerType
 from ....layers.shapes import checked_axis
 from ...axes import axis_in, picked, spread
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...values import Value
 from ..table import operator
 
@@ -24,7 +24,7 @@ def _with_fixed_parts(x: Value) -> Value:
 
 @operator("DFT", in_float32=True)
 def _dft(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     length: Value | None = None,
     along: Value | None = None,
@@ -48,7 +48,7 @@ def _dft(
 
 @operator("STFT", in_float32=True)
 def _stft(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     hop: Value,
     window: Value | None = None,

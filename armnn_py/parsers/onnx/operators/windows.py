@@ -15,7 +15,7 @@ from ....core.tensor_info import DataLayout
 from ....graph import Declared
 from ....layers import ArgMinMaxFunction, LayerType, PaddingMethod, PoolingAlgorithm, ReduceOperation
 from ....layers.window import Window, same_padding, window_fields
-from ...builder import Builder
+from ...builder import GraphBuilder
 from ...values import Value, stack
 from ..table import OPERATORS, choice, operator, operators, sized
 from .indexing import scatter
@@ -100,7 +100,7 @@ _FUSED_ACTIVATIONS = {
 
 @operator("com.microsoft.FusedConv")
 def _fused_conv(
-    g: Builder,
+    g: GraphBuilder,
     x: Value,
     w: Value,
     bias: Value | None = None,
@@ -260,7 +260,7 @@ def _lp_pool(x: Value, *, p: int = 2, ceil_mode: int = 0, **geometry: Any) -> Va
 
 @operator("MaxPool")
 def _max_pool(
-    g: Builder, x: Value, *, ceil_mode: int = 0, storage_order: int = 0, **geometry: Any
+    g: GraphBuilder, x: Value, *, ceil_mode: int = 0, storage_order: int = 0, **geometry: Any
 ) -> list[Value]:
     (window, skipped), sizes = _pool_window(x, ceil_mode, **geometry), x.shape[2:]
     x = _skipping(x, skipped)
@@ -322,7 +322,7 @@ def _cells_seen(padded: Value, window: Window, counts: Shape) -> Value:
 
 
 @operator("Col2Im")
-def _columns_to_image(g: Builder, x: Value, image: Value, block: Value, **geometry: Any) -> Value:
+def _columns_to_image(g: GraphBuilder, x: Value, image: Value, block: Value, **geometry: Any) -> Value:
     sizes = tuple(image.sizes())
     window = _window(sizes, tuple(block.sizes()), **geometry)
     cells = g.range(math.prod(sizes)).reshape(sizes).pad(window.pads, -1)

@@ -18,7 +18,7 @@ from ..simd.blocks import block
 from ..simd.flow import Variable, loop, when, while_below
 from ..simd.formulas import Formula, Operands, read_header
 from ..simd.values import (
-    Value,
+    Vector,
     concat,
     constant,
     first_lanes,
@@ -44,7 +44,7 @@ def _counter() -> Variable:
     return Variable(constant(0, I64))
 
 
-def _term(p: Any, row: Value, x_type: str) -> Value:
+def _term(p: Any, row: Vector, x_type: str) -> Vector:
     size = 4 * trace.target().lanes
     total = Variable(constant(0, I32, size // 4))
     with loop(0, p.taps * p.depth, size) as k:
@@ -55,7 +55,7 @@ def _term(p: Any, row: Value, x_type: str) -> Value:
     return fold_lanes(total.value, operator.add) * p.weight_offset.cast(I32)
 
 
-def _gather(spec: AmxMultiplySpec, p: Any, x: Value, first: Value, end: Value) -> None:
+def _gather(spec: AmxMultiplySpec, p: Any, x: Vector, first: Vector, end: Vector) -> None:
     """A run's last vector is filled up with zeros, which the next run overwrites."""
     whole, row = p.depth & -AMX_STEP, Variable(first)
     rest = first_lanes(p.depth - whole, AMX_STEP)
@@ -80,15 +80,15 @@ def _gather(spec: AmxMultiplySpec, p: Any, x: Value, first: Value, end: Value) -
 class _Strip(NamedTuple):
     """The rows of x that one register takes."""
 
-    address: Value
-    first: Value
-    height: Value
+    address: Vector
+    first: Vector
+    height: Vector
 
 
 class _Strips:
     """Cuts a band into strips. The last of a run moves up to end with it, so that heights seldom change."""
 
-    def __init__(self, p: Any, x: Value, first: Value, end: Value) -> None:
+    def __init__(self, p: Any, x: Vector, first: Vector, end: Vector) -> None:
         self._p, self._x, self._end = p, x, end
         self.row, self._run_start, self._run_end = Variable(first), Variable(first), Variable(first)
         self._origin = _counter()  # where row 0 would be
@@ -114,12 +114,12 @@ class _PendingTile:
         self._first, self._rows, self._column, self._x, self._done = (_counter() for _ in range(5))
         self._initial = Variable(constant(0, spec.arithmetic.accumulator, AMX_TILE.columns))
 
-    def begin(self, strip: _Strip, rows: Value, column: Value, initial: Value) -> None:
+    def begin(self, strip: _Strip, rows: Vector, column: Vector, initial: Vector) -> None:
         self._first.value, self._x.value, self._done.value = strip.first, strip.address, constant(0, I64)
         self._rows.value, self._column.value = rows, column
         self._initial.value = load(initial, dtype=self._spec.arithmetic.accumulator, lanes=AMX_TILE.columns)
 
-    def finish(self, until: Value | int) -> None:
+    def finish(self, until: Vector | int) -> None:
         formula, p, width, rows = self._formula, self._p, AMX_TILE.columns, self._rows.value
         together = max(side_by_side(formula) // width, 2 if formula.weight <= SHORT_FORMULA else 1)
         with while_below(self._done, minimum(rows, until)):
@@ -140,7 +140,7 @@ class _PendingTile:
             self._done.value = done + together
 
 
-def _fetch(ahead: Variable, size: Value) -> None:
+def _fetch(ahead: Variable, size: Vector) -> None:
     """Lines are taken from eight pages in turn, since memory serves several streams faster than one."""
     with loop(ahead.value, ahead.value + size, CACHE_LINE) as at:
         instructions.prefetch(at & -8 * _PAGE | at << 6 & 7 * _PAGE | at >> 3 & _PAGE - CACHE_LINE)
@@ -154,7 +154,7 @@ class _Band:
         self._x_type, self._p, self._pending, self._heights = spec.arithmetic.x, p, pending, heights
         self._next_weights = _counter()
 
-    def multiply(self, x: Value, first: Value, end: Value, weights: Value, initial: Value) -> None:
+    def multiply(self, x: Vector, first: Vector, end: Vector, weights: Vector, initial: Vector) -> None:
         p = self._p
         with loop(0, p.panels, p.block_panels) as block_start:
             block_end, strips = minimum(block_start + p.block_panels, p.panels), _Strips(p, x, first, end)
@@ -173,13 +173,13 @@ class _Band:
                     )
         self._pending.finish(AMX_TILE.rows)
 
-    def _configure(self, upper: Value, lower: Value) -> None:
+    def _configure(self, upper: Vector, lower: Vector) -> None:
         lower = where(lower > 0, lower, upper)
         with when(self._heights.value.ne(both := upper << 8 | lower)):
             amx.configure(upper, lower)
             self._heights.value = both
 
-    def _sum(self, strips: tuple[_Strip, _Strip], panel: Value) -> None:
+    def _sum(self, strips: tuple[_Strip, _Strip], panel: Vector) -> None:
         p, weights, due = self._p, Variable(panel), _counter()
         for register in (*amx.SUMS[0], *amx.SUMS[1]):
             amx.zero(register)
@@ -226,7 +226,7 @@ def amx_multiply(spec: AmxMultiplySpec) -> Kernel:
     formula = Formula(spec.formula, MultiplyHeader)
 
     @block
-    def run(params: Value, bases: Value, begin: Value, end: Value) -> None:
+    def run(params: Vector, bases: Vector, begin: Vector, end: Vector) -> None:
         p, unit, heights = read_header(MultiplyHeader, params, bases), Variable(begin), _counter()
         seen = _as_gathered(p)
         with while_below(unit, end):

@@ -18,7 +18,7 @@ from ..simd.flow import Variable, loop
 from ..simd.formulas import from_bits, read_header
 from ..simd.instructions import settled
 from ..simd.values import (
-    Value,
+    Vector,
     constant,
     fold_lanes,
     from_lanes,
@@ -41,7 +41,7 @@ _SUMMED_TOGETHER = 512  # keys, whose sum is then added to the total
 class _Unit:
     """The tensors, from one batch and one head of the keys on."""
 
-    def __init__(self, spec: AttendSpec, params: Value, bases: Value, pair: Value) -> None:
+    def __init__(self, spec: AttendSpec, params: Vector, bases: Vector, pair: Vector) -> None:
         self.spec, self.p = spec, (p := read_header(AttendHeader, params, bases))
         start, size = len(AttendHeader._fields) * WORD, len(Heads._fields) * WORD
         tensors = [read_header(Heads, params, bases, start + i * size) for i in range(7)]
@@ -53,8 +53,8 @@ class _Unit:
 
     @contextmanager
     def runs(
-        self, first: Value, last: Value, most: int | Value
-    ) -> Iterator[tuple[Value, Value, Heads, Heads]]:
+        self, first: Vector, last: Vector, most: int | Vector
+    ) -> Iterator[tuple[Vector, Vector, Heads, Heads]]:
         """A loop over the keys that the positions `first` to `last` see, in runs within the past or the new.
 
         Gives a run's first key, its length, and the keys and values from there on.
@@ -73,17 +73,17 @@ class _Unit:
                     here.append(fresh._replace(address=address, position=step))
                 yield start, minimum(end - start, most), here[0], here[1]
 
-    def capped(self, scores: Value) -> Value:
+    def capped(self, scores: Vector) -> Vector:
         cap = from_bits(self.p.soft_cap, F32)
         return cap * functions.tanh(scores / cap) if self.spec.capped else scores
 
 
-def _subtracted(largest: Value) -> Value:
+def _subtracted(largest: Vector) -> Vector:
     """What is taken off the scores. While all are hidden, their powers must be 0 and not NaN."""
     return where(largest.eq(-math.inf), 0, largest)
 
 
-def _many_queries(spec: AttendSpec, params: Value, bases: Value, number: Value) -> None:
+def _many_queries(spec: AttendSpec, params: Vector, bases: Vector, number: Vector) -> None:
     """The buffer has rows of `width` floats: the queries' depth, a block's scores, and the sums' depth."""
     (height, width), lanes, p = spec.tile, trace.target().lanes, read_header(AttendHeader, params, bases)
     rows, row_bytes = p.queries * p.group, 4 * width
@@ -93,18 +93,18 @@ def _many_queries(spec: AttendSpec, params: Value, bases: Value, number: Value) 
     sums, count = scores + KEY_BLOCK * row_bytes, minimum(rows - first, width)
     places, masks = stack_memory(4 * width), stack_memory(8 * width)
 
-    def row_of(x: Heads, lane: Value) -> Value:
+    def row_of(x: Heads, lane: Vector) -> Vector:
         row = first + minimum(lane, count - 1)
         return x.address + row / p.group * x.position + row % p.group * x.head
 
-    def vectors(address: Value, row: Value | int) -> list[Value]:
+    def vectors(address: Vector, row: Vector | int) -> list[Vector]:
         return [load(address, row * row_bytes, 4 * v, dtype=F32, lanes=lanes) for v in range(0, width, lanes)]
 
-    def keep(values: list[Value], address: Value, row: Value | int) -> None:
+    def keep(values: list[Vector], address: Vector, row: Vector | int) -> None:
         for v, value in enumerate(values):
             store(value, address, row * row_bytes, 4 * v * lanes)
 
-    def multiply(tile: list[list[Variable]], factors: list[Value], others: list[Value]) -> None:
+    def multiply(tile: list[list[Variable]], factors: list[Vector], others: list[Vector]) -> None:
         for line, factor in zip(tile, factors, strict=True):
             x = load(factor, dtype=F32).splat(lanes)
             for total, other in zip(line, others, strict=True):
@@ -175,7 +175,7 @@ def _many_queries(spec: AttendSpec, params: Value, bases: Value, number: Value) 
             store_at(out, d, load_at(sums, d * width + lane, F32))
 
 
-def _one_position(spec: AttendSpec, params: Value, bases: Value, number: Value) -> None:
+def _one_position(spec: AttendSpec, params: Vector, bases: Vector, number: Vector) -> None:
     """Bound by reading keys and values. The buffer has a row of scores and a vector more for each head."""
     (summed, heads), lanes, (depth, width) = spec.tile, trace.target().lanes, spec.depths
     p = read_header(AttendHeader, params, bases)

@@ -27,7 +27,7 @@ from ..simd.instructions import (
     settled,
 )
 from ..simd.values import (
-    Value,
+    Vector,
     constant,
     fold_lanes,
     load,
@@ -52,7 +52,7 @@ def quantize_blocks(spec: QuantizeBlocksSpec) -> Kernel:
 
     together, size, on_arm = spec.grouped_rows, spec.block_size, trace.target().architecture == ARM
 
-    def rounded(x: Value, put: Callable[[Value, Value], None]) -> tuple[Value, Value]:
+    def rounded(x: Vector, put: Callable[[Vector, Vector], None]) -> tuple[Vector, Vector]:
         """Gives the block's scale, and minus the sum of its codes."""
         # As integers, NaN and infinity are the largest, and so reach the scale.
         sizes, total = Variable(constant(0, I32, lanes)), Variable(constant(0, I32, lanes))
@@ -68,13 +68,13 @@ def quantize_blocks(spec: QuantizeBlocksSpec) -> Kernel:
             total.value -= codes
         return largest / 127, fold_lanes(total.value, operator.add)
 
-    def into_record(p: Any, number: Value) -> None:
+    def into_record(p: Any, number: Vector) -> None:
         record = p.out + number * (RECORD_HEAD + size)
         scale, term = rounded(p.x + number * 4 * size, lambda k, codes: store(codes, record, RECORD_HEAD + k))
         store(scale, record)
         store(term * spec.zero if spec.zero else term.cast(F32), record, 4)
 
-    def into_group(p: Any, number: Value) -> None:
+    def into_group(p: Any, number: Vector) -> None:
         row, own = number / p.blocks, 4 // together
         group = p.out + (row / together * p.blocks + number % p.blocks) * (GROUP_HEAD + together * size)
         codes_at, head = group + GROUP_HEAD + row % together * 8, group + row % together * 8
@@ -100,16 +100,16 @@ def block_product(spec: BlockProductSpec) -> Kernel:
     header, lesser, _ = common_blocks(BlockProductHeader)
     open_rows, (height, width) = block(formula.open), spec.tile
 
-    def block_at(p: Any, panel: Value, number: Value) -> Value:
+    def block_at(p: Any, panel: Vector, number: Vector) -> Vector:
         return p.weights + (panel * p.blocks + number) * one.bytes
 
     @block
-    def widen(p: Any, panel: Value) -> None:
+    def widen(p: Any, panel: Vector) -> None:
         if spec.widens:
             with loop(0, p.blocks) as number:
                 one.widen(block_at(p, panel, number), p.widened + number * one.widened_bytes)
 
-    def add_widened(p: Any, totals: Registers, rows: Sequence[Value]) -> None:
+    def add_widened(p: Any, totals: Registers, rows: Sequence[Vector]) -> None:
         with loop(0, p.blocks * spec.block_size, _STEPS_UNROLLED) as first:
             for step in range(_STEPS_UNROLLED):
                 weights = [
@@ -122,7 +122,7 @@ def block_product(spec: BlockProductSpec) -> Kernel:
                         (total.value,) = settled([muladd(w, x, total.value)])
 
     @block
-    def run(p: Any, operands: Operands, panel: Value, first: Value, end: Value) -> None:
+    def run(p: Any, operands: Operands, panel: Vector, first: Vector, end: Vector) -> None:
         """Rows beyond the end repeat the last."""
         rows = [p.x + (minimum(first + i, end - 1) & -together) * p.x_row for i in range(height)]
         totals = [[Variable(constant(0, F32, one.lanes)) for _ in range(one.vectors)] for _ in rows]

@@ -25,7 +25,7 @@ from ..simd.instructions import (
     stored_floats,
 )
 from ..simd.values import (
-    Value,
+    Vector,
     concat,
     constant,
     load,
@@ -61,18 +61,18 @@ class PanelBlock:
     def begin(self) -> None:
         """Before a tile's first block."""
 
-    def joined(self, totals: Sequence[Sequence[Value]]) -> Sequence[Sequence[Value]]:
+    def joined(self, totals: Sequence[Sequence[Vector]]) -> Sequence[Sequence[Vector]]:
         """After its last: with a row for each row of the tile."""
         return totals
 
-    def floats(self, weights: Value, offset: int, dtype: str) -> list[Value]:
+    def floats(self, weights: Vector, offset: int, dtype: str) -> list[Vector]:
         size = self.lanes * ITEM_SIZE[dtype]
         return [
             stored_floats(load(weights, offset + v * size, dtype=dtype, lanes=self.lanes))
             for v in range(self.vectors)
         ]
 
-    def _zeros(self, weights: Value) -> list[Any]:
+    def _zeros(self, weights: Vector) -> list[Any]:
         spec = self.spec
         return (
             self.floats(weights, self.zeros_at, spec.zeros)
@@ -80,12 +80,12 @@ class PanelBlock:
             else [2 ** (spec.bits - 1)] * self.vectors
         )
 
-    def _steps(self, words: list[Value], code: int, zeros: list[Any]) -> list[Value]:
+    def _steps(self, words: list[Vector], code: int, zeros: list[Any]) -> list[Vector]:
         """One code of each word, less its zero point."""
         shift, mask = code % 4 * 8 + code // 4 * self.spec.bits, 2**self.spec.bits - 1
         return [(word >> shift & mask).cast(F32) - zero for word, zero in zip(words, zeros, strict=True)]
 
-    def widen(self, weights: Value, out: Value) -> None:
+    def widen(self, weights: Vector, out: Vector) -> None:
         zeros, scales, width = (
             self._zeros(weights),
             self.floats(weights, 0, self.spec.scales),
@@ -98,7 +98,7 @@ class PanelBlock:
                 store_at(out, (word * self.codes_a_word + code) * width, concat(list(values)))
 
     def _add_word(
-        self, sums: Registers, rows: Sequence[Value], k: Value, words: list[Value], zeros: Any
+        self, sums: Registers, rows: Sequence[Vector], k: Vector, words: list[Vector], zeros: Any
     ) -> None:
         """`k` counts bytes into each row. Chain c of row r is `sums[r + c]`, since one of the two is 0."""
         spec, mask = self.spec, 2**self.spec.bits - 1
@@ -121,7 +121,7 @@ class PanelBlock:
                         added = muladd(w, x, total.value)
                     (total.value,) = settled([added])
 
-    def add(self, totals: Registers, rows: Sequence[Value], x_at: Value, weights: Value) -> None:
+    def add(self, totals: Registers, rows: Sequence[Vector], x_at: Vector, weights: Vector) -> None:
         spec, lanes, vector_bytes = self.spec, self.lanes, 4 * self.lanes
         zeros = self._zeros(weights)
         starts = [constant(0, I32 if spec.dot else F32, lanes)] * (len(rows) + self.chains - 1)

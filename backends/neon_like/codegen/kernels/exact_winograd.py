@@ -13,7 +13,7 @@ from ...specs import EXACT_WINOGRAD, ExactWinogradInSpec, ExactWinogradOutSpec, 
 from ..simd.blocks import block
 from ..simd.flow import loop, spans
 from ..simd.formulas import Formula, Operands
-from ..simd.values import Value, concat, load_at, minimum, stack_memory, store_at
+from ..simd.values import Vector, concat, load_at, minimum, stack_memory, store_at
 from .common import Kernel
 from .winograd import Line, corner, gathered_tile, over_tiles, results_inside, spread_tile
 
@@ -41,8 +41,8 @@ def _gathered(m: Line) -> Line:
 
 def exact_winograd_in(spec: ExactWinogradInSpec) -> Kernel:
     @block
-    def run(p: Any, _: Value, tile: Value) -> None:
-        def steps(pixel: Value, channel: Value) -> Value:
+    def run(p: Any, _: Vector, tile: Vector) -> None:
+        def steps(pixel: Vector, channel: Vector) -> Vector:
             return load_at(pixel, channel, spec.dtype, spec.lanes).cast(I16) - p.x_offset.cast(I16)
 
         spread_tile(p, tile, spec.side, spec.lanes, (spec.dtype, I16), steps, _spread)
@@ -55,7 +55,7 @@ def exact_winograd_out(spec: ExactWinogradOutSpec) -> Kernel:
     _, odd_factor, bits = EXACT_WINOGRAD[side]
 
     @block
-    def run(p: Any, operands: Operands, tile: Value) -> None:
+    def run(p: Any, operands: Operands, tile: Vector) -> None:
         image, top, left = corner(p, tile, side)
         rows, columns = results_inside(p, top, left, side)
         sums, pitch = p.transformed + tile * p.columns * (4 * n * n), p.columns * 4

@@ -10,7 +10,7 @@ from ...specs import AxisHeader, CumSumSpec, GatherSpec, IndexHeader, ScatterSpe
 from ..simd.blocks import block
 from ..simd.flow import Variable, carry, loop, spans
 from ..simd.formulas import Formula, Operands, fail
-from ..simd.values import Value, constant, load, load_at, minimum, store_at
+from ..simd.values import Vector, constant, load, load_at, minimum, store_at
 from .common import Kernel, common_blocks
 
 _SERIAL_TERMS = 1024  # a running sum of no more has the roundings of a plain loop, as in other engines
@@ -22,7 +22,7 @@ def gather(spec: GatherSpec) -> Kernel:
     stop = block(lambda bases: fail(load(bases, STATUS * WORD)))
 
     @block
-    def copy(p: Any, source: Value, unit: Value) -> None:
+    def copy(p: Any, source: Vector, unit: Vector) -> None:
         for start, lanes in spans(p.inner, (64 // ITEM_SIZE[spec.item], 4, 1)):
             store_at(p.out, unit * p.inner + start, load_at(p.x, source * p.inner + start, spec.item, lanes))
 
@@ -50,7 +50,7 @@ def scatter(spec: ScatterSpec) -> Kernel:
     open_rows = block(formula.open)
 
     @block
-    def update(p: Any, operands: Operands, position: Value, begin: Value, end: Value) -> None:
+    def update(p: Any, operands: Operands, position: Vector, begin: Vector, end: Vector) -> None:
         here = formula.skip_rows(operands, load_at(p.indices, position, I32).cast(I64))
         for start, stop, lanes in ((begin, end - 7, 8), (end - (end - begin & 7), end, 1)):
             with loop(start, stop, lanes) as column:
@@ -71,7 +71,7 @@ def cumulative_sum(spec: CumSumSpec) -> Kernel:
     header, _, _ = common_blocks(AxisHeader)
 
     @block
-    def run(p: Any, first: Value) -> None:
+    def run(p: Any, first: Vector) -> None:
         for start, lanes in spans(p.inner, (16, 1)):
             total, running = (Variable(constant(0, spec.x, lanes)) for _ in range(2))
             with loop(0, p.length, _SERIAL_TERMS) as block_start:

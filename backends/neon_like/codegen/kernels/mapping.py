@@ -7,7 +7,7 @@ from ...specs import Extent, MapSpec, TransposeSpec
 from ..simd.blocks import block
 from ..simd.flow import loop, spans
 from ..simd.formulas import Formula, Operands
-from ..simd.values import Value, concat, load, store, transposed_squares
+from ..simd.values import Vector, concat, load, store, transposed_squares
 from .common import Kernel, common_blocks, span_widths
 
 
@@ -17,7 +17,7 @@ def elementwise(spec: MapSpec) -> Kernel:
     open_plane, skip_rows = block(formula.open), block(formula.skip_rows)
 
     @block
-    def run(operands: Operands, first: Value, count: Value) -> None:
+    def run(operands: Operands, first: Vector, count: Vector) -> None:
         for start, lanes in spans(count, span_widths(formula)):
             formula.store(operands, first + start, lanes)
 
@@ -51,7 +51,7 @@ def transpose(spec: TransposeSpec) -> Kernel:
     group = max(256 // size // rows, 1)  # strips that go across together, to use up the lines that they load
 
     @block
-    def copy_tile(operands: Operands, row: Value, column: Value) -> None:
+    def copy_tile(operands: Operands, row: Vector, column: Vector) -> None:
         out_row, x_column = operands.row_strides[0], operands.column_strides[1]
         out = operands.addresses[0] + row * out_row + column * size
         x = operands.addresses[1] + column * x_column + row * size
@@ -69,7 +69,7 @@ def transpose(spec: TransposeSpec) -> Kernel:
                     store(vector, out, out_row * (first + i))
 
     @block
-    def copy_elements(operands: Operands, first: Value, end: Value, width: Value) -> None:
+    def copy_elements(operands: Operands, first: Vector, end: Vector, width: Vector) -> None:
         with loop(first, end) as row, loop(0, width) as column:
             formula.store(formula.skip_rows(operands, row), column, 1)
 

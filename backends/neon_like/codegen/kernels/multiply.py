@@ -21,7 +21,7 @@ from ..simd.blocks import block, blocks
 from ..simd.flow import Variable, loop, when
 from ..simd.formulas import Formula, Operands
 from ..simd.values import (
-    Value,
+    Vector,
     constant,
     fold_lanes,
     load,
@@ -57,11 +57,11 @@ class _Tile:
             self.loop.unroll,
         )
 
-    def open_run(self, p: Any, x: Value, row: Value, end: Value) -> _EvenRows:
+    def open_run(self, p: Any, x: Vector, row: Vector, end: Vector) -> _EvenRows:
         cursor = RowCursor(p, x, row)
         return _EvenRows(cursor.address.value - row * p.x_row, cursor.run_end(end))
 
-    def row_addresses(self, p: Any, x: Value, run: _EvenRows, first: Value, end: Value) -> list[Value]:
+    def row_addresses(self, p: Any, x: Vector, run: _EvenRows, first: Vector, end: Vector) -> list[Vector]:
         """Rows beyond the end repeat the last. With short runs they go on, and only the first is given."""
         start, height = run.origin + first * p.x_row, self.spec.tile.rows
         if self.spec.short_runs or height == 1:
@@ -76,10 +76,10 @@ class _Tile:
                 variable.value = load_at(found, i, I64)
         return [variable.value for variable in starts]
 
-    def advance(self, sums: Sums, rows: Sequence[Value], k: Value, panel: Value, count: int) -> Sums:
+    def advance(self, sums: Sums, rows: Sequence[Vector], k: Vector, panel: Vector, count: int) -> Sums:
         return self.loop.advance(sums, [(row, k) for row in rows], panel, count)
 
-    def short_run(self, sums: Sums, rows: Sequence[Value], k: Value, panel: Value) -> Sums:
+    def short_run(self, sums: Sums, rows: Sequence[Vector], k: Vector, panel: Vector) -> Sums:
         """A whole tap. One register addresses all of its x."""
         (depth, x_row), start = self.spec.short_runs, instructions.opaque(rows[0] + k)
         steps = depth // self.x_step
@@ -89,7 +89,9 @@ class _Tile:
             sums = self.loop.advance(sums, places, panel + done * self.weights_step, count, reads_on=True)
         return sums
 
-    def sum_in_blocks(self, p: Any, start: Sums, rows: Sequence[Value], panel: Value, ahead: Value) -> Sums:
+    def sum_in_blocks(
+        self, p: Any, start: Sums, rows: Sequence[Vector], panel: Vector, ahead: Vector
+    ) -> Sums:
         """The kernel's loops over taps and depth, for long float sums."""
         sums, stride = LongSums(start), self.unroll * self.x_step
         block_bytes = _BLOCK_STEPS[self.spec.arithmetic.accumulator] * self.x_step
@@ -112,7 +114,7 @@ class _Tile:
                 summed.value = constant(0, I64)
         return sums.result()
 
-    def with_remainders(self, p: Any, start: Sums, rows: Sequence[Value], panel: Value) -> Sums:
+    def with_remainders(self, p: Any, start: Sums, rows: Sequence[Vector], panel: Vector) -> Sums:
         if not self.spec.remainders:
             return start
         if self.spec.short_runs:
@@ -124,7 +126,9 @@ class _Tile:
             sums.update(self.advance, rows, load_at(p.tap_offsets, tap, I64) + k, step + 8, 1)
         return sums.result()
 
-    def corrections(self, p: Any, rows: Sequence[Value], before: Value, block_start: Value) -> list[Value]:
+    def corrections(
+        self, p: Any, rows: Sequence[Vector], before: Vector, block_start: Vector
+    ) -> list[Vector]:
         """Each row's term. Those of a band's first rows are kept for its later blocks."""
         if not self.spec.row_terms:
             return []
@@ -134,7 +138,7 @@ class _Tile:
                 store_at(kept, i, term)
         return [load_at(kept, i, I32) for i in range(len(rows))]
 
-    def _terms(self, p: Any, rows: Sequence[Value]) -> list[Value]:
+    def _terms(self, p: Any, rows: Sequence[Vector]) -> list[Vector]:
         """Whole vectors of x are read, so a band has spare bytes after it."""
         arithmetic, lanes = self.spec.arithmetic, trace.target().lanes
         totals, width = (
@@ -149,7 +153,7 @@ class _Tile:
         terms = [fold_lanes(total.value, operator.add) for total in totals]
         return [term * p.weight_offset.cast(I32) if self.spec.row_terms == "sums" else term for term in terms]
 
-    def start(self, initial: Value, panel: Value, corrections: Sequence[Value]) -> Sums:
+    def start(self, initial: Vector, panel: Vector, corrections: Sequence[Vector]) -> Sums:
         size = self.spec.tile.columns * ITEM_SIZE[self.spec.arithmetic.accumulator]
         return self.loop.start(initial + panel * size, corrections)
 
@@ -175,7 +179,7 @@ def multiply(spec: MultiplySpec) -> Kernel:
     sum_in_blocks = block(tile.sum_in_blocks if long_sums else lambda p, sums, *_: sums)
 
     @block
-    def several_steps(sums: Sums, rows: Sequence[Value], k: Value, panel: Value, ahead: Value) -> Sums:
+    def several_steps(sums: Sums, rows: Sequence[Vector], k: Vector, panel: Vector, ahead: Vector) -> Sums:
         if short:
             return sums
         if height > 1:
@@ -183,26 +187,26 @@ def multiply(spec: MultiplySpec) -> Kernel:
         return advance(sums, rows, k, panel, unroll)
 
     @block
-    def fetch(p: Any, row: Value, offset: Value) -> None:
+    def fetch(p: Any, row: Vector, offset: Vector) -> None:
         instructions.prefetch(p.upcoming + (row * p.upcoming_row >> 8), offset)
 
     @block
-    def upcoming(p: Any, plane: Value, first: Value, last: Value) -> Value:
+    def upcoming(p: Any, plane: Vector, first: Vector, last: Vector) -> Vector:
         """The planes are groups, which share the rows' source."""
         done = (plane * (last - first)).cast(I32) / p.planes.cast(I32)
         return p.upcoming + ((first + done.cast(I64)) * p.upcoming_row >> 8)
 
-    def column_of(p: Any, panel: Value) -> Value:
+    def column_of(p: Any, panel: Vector) -> Vector:
         return maximum(minimum(p.first_column + panel * width, p.columns - width), 0)
 
     @block
-    def fetch_results(p: Any, operands: Operands, row: Value, panel: Value) -> None:
+    def fetch_results(p: Any, operands: Operands, row: Vector, panel: Vector) -> None:
         if not short:
             with when(p.fetches_results.ne(0)), loop(row, row + height) as each:
                 formula.prefetch(formula.skip_rows(operands, each), column_of(p, panel), width)
 
     @block
-    def finish(p: Any, operands: Operands, sums: Sums, row: Value, rows: Value, panel: Value) -> None:
+    def finish(p: Any, operands: Operands, sums: Sums, row: Vector, rows: Vector, panel: Vector) -> None:
         operands = formula.skip_rows(operands, instructions.opaque(row))
         if short:  # the results outweigh x, and stores that miss would hold up the next tile
             later = operands.addresses[0] + operands.row_strides[0] * (_TILES_AHEAD * height)

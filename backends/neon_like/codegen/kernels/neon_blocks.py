@@ -20,7 +20,7 @@ from ..simd import trace
 from ..simd.flow import Variable, loop
 from ..simd.instructions import add_neighbours, long_products, multiply_add, neon, opaque, prefetch
 from ..simd.scheduling import Register, Schedule
-from ..simd.values import Value, concat, constant, load, muladd, stack_memory, store
+from ..simd.values import Vector, concat, constant, load, muladd, stack_memory, store
 from .blocks import FETCHED_AHEAD, PanelBlock, Registers
 
 _RUN = 32  # codes whose products can be summed in 16 bits: two lanes of sixteen
@@ -30,16 +30,16 @@ def _bits_of(number: float) -> int:
     return int(np.float32(number).view(I32))
 
 
-def _codes(word: Value, step: int, bits: int) -> Value:
+def _codes(word: Vector, step: int, bits: int) -> Vector:
     codes = word.bitcast(U8) >> step * bits
     return (codes if (step + 1) * bits == 8 else codes & 2**bits - 1).cast(I8)
 
 
-def _dot_by_lane(lane: int, sums: Value, x: Value, weights: Value) -> Value:
+def _dot_by_lane(lane: int, sums: Vector, x: Vector, weights: Vector) -> Vector:
     return multiply_add(SIGNED_DOT, sums, x.bitcast(I32).shuffle([lane] * 4).bitcast(I8), weights)
 
 
-def _products(half: int, x: Value, weights: Value) -> Value:
+def _products(half: int, x: Vector, weights: Vector) -> Vector:
     return long_products(x.part(8 * half, 8), weights.part(8 * half, 8))
 
 
@@ -50,7 +50,7 @@ class _Starts:
         self._value, self._address = constant(_bits_of(number), I32, 4), stack_memory(16)
         store(self._value, self._address)
 
-    def __call__(self) -> Value:
+    def __call__(self) -> Vector:
         if trace.target().in_order:
             return self._value
         return load(opaque(self._address), dtype=I32, lanes=4)
@@ -62,13 +62,13 @@ class NeonBlock(PanelBlock):
     def begin(self) -> None:
         self._start = _Starts(ROUNDER)
 
-    def _whole_zeros(self, weights: Value) -> Value:
+    def _whole_zeros(self, weights: Vector) -> Vector:
         spec, width = self.spec, self.spec.tile.columns
         if spec.zeros:
             return load(weights, self.zeros_at, dtype=U8, lanes=width)
         return constant(2 ** (spec.bits - 1), U8, width)
 
-    def _add_run(self, sums: Registers, rows: Sequence[Value], words: Value, length: int) -> None:
+    def _add_run(self, sums: Registers, rows: Sequence[Vector], words: Vector, length: int) -> None:
         schedule, bits, steps = Schedule(), self.spec.bits, 8 // self.spec.bits
         totals = [[Register(total.value) for total in row] for row in sums]
         shorts: dict[tuple[int, int, int], Register] = {}
@@ -106,7 +106,7 @@ class NeonBlock(PanelBlock):
             for variable, total in zip(variables, row, strict=True):
                 variable.value = total.value
 
-    def add(self, totals: Registers, rows: Sequence[Value], x_at: Value, weights: Value) -> None:
+    def add(self, totals: Registers, rows: Sequence[Vector], x_at: Vector, weights: Vector) -> None:
         size, run = self.spec.block_size, math.gcd(self.spec.block_size, _RUN)
         sums = [[Variable(self._start()) for _ in range(self.vectors)] for _ in rows]
         run_bytes = run * self.spec.bits // 8 * self.spec.tile.columns
@@ -142,10 +142,10 @@ class UnpackedBlock(NeonBlock):
     def begin(self) -> None:
         self._start = _Starts(COUNTING_FLOAT)
 
-    def _arranged(self, rows: Sequence[Sequence[Value]]) -> Sequence[Sequence[Value]]:
+    def _arranged(self, rows: Sequence[Sequence[Vector]]) -> Sequence[Sequence[Vector]]:
         return squared(rows) if self.together == 2 else rows
 
-    def widen(self, weights: Value, out: Value) -> None:
+    def widen(self, weights: Vector, out: Vector) -> None:
         """The totals of row r and place v meet each step's vector number `v * together + r % together`."""
         spec, width, together = self.spec, self.spec.tile.columns, self.together
         unit = float(np.spacing(np.float32(COUNTING_FLOAT)))
@@ -166,7 +166,7 @@ class UnpackedBlock(NeonBlock):
                 steps = [a.bitcast(I32).shuffle(order, b.bitcast(I32)).bitcast(I8) for a, b in pairs]
             store(concat(steps), out + UNPACKED_HEAD, number * (self.codes_a_word * width))
 
-    def add(self, totals: Registers, rows: Sequence[Value], x_at: Value, weights: Value) -> None:
+    def add(self, totals: Registers, rows: Sequence[Vector], x_at: Vector, weights: Vector) -> None:
         together, run = self.together, math.gcd(self.spec.block_size, _RUN)
         groups, count = [row + x_at for row in rows[::together]], self.vectors * together
         places = [
@@ -196,9 +196,9 @@ class UnpackedBlock(NeonBlock):
             scaled = muladd(each.value.bitcast(F32), x_scale, load(opaque(group), 16, dtype=F32, lanes=4))
             totals[r][v].value = muladd(scaled, scales[number % count], totals[r][v].value)
 
-    def joined(self, totals: Sequence[Sequence[Value]]) -> Sequence[Sequence[Value]]:
+    def joined(self, totals: Sequence[Sequence[Vector]]) -> Sequence[Sequence[Vector]]:
         return self._arranged(totals)
 
 
-def _add_square(sums: Value, x: Value, weights: Value) -> Value:
+def _add_square(sums: Vector, x: Vector, weights: Vector) -> Vector:
     return neon("smmla.v4i32.v16i8", sums, sums, x, weights)

@@ -12,7 +12,7 @@ from ..simd.flow import Variable, loop, spans, when
 from ..simd.formulas import from_bits
 from ..simd.values import (
     Operand,
-    Value,
+    Vector,
     any_lane,
     constant,
     fold_lanes,
@@ -29,7 +29,7 @@ from .common import Kernel, common_blocks
 _LAST = (1 << 32) - 1
 
 
-def _rank(x: Value, largest: bool) -> Value:
+def _rank(x: Vector, largest: bool) -> Vector:
     """An integer as wide as x, and of at least 32 bits, that is greater for a better value. NaN is best."""
     wide = ITEM_SIZE[x.dtype] == 8
     dtype = I64 if wide else I32
@@ -43,7 +43,7 @@ def best_one(spec: BestOneSpec) -> Kernel:
     """Each lane keeps the first best value that it meets."""
     (header, lesser, _), most = common_blocks(AxisHeader), trace.target().lanes
 
-    def scan(p: Any, first: Value, lanes: int, step: Operand, last: Value) -> tuple[Value, Value]:
+    def scan(p: Any, first: Vector, lanes: int, step: Operand, last: Vector) -> tuple[Vector, Vector]:
         """The ranks and positions among vectors that lie `step` apart, and one that is at `last`."""
         best = Variable(_rank(load_at(p.x, first, spec.x, lanes), spec.largest))
         found = Variable(constant(0, I32, lanes))
@@ -55,13 +55,13 @@ def best_one(spec: BestOneSpec) -> Kernel:
         return best.value, found.value
 
     @block
-    def along(p: Any, outer: Value) -> None:
+    def along(p: Any, outer: Vector) -> None:
         ranks, starts = scan(p, outer * p.length, most, most, p.length - most)
         positions = where(ranks.eq(fold_lanes(ranks, maximum)), starts + lane_numbers(most, I32), _LAST >> 1)
         store_at(p.out, outer, fold_lanes(positions, minimum))
 
     @block
-    def across(p: Any, outer: Value, inner: Value, count: Value) -> None:
+    def across(p: Any, outer: Vector, inner: Vector, count: Vector) -> None:
         for start, lanes in spans(count, (most, 1)):
             _, positions = scan(p, outer * p.length * p.inner + inner + start, lanes, 1, p.length - 1)
             store_at(p.out, outer * p.inner + inner + start, positions)
@@ -132,11 +132,11 @@ def suppress(spec: SuppressSpec) -> Kernel:
     put_position = block(lambda table, index, value: store_at(table, index, value.cast(I32)))
 
     @block
-    def gather_candidates(p: Any, scores: Value) -> Value:
+    def gather_candidates(p: Any, scores: Vector) -> Vector:
         """Each as a key that is greater for a better one: its score's rank, then its position inverted."""
         found, least = Variable(constant(0, I64)), from_bits(p.least, F32)
 
-        def take(first: Value, end: Value) -> None:
+        def take(first: Vector, end: Vector) -> None:
             with loop(first, end) as position, when((score := load_at(scores, position, F32)) > least):
                 store_at(p.heap, found.value, _rank(score, largest=True).cast(I64) << 32 | _LAST - position)
                 found.value += 1
@@ -151,7 +151,7 @@ def suppress(spec: SuppressSpec) -> Kernel:
         return found.value
 
     @block
-    def stands_alone(p: Any, box: Value, kept: Value) -> Value:
+    def stands_alone(p: Any, box: Vector, kept: Vector) -> Vector:
         """Whether it overlaps no kept box. It is written after them, and kept if their count grows."""
         own = load(box, dtype=F32, lanes=4).split(1)
         own.append((own[2] - own[0]) * (own[3] - own[1]))

@@ -13,13 +13,13 @@ from ..simd.blocks import block
 from ..simd.flow import Variable, fold, long_loop, loop, spans
 from ..simd.formulas import Formula, Operands, from_bits
 from ..simd.instructions import combine, convert, neutral
-from ..simd.values import Value, constant, intrinsic, load_at, maximum, store_at, where
+from ..simd.values import Vector, constant, intrinsic, load_at, maximum, store_at, where
 from .common import Kernel, common_blocks, span_widths
 
 
 def _fold_row(
-    op: str, dtype: str, count: Value, term: Callable[[Value, int], Value], skip_nan: bool = False
-) -> Value:
+    op: str, dtype: str, count: Vector, term: Callable[[Vector, int], Vector], skip_nan: bool = False
+) -> Vector:
     lanes, step = trace.target().lanes, maximum if skip_nan else partial(combine, op)
     return fold(count, term, step, neutral(op, dtype), (4 * lanes, min(lanes, 8), 1), op == "sum")
 
@@ -30,10 +30,10 @@ def reduce(spec: ReduceSpec) -> Kernel:
     open_rows = block(formula.open)
 
     @block
-    def run(p: Any, operands: Operands, row: Value, first: Value, count: Value) -> None:
+    def run(p: Any, operands: Operands, row: Vector, first: Vector, count: Vector) -> None:
         here, x = formula.skip_rows(operands, row), p.x + row * p.length * p.columns * ITEM_SIZE[spec.x]
 
-        def term(index: Value, lanes: int) -> Value:
+        def term(index: Vector, lanes: int) -> Vector:
             return convert(load_at(x, index, spec.x, lanes), spec.accumulator)
 
         if spec.contiguous:
@@ -64,31 +64,31 @@ def normalize(spec: NormalizeSpec) -> Kernel:
     open_rows = block(formula.open)
     wide = 2 * trace.target().lanes
 
-    def read(p: Any, row: Value, index: Value, lanes: int) -> Value:
+    def read(p: Any, row: Vector, index: Vector, lanes: int) -> Vector:
         return convert(load_at(p.x, row * p.columns + index, spec.x, lanes), F32)
 
-    def finish(p: Any, operands: Operands, row: Value, result: Callable[[Value, int], Value]) -> None:
+    def finish(p: Any, operands: Operands, row: Vector, result: Callable[[Vector, int], Vector]) -> None:
         here = formula.skip_rows(operands, row)
         for start, lanes in spans(p.columns, span_widths(formula)):
             formula.store(here, start, lanes, result(start, lanes))
 
-    def standardize(p: Any, operands: Operands, first: Value, count: Value) -> None:
+    def standardize(p: Any, operands: Operands, first: Vector, count: Vector) -> None:
         with loop(first, first + count) as row:
             mean = _fold_row("sum", F32, p.columns, partial(read, p, row)) / p.columns.cast(F32)
 
-            def centred(index: Value, lanes: int) -> Value:
+            def centred(index: Vector, lanes: int) -> Vector:
                 return read(p, row, index, lanes) - mean
 
             squares = _fold_row("sum", F32, p.columns, lambda *at: (value := centred(*at)) * value)
             scale = 1 / intrinsic("sqrt", squares / p.columns.cast(F32) + from_bits(p.parameter, F32))
             finish(p, operands, row, lambda *at: centred(*at) * scale)
 
-    def softmax(p: Any, operands: Operands, first: Value, count: Value) -> None:
+    def softmax(p: Any, operands: Operands, first: Vector, count: Vector) -> None:
         logarithm, elements = spec.op == "log_softmax", count * p.columns
         powers = p.buffer + (elements + wide) * 4 if logarithm else p.buffer
         with loop(0, count) as i:
 
-            def scaled(index: Value, lanes: int) -> Value:
+            def scaled(index: Vector, lanes: int) -> Vector:
                 return read(p, first + i, index, lanes) * from_bits(p.parameter, F32)
 
             largest = _fold_row("max", F32, p.columns, scaled, skip_nan=True)  # it still reaches the sum
@@ -99,10 +99,10 @@ def normalize(spec: NormalizeSpec) -> Kernel:
             store_at(powers, start, functions.exp_below_overflow(load_at(p.buffer, start, F32, wide)))
         with loop(0, count) as i:
 
-            def buffered(buffer: Value, index: Value, lanes: int) -> Value:
+            def buffered(buffer: Vector, index: Vector, lanes: int) -> Vector:
                 return load_at(buffer, i * p.columns + index, F32, lanes)
 
-            def small_power(index: Value, lanes: int) -> Value:
+            def small_power(index: Vector, lanes: int) -> Vector:
                 return where(buffered(p.buffer, index, lanes).eq(0), 0, buffered(powers, index, lanes))
 
             if logarithm:  # beside the ones of the largest, small powers would lose their digits

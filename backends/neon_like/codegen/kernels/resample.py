@@ -26,7 +26,7 @@ from ..simd.flow import Variable, loop, spans, when, while_below
 from ..simd.formulas import Formula, read_header
 from ..simd.instructions import multiply_add, opaque, prefetch, saturate
 from ..simd.values import (
-    Value,
+    Vector,
     concat,
     constant,
     load,
@@ -47,7 +47,7 @@ _THIRDS = {"Interleaved": 3, "NV12": 1, "YUYV": 2}  # of a window, that a row's 
 _NO_ROW = 1 << 40
 
 
-def _transposed(vectors: Sequence[Value]) -> list[Value]:
+def _transposed(vectors: Sequence[Vector]) -> list[Vector]:
     """Each square of 16 bytes by as many vectors as those have elements is transposed."""
     count, dtype = len(vectors), vectors[0].dtype
     side = _QUARTER // ITEM_SIZE[dtype]
@@ -71,12 +71,12 @@ def _integer(number: int) -> Variable:
     return Variable(constant(number, I64))
 
 
-def _tap(table: Value, number: Value) -> tuple[Value, Value]:
+def _tap(table: Vector, number: Vector) -> tuple[Vector, Vector]:
     """Its row or column, and its weight."""
     return load(table, 8 * number, dtype=I32).cast(I64), load(table, 8 * number, 4, dtype=I32)
 
 
-def _as_multiplied(spec: ResampleSpec, weight: Value) -> Value:
+def _as_multiplied(spec: ResampleSpec, weight: Vector) -> Vector:
     return weight.cast(I16) if spec.weight_bits <= NARROW_BITS else weight
 
 
@@ -96,7 +96,7 @@ class _Sums(Variable):
         if self._register:
             self._order.sort(key=lambda k: (k // (2 * target.lanes), k % 8 // 4))
 
-    def add(self, pixels: Sequence[Value], weights: Sequence[Value]) -> None:
+    def add(self, pixels: Sequence[Vector], weights: Sequence[Vector]) -> None:
         (a, b), register = (x.cast(I16) for x in pixels), self._register
         if not register:
             for x, weight in zip((a, b), weights, strict=True):
@@ -111,7 +111,7 @@ class _Sums(Variable):
             ]
         self.value = concat(totals)
 
-    def in_order(self, derived: Value) -> Value:
+    def in_order(self, derived: Vector) -> Vector:
         """`derived` is computed from the sums lane by lane."""
         return derived.shuffle(map(self._order.index, range(derived.lanes))) if self._register else derived
 
@@ -132,13 +132,13 @@ class _Window:
     def clear(self) -> None:
         self._reach.value = constant(0, I64)
 
-    def address(self, x: Value, offset: Value, first: Value) -> Value:
+    def address(self, x: Vector, offset: Vector, first: Vector) -> Vector:
         """Of a pixel's first vector. `first` is the offset of the earliest one that is still wanted."""
         with when(~self.holds(offset)):
             self._fill(x, offset, where((offset - first).below(WINDOW // 2), first, offset))
         return self._p.window + ROWS * (offset - self._start.value)
 
-    def fetch_ahead(self, offset: Value) -> None:
+    def fetch_ahead(self, offset: Vector) -> None:
         """Asks for as much of each row's next window as `offset` has come in this one, and a little more.
 
         Asked for all at once, while rows are transposed, the cache lines would hold that work up.
@@ -151,10 +151,10 @@ class _Window:
                 prefetch(load_at(self._sources, lane + k, I64), span + _BLOCK * line)
             self._fetched.value += 4
 
-    def holds(self, offset: Value) -> Value:
+    def holds(self, offset: Vector) -> Vector:
         return (offset - self._start.value).below(self._reach.value)
 
-    def _fill(self, x: Value, offset: Value, start: Value) -> None:
+    def _fill(self, x: Vector, offset: Vector, start: Vector) -> None:
         p, channels = self._p, self._spec.channels
         if not self._is_yuv:
             length = self._length(maximum(self._last, offset) + channels - start, WINDOW)
@@ -173,10 +173,12 @@ class _Window:
         self._fetched.value = constant(0, I64)
         self._start.value, self._reach.value = start, length - (channels - 1)
 
-    def _length(self, wanted: Value, most: int) -> Value:
+    def _length(self, wanted: Vector, most: int) -> Vector:
         return where(wanted.below(most), wanted + (_BLOCK - 1) & -_BLOCK, most)
 
-    def _transpose(self, x: Value, start: Value, length: Value, target: Value, chroma: bool = False) -> None:
+    def _transpose(
+        self, x: Vector, start: Vector, length: Vector, target: Vector, chroma: bool = False
+    ) -> None:
         p, at, width = self._p, self._at, _width()
         with loop(0, ROWS) as lane:
             row = load_at(self.rows, lane, I64)
@@ -201,7 +203,7 @@ class _Window:
             ):
                 store(vector, target, ROWS * index + lane, ROWS * column)
 
-    def _convert(self, pixels: Value, bytes_a_pixel: int, places: tuple[int, ...]) -> None:
+    def _convert(self, pixels: Vector, bytes_a_pixel: int, places: tuple[int, ...]) -> None:
         """`places` are those of the two Ys, U and V of a pair of pixels, among its raw bytes."""
         p = self._p
         with loop(0, pixels, 2) as pixel:
@@ -233,7 +235,7 @@ class _Lines:
         with loop(0, LINES) as line:
             store_at(self._held, line, constant(_NO_ROW, I64))
 
-    def address(self, x: Value, tap: Value, last_tap: Value) -> Value:
+    def address(self, x: Vector, tap: Vector, last_tap: Vector) -> Vector:
         """Of the line for a tap of the rows. Rows for the taps up to `last_tap` may be filtered with it."""
         row = _tap(self._p.rows, tap)[0]
         with when(self.lacks(row)):
@@ -242,13 +244,13 @@ class _Lines:
             self._transpose_back()
         return self._line(row)
 
-    def lacks(self, row: Value) -> Value:
+    def lacks(self, row: Vector) -> Vector:
         return load_at(self._held, row & LINES - 1, I64).ne(row)
 
-    def _line(self, row: Value) -> Value:
+    def _line(self, row: Vector) -> Vector:
         return self._p.lines + self._p.line_bytes * (row & LINES - 1)
 
-    def _choose_rows(self, first: Value, tap: Value, last_tap: Value) -> None:
+    def _choose_rows(self, first: Vector, tap: Vector, last_tap: Vector) -> None:
         """The next ones that are wanted, as long as they take no line from each other."""
         rows, count, ahead = self._window.rows, _integer(0), Variable(tap)
         with loop(0, ROWS) as lane:
@@ -265,7 +267,7 @@ class _Lines:
                 with when(~is_near | count.value.eq(ROWS)):
                     ahead.value = last_tap
 
-    def _filter(self, x: Value) -> None:
+    def _filter(self, x: Vector) -> None:
         spec, p, window = self._spec, self._p, self._window
         dropped, taps = spec.weight_bits - spec.kept_bits, p.column_taps
         is_mirrored = _tap(p.columns, (p.out_width - 1) * taps)[0] < _tap(p.columns, constant(0, I64))[0]
@@ -318,7 +320,7 @@ class _PendingLines:
     Those that must make way first, for a fill or for more taps, are added to `sums`, which else holds zeros.
     """
 
-    def __init__(self, spec: ResampleSpec, p: Any, length: Value) -> None:
+    def __init__(self, spec: ResampleSpec, p: Any, length: Vector) -> None:
         self._spec, self._sums, self._length = spec, p.sums, length
         self._lines, self._weights = stack_memory(8 * (_PENDING + 1)), stack_memory(4 * (_PENDING + 1))
         self.count, self._has_sums = _integer(0), _integer(1)
@@ -329,13 +331,13 @@ class _PendingLines:
             store_at(self._sums, index, constant(0, I32, ROWS))
         self.count.value = self._has_sums.value = constant(0, I64)
 
-    def append(self, line: Value, weight: Value) -> None:
+    def append(self, line: Vector, weight: Vector) -> None:
         for k, each in enumerate((weight, constant(0, I32))):  # an odd one pairs with itself
             store_at(self._lines, self.count.value + k, line)
             store_at(self._weights, self.count.value + k, each)
         self.count.value += 1
 
-    def total(self, index: Value, lanes: int) -> Value:
+    def total(self, index: Vector, lanes: int) -> Vector:
         sums = _Sums(self._spec, lanes)
         with loop(0, self.count.value, 2) as k:
             pixels = [load_at(load_at(self._lines, k + j, I64), index, U16, lanes) for j in (0, 1)]
@@ -353,7 +355,7 @@ def resample(spec: ResampleSpec) -> Kernel:
     formula, fill = Formula(spec.formula, ResampleHeader), spec.fill << spec.kept_bits
 
     @block
-    def rows(params: Value, bases: Value, begin: Value, end: Value) -> None:
+    def rows(params: Vector, bases: Vector, begin: Vector, end: Vector) -> None:
         p = read_header(ResampleHeader, params, bases)
         operands, lines = formula.open(params, bases), _Lines(spec, p)
         pending = _PendingLines(spec, p, lines.length)

@@ -11,7 +11,7 @@ from ..simd.blocks import block
 from ..simd.flow import loop, spans
 from ..simd.formulas import Formula, Operands
 from ..simd.instructions import convert
-from ..simd.values import Value, load_at, minimum, store_at
+from ..simd.values import Vector, load_at, minimum, store_at
 from .common import Kernel, common_blocks, span_widths
 
 
@@ -22,12 +22,12 @@ def bilinear(spec: BilinearSpec) -> Kernel:
     widest = trace.target().lanes
     source_row = block(lambda p, y: load_at(p.row_low, y, I32).cast(I64))
 
-    def read(p: Any, index: Value, lanes: int) -> Value:
+    def read(p: Any, index: Vector, lanes: int) -> Vector:
         x = load_at(p.x, index, spec.x, lanes)
         return convert(x if spec.x in (F16, F32) else x.cast(I32) - p.x_offset.cast(I32), F32)
 
     @block
-    def widen(p: Any, row: Value, buffer: Value) -> None:
+    def widen(p: Any, row: Vector, buffer: Vector) -> None:
         with loop(0, p.out_width) as pixel:
             low, weight = load_at(p.column_low, pixel, I32).cast(I64), load_at(p.column_weight, pixel, F32)
             left, right = ((row * p.width + x) * p.channels for x in (low, minimum(low + 1, p.width - 1)))
@@ -36,7 +36,7 @@ def bilinear(spec: BilinearSpec) -> Kernel:
                 store_at(buffer, pixel * p.channels + start, a + (b - a) * weight)
 
     @block
-    def mix(p: Any, operands: Operands, out_row: Value, y: Value, top: Value, bottom: Value) -> None:
+    def mix(p: Any, operands: Operands, out_row: Vector, y: Vector, top: Vector, bottom: Vector) -> None:
         weight = load_at(p.row_weight, y, F32)
         with loop(0, p.runs) as run:
             here = formula.skip_rows(operands, out_row * p.runs + run)

@@ -18,18 +18,18 @@ from ..simd.blocks import block
 from ..simd.flow import Variable, while_below
 from ..simd.formulas import Formula, Operands
 from ..simd.instructions import long_products, multiply_add, opaque, pinned
-from ..simd.values import Value, concat, load, load_at, minimum, muladd, store_at, where
+from ..simd.values import Vector, concat, load, load_at, minimum, muladd, store_at, where
 from .common import Kernel, common_blocks
 
 _MOST_KEPT = 12  # registers of weights; more are loaded where they are used
-Column = list[Value]
+Column = list[Vector]
 
 
-def _signed(x: Value) -> Value:
+def _signed(x: Vector) -> Vector:
     return (x ^ 0x80).cast(I8) if x.dtype == U8 else x
 
 
-def _interleaved(a: Value, b: Value) -> Value:
+def _interleaved(a: Vector, b: Vector) -> Vector:
     return a.shuffle((i // 2 + i % 2 * a.lanes for i in range(2 * a.lanes)), b)
 
 
@@ -39,7 +39,7 @@ class _Dots:
     weight_bytes, pixels = 16, 2  # of a register; and those whose sums are under way together
 
     @staticmethod
-    def prepared(cells: Sequence[Value]) -> Column:
+    def prepared(cells: Sequence[Vector]) -> Column:
         column: Column = []
         for first in range(0, len(cells), 4):
             a, b, c, d = (cells[min(first + i, len(cells) - 1)] for i in range(4))
@@ -48,7 +48,7 @@ class _Dots:
         return column
 
     @staticmethod
-    def summed(start: Sequence[Value], factors: Sequence[tuple[Value, Value]]) -> list[Value]:
+    def summed(start: Sequence[Vector], factors: Sequence[tuple[Vector, Vector]]) -> list[Vector]:
         sums = list(start)
         for i, (x, w) in enumerate(factors):
             sums[i % 2] = multiply_add(SIGNED_DOT, sums[i % 2], x, w)
@@ -61,11 +61,11 @@ class _Pairs:
     weight_bytes, pixels = 8, 2
 
     @staticmethod
-    def prepared(cells: Sequence[Value]) -> Column:
+    def prepared(cells: Sequence[Vector]) -> Column:
         return list(map(_signed, cells))
 
     @staticmethod
-    def summed(start: Sequence[Value], factors: Sequence[tuple[Value, Value]]) -> list[Value]:
+    def summed(start: Sequence[Vector], factors: Sequence[tuple[Vector, Vector]]) -> list[Vector]:
         sums = list(start)
         for i in range(0, len(factors), 2):
             first, *second = (long_products(*pair) for pair in factors[i : i + 2])
@@ -80,11 +80,11 @@ class _Shorts:
     weight_bytes, pixels = 16, 2
 
     @staticmethod
-    def prepared(cells: Sequence[Value]) -> Column:
+    def prepared(cells: Sequence[Vector]) -> Column:
         return [_kept_apart(cell.cast(I16)) for cell in cells]
 
     @staticmethod
-    def summed(start: Sequence[Value], factors: Sequence[tuple[Value, Value]]) -> list[Value]:
+    def summed(start: Sequence[Vector], factors: Sequence[tuple[Vector, Vector]]) -> list[Vector]:
         sums = list(start)
         for x, w in factors:
             products = (x.cast(I32) * w.cast(I32)).split(4)
@@ -98,18 +98,18 @@ class _Floats:
     weight_bytes, pixels = 16, 4
 
     @staticmethod
-    def prepared(cells: Sequence[Value]) -> Column:
+    def prepared(cells: Sequence[Vector]) -> Column:
         return list(cells)
 
     @staticmethod
-    def summed(start: Sequence[Value], factors: Sequence[tuple[Value, Value]]) -> list[Value]:
+    def summed(start: Sequence[Vector], factors: Sequence[tuple[Vector, Vector]]) -> list[Vector]:
         (total,) = start
         for x, w in factors:
             total = muladd(x, w, total)
         return [total]
 
 
-def _kept_apart(value: Value) -> Value:
+def _kept_apart(value: Vector) -> Vector:
     """LLVM would regroup sums and shuffles into more instructions."""
     return pinned(value, movable=True)
 
@@ -120,7 +120,7 @@ _SCHEMES: dict[str, Any] = {"dots": _Dots, "pairs": _Pairs, "shorts": _Shorts, "
 class _ColumnReader:
     """Gives the image's columns in turn, from one that may lie in the padding."""
 
-    def __init__(self, spec: SlidingSpec, p: Any, across: Value, channel: Value) -> None:
+    def __init__(self, spec: SlidingSpec, p: Any, across: Vector, channel: Vector) -> None:
         self._spec, self._p, self.across = spec, p, Variable(across)
         offset = channel * ITEM_SIZE[spec.x]
         self._padding = p.padding + offset
@@ -150,7 +150,7 @@ def sliding(spec: SlidingSpec) -> Kernel:
     loads_starts = scheme is _Dots and not trace.target().in_order
 
     @block
-    def point_at_rows(p: Any, out_row: Value) -> None:
+    def point_at_rows(p: Any, out_row: Vector) -> None:
         """Notes each kernel row's address, or 0 for padding."""
         image, top = out_row / p.out_height, out_row % p.out_height * p.stride_y - p.top
         for i in range(spec.height):
@@ -159,7 +159,7 @@ def sliding(spec: SlidingSpec) -> Kernel:
             store_at(p.pointers, i, where(y.below(p.height), address, 0))
 
     @block
-    def slide(p: Any, operands: Operands, row: Value, first: Value, end: Value, panel: Value) -> None:
+    def slide(p: Any, operands: Operands, row: Vector, first: Vector, end: Vector, panel: Vector) -> None:
         """Over the pixels from `first` on that are `pixel_gap` apart."""
         channel = minimum(panel * width, p.channels - width)
         reader, pixel = _ColumnReader(spec, p, first * p.stride_x - p.left, channel), Variable(first)
@@ -168,11 +168,11 @@ def sliding(spec: SlidingSpec) -> Kernel:
             p.initial + panel * (ITEM_SIZE[accumulator] * width),
         )
 
-        def weights() -> list[Value]:
+        def weights() -> list[Vector]:
             lanes = size // ITEM_SIZE[spec.weights]
             return [load(address, i * size, dtype=spec.weights, lanes=lanes) for i in range(vectors)]
 
-        def starts(at: Value) -> list[Value]:
+        def starts(at: Vector) -> list[Vector]:
             return load(at, dtype=accumulator, lanes=width).split(16 // ITEM_SIZE[accumulator])
 
         def some_pixels(is_inside: bool) -> None:
@@ -201,7 +201,7 @@ def sliding(spec: SlidingSpec) -> Kernel:
 
         kept_weights, start = weights() if vectors <= _MOST_KEPT else [], starts(initial)
         kept = [[Variable(x) for x in reader.next()] for _ in range(spec.width - spec.stride)]
-        shared: dict[int, Value] = {}
+        shared: dict[int, Vector] = {}
         # After four pixels, the kept columns are back in their registers.
         across, whole = reader.across.value, (end - 3 * p.pixel_gap - first) * p.stride_x
         limit = minimum(across + whole, reader.end - (4 * spec.stride - 1) * p.cell_gap)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ....lowering.butterflies import Pass, Passes, butterfly
-from ....lowering.primitives import Form
+from ....lowering.butterflies import ButterflyPass, Passes, butterfly
+from ....lowering.primitives import FourierForm
 from ....lowering.view import F32, I32, I64
 from ...abi import WORD
 from ...specs import FourierHeader, FourierSpec, Signals, Strides
@@ -16,7 +16,7 @@ from ..simd.flow import loop
 from ..simd.formulas import read_header
 from ..simd.values import (
     Operand,
-    Value,
+    Vector,
     alike,
     concat,
     constant,
@@ -31,7 +31,7 @@ from ..simd.values import (
 )
 from .common import Kernel
 
-Number = Sequence[Value]  # a real part, and perhaps an imaginary one
+Number = Sequence[Vector]  # a real part, and perhaps an imaginary one
 
 
 def _product(a: Number, b: Number) -> Number:
@@ -42,7 +42,7 @@ def _product(a: Number, b: Number) -> Number:
     return muladd(-a[1], b[1], a[0] * b[0]), muladd(a[1], b[0], a[0] * b[1])
 
 
-def _transposed(vectors: list[Value]) -> list[Value]:
+def _transposed(vectors: list[Vector]) -> list[Vector]:
     """Of as many vectors as lanes: first within 128 bits, where shuffles are cheapest, and then of those."""
     lanes, side = len(vectors), len(vectors) // 4
     squares = [transposed_squares(vectors[first : first + 4]) for first in range(0, lanes, 4)]
@@ -59,10 +59,10 @@ class _Rows(NamedTuple):
     """A vector's worth of an operand's signals. Lanes beyond the last row repeat it."""
 
     signals: Signals
-    starts: list[Value]
-    step: Value  # from point to point
+    starts: list[Vector]
+    step: Vector  # from point to point
 
-    def read(self, first: Value, count: int) -> list[Number]:
+    def read(self, first: Vector, count: int) -> list[Number]:
         """So many points, which fill at most one vector of a signal."""
         lanes, parts, order = len(self.starts), self.signals.parts, self.signals.order
         if order == "along":
@@ -83,7 +83,7 @@ class _Rows(NamedTuple):
             for offset in offsets
         ]
 
-    def write(self, first: Value, points: Sequence[Number]) -> None:
+    def write(self, first: Vector, points: Sequence[Number]) -> None:
         lanes, parts = len(self.starts), self.signals.parts
         if self.signals.order == "along":
             columns = [part for point in points for part in point]
@@ -97,7 +97,7 @@ class _Rows(NamedTuple):
             for start, piece in zip(self.starts, pieces, strict=False):
                 store(piece, start, (first + i) * self.step)
 
-    def runs(self) -> Iterator[tuple[Value, int]]:
+    def runs(self) -> Iterator[tuple[Vector, int]]:
         """Covers the points with those that are read or written together."""
         order, points, parts = self.signals
         count = len(self.starts) // parts if order == "along" else 1
@@ -113,16 +113,16 @@ class _Slots:
     def __init__(self, p: Any, passes: Passes) -> None:
         self._p, self._passes, self._lanes = p, passes, trace.target().lanes
 
-    def at(self, slot: Operand) -> Value:
+    def at(self, slot: Operand) -> Vector:
         return self._p.slots + slot * (8 * self._lanes)
 
-    def listed(self, cells: Value, index: Operand) -> Value:
+    def listed(self, cells: Vector, index: Operand) -> Vector:
         return self._p.slots + load_at(cells, index, I32).cast(I64) * (4 * self._lanes)
 
-    def read(self, address: Value, parts: int = 2) -> Number:
+    def read(self, address: Vector, parts: int = 2) -> Number:
         return [load(address, 4 * self._lanes * part, dtype=F32, lanes=self._lanes) for part in range(parts)]
 
-    def write(self, address: Value, number: Number, parts: int = 2) -> None:
+    def write(self, address: Vector, number: Number, parts: int = 2) -> None:
         """Missing parts are zeros."""
         for part in range(parts):
             value = number[part] if part < len(number) else constant(0, F32, self._lanes)
@@ -131,7 +131,7 @@ class _Slots:
     def _twiddle(self, index: Operand) -> Number:
         return [load(self._p.twiddles, index * 8, 4 * part, dtype=F32) for part in range(2)]
 
-    def _butterflies(self, one: Pass, first: Value, distance: int) -> None:
+    def _butterflies(self, one: ButterflyPass, first: Vector, distance: int) -> None:
         """Those of the block that starts at this slot."""
         code = butterfly(one.radix)
         with loop(0, one.span) as position:
@@ -163,7 +163,7 @@ class _Slots:
                 with loop(start, start + first.span, one.radix * one.span) as inner:
                     self._butterflies(one, inner, one.span)
 
-    def tangle(self, cells: Value, inverse: bool) -> None:
+    def tangle(self, cells: Vector, inverse: bool) -> None:
         """Forward, the results are twice too large."""
         count = self._passes.size
         first, last = self.listed(cells, 0), self.listed(cells, count)
@@ -184,9 +184,9 @@ class _Slots:
 
 
 def fourier(spec: FourierSpec) -> Kernel:
-    lanes, passes, form = trace.target().lanes, Passes(spec.slots), Form(spec.form)
+    lanes, passes, form = trace.target().lanes, Passes(spec.slots), FourierForm(spec.form)
 
-    def rows_of(signals: Signals, position: int, params: Value, bases: Value, unit: Value) -> _Rows:
+    def rows_of(signals: Signals, position: int, params: Vector, bases: Vector, unit: Vector) -> _Rows:
         p, offset = (
             read_header(FourierHeader, params),
             len(FourierHeader._fields) + position * len(Strides._fields),
@@ -197,37 +197,37 @@ def fourier(spec: FourierSpec) -> Kernel:
         starts = [start + minimum(first + lane, p.rows - 1) * view.row for lane in range(lanes)]
         return _Rows(signals, starts, view.column)
 
-    def times(points: list[Number], factors: _Rows | None, first: Value) -> list[Number]:
+    def times(points: list[Number], factors: _Rows | None, first: Vector) -> list[Number]:
         return list(map(_product, points, factors.read(first, len(points)))) if factors else points
 
     @block
-    def fill(params: Value, bases: Value, unit: Value) -> None:
+    def fill(params: Vector, bases: Vector, unit: Vector) -> None:
         p = read_header(FourierHeader, params, bases)
         slots, x = _Slots(p, passes), rows_of(spec.x, 1, params, bases, unit)
         before = rows_of(spec.before, 2, params, bases, unit) if spec.before else None
-        parts = 1 if form is Form.FROM_REAL else 2
+        parts = 1 if form is FourierForm.FROM_REAL else 2
         for first, count in x.runs():
             for i, point in enumerate(times(x.read(first, count), before, first)):
                 slots.write(slots.listed(p.inputs, first + i), point, parts)
-        with loop(spec.x.points, 2 * passes.size // parts + (form is Form.TO_REAL)) as index:
+        with loop(spec.x.points, 2 * passes.size // parts + (form is FourierForm.TO_REAL)) as index:
             slots.write(slots.listed(p.inputs, index), [], parts)
 
     @block
-    def transform(params: Value, bases: Value) -> None:
+    def transform(params: Vector, bases: Vector) -> None:
         p = read_header(FourierHeader, params, bases)
         slots = _Slots(p, passes)
-        if form is Form.TO_REAL:
+        if form is FourierForm.TO_REAL:
             slots.tangle(p.inputs, inverse=True)
         slots.transform()
-        if form is Form.FROM_REAL:
+        if form is FourierForm.FROM_REAL:
             slots.tangle(p.outputs, inverse=False)
 
     @block
-    def drain(params: Value, bases: Value, unit: Value) -> None:
+    def drain(params: Vector, bases: Vector, unit: Vector) -> None:
         p = read_header(FourierHeader, params, bases)
         slots, out = _Slots(p, passes), rows_of(spec.out, 0, params, bases, unit)
         after = rows_of(spec.after, 3, params, bases, unit) if spec.after else None
-        scale = p.scale.cast(I32).bitcast(F32) * (0.5 if form is Form.FROM_REAL else 1)
+        scale = p.scale.cast(I32).bitcast(F32) * (0.5 if form is FourierForm.FROM_REAL else 1)
         for first, count in out.runs():
             points = [slots.read(slots.listed(p.outputs, first + i), spec.out.parts) for i in range(count)]
             out.write(first, [[muladd(part, scale, 0) for part in y] for y in times(points, after, first)])

@@ -13,7 +13,17 @@ from ..microkernels.loops import Sums
 from ..simd import trace
 from ..simd.flow import Variable, carry, first_few, loop, spans, when
 from ..simd.formulas import Formula, Operands
-from ..simd.values import Operand, Value, concat, constant, first_lanes, load_at, minimum, stack_memory, store
+from ..simd.values import (
+    Operand,
+    Vector,
+    concat,
+    constant,
+    first_lanes,
+    load_at,
+    minimum,
+    stack_memory,
+    store,
+)
 from .common import SHORT_FORMULA, side_by_side
 
 
@@ -55,18 +65,18 @@ def store_tile(
     formula: Formula,
     operands: Operands,
     sums: Sums,
-    rows: Value,
-    column: Value,
+    rows: Vector,
+    column: Vector,
     row_gap: Operand = 1,
-    columns: Value | None = None,
+    columns: Vector | None = None,
 ) -> None:
     """Passes the first `rows` rows through the epilogue; with `columns`, only so many of each."""
     results = [concat(row) for row in sums]
     width, dtype = results[0].lanes, results[0].dtype
     masked = formula.takes_masks and width > 1
-    shared: dict[int, dict[int, Value]] = defaultdict(dict)
+    shared: dict[int, dict[int, Vector]] = defaultdict(dict)
 
-    def store_rows(places: Sequence[Operands], values: Sequence[Value]) -> None:
+    def store_rows(places: Sequence[Operands], values: Sequence[Vector]) -> None:
         """In powers of two: LLVM packs other widths badly."""
         start = 0
         while start < width:
@@ -76,7 +86,7 @@ def store_tile(
             formula.store_rows(places, column + start, lanes, result, shared[start], mask)
             start += lanes
 
-    def from_memory(count: Value | None) -> None:
+    def from_memory(count: Vector | None) -> None:
         row_bytes, end = width * ITEM_SIZE[dtype], minimum(rows, len(results))
         spilled = stack_memory(len(results) * row_bytes)
         for position, result in enumerate(results):

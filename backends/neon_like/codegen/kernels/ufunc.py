@@ -9,7 +9,7 @@ from ..simd.blocks import block
 from ..simd.flow import Variable, loop, when
 from ..simd.formulas import evaluate
 from ..simd.instructions import float_status, restore_float_status
-from ..simd.values import Value, constant, from_lanes, load, load_at, stack_memory, store, where
+from ..simd.values import Vector, constant, from_lanes, load, load_at, stack_memory, store, where
 from .common import Kernel
 
 
@@ -17,7 +17,7 @@ def ufunc_loop(spec: UfuncSpec) -> Kernel:
     dtype, size, out_size = spec.dtype, ITEM_SIZE[spec.dtype], ITEM_SIZE[spec.code[-1].dtype]
     lanes = trace.target().lanes * (4 if out_size == 1 else 2)  # bytes are packed best from four registers
 
-    def contiguous(starts: list[Value], strides: list[Value], out: Value, stop: Value) -> None:
+    def contiguous(starts: list[Vector], strides: list[Vector], out: Vector, stop: Vector) -> None:
         """An input of one value is read from a vector of copies, so that one loop serves it too."""
         sources = []
         for start, stride in zip(starts, strides, strict=True):
@@ -27,7 +27,7 @@ def ufunc_loop(spec: UfuncSpec) -> Kernel:
             inputs = [load(start, i * stride, dtype=dtype, lanes=lanes) for start, stride in sources]
             store(evaluate(spec.code, inputs).splat(lanes), out, i * out_size)
 
-    def strided(starts: list[Value], strides: list[Value], first: Value, stop: Value, lanes: int) -> None:
+    def strided(starts: list[Vector], strides: list[Vector], first: Vector, stop: Vector, lanes: int) -> None:
         *sources, (out, out_stride) = zip(starts, strides, strict=True)
         with loop(first, stop, lanes) as i:
             inputs = [
@@ -38,7 +38,7 @@ def ufunc_loop(spec: UfuncSpec) -> Kernel:
                 store(result, out, (i + lane) * out_stride)
 
     @block
-    def run(addresses: Value, counts: Value, steps: Value) -> None:
+    def run(addresses: Vector, counts: Vector, steps: Vector) -> None:
         status, count, zero = float_status(), load(counts), constant(0, I64)
         starts, strides = (
             [load_at(table, k, I64) for k in range(spec.inputs + 1)] for table in (addresses, steps)

@@ -41,7 +41,7 @@ from ..simd.blocks import block, blocks
 from ..simd.flow import Variable, when
 from ..simd.formulas import read_header
 from ..simd.instructions import add_release, call_native, exchange, load_acquire, store_release
-from ..simd.values import Value, load, load_at, maximum, store_at, where
+from ..simd.values import Vector, load, load_at, maximum, store_at, where
 from .common import Kernel, common_blocks
 
 _NEXT = 1 << 32
@@ -49,21 +49,21 @@ _IDLE_SPINS = 1 << 13  # some hundred microseconds: a caller's next run finds th
 _SPINS_BETWEEN_YIELDS = 1 << 10
 
 
-def _run_tasks(address: Value, thread: Value, first: Value, end: Value) -> Value:
+def _run_tasks(address: Vector, thread: Vector, first: Vector, end: Vector) -> Vector:
     return call_native(read_header(WalkerJob, address).run_tasks, address, thread, first, end)
 
 
-def _field(at: Value, index: Value) -> Value:
+def _field(at: Vector, index: Vector) -> Vector:
     return load_at(at, index, I32).cast(I64)
 
 
-def _place(words: Value, bases: Value, at: Value, index: Value) -> Value:
+def _place(words: Vector, bases: Vector, at: Vector, index: Vector) -> Vector:
     """Of an instruction's operand."""
     operand = _field(at, index)
     return where((operand & 1).eq(0), words, bases - 1) + operand
 
 
-def _computed(opcode: Value, a: Value, b: Value, c: Value) -> Value:
+def _computed(opcode: Vector, a: Vector, b: Vector, c: Vector) -> Vector:
     result = Variable(where(opcode.eq(MULTIPLY_ADD), a * b + c, where(opcode.eq(MINIMUM) ^ (a < b), b, a)))
     with when(opcode.eq(DIVIDE)):
         result.value = a / maximum(b, 1)
@@ -102,14 +102,14 @@ def tasks(spec: TasksSpec) -> Kernel:
     return kernel
 
 
-def _spin(pool: Value, spins: Value) -> None:
+def _spin(pool: Vector, spins: Vector) -> None:
     """Now and then lets another thread have the core: it may be the one that is waited for."""
     instructions.pause()
     with when((spins % _SPINS_BETWEEN_YIELDS).eq(0)):
         call_native(load(pool, POOL_YIELD))
 
 
-def _drain(pool: Value, thread: Value) -> None:
+def _drain(pool: Vector, thread: Vector) -> None:
     call_native(load(pool, POOL_DRAIN), pool, thread, 0, 0)
 
 

@@ -19,7 +19,7 @@ from ..simd.flow import Variable, loop
 from ..simd.formulas import Formula, Operands
 from ..simd.instructions import combine, convert, neutral, settled
 from ..simd.values import (
-    Value,
+    Vector,
     constant,
     lane_numbers,
     load,
@@ -51,7 +51,7 @@ def window(spec: WindowSpec) -> Kernel:
     leave = block(instructions.restore_float_mode if floats else lambda mode: None)
 
     @block
-    def point_at_rows(p: Any, out_row: Value) -> Value:
+    def point_at_rows(p: Any, out_row: Vector) -> Vector:
         """Puts each kernel row's address, or 0, before the table of cells. Gives that table."""
         image, top = out_row / p.out_height, out_row % p.out_height * p.stride_y - p.top
         with loop(0, p.kernel_height) as i:
@@ -61,7 +61,7 @@ def window(spec: WindowSpec) -> Kernel:
         return p.pointers + (p.kernel_height * WORD + 63 & -64)
 
     @block
-    def point_at_cells(p: Any, table: Value, first_pixel: Value) -> None:
+    def point_at_cells(p: Any, table: Vector, first_pixel: Vector) -> None:
         line, offsets = Variable(table), lane_numbers(table_cells(spec), I64) * p.cell_gap
         with loop(0, p.kernel_height) as i:
             row = load_at(p.pointers, i, I64)
@@ -72,12 +72,12 @@ def window(spec: WindowSpec) -> Kernel:
                 line.value += line_bytes
 
     @block
-    def start(p: Any, panel: Value) -> Sums:
+    def start(p: Any, panel: Vector) -> Sums:
         if weighted:
             return [load_at(p.initial, panel * width, accumulator, width).split(lanes)] * pixels
         return [[neutral(spec.op, accumulator, lanes)] * (width // lanes)] * pixels
 
-    def read_cell(p: Any, address: Value, offset: Value, turn: int) -> Iterator[Value]:
+    def read_cell(p: Any, address: Vector, offset: Vector, turn: int) -> Iterator[Vector]:
         together = min(width, 2 * lanes) if spec.weights == I16 else lanes
         for first in range(0, width, together):
             x = load(address, offset, first * x_size, dtype=spec.x, lanes=together)
@@ -92,7 +92,7 @@ def window(spec: WindowSpec) -> Kernel:
             else:
                 yield convert(x, accumulator)
 
-    def add_line(p: Any, sums: Sums, line: Value, offset: Value, weights: Value) -> Sums:
+    def add_line(p: Any, sums: Sums, line: Vector, offset: Vector, weights: Vector) -> Sums:
         for turn in range(spec.turns):
             # Loading the cells again is cheaper than keeping them.
             again = instructions.opaque(line) if turn else line
@@ -100,7 +100,7 @@ def window(spec: WindowSpec) -> Kernel:
             sums = [settled(row) for row in sums] if spec.turns > 1 else sums
         return sums
 
-    def add_turn(p: Any, before: Sums, line: Value, offset: Value, weights: Value, turn: int) -> Sums:
+    def add_turn(p: Any, before: Sums, line: Vector, offset: Vector, weights: Vector, turn: int) -> Sums:
         sums = [list(row) for row in before]
         taps = [
             load_at(weights, (tap * spec.turns + turn) * width, spec.weights, width).split(lanes)
@@ -121,7 +121,7 @@ def window(spec: WindowSpec) -> Kernel:
                         sums[i][part] = combine(spec.op, total, x)
         return sums
 
-    def sum_in_blocks(p: Any, start: Sums, table: Value, offset: Value, weights: Value) -> Sums:
+    def sum_in_blocks(p: Any, start: Sums, table: Vector, offset: Vector, weights: Vector) -> Sums:
         sums, lines = LongSums(start), p.kernel_height * p.lines_across
         with loop(0, lines, _BLOCK_LINES) as first:
             with loop(first, minimum(first + _BLOCK_LINES, lines)) as line:
@@ -135,7 +135,7 @@ def window(spec: WindowSpec) -> Kernel:
     long_sums, take_turn = spec.long_sums, block(sum_in_blocks if spec.long_sums else add_line)
 
     @block
-    def finish(p: Any, operands: Operands, sums: Sums, pixel: Value, count: Value, channel: Value) -> None:
+    def finish(p: Any, operands: Operands, sums: Sums, pixel: Vector, count: Vector, channel: Vector) -> None:
         store_tile(
             formula,
             formula.skip_rows(operands, instructions.opaque(pixel)),

@@ -14,7 +14,7 @@ from ..simd.flow import Variable, fold, loop, spans, when
 from ..simd.formulas import Formula, Operands
 from ..simd.instructions import convert
 from ..simd.values import (
-    Value,
+    Vector,
     any_lane,
     concat,
     constant,
@@ -32,7 +32,7 @@ from ..simd.values import (
 )
 from .common import Kernel, common_blocks
 
-Line = Sequence[Value]
+Line = Sequence[Vector]
 
 # As `_size` gives them: a float's exponent starts at bit 23.
 _MOST_BITS_LOST = 7 << 23
@@ -66,10 +66,10 @@ def _gathered(m: Line) -> Line:
     ]
 
 
-def corner(p: Any, tile: Value, side: int) -> list[Value]:
+def corner(p: Any, tile: Vector, side: int) -> list[Vector]:
     """The image, row and column of a tile's first result. With dilation d, d tiles interleave."""
 
-    def divided(a: Value, b: Value) -> tuple[Value, Value]:
+    def divided(a: Vector, b: Vector) -> tuple[Vector, Vector]:
         quotient = (a.cast(I32) / b.cast(I32)).cast(I64)
         return quotient, a - quotient * b
 
@@ -83,7 +83,7 @@ def corner(p: Any, tile: Value, side: int) -> list[Value]:
     return [image, top.value, left.value]
 
 
-def _pixel(p: Any, image: Value, y: Value, x: Value, size: int) -> Value:
+def _pixel(p: Any, image: Vector, y: Vector, x: Vector, size: int) -> Vector:
     """The address of a pixel of the padded input."""
     y, x = y - p.top, x - p.left
     address = p.x + ((image * p.height + y) * p.width + x) * p.channels * size
@@ -105,11 +105,11 @@ def over_tiles(run: Callable[..., Any], open_rows: Callable[..., Any]) -> Kernel
 
 def spread_tile(
     p: Any,
-    tile: Value,
+    tile: Vector,
     side: int,
     lanes: int,
     types: tuple[str, str],
-    read: Callable[[Value, Value], Value],
+    read: Callable[[Vector, Vector], Vector],
     spread: Callable[[Line], Line],
 ) -> None:
     """`read(pixel, channel)` takes x from the first type to the second."""
@@ -135,14 +135,14 @@ def spread_tile(
 
 
 def gathered_tile(
-    sums: Value,
-    pitch: Value,
+    sums: Vector,
+    pitch: Vector,
     side: int,
     lanes: int,
     dtype: str,
     across: Callable[[Line], Line],
     down: Callable[[Line], Line],
-) -> Iterator[tuple[Value, Value]]:
+) -> Iterator[tuple[Vector, Vector]]:
     """A vector of each result, with its place in [side, side, lanes]. The cells are `pitch` bytes apart."""
     n = side + 2
     halfway = stack_memory(ITEM_SIZE[dtype] * lanes * n * side)
@@ -158,7 +158,7 @@ def gathered_tile(
             yield (r * side + k) * lanes, value
 
 
-def results_inside(p: Any, top: Value, left: Value, side: int) -> list[Value]:
+def results_inside(p: Any, top: Vector, left: Vector, side: int) -> list[Vector]:
     """How many of a tile's rows, and of its columns."""
     return [
         reduce(operator.add, [(left_over > gap * i).cast(I64) for i in range(side)])
@@ -166,20 +166,20 @@ def results_inside(p: Any, top: Value, left: Value, side: int) -> list[Value]:
     ]
 
 
-def _floats_at(address: Value, index: Value, dtype: str, lanes: int) -> Value:
+def _floats_at(address: Vector, index: Vector, dtype: str, lanes: int) -> Vector:
     return convert(load_at(address, index, dtype, lanes), F32)
 
 
 def winograd_in(spec: WinogradInSpec) -> Kernel:
     @block
-    def run(p: Any, _: Value, tile: Value) -> None:
+    def run(p: Any, _: Vector, tile: Vector) -> None:
         read = partial(_floats_at, dtype=spec.dtype, lanes=spec.lanes)
         spread_tile(p, tile, spec.side, spec.lanes, (spec.dtype, F32), read, _spread)
 
     return over_tiles(run, block(lambda params, bases: params))
 
 
-def _size(value: Value) -> Value:
+def _size(value: Vector) -> Vector:
     """An int32 that orders floats by their magnitude, with NaN above infinity."""
     return value.bitcast(I32) & 0x7FFFFFFF
 
@@ -192,16 +192,16 @@ def winograd_out(spec: WinogradOutSpec) -> Kernel:
     """
     formula, side, n, lanes = Formula(spec.formula, WinogradHeader), spec.side, spec.side + 2, spec.lanes
 
-    def dot(a: Value, b: Value, count: Value) -> Value:
-        def product(index: Value, width: int) -> Value:
+    def dot(a: Vector, b: Vector, count: Vector) -> Vector:
+        def product(index: Vector, width: int) -> Vector:
             return _floats_at(a, index, spec.dtype, width) * _floats_at(b, index, spec.dtype, width)
 
         return fold(count, product, operator.add, constant(0, F32), (lanes, 1), summing=True)
 
-    def sizes_at(cell: Value, index: Value, width: int) -> Value:
+    def sizes_at(cell: Vector, index: Vector, width: int) -> Vector:
         return _size(_floats_at(cell, index, spec.dtype, width))
 
-    def directly(p: Any, here: Operands, pixel: Line, finite: Value) -> None:
+    def directly(p: Any, here: Operands, pixel: Line, finite: Vector) -> None:
         (image, top, left), cells = pixel, stack_memory(8 * 9)
         results, bits = stack_memory(4 * lanes), Variable(constant(0, I32))
         with loop(0, 9) as tap:
@@ -218,7 +218,7 @@ def winograd_out(spec: WinogradOutSpec) -> Kernel:
             formula.store(here, column, lanes, load(results, dtype=F32, lanes=lanes))
 
     @block
-    def run(p: Any, operands: Operands, tile: Value) -> None:
+    def run(p: Any, operands: Operands, tile: Vector) -> None:
         image, top, left = corner(p, tile, spec.side)
         rows, columns = results_inside(p, top, left, side)
         sums, pitch = p.transformed + tile * p.columns * (4 * n * n), p.columns * 4
@@ -227,7 +227,7 @@ def winograd_out(spec: WinogradOutSpec) -> Kernel:
         largest_sums, largest_results = Variable(constant(0, I32, lanes)), stack_memory(4 * lanes * side**2)
         store(constant(0, I32, lanes * side**2), largest_results)
 
-        def pixel_at(y: Value, x: Value) -> Operands:
+        def pixel_at(y: Vector, x: Vector) -> Operands:
             return formula.skip_rows(operands, y * p.gap_y * p.out_width + x * p.gap_x)
 
         def across(line: Line) -> Line:

@@ -8,7 +8,7 @@ from ....lowering.view import F32, U16
 from ...targets import Arithmetic
 from ..simd import trace
 from ..simd.instructions import as_bfloats
-from ..simd.values import Value
+from ..simd.values import Vector
 from .floats import full_tiles
 from .loops import InnerLoop
 from .record import Microkernel, Packing, Problem
@@ -30,10 +30,10 @@ def _suits(p: Problem) -> bool:
 
 
 class _BfloatPairLoop(InnerLoop):
-    def multiply_add(self, sums: Value, x: Value, weights: Value) -> Value:
+    def multiply_add(self, sums: Vector, x: Vector, weights: Vector) -> Vector:
         function = f"llvm.x86.avx512bf16.dpbf16ps.{32 * sums.lanes}"
         name = trace.call(sums.type, function, str(sums), as_bfloats(x), as_bfloats(weights))
-        return Value(name, F32, sums.lanes)
+        return Vector(name, F32, sums.lanes)
 
 
 BFLOATS = Microkernel("bfloat pairs", _suits, BFLOAT_PAIRS, rounded, full_tiles, _BfloatPairLoop)

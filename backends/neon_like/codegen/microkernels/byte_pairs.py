@@ -15,7 +15,7 @@ from ....lowering.view import I8, I16, I32
 from ...targets import ARM, Arithmetic, Target, Tile
 from ..simd.instructions import add_neighbours, long_products
 from ..simd.scheduling import Register, Schedule
-from ..simd.values import Value
+from ..simd.values import Vector
 from .byte_dots import in_bytes
 from .floats import full_tiles
 from .loops import InnerLoop, Place, Sums
@@ -49,19 +49,19 @@ def _pack(p: Problem) -> Packing | None:
     return None if (lowest[..., :-4, :] & lowest[..., 4:, :] & in_first_half).any() else packing
 
 
-def _low_products(weights: Value, x: Value) -> Value:
+def _low_products(weights: Vector, x: Vector) -> Vector:
     return long_products(x.part(0, 8), weights.part(0, 8))
 
 
-def _with_high_products(shorts: Value, weights: Value, x: Value) -> Value:
+def _with_high_products(shorts: Vector, weights: Vector, x: Vector) -> Vector:
     return shorts + long_products(x.part(8, 8), weights.part(8, 8))
 
 
-def _spread(pairs: Value) -> Value:
+def _spread(pairs: Vector) -> Vector:
     return pairs.shuffle((0, 0, 1, 1)).bitcast(I8)
 
 
-def _swapped(x: Value) -> Value:
+def _swapped(x: Vector) -> Vector:
     return x.bitcast(I16).shuffle(lane ^ 1 for lane in range(8)).bitcast(I8)
 
 
@@ -70,11 +70,11 @@ class _BytePairLoop(InnerLoop):
         super().__init__(target, arithmetic, tile, stored)
         self.unroll = 1 if tile.rows * tile.columns >= 32 else 2
 
-    def multiply_add(self, sums: Value, x: Value, weights: Value) -> Value:
+    def multiply_add(self, sums: Vector, x: Vector, weights: Vector) -> Vector:
         return add_neighbours(sums, _with_high_products(_low_products(weights, x), weights, x))
 
     def advance(
-        self, sums: Sums, rows: Sequence[Place], panel: Value, count: int, reads_on: bool = False
+        self, sums: Sums, rows: Sequence[Place], panel: Vector, count: int, reads_on: bool = False
     ) -> Sums:
         schedule, totals = Schedule(), [[Register(value) for value in row] for row in sums]
         first: list[tuple[Register, Register, Register, Register]] = []  # products that have been begun

@@ -11,7 +11,7 @@ from armnn_py.layers.quantized import to_bfloat16
 
 from ....lowering.view import F16, F32, U16, name_of
 from ...targets import FLOAT, Target, Tile
-from ..simd.values import Value, concat, constant, load
+from ..simd.values import Vector, concat, constant, load
 from .loops import InnerLoop, Sums
 from .record import Microkernel, Packing, Problem, rows_or_one
 
@@ -55,7 +55,7 @@ def _pack_split(p: Problem) -> Packing | None:
 class SplitLoop(InnerLoop):
     """A column has several lanes. It takes no corrections."""
 
-    def start(self, initial: Value, corrections: Sequence[Value]) -> Sums:
+    def start(self, initial: Vector, corrections: Sequence[Vector]) -> Sums:
         """A column's first lane has what it starts from."""
         (rows, columns), dtype = self.tile, self.arithmetic.accumulator
         picks = [columns if i % self.split else i // self.split for i in range(columns * self.split)]

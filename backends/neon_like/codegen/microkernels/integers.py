@@ -9,7 +9,7 @@ import numpy as np
 from ....lowering.view import F32, I8, I16, I32, I64, ITEM_SIZE
 from ...targets import PAIRS, WIDENING, Arithmetic, Target, Tile, tiles_of
 from ..simd.instructions import settled
-from ..simd.values import Value
+from ..simd.values import Vector
 from .floats import full_tiles
 from .loops import InnerLoop, Place, Sums
 from .record import Microkernel, Packing, Problem, as_they_are, rows_or_one
@@ -60,12 +60,12 @@ class _CrossedLoop(InnerLoop):
 
     fewest = 2
 
-    def add_to_term(self, total: Value, x: Value, mask: Value) -> Value:
+    def add_to_term(self, total: Vector, x: Vector, mask: Vector) -> Vector:
         others = x.bitcast(I32).shuffle([lane ^ 1 for lane in range(total.lanes)]).bitcast(x.dtype)
         return self.multiply_add(total, x, others & mask)
 
     def advance(
-        self, sums: Sums, rows: Sequence[Place], panel: Value, count: int, reads_on: bool = False
+        self, sums: Sums, rows: Sequence[Place], panel: Vector, count: int, reads_on: bool = False
     ) -> Sums:
         sums = list(sums)
         for i in range(0, count, 2):

@@ -9,10 +9,10 @@ from ...targets import ARM, Arithmetic, Target, Tile
 from ..simd import instructions
 from ..simd.instructions import settled
 from ..simd.scheduling import Register, Schedule
-from ..simd.values import Operand, Value, load
+from ..simd.values import Operand, Vector, load
 
-Sums = Sequence[Sequence[Value]]  # for each row, its registers
-Place = tuple[Value, Operand]  # a row's address, and bytes into it
+Sums = Sequence[Sequence[Vector]]  # for each row, its registers
+Place = tuple[Vector, Operand]  # a row's address, and bytes into it
 
 
 class InnerLoop:
@@ -39,17 +39,17 @@ class InnerLoop:
         ):  # a turn's first loads hide behind nothing
             self.unroll *= 2
 
-    def multiply_add(self, sums: Value, x: Value, weights: Value) -> Value:
+    def multiply_add(self, sums: Vector, x: Vector, weights: Vector) -> Vector:
         return instructions.multiply_add(self.arithmetic, sums, x, weights)
 
-    def add_to_term(self, total: Value, x: Value, mask: Value) -> Value:
+    def add_to_term(self, total: Vector, x: Vector, mask: Vector) -> Vector:
         """Takes a whole vector of a row for its term; see `MultiplyHeader.row_mask`."""
         return self.multiply_add(total, x, mask)
 
-    def start(self, initial: Value, corrections: Sequence[Value]) -> Sums:
+    def start(self, initial: Vector, corrections: Sequence[Vector]) -> Sums:
         """`initial` points at what each column starts from. `corrections` are taken off the rows."""
 
-        def vectors(address: Value) -> list[Value]:
+        def vectors(address: Vector) -> list[Vector]:
             return load(address, dtype=self.arithmetic.accumulator, lanes=self.tile.columns).split(self.lanes)
 
         if self.target.architecture == ARM and not (corrections or self.target.in_order):
@@ -63,7 +63,7 @@ class InnerLoop:
         return sums
 
     def advance(
-        self, sums: Sums, rows: Sequence[Place], panel: Value, count: int, reads_on: bool = False
+        self, sums: Sums, rows: Sequence[Place], panel: Vector, count: int, reads_on: bool = False
     ) -> Sums:
         """Takes `count` steps. With `reads_on`, a whole vector of x may be read where less is used."""
         if self.by_lane:
@@ -82,24 +82,24 @@ class InnerLoop:
     def _group_type(self) -> str:
         return I32 if self.arithmetic.group > self.split else self.arithmetic.x
 
-    def factor(self, row: Value, k: Operand) -> Value:
+    def factor(self, row: Vector, k: Operand) -> Vector:
         """A group of x in every lane, or a split group in every column's lanes."""
         return self._spread(load(row, k, dtype=self._group_type, lanes=self.split))
 
-    def _spread(self, groups: Value, lane: int = 0) -> Value:
+    def _spread(self, groups: Vector, lane: int = 0) -> Vector:
         return groups.shuffle([lane + i % self.split for i in range(self.lanes)]).bitcast(self.arithmetic.x)
 
-    def weights(self, panel: Value, offset: int) -> Value:
+    def weights(self, panel: Vector, offset: int) -> Vector:
         lanes = self.vector_bytes // ITEM_SIZE[self.stored]
         return self._widened(load(panel, offset, dtype=self.stored, lanes=lanes))
 
-    def _widened(self, stored: Value) -> Value:
+    def _widened(self, stored: Vector) -> Vector:
         if self.arithmetic.weights == F32:
             return instructions.stored_floats(stored)
         return instructions.convert(stored, self.arithmetic.weights)
 
     def _advance_by_lane(
-        self, sums: Sums, rows: Sequence[Place], panel: Value, count: int, reads_on: bool
+        self, sums: Sums, rows: Sequence[Place], panel: Vector, count: int, reads_on: bool
     ) -> Sums:
         """A vector of weights meets all rows at once, which leaves more registers for the tile."""
         schedule, size = Schedule(), ITEM_SIZE[self.stored]
@@ -119,7 +119,9 @@ class InnerLoop:
                     w = schedule.new(lambda each, at=first: self._widened(each.part(at, lanes)), loaded)
                     first = 0
 
-                def add(total: Value, x: Value, weights: Value, lane: int = lane, at: int = first) -> Value:
+                def add(
+                    total: Vector, x: Vector, weights: Vector, lane: int = lane, at: int = first
+                ) -> Vector:
                     return self.multiply_add(total, self._spread(x, lane), weights.part(at, lanes))
 
                 for row, x in zip(totals, xs, strict=True):

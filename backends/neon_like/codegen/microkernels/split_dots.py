@@ -8,7 +8,7 @@ from __future__ import annotations
 from ....lowering.view import I8, I32, U8
 from ...targets import MIXED_DOT, Arithmetic, Tile
 from ..simd import instructions
-from ..simd.values import Value
+from ..simd.values import Vector
 from .byte_dots import in_bytes
 from .floats import SplitLoop
 from .record import Microkernel, Problem
@@ -26,7 +26,7 @@ def _suits(p: Problem) -> bool:
 
 
 class _SplitDotLoop(SplitLoop):
-    def multiply_add(self, sums: Value, x: Value, weights: Value) -> Value:
+    def multiply_add(self, sums: Vector, x: Vector, weights: Vector) -> Vector:
         return instructions.multiply_add(MIXED_DOT, sums, x, weights)
 
 

@@ -9,7 +9,7 @@ from ...targets import SIGNED_DOT, Arithmetic, tiles_of
 from ..simd import instructions, trace
 from ..simd.instructions import as_bfloats, neon
 from ..simd.scheduling import Register, Schedule
-from ..simd.values import Value, concat
+from ..simd.values import Vector, concat
 from .bfloat_pairs import may_round, rounded
 from .byte_dots import in_bytes
 from .loops import InnerLoop, Place, Sums
@@ -30,23 +30,23 @@ def squared(sums: Sums) -> Sums:
 
 
 class SquaresLoop(InnerLoop):
-    def multiply_add(self, sums: Value, x: Value, weights: Value) -> Value:
+    def multiply_add(self, sums: Vector, x: Vector, weights: Vector) -> Vector:
         if sums.dtype == I32:
             return neon("smmla.v4i32.v16i8", sums, sums, x, weights)
         operands = str(sums), as_bfloats(x), as_bfloats(weights)
-        return Value(trace.call(sums.type, "llvm.aarch64.neon.bfmmla", *operands), F32, 4)
+        return Vector(trace.call(sums.type, "llvm.aarch64.neon.bfmmla", *operands), F32, 4)
 
-    def add_to_term(self, total: Value, x: Value, mask: Value) -> Value:
+    def add_to_term(self, total: Vector, x: Vector, mask: Vector) -> Vector:
         return instructions.multiply_add(SIGNED_DOT, total, x, mask)
 
-    def start(self, initial: Value, corrections: Sequence[Value]) -> Sums:
+    def start(self, initial: Vector, corrections: Sequence[Vector]) -> Sums:
         return squared(super().start(initial, corrections))
 
     def joined(self, sums: Sums) -> Sums:
         return squared(sums)
 
     def advance(
-        self, sums: Sums, rows: Sequence[Place], panel: Value, count: int, reads_on: bool = False
+        self, sums: Sums, rows: Sequence[Place], panel: Vector, count: int, reads_on: bool = False
     ) -> Sums:
         schedule, dtype = Schedule(), self.arithmetic.x
         squares = [[Register(value) for value in row] for row in sums]
@@ -63,7 +63,7 @@ class SquaresLoop(InnerLoop):
         schedule.emit()
         return [[square.value for square in row] for row in squares]
 
-    def _add(self, total: Value, x: Value, weights: Value) -> Value:
+    def _add(self, total: Vector, x: Vector, weights: Vector) -> Vector:
         return self.multiply_add(total, x, weights.bitcast(x.dtype))
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ....lowering.view import BOOL, I64
 from . import trace
-from .values import Value, type_text
+from .values import Vector, type_text
 
 
 class Leaf(NamedTuple):
@@ -29,13 +29,13 @@ INTEGER, BOOLEAN = Leaf(I64, 1), Leaf(BOOL, 1)
 
 
 def _form(value: Any) -> Form:
-    if isinstance(value, Value):
+    if isinstance(value, Vector):
         return Leaf(value.dtype, value.lanes)
     return Group(type(value) if hasattr(value, "_fields") else None, tuple(map(_form, value)))
 
 
 def _flat(value: Any) -> list[Any]:
-    if isinstance(value, Value | Leaf):
+    if isinstance(value, Vector | Leaf):
         return [value]
     return [
         leaf for member in (value.members if isinstance(value, Group) else value) for leaf in _flat(member)
@@ -44,7 +44,7 @@ def _flat(value: Any) -> list[Any]:
 
 def _filled(form: Form, names: Iterator[str]) -> Any:
     if isinstance(form, Leaf):
-        return Value(next(names), *form)
+        return Vector(next(names), *form)
     members = [_filled(member, names) for member in form.members]
     return form.kind(*members) if form.kind else members
 

@@ -7,29 +7,29 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from . import trace
-from .values import Operand, Value, alike, emit, fold_lanes, minimum, where
+from .values import Operand, Vector, alike, emit, fold_lanes, minimum, where
 
 _BLOCK = 32  # terms of a reduction that are added between two carries
 
 
 class Variable:
-    def __init__(self, initial: Value) -> None:
+    def __init__(self, initial: Vector) -> None:
         module = trace.module()
         self._initial, self._cell = initial, "%" + module.fresh_name()
         module.allocations.append(f"{self._cell} = alloca {initial.type}")
         self.value = initial
 
     @property
-    def value(self) -> Value:
+    def value(self) -> Vector:
         return emit(f"load {self._initial.type}, ptr {self._cell}", self._initial.dtype, self._initial.lanes)
 
     @value.setter
-    def value(self, value: Value) -> None:
+    def value(self, value: Vector) -> None:
         trace.statement(f"store {value}, ptr {self._cell}")
 
 
 @contextmanager
-def when(condition: Value, after: str | None = None) -> Iterator[None]:
+def when(condition: Vector, after: str | None = None) -> Iterator[None]:
     """`after` is a label to go on at, in place of what follows."""
     then, otherwise = trace.module().fresh_name(), trace.module().fresh_name()
     trace.statement(f"br {condition}, label %{then}, label %{otherwise}\n{then}:")
@@ -48,7 +48,7 @@ def _label(at_start: bool) -> Iterator[str]:
 
 
 @contextmanager
-def loop(start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:
+def loop(start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Vector]:
     counter = Variable(alike(start)[0])
     with _label(at_start=True) as head, when((index := counter.value) < stop, after=head):
         yield index
@@ -62,7 +62,7 @@ def while_below(counter: Variable, stop: Operand) -> Iterator[None]:
         yield
 
 
-def first_few(count: Value, most: int) -> Iterator[int]:
+def first_few(count: Vector, most: int) -> Iterator[int]:
     """Unrolls `range(count)` for 1 <= count <= most. A value from one turn may be used in later ones."""
     with ExitStack() as nested:
         for index in range(most):
@@ -71,7 +71,7 @@ def first_few(count: Value, most: int) -> Iterator[int]:
             yield index
 
 
-def spans(count: Value, widths: Sequence[int]) -> Iterator[tuple[Value, int]]:
+def spans(count: Vector, widths: Sequence[int]) -> Iterator[tuple[Vector, int]]:
     """Covers `range(count)` with vectors of the first width that fits, giving each one's start and lanes.
 
     The last vector moves left to end with the range, so nothing outside is touched and some is done twice.
@@ -82,7 +82,7 @@ def spans(count: Value, widths: Sequence[int]) -> Iterator[tuple[Value, int]]:
                 yield (minimum(start, count - lanes) if lanes > 1 else start), lanes
 
 
-def carry(total: Value, running: Value) -> tuple[Value, Value]:
+def carry(total: Vector, running: Vector) -> tuple[Vector, Vector]:
     """Moves a block's float sum into the total. What the total cannot hold stays, to start the next block.
 
     A long sum is then as exact as that of one block.
@@ -92,7 +92,7 @@ def carry(total: Value, running: Value) -> tuple[Value, Value]:
 
 
 @contextmanager
-def long_loop(start: Operand, stop: Value, step: int, running: Variable, summing: bool) -> Iterator[Value]:
+def long_loop(start: Operand, stop: Vector, step: int, running: Variable, summing: bool) -> Iterator[Vector]:
     """A `loop` whose body updates `running`. With `summing` it adds, from 0, and floats go in blocks."""
     if not (summing and running.value.is_float):
         with loop(start, stop, step) as index:
@@ -108,13 +108,13 @@ def long_loop(start: Operand, stop: Value, step: int, running: Variable, summing
 
 
 def fold(
-    count: Value,
-    term: Callable[[Value, int], Value],
-    combine: Callable[[Value, Value], Value],
-    neutral: Value,
+    count: Vector,
+    term: Callable[[Vector, int], Vector],
+    combine: Callable[[Vector, Vector], Vector],
+    neutral: Vector,
     widths: Sequence[int],
     summing: bool = False,
-) -> Value:
+) -> Vector:
     """Combines `term(start, lanes)` over `range(count)`. The widths are falling powers of two, down to 1."""
     total, start = Variable(neutral), alike(0)[0]
     for lanes in widths:

@@ -17,7 +17,7 @@ from .flow import when
 from .instructions import convert, look_up_bytes, prefetch, round_to_int32, saturate
 from .values import (
     Operand,
-    Value,
+    Vector,
     alike,
     any_lane,
     concat,
@@ -35,7 +35,7 @@ from .values import (
 )
 
 
-def read_header(kind: Any, params: Value, bases: Value | None = None, start: int = 0) -> Any:
+def read_header(kind: Any, params: Vector, bases: Vector | None = None, start: int = 0) -> Any:
     """The named tuple at `params + start`, with its slots resolved."""
     fields = []
     for position, annotation in enumerate(kind.__annotations__.values()):
@@ -44,35 +44,35 @@ def read_header(kind: Any, params: Value, bases: Value | None = None, start: int
     return kind(*fields)
 
 
-def _resolved(address: Value, bases: Value) -> Value:
+def _resolved(address: Vector, bases: Vector) -> Vector:
     is_relative = (address & RELATIVE).ne(0)
     base = load_at(bases, where(is_relative, (address & RELATIVE - 1) >> SLOT_SHIFT, 0), I64)
     return where(is_relative, base + (address & (1 << SLOT_SHIFT) - 1), address)
 
 
-def fail(status: Value) -> None:
+def fail(status: Vector) -> None:
     store(constant(1, I64), status)
 
 
-def _divisor(a: Value, b: Value) -> Value:
+def _divisor(a: Vector, b: Vector) -> Vector:
     """1 in place of those that trap."""
     return where(alike(b, a)[0].eq(0) | b.eq(-1), 1, b)
 
 
-def _remainder(a: Value, b: Value) -> Value:
+def _remainder(a: Vector, b: Vector) -> Vector:
     return a % (b if a.is_float else _divisor(a, b))
 
 
-def _quotient(a: Value, b: Value) -> Value:
+def _quotient(a: Vector, b: Vector) -> Vector:
     a, b = alike(a, b)
     return where(b.eq(0), 0, where(b.eq(-1), -a, a / _divisor(a, b)))
 
 
-def _shift(op: Callable[[Value, Value], Value], a: Value, count: Value) -> Value:
+def _shift(op: Callable[[Vector, Vector], Vector], a: Vector, count: Vector) -> Vector:
     return op(a, count & 8 * ITEM_SIZE[a.dtype] - 1)
 
 
-_OPERATIONS: dict[str, Callable[..., Value]] = {
+_OPERATIONS: dict[str, Callable[..., Vector]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "lt", "le", "xor")},
     **{name: partial(intrinsic, name) for name in ("sqrt", "fma", "floor", "ceil", "rint", "trunc")},
     **{name: getattr(functions, name) for name in (*POLYNOMIALS, "sin", "cos")},
@@ -81,8 +81,8 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "rem": _remainder,
     "max": maximum,
     "min": minimum,
-    "eq": Value.eq,
-    "ne": Value.ne,
+    "eq": Vector.eq,
+    "ne": Vector.ne,
     "and": operator.and_,
     "or": operator.or_,
     "not": operator.invert,
@@ -98,22 +98,22 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
     "saturating_add": partial(intrinsic, "sadd.sat"),
     "bfloat16": lambda value: instructions.to_bfloat16(value),
 }
-_CONVERSIONS: dict[str, Callable[[Value, str], Value]] = {
+_CONVERSIONS: dict[str, Callable[[Vector, str], Vector]] = {
     "cast": convert,
-    "bitcast": Value.bitcast,
+    "bitcast": Vector.bitcast,
     "saturate": saturate,
 }
 _WEIGHTS = {"exp": 16, "log": 24, "tanh": 18, "erf": 28, "sin": 40, "cos": 40, "pow": 120, "lookup": 24}
 _WEIGHTS |= {"sigmoid": 15, "normal_cdf": 22, "quot": 40, "rem": 40, "scalar": 0, "literal": 0, "result": 0}
 
 
-def from_bits(bits: Value, dtype: str) -> Value:
+def from_bits(bits: Vector, dtype: str) -> Vector:
     """Of an int64 that holds a number's bit pattern."""
     same_size = {F16: I16, F32: I32, F64: I64}.get(dtype)
     return bits.cast(same_size).bitcast(dtype) if same_size else bits.cast(dtype)
 
 
-def _arithmetic(step: Instruction, args: list[Value]) -> Value:
+def _arithmetic(step: Instruction, args: list[Vector]) -> Vector:
     """A step that touches no memory."""
     if step.op == "literal":
         return from_bits(constant(step.payload or 0, I64), step.dtype)
@@ -124,9 +124,9 @@ def _arithmetic(step: Instruction, args: list[Value]) -> Value:
     return _OPERATIONS[step.op](*args)
 
 
-def evaluate(code: Sequence[Instruction], inputs: Sequence[Value]) -> Value:
+def evaluate(code: Sequence[Instruction], inputs: Sequence[Vector]) -> Vector:
     """Of a formula whose only leaves are literals, and loads of these inputs."""
-    values: list[Value] = []
+    values: list[Vector] = []
     for step in code:
         args = [values[i] for i in step.args]
         values.append(inputs[step.payload or 0] if step.op == "load" else _arithmetic(step, args))
@@ -136,12 +136,12 @@ def evaluate(code: Sequence[Instruction], inputs: Sequence[Value]) -> Value:
 class Operands(NamedTuple):
     """Where a formula's output (first) and loads are, from some row on."""
 
-    addresses: Sequence[Value]
-    row_strides: Sequence[Value]
-    column_strides: Sequence[Value]
-    tables: Sequence[Value]
-    scalars: Sequence[Value]
-    status: Value
+    addresses: Sequence[Vector]
+    row_strides: Sequence[Vector]
+    column_strides: Sequence[Vector]
+    tables: Sequence[Vector]
+    scalars: Sequence[Vector]
+    status: Vector
 
 
 class Formula:
@@ -160,7 +160,7 @@ class Formula:
             own = step.op == "result" or (step.op == "load" and spec.along_rows[1 + (step.payload or 0)])
             self._by_row.append(own or any(self._by_row[argument] for argument in step.args))
 
-    def open(self, params: Value, bases: Value, outer: Operand = 0, plane: Operand = 0) -> Operands:
+    def open(self, params: Vector, bases: Vector, outer: Operand = 0, plane: Operand = 0) -> Operands:
         code, size = self._spec.code, len(Strides._fields) * WORD
         views = [
             read_header(Strides, params, bases, self._start + position * size)
@@ -184,7 +184,7 @@ class Formula:
         each = zip(operands.addresses, operands.row_strides, self._spec.along_rows, strict=True)
         return operands._replace(addresses=[at + step * rows if moves else at for at, step, moves in each])
 
-    def prefetch(self, operands: Operands, column: Value, lanes: int) -> None:
+    def prefetch(self, operands: Operands, column: Vector, lanes: int) -> None:
         """Those columns of the first row, of the output and of the loads that differ from row to row."""
         types = {1 + (step.payload or 0): step.dtype for step in self._spec.code if step.op == "load"}
         for position, dtype in ({0: self.dtype} | types).items():
@@ -195,10 +195,10 @@ class Formula:
     def store(
         self,
         operands: Operands,
-        column: Value,
+        column: Vector,
         lanes: int,
-        result: Value | None = None,
-        shared: dict[int, Value] | None = None,
+        result: Vector | None = None,
+        shared: dict[int, Vector] | None = None,
     ) -> None:
         """Computes columns of the first row. `shared` carries what all rows have in common between calls."""
         self.store_rows([operands], column, lanes, result, shared)
@@ -206,15 +206,15 @@ class Formula:
     def store_rows(
         self,
         rows: Sequence[Operands],
-        column: Value,
+        column: Vector,
         lanes: int,
-        result: Value | None = None,
-        shared: dict[int, Value] | None = None,
-        mask: Value | None = None,
+        result: Vector | None = None,
+        shared: dict[int, Vector] | None = None,
+        mask: Vector | None = None,
     ) -> None:
         """The same columns of several rows, as one vector. A mask is for a formula that `takes_masks`."""
         shared = {} if shared is None else shared
-        values: list[Value] = []
+        values: list[Vector] = []
         for position, step in enumerate(self._spec.code):
             if step.op == "result":
                 assert result is not None
@@ -242,7 +242,7 @@ class Formula:
                 for lane, scalar in enumerate(value.split(1)):
                     store(scalar, on.addresses[0], (column + lane) * on.column_strides[0])
 
-    def _compute(self, step: Instruction, args: list[Value], on: Operands) -> Value:
+    def _compute(self, step: Instruction, args: list[Vector], on: Operands) -> Vector:
         payload = step.payload or 0
         if step.op == "scalar":
             return on.scalars[payload]
@@ -258,8 +258,8 @@ class Formula:
         return _arithmetic(step, args)
 
     def _load(
-        self, on: Operands, position: int, dtype: str, column: Value, lanes: int, mask: Value | None
-    ) -> Value:
+        self, on: Operands, position: int, dtype: str, column: Vector, lanes: int, mask: Vector | None
+    ) -> Vector:
         address, kind = on.addresses[position], self._spec.along_columns[position]
         if kind == CONSTANT:
             return load(address, dtype=dtype)

@@ -11,7 +11,7 @@ from ...specs import ROUNDER, ROUNDER_BITS
 from . import trace
 from .flow import Variable, when
 from .instructions import scaled
-from .values import Value, alike, any_lane, from_lanes, intrinsic, maximum, minimum, muladd, where
+from .values import Vector, alike, any_lane, from_lanes, intrinsic, maximum, minimum, muladd, where
 
 _EXP = (1.0, 1.0, 0.499999934, 0.166665205, 0.0416683899, 0.00836873558, 0.00138145597)  # |r| < ln 2 / 2
 _EXP2 = (1.0, 0.693146978, 0.240222421, 0.0555073375, 0.00967151373, 0.00132647303)  # |r| < 1 / 2
@@ -35,19 +35,19 @@ _MANTISSA = {F32: (I32, 23, 127), F64: (I64, 52, 1023)}
 C_FUNCTIONS = ("exp", "log", "tanh", "erf", "sin", "cos", "pow")  # float64 takes these from the C library
 
 
-def from_c_library(name: str, *operands: Value) -> Value:
+def from_c_library(name: str, *operands: Vector) -> Vector:
     lanes = zip(*(value.split(1) for value in alike(*operands)), strict=True)
-    return from_lanes([Value(trace.call("double", name, *map(str, lane)), F64) for lane in lanes])
+    return from_lanes([Vector(trace.call("double", name, *map(str, lane)), F64) for lane in lanes])
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
     total = alike(x, coefficients[-1])[1]
     for coefficient in reversed(coefficients[:-1]):
         total = muladd(total, x, coefficient)
     return total
 
 
-def _exp_parts(x: Value) -> tuple[Value, Value, Value]:
+def _exp_parts(x: Vector) -> tuple[Vector, Vector, Vector]:
     """m, and n as a float and as an integer, with exp(x) = m * 2 ** n."""
     shifted = muladd(x, math.log2(math.e), ROUNDER)
     n = shifted - ROUNDER
@@ -55,11 +55,11 @@ def _exp_parts(x: Value) -> tuple[Value, Value, Value]:
     return mantissa, n, shifted.bitcast(I32) - ROUNDER_BITS
 
 
-def _power_of_two(n: Value) -> Value:
+def _power_of_two(n: Vector) -> Vector:
     return ((n + 127) << 23).bitcast(F32)
 
 
-def exp(x: Value) -> Value:
+def exp(x: Vector) -> Vector:
     mantissa, exponent, n = _exp_parts(minimum(maximum(x, -104.0), 89.0))
     if (result := scaled(mantissa, exponent)) is not None:
         return result
@@ -67,13 +67,13 @@ def exp(x: Value) -> Value:
     return mantissa * _power_of_two(half) * _power_of_two(n - half)
 
 
-def exp_below_overflow(x: Value) -> Value:
+def exp_below_overflow(x: Vector) -> Vector:
     """For x < 88. Results that would be denormal are 0."""
     mantissa, _, n = _exp_parts(maximum(x, -88.0))
     return mantissa * _power_of_two(n)
 
 
-def _log_parts(x: Value, terms: int) -> tuple[Value, Value]:
+def _log_parts(x: Vector, terms: int) -> tuple[Vector, Vector]:
     """log m and n, with a normal x = m * 2 ** n and m near 1."""
     integer, shift, bias = _MANTISSA[x.dtype]
     bits = x.bitcast(integer)
@@ -85,24 +85,24 @@ def _log_parts(x: Value, terms: int) -> tuple[Value, Value]:
     return muladd(s, tail - f, f), exponent.cast(I32).cast(x.dtype)
 
 
-def _log_of_special(x: Value, ordinary: Value) -> Value:
+def _log_of_special(x: Vector, ordinary: Vector) -> Vector:
     return where((x > 0) & (x < math.inf), ordinary, where(x.eq(0), -math.inf, where(x < 0, math.nan, x)))
 
 
-def log(x: Value) -> Value:
+def log(x: Vector) -> Vector:
     denormal = x < 2.0**-126
     small, n = _log_parts(where(denormal, x * 2.0**24, x), 4)
     n = where(denormal, n - 24, n)
     return _log_of_special(x, muladd(n, _LN2_HIGH, muladd(n, _LN2_LOW, small)))
 
 
-def log1p(x: Value) -> Value:
+def log1p(x: Vector) -> Vector:
     """For finite x. The quotient makes up for the rounding of 1 + x."""
     rounded = x + 1
     return where(rounded.eq(1), x, log(rounded) * (x / (rounded - 1)))
 
 
-def tanh(x: Value) -> Value:
+def tanh(x: Vector) -> Vector:
     """(1 - e) / (1 + e) for e = exp(-2 |x|) = s * (1 + 2 p), where s is a power of two.
 
     Both sides are halved, and p is added last, so that no digit of a small x is lost to the 1.
@@ -114,7 +114,7 @@ def tanh(x: Value) -> Value:
     return intrinsic("copysign", muladd(p, s, muladd(s, 0.5, -0.5)) / muladd(p, s, muladd(s, 0.5, 0.5)), x)
 
 
-def erf(x: Value) -> Value:
+def erf(x: Vector) -> Vector:
     size = minimum(abs(x), 4.0)
     near = muladd(_polynomial(size * size, _ERF), size, size)
     exponent = _polynomial(size - 1, _LOG2_ERFC)
@@ -125,7 +125,7 @@ def erf(x: Value) -> Value:
     return intrinsic("copysign", where(size < 1, near, far), x)
 
 
-def sigmoid(x: Value) -> Value:
+def sigmoid(x: Vector) -> Vector:
     """With exp(-x) = 2 ** n * (c + r) / (c - r), so that one division does. 2 ** 128 is infinite."""
     bounded = minimum(maximum(x, -89.0), 87.0)
     rounder = ROUNDER + 127  # which adds the exponent's bias too
@@ -136,14 +136,14 @@ def sigmoid(x: Value) -> Value:
     return (c + minus_r) / muladd(power, c - minus_r, c + minus_r)
 
 
-def normal_cdf(x: Value) -> Value:
+def normal_cdf(x: Vector) -> Vector:
     exponent, rounder = maximum(_polynomial(abs(x), NORMAL_TAIL), -127.0), ROUNDER + 127
     shifted = exponent + rounder
     tail = _polynomial(exponent - (shifted - rounder), _EXP2) * (shifted.bitcast(I32) << 23).bitcast(F32)
     return where(x < 0, tail, 1 - tail)
 
 
-def _sine(x: Value, name: str) -> Value:
+def _sine(x: Vector, name: str) -> Vector:
     """x = k pi / 2 + r, with even k for the sine and odd k for the cosine, in float64."""
     wide, odd = x.cast(F64), name == "cos"
     shifted = muladd(wide, 1 / math.pi, 0.5 * odd) + _WIDE_ROUNDER
@@ -158,15 +158,15 @@ def _sine(x: Value, name: str) -> Value:
     return result.value
 
 
-def sin(x: Value) -> Value:
+def sin(x: Vector) -> Vector:
     return where(x.eq(0), x, _sine(x, "sin"))
 
 
-def cos(x: Value) -> Value:
+def cos(x: Vector) -> Vector:
     return _sine(x, "cos")
 
 
-def power(x: Value, y: Value) -> Value:
+def power(x: Vector, y: Vector) -> Vector:
     """C's `powf`, through float64."""
     x, y = alike(x, y)
     size = abs(x).cast(F64)

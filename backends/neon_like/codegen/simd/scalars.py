@@ -15,7 +15,7 @@ from ...specs import UfuncSpec
 from ...targets import Target
 from . import trace
 from .formulas import evaluate
-from .values import Value
+from .values import Vector
 
 
 def scalar_intrinsic(specs: Mapping[str, UfuncSpec], target: Target) -> Callable[..., Any]:
@@ -45,7 +45,7 @@ def scalar_intrinsic(specs: Mapping[str, UfuncSpec], target: Target) -> Callable
 
 def _definition(spec: UfuncSpec, target: Target, name: str) -> str:
     with trace.tracing(target) as module:
-        arguments = [Value(f"%a{position}", spec.dtype) for position in range(spec.inputs)]
+        arguments = [Vector(f"%a{position}", spec.dtype) for position in range(spec.inputs)]
         result = evaluate(spec.code, arguments)
         trace.statement(f"ret {result}")
         module.define(f'{result.type} @"{name}"({", ".join(map(str, arguments))}) alwaysinline')

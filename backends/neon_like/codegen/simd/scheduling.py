@@ -17,7 +17,7 @@ from typing import NamedTuple
 from ....lowering.view import I64, ITEM_SIZE
 from . import trace
 from .instructions import opaque, pinned
-from .values import Operand, Value, emit, load
+from .values import Operand, Vector, emit, load
 
 _LOAD_LEAD = 4  # instructions between a load and its use
 _INSERT_LEAD = 2
@@ -26,13 +26,13 @@ _INSERT_LEAD = 2
 class Register:
     """Has its value while the schedule is emitted, and the last one afterwards."""
 
-    def __init__(self, value: Value | None = None) -> None:
+    def __init__(self, value: Vector | None = None) -> None:
         if value is not None:
             self.value = value
 
 
 class _Load(NamedTuple):
-    address: Value
+    address: Vector
     offset: Operand
     dtype: str
     lanes: int
@@ -40,7 +40,7 @@ class _Load(NamedTuple):
 
 
 class _Instruction(NamedTuple):
-    function: Callable[..., Value]
+    function: Callable[..., Vector]
     result: Register
     operands: tuple[Register, ...]
 
@@ -53,18 +53,18 @@ class Schedule:
         self._instructions: list[_Instruction] = []
 
     def load(
-        self, address: Value, offset: Operand, dtype: str, lanes: int, in_halves: bool = False
+        self, address: Vector, offset: Operand, dtype: str, lanes: int, in_halves: bool = False
     ) -> Register:
         """`in_halves` is for a stream of whole vectors that are used one after another."""
         register, whole = Register(), lanes * ITEM_SIZE[dtype] == 16
         self._loads[register] = _Load(address, offset, dtype, lanes, in_halves and whole)
         return register
 
-    def new(self, function: Callable[..., Value], *operands: Register) -> Register:
+    def new(self, function: Callable[..., Vector], *operands: Register) -> Register:
         self._instructions.append(_Instruction(function, result := Register(), operands))
         return result
 
-    def update(self, function: Callable[..., Value], *operands: Register) -> None:
+    def update(self, function: Callable[..., Vector], *operands: Register) -> None:
         """The result replaces the first operand."""
         self._instructions.append(_Instruction(function, operands[0], operands))
 
@@ -110,7 +110,7 @@ class _Halves:
     def __init__(self, register: Register, each: _Load) -> None:
         self._register, self._load = register, each
 
-    def _half(self, number: int) -> Value:
+    def _half(self, number: int) -> Vector:
         return load(self._load.address, self._load.offset, 8 * number)
 
     def load_lower(self) -> None:
