@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 
 import numpy as np
@@ -35,8 +36,6 @@ def _debug(request: WorkloadRequest) -> Callable[[], None]:
         line = {"layerGuid": d.layer_guid, "layerName": d.layer_name, "outputSlot": d.output_slot}
         line["shape"] = info.shape
         line["min"], line["max"] = (values.min().item(), values.max().item()) if values.size else (None, None)
-        import json  # kept out of a warm start
-
         text = json.dumps(line | {"data": values.tolist()})
         if d.output_file is None:
             print(text)

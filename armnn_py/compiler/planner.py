@@ -19,7 +19,6 @@ from ..backend.weights import WeightCache
 from ..backend.workload import Label, Workload
 from ..core.backend_options import BackendOptions
 from ..core.errors import require
-from ..core.forking import importing
 from ..core.input_shapes import fixed_dimensions
 from ..core.resources import preparing
 from ..core.sizes import Trace, dims
@@ -32,6 +31,7 @@ from ..optimizer import OptimizedNetwork
 from ..optimizer.assignment import workload_info
 from ..runtime.package import CompiledNetwork, LazyPlanner, Outline, StoredPlanner
 from ..runtime.plan import ArenaBlock, Constant, Operation, Plan, Port, Shapes
+from .covering import foresee
 from .memory_plan import Lifetime, highest, plan_memory
 from .pickling import pickled, unpickled
 from .staging import staged
@@ -60,9 +60,6 @@ class Planner(NamedTuple):
         return make_plan(self.stages[stage], self.backends, self.weights, sizes, trace)
 
     def foresee(self, network: CompiledNetwork, shapes: Sequence[tuple[int, ...]]) -> None:
-        with importing():
-            from .covering import foresee
-
         foresee(network, shapes)
 
     def stored(self) -> StoredPlanner:

@@ -4,6 +4,7 @@ import enum
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from decimal import Context
 from typing import Any
 
 import numpy as np
@@ -127,8 +128,6 @@ def clamp_of(d: ActivationDescriptor) -> tuple[float, float] | None:
 
 def integer_powers_of_e(dtype: np.dtype) -> list[int]:
     """e ** 0, e ** 1 and so on, truncated, up to the first that saturates. float64 cannot hold them all."""
-    from decimal import Context  # not at start-up
-
     highest = np.iinfo(dtype).max
     return [min(int(Context(prec=30).exp(n)), highest) for n in range(math.ceil(math.log(highest)) + 1)]
 

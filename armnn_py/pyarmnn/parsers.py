@@ -14,6 +14,7 @@ from ..core.input_shapes import public_shape
 from ..core.resources import preparing
 from ..graph import graph_of
 from ..parsers import parse
+from ..parsers.tflite import convert, named_ends, read
 from .fields import Field, Record, engine_errors, flag, instance, text, unsigned
 from .network import INetwork
 from .tensors import Binding, TensorInfo
@@ -68,8 +69,6 @@ class ITfLiteParser(_Parser):
         self._subgraphs = 0
 
     def CreateNetworkFromBinaryFile(self, graphFile: str) -> INetwork:
-        from ..parsers.tflite import convert, named_ends, read
-
         content = _content(graphFile)
         with engine_errors():
             require(content[4:8] == b"TFL3", f"{graphFile} is not a TFLite model")

@@ -18,6 +18,7 @@ from ..lowering.primitives import Attend, AttendToHalves, BlockProduct, Fourier
 from ..lowering.program import Offered, Program
 from ..lowering.workloads import needs_int64
 from .arrays import ClArrays, is_device_array
+from .checking import check_device
 from .compiler import Compiler
 from .device import driver_errors, open_device
 from .launch import ClExecutable
@@ -52,8 +53,6 @@ class ClBackend(LoweringBackend):
         return ("the device has no 64-bit integers",)
 
     def _check_device(self) -> dict[str, Any]:
-        from .checking import check_device
-
         return check_device(self.options.device)
 
     def create_memory(self, weights: WeightCache) -> ClMemory:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import subprocess
 import sys
 import threading
 from collections import deque
@@ -54,8 +55,6 @@ def share_out(
 
     This thread starts at once, so helpers that are slow to start or fail cost nothing.
     """
-    import subprocess
-
     waiting, busy = deque(sorted(jobs, key=lambda job: -len(job[0]))), set[subprocess.Popen[bytes]]()
 
     def serve(helper: Any) -> None:
