@@ -277,7 +277,7 @@ def load(
     return model
 
 
-def _check_seed(seed: Any) -> None:
+def _check_seed(seed: object) -> None:
     require(seed is None or isinstance(seed, int | np.integer), f"seed must be an integer, not {seed!r}")
 
 

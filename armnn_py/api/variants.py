@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -47,7 +46,7 @@ class Variants:
             functools.partial(_load, snapshot, cache, self._options)
         )
 
-    def for_feed(self, feed: Any) -> LoadedNetwork | None:
+    def for_feed(self, feed: object) -> LoadedNetwork | None:
         """None if the feed is not of these kinds."""
         if not (
             isinstance(feed, Mapping) and self._names.keys() <= feed.keys() <= {*self._names, *self._defaults}

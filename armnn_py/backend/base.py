@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from ..core.backend_options import BackendOptions
 from ..core.errors import ArmnnError
 from ..core.tensor_info import TensorInfo
 from ..layers import ElementwiseUnaryDescriptor, LayerType, UnaryOperation
 from ..layers.control import CONTROL
-from ..layers.definition import canonical, definition_of
+from ..layers.definition import Descriptor, canonical, definition_of
 from .descriptions import WorkloadInfo
 from .device_arrays import DeviceArrays
 from .factory import Kernel, WorkloadFactory
@@ -70,7 +70,7 @@ class Backend:
         """Given consecutive layers of this backend, names the runs that become one PreCompiled layer each."""
         return ()
 
-    def compiles(self, layer_type: LayerType, descriptor: Any = None) -> bool:
+    def compiles(self, layer_type: LayerType, descriptor: Descriptor | None = None) -> bool:
         """Whether its kernel for such a layer makes executables."""
         kernel = self.kernels.get(self._spelling(layer_type, descriptor)[0])
         return kernel is not None and kernel.compile is not None
@@ -80,12 +80,13 @@ class Backend:
         """Then its memory can `move` a handle."""
         return any(kernel.compile for kernel in self.kernels.values())
 
-    def event_name(self, layer_type: LayerType, descriptor: Any) -> str:
-        unary = layer_type is LayerType.ElementwiseUnary
-        subject = descriptor.operation if unary else layer_type
+    def event_name(self, layer_type: LayerType, descriptor: Descriptor | None) -> str:
+        subject = descriptor.operation if isinstance(descriptor, ElementwiseUnaryDescriptor) else layer_type
         return f"{self.event_prefix or self.id}{subject.name}Workload_Execute"
 
-    def is_layer_supported(self, layer_type: LayerType, descriptor: Any, info: WorkloadInfo) -> LayerSupport:
+    def is_layer_supported(
+        self, layer_type: LayerType, descriptor: Descriptor | None, info: WorkloadInfo
+    ) -> LayerSupport:
         definition = definition_of(layer_type)
         if reasons := definition.count_errors(len(info.inputs), len(info.outputs)):
             return LayerSupport(tuple(reasons))
@@ -124,7 +125,7 @@ class Backend:
         """For the named kind of hardware, or else for this machine's."""
         raise NotImplementedError
 
-    def _device_arrays(self, values: Sequence[Any]) -> DeviceArrays | None:
+    def _device_arrays(self, values: Sequence[object]) -> DeviceArrays | None:
         """Not None if some of a run's values are arrays on this backend's kind of device."""
         return None
 
@@ -132,13 +133,17 @@ class Backend:
         descriptor = ElementwiseUnaryDescriptor(operation)
         return self.is_layer_supported(LayerType.ElementwiseUnary, descriptor, WorkloadInfo([x], [y]))
 
-    def _type_refusals(self, layer_type: LayerType, descriptor: Any, info: WorkloadInfo) -> list[str]:
+    def _type_refusals(
+        self, layer_type: LayerType, descriptor: Descriptor | None, info: WorkloadInfo
+    ) -> list[str]:
         try:
             return definition_of(layer_type).type_errors(descriptor, info.inputs, info.outputs)
         except ArmnnError:  # an invalid descriptor, which the shape rule has reported
             return []
 
-    def _refusals(self, layer_type: LayerType, descriptor: Any, info: WorkloadInfo) -> tuple[str, ...]:
+    def _refusals(
+        self, layer_type: LayerType, descriptor: Descriptor | None, info: WorkloadInfo
+    ) -> tuple[str, ...]:
         """The reasons against a layer whose shapes are valid."""
         reasons = self._type_refusals(layer_type, descriptor, info)
         if layer_type in CONTROL:  # the runtime walks these, and their networks' layers are asked about alone
@@ -148,5 +153,7 @@ class Backend:
             return (*reasons, f"{self.id} has no {layer_type.name} kernel")
         return (*reasons, *self.kernels[layer_type].refusals(descriptor, info))
 
-    def _spelling(self, layer_type: LayerType, descriptor: Any) -> tuple[LayerType, Any]:
+    def _spelling(
+        self, layer_type: LayerType, descriptor: Descriptor | None
+    ) -> tuple[LayerType, Descriptor | None]:
         return (layer_type, descriptor) if layer_type in self.kernels else canonical(layer_type, descriptor)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..core.tensor_info import TensorInfo
 from .memory import TensorHandle
+
+if TYPE_CHECKING:
+    from ..layers.definition import Descriptor
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,7 @@ class QueueDescriptor:
 
     inputs: Sequence[TensorHandle]
     outputs: Sequence[TensorHandle]
-    parameters: Any = None
+    parameters: Descriptor | None = None
 
 
 @dataclass(frozen=True)

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from .memory import TensorHandle
 
+if TYPE_CHECKING:
+    from .base import Backend
+
 
 class DeviceArrays(Protocol):
     """Made for one run, from the arrays that the caller gave. Such an array has a `shape` and a `dtype`."""
 
-    backend: Any  # the one that made this or, if the arrays are beyond its reach, a twin
+    backend: Backend  # the one that made this or, if the arrays are beyond its reach, a twin
 
-    def owns(self, value: Any) -> bool: ...
+    def owns(self, value: object) -> bool: ...
 
     def prepare(self, role: str, array: Any) -> None:
         """Raises if the array cannot be used, and otherwise waits for the work on it."""

@@ -14,7 +14,7 @@ from ..core.resources import preparing
 from ..core.sizes import Trace
 from ..core.tensor_info import TensorInfo, check_size
 from ..layers import LayerType
-from ..layers.definition import definition_of
+from ..layers.definition import Descriptor, definition_of
 from .descriptions import QueueDescriptor, WorkloadInfo
 from .executable import CompileRequest, Executable, workspace_info
 from .memory import Memory, TensorHandle
@@ -124,7 +124,7 @@ class WorkloadFactory:
         return self._build(layer_type, parameters, inputs, outputs, info, (info.name or layer_type.name,))
 
     def create_executable(
-        self, layer_type: LayerType, descriptor: Any, info: WorkloadInfo, trace: Trace
+        self, layer_type: LayerType, descriptor: Descriptor | None, info: WorkloadInfo, trace: Trace
     ) -> Executable:
         """Takes a valid layer that the backend `compiles`, for all sizes that pass the trace's guards."""
         layer_type, descriptor = self.backend._spelling(layer_type, descriptor)
@@ -135,7 +135,7 @@ class WorkloadFactory:
     def _build(
         self,
         layer_type: LayerType,
-        parameters: Any,
+        parameters: Descriptor | None,
         inputs: Sequence[TensorHandle],
         outputs: Sequence[TensorHandle],
         info: WorkloadInfo,

@@ -7,27 +7,30 @@ import contextlib
 import ctypes
 import mmap
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..core.errors import InvalidArgumentError
 from ..core.tensor_info import TensorInfo
 
+if TYPE_CHECKING:
+    from ..core.sizes.dims import Size
+    from .base import Backend
+
 ALIGNMENT = 128  # bytes; suits cache lines, vectors and GPU loads
 _MAPPED_BYTES = 1 << 20
 
 
-def aligned_size(size: Any) -> Any:
-    """Takes a formula too."""
+def aligned_size(size: Size) -> Size:
     return (size + (ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT
 
 
-def memory_of(backend: Any) -> str:
+def memory_of(backend: Backend) -> str:
     return "host" if backend.host_memory else backend.id
 
 
-def checked_array(role: str, array: Any, info: TensorInfo) -> np.ndarray:
+def checked_array(role: str, array: np.typing.ArrayLike, info: TensorInfo) -> np.ndarray:
     """The value as an array of the tensor's shape and type. Nothing is converted but byte order."""
     array = np.asarray(array)
     if array.dtype != info.dtype and array.dtype.newbyteorder("=") != info.dtype:
@@ -126,7 +129,7 @@ class Memory(abc.ABC):
         """Makes a handle another tensor. Only the memory of a backend that compiles is asked to."""
         raise NotImplementedError
 
-    def _write_inputs(self, handles: Sequence[Any], arrays: Sequence[np.ndarray]) -> None:
+    def _write_inputs(self, handles: Sequence[TensorHandle], arrays: Sequence[np.ndarray]) -> None:
         """All inputs of a run, checked. Nothing else in the arena is in use yet."""
         for handle, array in zip(handles, arrays):  # noqa: B905 - a keyword call is slow
             handle._write(array)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from ..core.profiling import ProfilingEvent, active_profiler
+
+if TYPE_CHECKING:
+    from .base import Backend
 
 
 class Label(NamedTuple):
@@ -41,7 +44,7 @@ class Workload:
         launch: Callable[[], None],
         event_name: str,
         layer_names: tuple[str, ...],
-        backend: Any,
+        backend: Backend,
     ) -> None:
         self.launch = launch  # `execute` without profiling
         self.event_name = event_name

@@ -18,7 +18,7 @@ _SMALLEST_APART = 2048  # bytes
 
 
 @no_full_collections()
-def pickled(content: Any) -> StoredPlanner:
+def pickled(content: object) -> StoredPlanner:
     arrays, numbering, read_size = list[np.ndarray](), Numbering(), Numbering().size
 
     class Pickler(pickle.Pickler):

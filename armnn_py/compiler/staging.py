@@ -16,7 +16,18 @@ from ..graph.copying import Copier
 from ..graph.free_sizes import bare_symbols, decides, is_scripted, padded_axis, used_symbols
 from ..layers import LayerType
 from ..layers.control import CONTROL, symbols_in
-from ..runtime.script import Branch, ComputeSize, Cut, Free, Measure, ReadSize, RunLoop, RunStage, Script
+from ..runtime.script import (
+    Action,
+    Branch,
+    ComputeSize,
+    Cut,
+    Free,
+    Measure,
+    ReadSize,
+    RunLoop,
+    RunStage,
+    Script,
+)
 
 
 @preparing()
@@ -39,8 +50,8 @@ class _ScriptWriter:
     ) -> None:
         self._graph, self._stages, self._owners = graph, stages, owners
         self._slots: dict[Tensor | str, int] = {x: 1 + k for k, x in enumerate(graph.inputs.values())}
-        self._start: list[Any] = []
-        self._actions: list[Any] = []
+        self._start: list[np.ndarray | None] = []
+        self._actions: list[Action] = []
         self._last_use: dict[int, int] = {}  # of each slot, as a number of actions
         self._axes = bare_symbols(graph.inputs.values())  # where each size can be read
         last_read = {x: index for index, part in enumerate(parts) for y in part for x in y.inputs}

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..core.decoder_config import DecoderConfig
 from ..core.errors import ParseError, require
@@ -17,6 +17,9 @@ from ..core.resources import no_full_collections, preparing
 from ..runtime.package import CompiledNetwork, LazyPlanner, Package
 from .roles import Roles, find_roles
 from .shelves import Shelf, shelves_for
+
+if TYPE_CHECKING:
+    from .step import Step
 
 MOST_AT_ONCE = 128  # tokens of a prompt: enough to hide reading the weights, and working memory stays small
 _UNSTATED = 32768  # tokens, where nothing gives a limit
@@ -124,7 +127,7 @@ def _widening() -> Any:
 
 
 @preparing()
-def _new_step(planner: LazyPlanner, roles: Roles, shelves: tuple[Shelf, ...], first: bool) -> Any:
+def _new_step(planner: LazyPlanner, roles: Roles, shelves: tuple[Shelf, ...], first: bool) -> Step:
     model = planner()
     with importing():
         from .step import Step

@@ -216,7 +216,12 @@ class Generator(OwnsLocks):
         return found
 
     def _reply(
-        self, ids: Any, count: int | None, stop: Any, controls: Controls, vectors: Any = None
+        self,
+        ids: np.typing.ArrayLike,
+        count: int | None,
+        stop: Any,
+        controls: Controls,
+        vectors: np.typing.ArrayLike | None = None,
     ) -> Reply:
         check_count(count)
         ends = stop_ids(self.stop if stop is None else stop)
@@ -232,7 +237,7 @@ class Generator(OwnsLocks):
             )
         return Reply(self, int(count), ends, Sampler(controls, self.length))
 
-    def _add(self, ids: Any, inputs_embeds: Any = None) -> None:
+    def _add(self, ids: np.typing.ArrayLike, inputs_embeds: np.typing.ArrayLike | None = None) -> None:
         tokens = self._checked(ids)
         vectors = self._embedded(tokens)
         if inputs_embeds is not None:
@@ -248,7 +253,7 @@ class Generator(OwnsLocks):
         conversation.vectors += self._embedded([token])
         conversation.tokens.append(token)
 
-    def _checked(self, ids: Any) -> list[int]:
+    def _checked(self, ids: np.typing.ArrayLike) -> list[int]:
         try:
             array = np.asarray(ids)
         except ValueError as error:
@@ -269,7 +274,7 @@ class Generator(OwnsLocks):
         require(len(rows) == len(tokens), f"embed gave {len(rows)} vectors for {len(tokens)} ids")
         return rows
 
-    def _as_rows(self, vectors: Any) -> list[np.ndarray]:
+    def _as_rows(self, vectors: np.typing.ArrayLike) -> list[np.ndarray]:
         array, size = np.array(as_input(vectors, self._ids)), self._ids.shape[2]
         fits = array.ndim >= 2 and math.prod(array.shape[:-2]) == 1 and size in (None, array.shape[-1])
         require(fits, f"inputs_embeds must have shape [length, {size}], not {array.shape}")
@@ -300,6 +305,6 @@ class Reply:
         return [] if token in self.stop else [token]
 
 
-def check_count(count: Any) -> None:
+def check_count(count: object) -> None:
     valid = count is None or (isinstance(count, Integral) and int(count) >= 0)
     require(valid, f"max_new_tokens must be an integer from 0, not {count!r}")

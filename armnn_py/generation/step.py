@@ -7,7 +7,6 @@ position's logits. Masks and positions follow from the lengths. The weights are 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -16,9 +15,10 @@ from ..compiler.planner import Planner, compiled_network
 from ..core.sizes import dims
 from ..core.sizes.dims import Shape, Size
 from ..core.tensor_info import DataType, TensorInfo
-from ..graph import Graph, Tensor
+from ..graph import Declared, Graph, Tensor
 from ..graph.copying import portable
 from ..layers import LayerType
+from ..layers.definition import Descriptor
 from ..layers.shapes import replaced
 from ..optimizer import placed
 from ..optimizer.rewriting import remove_dead_layers, rewrite
@@ -74,7 +74,13 @@ class Step:
         self.reading = switches(graph), mixes_tokens(graph), needs_single_tokens(graph)
         self.network = compiled_network(placed(graph, model.backends), model.weights)
 
-    def _add(self, kind: LayerType, inputs: Any, descriptor: Any = None, output: Any = None) -> Tensor:
+    def _add(
+        self,
+        kind: LayerType,
+        inputs: Tensor | Sequence[Tensor],
+        descriptor: Descriptor | None = None,
+        output: Declared = None,
+    ) -> Tensor:
         return self._graph.add_layer(kind, inputs, descriptor, outputs=[output]).outputs[0]
 
     def _stacked(self, parts: list[Tensor]) -> Tensor:

@@ -19,6 +19,7 @@ from ..graph import Graph, Layer, Tensor, is_static
 from ..graph.copying import Copier, portable
 from ..graph.free_sizes import bare_symbols, symbols_of, symbols_of_layer
 from ..layers import LayerType
+from ..layers.definition import Descriptor
 from ..layers.reducing import reduced_axes
 from ..optimizer import placed
 from ..optimizer.rewriting import meaning, remove_dead_layers
@@ -110,7 +111,9 @@ class _Widener:
     def _is_common(self, x: Tensor) -> bool:
         return x in self._common.copies
 
-    def _then(self, kind: LayerType, inputs: Tensor | Sequence[Tensor], descriptor: Any) -> Tensor:
+    def _then(
+        self, kind: LayerType, inputs: Tensor | Sequence[Tensor], descriptor: Descriptor | None
+    ) -> Tensor:
         return self.graph.add_layer(kind, inputs, descriptor).outputs[0]
 
     def _reshaped(self, x: Tensor, shape: Shape) -> Tensor:

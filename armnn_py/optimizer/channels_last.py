@@ -9,9 +9,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from .. import layers
 from ..core.tensor_info import DataLayout
 from ..graph import Layer, Tensor
 from ..layers import LayerType, ReshapeDescriptor, SliceDescriptor, SplitterDescriptor, StridedSliceDescriptor
+from ..layers.definition import Descriptor
 from ..layers.moving import inverse_permutation
 from ..layers.reducing import reduced_axes
 from ..layers.shapes import from_channels_last
@@ -33,7 +35,7 @@ _ANY_ORDER = (
 
 
 class _Restated(NamedTuple):
-    descriptor: Any
+    descriptor: Descriptor | None
     inputs: int | None = None  # how many of the inputs are transposed; None for all
     result_axes: Axes | None = None  # if they differ from the input's
 
@@ -59,12 +61,12 @@ def _other_axis(layer: Layer, d: Any, axes: Axes, back: Axes) -> _Restated:
     return _Restated(replace(d, axis=axes[d.axis]))
 
 
-def _softmax(layer: Layer, d: Any, axes: Axes, back: Axes) -> _Restated | None:
+def _softmax(layer: Layer, d: layers.SoftmaxDescriptor, axes: Axes, back: Axes) -> _Restated | None:
     """Only along the channels: otherwise it would leave contiguous rows."""
     return _other_axis(layer, d, axes, back) if axes[d.axis] == len(axes) - 1 else None
 
 
-def _gather(layer: Layer, d: Any, axes: Axes, back: Axes) -> _Restated | None:
+def _gather(layer: Layer, d: layers.GatherDescriptor, axes: Axes, back: Axes) -> _Restated | None:
     plain = layer.inputs[1].info.rank == 1 and d.batch_dims == 0
     return _Restated(replace(d, axis=axes[d.axis]), 1) if plain else None
 
@@ -74,16 +76,18 @@ def _without(axes: Axes, dropped: Sequence[int]) -> Axes:
     return tuple(map(sorted(kept).index, kept))
 
 
-def _reduce(layer: Layer, d: Any, axes: Axes, back: Axes) -> _Restated:
+def _reduce(layer: Layer, d: layers.ReduceDescriptor, axes: Axes, back: Axes) -> _Restated:
     reduced = permuted(axes, reduced_axes(d, len(axes)))
     return _Restated(replace(d, axis=reduced), None, axes if d.keep_dims else _without(axes, reduced))
 
 
-def _arg_min_max(layer: Layer, d: Any, axes: Axes, back: Axes) -> _Restated:
+def _arg_min_max(layer: Layer, d: layers.ArgMinMaxDescriptor, axes: Axes, back: Axes) -> _Restated:
     return _Restated(replace(d, axis=axes[d.axis]), None, _without(axes, [axes[d.axis]]))
 
 
-def _strided_slice(layer: Layer, d: Any, axes: Axes, back: Axes) -> _Restated | None:
+def _strided_slice(
+    layer: Layer, d: layers.StridedSliceDescriptor, axes: Axes, back: Axes
+) -> _Restated | None:
     if d.shrink_axis_mask or d.ellipsis_mask or d.new_axis_mask:
         return None
     count = len(d.begin)
@@ -97,7 +101,7 @@ def _strided_slice(layer: Layer, d: Any, axes: Axes, back: Axes) -> _Restated | 
     return _Restated(StridedSliceDescriptor(begin, end, stride, begin_mask, end_mask))
 
 
-def _reshape(layer: Layer, d: Any, axes: Axes, back: Axes) -> _Restated | None:
+def _reshape(layer: Layer, d: layers.ReshapeDescriptor, axes: Axes, back: Axes) -> _Restated | None:
     """One that keeps batch and channels, as around a 1-D convolution, only regroups the pixels."""
     old, new = layer.inputs[0].shape, layer.outputs[0].shape
     if len(new) < 3 or old[:2] != new[:2]:

@@ -9,7 +9,8 @@ import enum
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from enum import Enum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,7 +53,7 @@ class _Need(enum.IntEnum):
     DIGITS = 2  # float32 back to the inputs, or to a product that follows a deep one
 
 
-_NEEDS: dict[Any, _Need] = dict.fromkeys(
+_NEEDS: dict[Enum, _Need] = dict.fromkeys(
     (
         *_NORMALIZATIONS, *_POWERS, Unary.Exp, Unary.Log, Binary.Power, LayerType.Softmax,
         LayerType.LogSoftmax, LayerType.Comparison, LayerType.ArgMinMax, LayerType.TopK, LayerType.Quantize,
@@ -95,7 +96,7 @@ class Choice(NamedTuple):
     half_outputs: bool
 
 
-def _operation(layer: Layer) -> Any:
+def _operation(layer: Layer) -> Enum:
     layer_type, d = meaning(layer)
     if layer_type in (LayerType.ElementwiseUnary, LayerType.ElementwiseBinary):
         return d.operation
@@ -202,7 +203,7 @@ class Analysis:
         counts = _is_long_sum(layer) or (any(x.counts for x in varying) and not mixes)
         return _Content(self._power(layer, operation, [x.power for x in contents]), counts, origin)
 
-    def _power(self, layer: Layer, operation: Any, powers: list[float]) -> float:
+    def _power(self, layer: Layer, operation: Enum, powers: list[float]) -> float:
         a, b = layer.inputs[0], layer.inputs[-1]
         if operation is Binary.Mul:
             gated = a is not b and min(powers) >= 1 and a.value is None and b.value is None

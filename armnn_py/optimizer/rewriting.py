@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..core.sizes.dims import Size
 from ..core.tensor_info import ElementType, TensorInfo
 from ..graph import Declared, Graph, Layer, Origin, Tensor
 from ..graph.nodes import drop_values
@@ -83,7 +84,9 @@ class Editor:
         self.uses.update(layer.inputs)
         return layer
 
-    def redo(self, layer: Layer, inputs: Iterable[Tensor], descriptor: Any = None) -> tuple[Tensor, ...]:
+    def redo(
+        self, layer: Layer, inputs: Iterable[Tensor], descriptor: Descriptor | None = None
+    ) -> tuple[Tensor, ...]:
         """The layer again, on other inputs. A new descriptor belongs to its `meaning`."""
         layer_type, descriptor = (
             (meaning(layer)[0], descriptor) if descriptor else (layer.layer_type, layer.descriptor)
@@ -91,7 +94,7 @@ class Editor:
         outputs = [tensor.info.element for tensor in layer.outputs]
         return self.add_layer(layer_type, inputs, descriptor, outputs, layer).outputs
 
-    def reshape(self, tensor: Tensor, shape: Sequence[Any]) -> Tensor:
+    def reshape(self, tensor: Tensor, shape: Sequence[Size]) -> Tensor:
         if tensor.shape == tuple(shape):
             return tensor
         return self.add(LayerType.Reshape, tensor, ReshapeDescriptor(tuple(shape)))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.tensor_info import DataType, ElementType, TensorInfo
-from ..graph import Graph, Layer, Tensor
+from ..graph import Declared, Graph, Layer, Tensor
 from ..graph.copying import Copier
 from ..layers import (
     ActivationDescriptor,
@@ -27,6 +27,7 @@ from ..layers import (
     ReshapeDescriptor,
     Rounding,
 )
+from ..layers.definition import Descriptor
 from ..layers.weighted import output_channel_axis
 from ..optimizer.rewriting import remove_dead_layers
 from .products import ProductLayer, has_weights
@@ -63,7 +64,11 @@ class Writer:
         self.name = ""  # of the layer that is being replaced
 
     def add(
-        self, layer_type: LayerType, inputs: Sequence[Tensor], d: Any = None, output: Any = None
+        self,
+        layer_type: LayerType,
+        inputs: Sequence[Tensor],
+        d: Descriptor | None = None,
+        output: Declared = None,
     ) -> Tensor:
         is_product = layer_type is LayerType.BlockFullyConnected or hasattr(d, "clamp")
         name = self.name if is_product else f"{self.name}/{layer_type.name}"

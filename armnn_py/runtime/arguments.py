@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,10 @@ from ..backend.memory import GrowingArray
 from ..core.errors import InvalidArgumentError
 from ..core.input_shapes import public_shape
 from ..core.tensor_info import DataType, Quantization, TensorInfo
+
+if TYPE_CHECKING:
+    from ..core.tensor_info import TensorInfo
+    from ..graph import Tensor
 
 # Takes checked arrays for all of a graph's inputs, and the caller's own for some of its outputs, by slot.
 Run = Callable[[Sequence[np.ndarray], Mapping[int, np.ndarray]], list[np.ndarray]]
@@ -27,7 +31,7 @@ class TensorSpec(NamedTuple):
     quantization: Quantization | None
 
 
-def specs_of(tensors: Mapping[str, Any]) -> tuple[TensorSpec, ...]:
+def specs_of(tensors: Mapping[str, TensorInfo | Tensor]) -> tuple[TensorSpec, ...]:
     """Of tensors, or of their infos."""
     infos = {name: x if isinstance(x, TensorInfo) else x.info for name, x in tensors.items()}
     return tuple(
@@ -68,7 +72,7 @@ def _from_dlpack(value: Any) -> np.ndarray:
         return np.asarray(value)  # some libraries copy from their device this way
 
 
-def outputs_by_slot(out: Any, specs: Sequence[TensorSpec]) -> dict[int, Any]:
+def outputs_by_slot(out: object, specs: Sequence[TensorSpec]) -> dict[int, Any]:
     names = [spec.name for spec in specs]
     if not isinstance(out, Mapping):
         arrays = out if isinstance(out, list | tuple) else [out]
@@ -81,7 +85,7 @@ def outputs_by_slot(out: Any, specs: Sequence[TensorSpec]) -> dict[int, Any]:
     return {names.index(name): array for name, array in out.items() if array is not None}
 
 
-def output_buffers(out: Any, specs: Sequence[TensorSpec]) -> dict[int, np.ndarray]:
+def output_buffers(out: object, specs: Sequence[TensorSpec]) -> dict[int, np.ndarray]:
     """The caller's arrays by output slot. Their shapes are checked once the run has its plan."""
     buffers = outputs_by_slot(out, specs)
     for slot, array in buffers.items():

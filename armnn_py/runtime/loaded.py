@@ -21,6 +21,7 @@ from .state import NO_STATE, Slots, State
 from .stopping import active_stop
 
 if TYPE_CHECKING:
+    from ..graph import Graph
     from .script import Script
 
 _profiler, _stop = active_profiler.get, active_stop.get
@@ -56,7 +57,7 @@ class LoadedNetwork:
             self._device_runs = DeviceRuns(network)
 
     @property
-    def graph(self) -> Any:
+    def graph(self) -> Graph:
         return self.compiled.planner().graph
 
     def wrap(self, around: Callable[[Run], Run]) -> None:
@@ -64,7 +65,7 @@ class LoadedNetwork:
         self._run = around(self._run)
 
     def run_named(
-        self, inputs: Mapping[str, Any], out: Any = None, state: State = NO_STATE
+        self, inputs: Mapping[str, object], out: Any = None, state: State = NO_STATE
     ) -> dict[str, np.ndarray]:
         if (
             type(inputs) is dict and len(inputs) == 1 and self._only_input in inputs

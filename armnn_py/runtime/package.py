@@ -19,6 +19,7 @@ from ..core.tensor_info import TensorInfo
 from .plan import Plan, Plans, Shapes
 
 if TYPE_CHECKING:
+    from ..backend.base import Backend
     from ..compiler.planner import Planner
     from .script import Script
 
@@ -96,7 +97,7 @@ class CompiledNetwork:
         outline: Outline,
         plans: Iterable[Iterable[Plan]],
         planner: LazyPlanner,
-        backends: Mapping[str, Any],
+        backends: Mapping[str, Backend],
         weights: WeightCache | None = None,
         is_data: bool = True,
     ) -> None:

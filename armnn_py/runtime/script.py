@@ -7,7 +7,7 @@ steps, and the inputs follow. A size is there too, as an empty array [size, 0]. 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ..core.tensor_info import TensorInfo
 
 class Script(NamedTuple):
     start: Sequence[np.ndarray | None]  # what follows the inputs: constants, and None for what a run computes
-    actions: Sequence[RunStage | Free | Measure | ReadSize | ComputeSize | Cut | Branch | RunLoop]
+    actions: Sequence[Action]
     results: Sequence[int]
 
 
@@ -82,3 +82,6 @@ class RunLoop(NamedTuple):
     writes: Sequence[int]
     rows: Sequence[TensorInfo]  # as the body gives them
     symbols: Sequence[tuple[str, int, int]]  # the body's free dimensions: name, operand and axis
+
+
+Action: TypeAlias = RunStage | Free | Measure | ReadSize | ComputeSize | Cut | Branch | RunLoop

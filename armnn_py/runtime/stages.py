@@ -17,7 +17,7 @@ from .script import Branch, ComputeSize, Cut, Free, Measure, ReadSize, RunLoop, 
 from .stopping import active_stop
 
 Values: TypeAlias = list[Any]  # the first is the run's count of loop steps, in a list
-Action: TypeAlias = Callable[[Values], None]
+Act: TypeAlias = Callable[[Values], None]  # carries out an action
 _BOOL = np.dtype(bool)
 
 
@@ -89,18 +89,18 @@ class _Inner:
         return _Program(self._script, self._network).run
 
 
-def _single(what: str, role: str, array: np.ndarray) -> Any:
+def _single(what: str, role: str, array: np.ndarray) -> float:
     if array.size != 1:
         raise InvalidArgumentError(f"{what}: {role} must be one value, not of shape {array.shape}")
     return array.item()
 
 
-def _running(action: RunStage, network: CompiledNetwork) -> Action:
+def _running(action: RunStage, network: CompiledNetwork) -> Act:
     stage, reads, writes, fixed = action
     plans, general = network.stages[stage], dict[int, _Program]()
     tuned = Contexts(plans, network.backends, network.weights, fixed).run
 
-    def in_pieces(arrays: list[np.ndarray], buffers: Any) -> list[np.ndarray]:
+    def in_pieces(arrays: list[np.ndarray], buffers: Mapping[int, np.ndarray]) -> list[np.ndarray]:
         if (script := plans.general_for(tuple([x.shape for x in arrays]))) is None:
             return tuned(arrays, buffers)
         program = general.get(id(script)) or general.setdefault(id(script), _Program(script, network))
@@ -114,7 +114,7 @@ def _running(action: RunStage, network: CompiledNetwork) -> Action:
     return act
 
 
-def _freeing(action: Free, _: object) -> Action:
+def _freeing(action: Free, _: object) -> Act:
     (slots,) = action
 
     def act(values: Values) -> None:
@@ -124,7 +124,7 @@ def _freeing(action: Free, _: object) -> Action:
     return act
 
 
-def _measuring(action: Measure, _: object) -> Action:
+def _measuring(action: Measure, _: object) -> Act:
     what, source, target = action
 
     def act(values: Values) -> None:
@@ -133,7 +133,7 @@ def _measuring(action: Measure, _: object) -> Action:
     return act
 
 
-def _reading_size(action: ReadSize, _: object) -> Action:
+def _reading_size(action: ReadSize, _: object) -> Act:
     source, axis, target = action
 
     def act(values: Values) -> None:
@@ -144,7 +144,7 @@ def _reading_size(action: ReadSize, _: object) -> Action:
     return act
 
 
-def _computing_size(action: ComputeSize, _: object) -> Action:
+def _computing_size(action: ComputeSize, _: object) -> Act:
     size, sources, target = action
 
     def act(values: Values) -> None:
@@ -155,7 +155,7 @@ def _computing_size(action: ComputeSize, _: object) -> Action:
     return act
 
 
-def _cutting(action: Cut, _: object) -> Action:
+def _cutting(action: Cut, _: object) -> Act:
     source, axis, size, target = action
     before = (slice(None),) * axis
 
@@ -165,13 +165,13 @@ def _cutting(action: Cut, _: object) -> Action:
     return act
 
 
-def _carrier(source: object, size: Any) -> np.ndarray:
+def _carrier(source: object, size: object) -> np.ndarray:
     if type(size) is not int or not 0 <= size < 2**31:
         raise InvalidArgumentError(f"{source} gives {size} as a size")
     return np.empty((size, 0), _BOOL)
 
 
-def _branching(action: Branch, network: CompiledNetwork) -> Action:
+def _branching(action: Branch, network: CompiledNetwork) -> Act:
     what, branches, (condition, *operands), writes = action
     then, otherwise = (_Inner(what, script, network) for script in branches)
 
@@ -227,7 +227,7 @@ def shape_without_rows(loop: RunLoop, row: dims.Shape, operands: Sequence[dims.S
     return (0, *(max(size, 0) if isinstance(size, int) else 0 for size in sizes))
 
 
-_MAKERS: dict[type, Callable[[Any, CompiledNetwork], Action]] = {
+_MAKERS: dict[type, Callable[[Any, CompiledNetwork], Act]] = {
     RunStage: _running,
     Free: _freeing,
     Measure: _measuring,

@@ -6,7 +6,7 @@ import functools
 import json
 import zlib
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from ..core.tensor_info import DataType, TensorInfo
 from ..runtime.package import CompiledNetwork, LazyPlanner, Outline, Package
 from ..runtime.plan import ArenaBlock, Constant, Operation, Plan
 from .forms import form_of
+
+if TYPE_CHECKING:
+    from ..backend.base import Backend
 
 AddBlob: TypeAlias = Callable[[np.ndarray | bytes], int]  # gives its number
 GetBlob: TypeAlias = Callable[[int], np.ndarray]
@@ -70,7 +73,7 @@ class StoredNetwork(NamedTuple):
     plans: tuple[tuple[Plan, ...], ...]
     general: tuple[Any, ...] = ()  # each stage's; see `Plans.general`
 
-    def compiled(self, planner: LazyPlanner, backends: Mapping[str, Any]) -> CompiledNetwork:
+    def compiled(self, planner: LazyPlanner, backends: Mapping[str, Backend]) -> CompiledNetwork:
         network = CompiledNetwork(self.outline, self.plans, planner, backends)
         for plans, general in zip(network.stages, self.general, strict=False):
             plans.general = general

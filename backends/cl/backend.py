@@ -12,6 +12,7 @@ from armnn_py import BackendOptions, LayerType, WorkloadInfo
 from armnn_py.backend.base import Room
 from armnn_py.backend.executable import CompileRequest
 from armnn_py.backend.weights import WeightCache
+from armnn_py.layers.definition import Descriptor
 
 from ..lowering.backend import LoweringBackend
 from ..lowering.primitives import Attend, AttendToHalves, BlockProduct, Fourier
@@ -42,7 +43,9 @@ class ClBackend(LoweringBackend):
         self._tuner = Tuner(self._device.identity, options.tune, options.tuning_file)
         self._twin: ClBackend | None = None
 
-    def _refusals(self, layer_type: LayerType, descriptor: Any, info: WorkloadInfo) -> tuple[str, ...]:
+    def _refusals(
+        self, layer_type: LayerType, descriptor: Descriptor | None, info: WorkloadInfo
+    ) -> tuple[str, ...]:
         reasons = super()._refusals(layer_type, descriptor, info)
         if (
             reasons

@@ -18,6 +18,7 @@ from armnn_py.core.cache import cache_folder
 from ..lowering import expr as ex
 
 if TYPE_CHECKING:  # a model from the plan cache only asks for the winners
+    from ..lowering.primitives import BlockProduct, Product
     from .call import Call
 
 _FORMAT = "armnn_py GpuAcc tuning 1"
@@ -44,8 +45,7 @@ class Tuner:
         self.winners = self._read().get(device, {})
         self._tuned = 0
 
-    def choose(self, p: Any, choices: Choices, seconds: Callable[[Call], float]) -> Call:
-        """Takes a Product or a BlockProduct."""
+    def choose(self, p: Product | BlockProduct, choices: Choices, seconds: Callable[[Call], float]) -> Call:
         problem, options, call = choices
         if len(options) == 1 or not (self._tune or self.winners):
             return call(options[0])

@@ -7,7 +7,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from armnn_py import BackendOptions, BackendUnavailableError
 from armnn_py.backend.memory import HostMemory
@@ -19,6 +19,11 @@ from .runtime.instance import CpuExecutable
 from .runtime.loading import require_executable_memory
 from .tables import ObjectCode, Tables, Walker
 from .targets import ANY, TARGETS, X86, chosen_target, preferred_targets, process_architecture
+
+if TYPE_CHECKING:
+    from armnn_py.storing.compiled_file import Build
+
+    from .backend import NeonBackend
 
 RECORDS = {
     "CpuExecutable": (CpuExecutable, "tables walker"),
@@ -88,7 +93,7 @@ def runnable() -> list[str]:
     return [target.name for target in preferred_targets()]
 
 
-def choose(builds: Sequence[Any], options: BackendOptions) -> Any:
+def choose(builds: Sequence[Build], options: BackendOptions) -> Build:
     """The best target's build for the fewest threads that are enough."""
     here, names = host(options), runnable()
     for name in names:
@@ -102,7 +107,7 @@ def choose(builds: Sequence[Any], options: BackendOptions) -> Any:
     )
 
 
-def cross_backends(name: str, system: str | None, options: BackendOptions) -> list[tuple[Any, Host]]:
+def cross_backends(name: str, system: str | None, options: BackendOptions) -> list[tuple[NeonBackend, Host]]:
     """Backends whose code is for a file: the target's, and its twin's for cores that run in order.
 
     The defaults are this CPU's target, and Linux but on Windows.
