@@ -211,7 +211,7 @@ def test_layer_on_a_small_gpu(pretend, device, monkeypatch, name):
     One may have 64-bit integers only if a device without them would pass the layer on.
     """
     calls, build = [], device.program
-    monkeypatch.setattr(device, "program", lambda call: calls.append(call) or build(call))
+    monkeypatch.setitem(vars(device), "program", lambda call: calls.append(call) or build(call))
     check("GpuAcc", CASES[name])
     for call in calls:
         build(compiler.Chain([call, call]))
