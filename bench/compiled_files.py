@@ -2,9 +2,10 @@
 
 python bench/compiled_files.py [--against CHECKOUT] [PATTERN | FILE ...]
 
-The default is every shared model over 1 MB, and YOLOv8n. A CHECKOUT has its own `.venv`, and its figures
-come second. Each file is opened by new processes, as a board with one thread would, up to the linking of its
-code. The time is the least of their CPU times after the imports, and the memory is the peak of the process.
+The default is every shared model over 1 MB, YOLOv8n and a few others. A CHECKOUT has its own `.venv`, and
+its figures come second. Each file is opened by new processes, as a board with one thread would, up to the
+linking of its code. The time is the least of their CPU times after the imports, and the memory is the peak
+of the process.
 """
 
 import argparse
@@ -20,7 +21,8 @@ from yolov8 import yolov8n
 
 import armnn_py as ann
 
-TARGETS, ROUNDS = ("neon", "neon-dot"), 7
+TARGETS, ROUNDS = ("neon", "neon-dot"), 5
+OTHERS = "face_landmark", "pose_detection", "resnet50$", "minilm_float", "minilm_quantized"
 OPEN = """
 import sys, time
 from armnn_backends.neon_like import storing
@@ -66,7 +68,7 @@ def measure(subject, pythons, folder):
 def chosen(words):
     if not words:
         shared = [x for x in MODELS.iterdir() if x.suffix in (".tflite", ".onnx") and x.stat().st_size > 1e6]
-        words = [*sorted(shared), yolov8n(), yolov8n(quantized=True)]
+        words = [*sorted(shared), yolov8n(), yolov8n(quantized=True), *OTHERS]
     for word in words:
         yield from [Subject(Path(word).stem, str(word))] if os.path.isfile(word) else subjects([word])
 

@@ -20,7 +20,7 @@ from ..core.recipes import Step, follow
 from ..storing.container import TEXT, Blobs, Recipe
 from .narrowing import narrow_forms
 
-_WEIGHTS_ALLOWED, _FILE_ALLOWED = 1.1, 1.25  # times the model's size
+_WEIGHTS_ALLOWED, _FILE_ALLOWED = 1.1, 1.4  # times the model's size
 _TABLES_ALLOWED = 192 << 10  # bytes, however small the model
 _WORTH_A_RECIPE, _WORTH_COMPRESSING = 0.9, 0.75  # the share of the bytes that may be left
 _RECIPE_BYTES = 64  # that one takes in the index
@@ -129,12 +129,11 @@ class _Shrinker:
         return sum(self._blobs.arrays[number].nbytes for number in numbers)
 
     @property
-    def weight_bytes(self) -> int:
-        """Small arrays count too, although they are compressed with the tables."""
-        arrays = self._blobs.arrays
-        return self._size(
-            k for k in self._stored() if k in self._weights or arrays[k].dtype not in _OF_TABLES
-        )
+    def weight_bytes(self) -> float:
+        """Small arrays and the recipes' operands count as they will be, compressed with the tables."""
+        others = [self._blobs.arrays[k] for k in self._stored() if k not in self._weights]
+        compressed = sum(x.nbytes * _compressed_share(x) for x in others if x.dtype not in _OF_TABLES)
+        return self._size(self._weights.difference(self._blobs.recipes)) + compressed
 
     def _leads_to(self, number: int | None, goal: int) -> bool:
         recipe = None if number is None else self._blobs.recipes.get(number)

@@ -12,6 +12,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .errors import UnsupportedError
+
 Step: TypeAlias = tuple[Any, ...]  # an operation's name, and its arguments
 _MOST_GROWTH = 2  # elements on the way, for each byte of the source or the result
 _MIXED_AT_ONCE = 1 << 14  # elements of each term, which then stay in the cache
@@ -83,8 +85,10 @@ def _unpacked(decompressor: Any, array: np.ndarray, size: int) -> np.ndarray:
 
 
 def _xz(array: np.ndarray, size: int) -> np.ndarray:
-    import lzma  # some small Pythons lack it, and most files do without
-
+    try:
+        import lzma  # most files do without
+    except ImportError:
+        raise UnsupportedError("the file needs Python's module lzma, which this Python lacks") from None
     return _unpacked(lzma.LZMADecompressor(lzma.FORMAT_XZ, memlimit=128 << 20), array, size)
 
 

@@ -81,6 +81,12 @@ def test_compressed_bytes(name, library):
     assert follow([(name, 81)], packed, 81).tolist() == list(range(9)) * 9
 
 
+def test_a_python_without_lzma(monkeypatch):
+    monkeypatch.setitem(sys.modules, "lzma", None)
+    with pytest.raises(ann.UnsupportedError, match="module lzma"):
+        follow([("xz", 6)], SIX, 6)
+
+
 def narrow_weights(seed):
     """Widened weights, each with the bytes that the model had for one of them."""
     rng = np.random.default_rng(seed)
