@@ -78,7 +78,10 @@ def __getattr__(name: str) -> Any:
     if name not in (*_MODULES, "layers", "__all__") and not name[:1].isupper():  # as `from . import` asks
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     with importing():
-        module = importlib.import_module(f"{__name__}.{_MODULES.get(name, 'layers')}")
+        from .core.resources import no_full_collections  # which imports numpy
+
+        with no_full_collections():
+            module = importlib.import_module(f"{__name__}.{_MODULES.get(name, 'layers')}")
     if name in ("layers", "__all__"):
         value: Any = module if name == "layers" else [*_MODULES, *module.__all__]
     elif name in _MODULES or name in module.__all__:

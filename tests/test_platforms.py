@@ -167,6 +167,7 @@ def test_a_linux_home_that_cannot_be_written_costs_the_gpu_time_only(gpu, tmp_pa
 @pytest.mark.skipif(sys.platform != "linux", reason="needs POSIX permissions")
 def test_a_temporary_cache_that_other_linux_users_can_reach_is_not_used(tmp_path, monkeypatch):
     monkeypatch.delenv("ARMNN_PY_CACHE", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr("platformdirs.user_cache_dir", lambda name: f"~/.cache/{name}")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     folder = cache.cache_folder()

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any, NamedTuple
+import zlib
+from typing import TYPE_CHECKING, Any
 
 from ..core.backend_options import BackendOptions
 from ..core.errors import BackendUnavailableError
 from ..core.forking import importing
 from ..core.options import Options
 from ..core.sources import OWN, Files, InMemory, Source, Watched, files_of
+from ..core.tuples import NamedTuple
 from ..runtime.package import Package, StoredPlanner
-from ..storing.digests import Fingerprint, Fingerprints, has_content
+from ..storing.digests import LARGE_BYTES, Fingerprint, Fingerprints, has_content
 from ..storing.forms import FOR_FILES, form_of, is_storable, storable_backend
 from ..storing.plan_cache import CacheEntry
 
@@ -56,9 +58,11 @@ def held(source: Source, options: Options, cache: bool) -> InMemory:
         form_of(backend)  # `release` asks where the backends lie
     except ImportError:
         return plain
-    guess = Fingerprints(files).of(OWN)
-    is_right = isinstance(files, InMemory) or has_content(plain, OWN, guess)
-    return Fingerprinted(content, guess if is_right else Fingerprints(plain).of(OWN))
+    if len(content) > LARGE_BYTES:
+        guess = Fingerprints(files).of(OWN)
+        if isinstance(files, InMemory) or guess[:2] == (len(content), zlib.crc32(content)):
+            return Fingerprinted(content, guess)
+    return Fingerprinted(content, Fingerprints(plain).of(OWN))
 
 
 def _is_small(files: Files) -> bool:

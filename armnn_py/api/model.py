@@ -7,6 +7,7 @@ import gc
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
@@ -24,10 +25,7 @@ from ..runtime.arguments import TensorSpec
 from ..runtime.loaded import LoadedNetwork
 from ..runtime.package import Package
 from ..runtime.state import State
-from ..storing import compiled_file
 from ..storing.forms import FOR_FILES, is_storable
-from ..storing.snapshots import Snapshot
-from . import variants
 from .loading import package_from, revived, store_if_due, the_compiler
 
 if TYPE_CHECKING:  # a model that is compiled already needs none of these modules
@@ -35,6 +33,7 @@ if TYPE_CHECKING:  # a model that is compiled already needs none of these module
     from ..optimizer import OptimizedNetwork
     from ..optimizer.assignment import Placement
     from ..runtime.pictures import FramedNetwork
+    from ..storing.snapshots import Snapshot
 
 
 class _Closed:
@@ -75,9 +74,10 @@ class Model:
         self._state = State(outline.initial_state, seed, state)
         self.picture: Picture | None = package.description.picture
         loaded = LoadedNetwork(package.network, package.store)
-        loaded.wrap(functools.partial(compiled_file.within_ranges, package))
+        if package.shipped:
+            loaded.wrap(functools.partial(_compiled_files().within_ranges, package))
         self._loaded = _framed(loaded, self.picture) if self.picture else loaded
-        self._variants = snapshot and variants.Variants(package, *snapshot)
+        self._variants = snapshot and _variants().Variants(package, *snapshot)
         self._steps: dict[Any, Any] = {}  # of its generators, and the suppression of its boxes
         self._description, self._placement = package.description, package.placement
         self.inputs: tuple[TensorSpec, ...] = self._loaded.inputs
@@ -147,7 +147,7 @@ class Model:
         package = self._package
         ranges = stated_ranges(package.network.outline.shapes, shapes)
         if package.shipped and package.shipped.refusal:
-            compiled_file.require_within(package.shipped, ranges)
+            _compiled_files().require_within(package.shipped, ranges)
             return
         with no_fork(), no_full_collections():
             the_compiler().cover(package.network, ranges)
@@ -193,7 +193,8 @@ class Model:
         package, others = self._package, (self._state.seed, self._config, snapshot, dict(self._state.values))
         with no_fork():
             if is_storable(package) and package.options.backends[0] == FOR_FILES:  # a GPU may not be there
-                recipe = compiled_file.from_bytes, (compiled_file.to_bytes(package), package.options, revived)
+                files = _compiled_files()
+                recipe = files.from_bytes, (files.to_bytes(package), package.options, revived)
             else:
                 recipe = the_compiler().recipe(package)
         return _unpickled, (*recipe, *others)
@@ -204,6 +205,18 @@ class Model:
             for specs in (self.inputs, self.outputs)
         )
         return f"<Model ({inputs}) -> ({outputs})>"
+
+
+def _compiled_files() -> ModuleType:
+    with importing():
+        from ..storing import compiled_file
+    return compiled_file
+
+
+def _variants() -> ModuleType:
+    with importing():
+        from . import variants
+    return variants
 
 
 def _framed(loaded: LoadedNetwork, picture: Picture) -> FramedNetwork:
@@ -271,7 +284,8 @@ def load(
     with no_fork():
         package, locations, prints = package_from(files, options, cache)
         config = read_config(files, package.network.outline.inputs)
-        snapshot = (Snapshot(files, locations, prints), cache) if variants.are_possible(package) else None
+        may_vary = package.description.axis_names and _variants().are_possible(package)
+        snapshot = (_variants().Snapshot(files, locations, prints), cache) if may_vary else None
         model = Model._of(package, seed, config, snapshot)
         store_if_due(package)
     return model
@@ -295,4 +309,4 @@ def load_compiled(
     source = source if isinstance(source, bytes) else os.path.abspath(os.fsdecode(source))
     require(isinstance(source, bytes) or "\0" not in source, "a path cannot hold a null character")
     with no_fork():
-        return Model._of(compiled_file.read(source, threads, revived), seed)
+        return Model._of(_compiled_files().read(source, threads, revived), seed)

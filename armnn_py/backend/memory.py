@@ -7,12 +7,13 @@ import contextlib
 import ctypes
 import mmap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..core.errors import InvalidArgumentError
 from ..core.tensor_info import TensorInfo
+from ..core.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from ..core.sizes.dims import Size

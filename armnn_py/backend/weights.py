@@ -6,12 +6,13 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ..core.forking import OwnsLocks
 from ..core.recipes import Step
+from ..core.tuples import NamedTuple
 
 T = TypeVar("T")
 LARGE_BYTES = 1 << 15  # smaller constants are not worth letting go

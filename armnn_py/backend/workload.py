@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from ..core.profiling import ProfilingEvent, active_profiler
+from ..core.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from .base import Backend

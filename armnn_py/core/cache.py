@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import logging
 import os
 import re
@@ -13,9 +12,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, Literal
 
+from .hashing import blake2b
 from .resources import limits
 
-_DIGEST_BYTES = hashlib.sha256().digest_size
+_DIGEST_BYTES = 32
 _OWN_NAME = r"[0-9a-f]{40}(\.\w+\.partial)?"  # nothing else is ever deleted
 _TRIMS_A_FILL = 16  # listing a folder is slow, so a process does it once, and then after a 16th of the limit
 _room: dict[Path, int] = {}  # the bytes that this process may write to a section before it trims it again
@@ -29,6 +29,10 @@ def report(message: str, **counts: int) -> None:
 def cache_folder() -> Path:
     if chosen := os.environ.get("ARMNN_PY_CACHE"):
         return Path(chosen)
+    # Importing platformdirs is an eighth of a warm start's own time, so a folder that it has made is kept to.
+    usual = os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "armnn-py")
+    if sys.platform == "linux" and os.path.isabs(usual) and os.path.isdir(usual):
+        return Path(usual)
     try:
         import platformdirs
     except ImportError:  # an install with numpy alone, where `load` goes on to say what it lacks
@@ -52,8 +56,12 @@ def _temporary_folder() -> Path:
     return Path(os.devnull)
 
 
+def _digest(key: str, content: bytes = b"") -> bytes:
+    return blake2b(key.encode() + content, digest_size=_DIGEST_BYTES).digest()
+
+
 def _path(section: str, key: str) -> Path:
-    return cache_folder() / section / hashlib.sha256(key.encode()).hexdigest()[:40]
+    return cache_folder() / section / _digest(key).hex()[:40]
 
 
 def _is_private(status: os.stat_result) -> bool:
@@ -76,7 +84,7 @@ def read_cached(section: str, key: str) -> bytes | None:
     try:
         with open_cached(section, key) as file:
             digest, content = file.read(_DIGEST_BYTES), file.read()
-        if hashlib.sha256(key.encode() + content).digest() == digest:
+        if _digest(key, content) == digest:
             return content
         reason = f"{file.name} is damaged"
     except (FileNotFoundError, NotADirectoryError):
@@ -108,7 +116,7 @@ def writing_cached(section: str, key: str, size: int) -> Iterator[BinaryIO]:
 def write_cached(section: str, key: str, content: bytes) -> None:
     if (size := _DIGEST_BYTES + len(content)) <= limits.cache_bytes:
         with contextlib.suppress(OSError), writing_cached(section, key, size) as file:
-            file.write(hashlib.sha256(key.encode() + content).digest() + content)
+            file.write(_digest(key, content) + content)
 
 
 def touch_cached(section: str, key: str) -> bool:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from .errors import ParseError
 from .sources import Files
 from .tensor_info import TensorInfo
+from .tuples import NamedTuple
 
 CONFIG_FILES = (
     "genai_config.json",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from .errors import ParseError
 from .picture import Picture
 from .sizes.dims import MEASURED, Size, symbol_name
 from .tensor_info import Quantization, TensorInfo
+from .tuples import NamedTuple
 
 RANDOM_STATE = "\0random"  # the name of the state [key, runs so far] that random numbers follow from
 EVERY_OUTPUT = ""  # in place of an output's name, for labels that are the whole model's

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from .backend_options import DEFAULT_BACKENDS, BackendOptions
 from .picture import Picture
+from .tuples import NamedTuple
 
 InputShapes: TypeAlias = Mapping[str, Sequence[int | None]]
 

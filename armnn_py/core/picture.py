@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
 from .errors import require
+from .tuples import NamedTuple
 
 TABLES = ("\0storage", "\0rows", "\0columns")  # the last inputs of a network that takes frames
 WEIGHT_BITS = 14  # of their weights' fraction

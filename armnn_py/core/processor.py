@@ -7,7 +7,8 @@ import os
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
+
+from .tuples import NamedTuple
 
 # By MIDR's implementer and part. Qualcomm's are its Kryo cores, which are Arm's designs.
 _NAMES = {

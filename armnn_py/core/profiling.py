@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from contextvars import ContextVar, Token
-from typing import NamedTuple, Self
+from typing import Self
+
+from .tuples import NamedTuple
 
 
 class ProfilingEvent(NamedTuple):

@@ -6,7 +6,7 @@ import enum
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from .errors import InvalidArgumentError, require
 from .resources import limits, over_limit
 from .sizes import Traced, exceeds, settled
 from .sizes.dims import Dim, Shape, Size, is_fixed, may_equal, symbol
+from .tuples import NamedTuple
 
 
 class DataType(enum.Enum):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ..backend.memory import GrowingArray
 from ..core.errors import InvalidArgumentError
 from ..core.input_shapes import public_shape
 from ..core.tensor_info import DataType, Quantization, TensorInfo
+from ..core.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from ..core.tensor_info import TensorInfo

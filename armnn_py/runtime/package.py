@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ..core.options import Options
 from ..core.resources import no_full_collections
 from ..core.sizes.dims import ANY_SIZE, Shape, is_fixed, symbol_name
 from ..core.tensor_info import TensorInfo
+from ..core.tuples import NamedTuple
 from .plan import Plan, Plans, Shapes
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import contextlib
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from ..core.forking import OwnsLocks, no_fork
 from ..core.resources import MOST_ELEMENTS, limits, over_limit
 from ..core.sizes.formulas import Formulas
 from ..core.tensor_info import TensorInfo
+from ..core.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from ..backend.executable import Executable

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from ..core.description import RANDOM_STATE
 from ..core.forking import OwnsLocks
+from ..core.tuples import NamedTuple
 from .arguments import Run
 from .package import Outline
 

@@ -6,7 +6,7 @@ import contextlib
 import io
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ..core.backend_options import BackendOptions
 from ..core.errors import InvalidArgumentError, ParseError, require
 from ..core.options import Options
 from ..core.sizes.dims import ANY_SIZE, symbol_name
+from ..core.tuples import NamedTuple
 from ..runtime.arguments import Run
 from ..runtime.package import Package, Shipped
 from .container import BlobPlace, Blobs, DamageError, check_blob, read_index

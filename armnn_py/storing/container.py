@@ -12,7 +12,7 @@ import struct
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from ..core.errors import ParseError
 from ..core.recipes import Step, copy_into, follow
 from ..core.resources import limits, over_limit
 from ..core.sources import COMPILED_MAGIC
+from ..core.tuples import NamedTuple
 
 VERSION = 3
 TEXT = np.dtype("S1")  # of a blob that was given as bytes

@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
+import operator
 import os
 import sys
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
 
 from .. import __version__
 from ..core.cache import read_cached, remove_cached, write_cached
 from ..core.errors import ParseError
+from ..core.hashing import blake2b
 from ..core.sources import Files, stamp_of
+from ..core.tuples import NamedTuple
 
 _SECTION = "digests"
-_AT_ONCE = 1 << 20  # bytes. A file that is no larger is not worth remembering.
+_CALLERS = ("cli", "media", "onnxruntime", "pyarmnn", "quantizing", "reports")  # they shape no package
+LARGE_BYTES = 1 << 20  # a file that is no larger is not worth remembering
+_AT_ONCE = 1 << 18  # what has just been read is then summed from the CPU's cache
 
 
 class Fingerprint(NamedTuple):
@@ -31,7 +35,7 @@ class Fingerprint(NamedTuple):
 
 
 def fingerprint(stream: BinaryIO, with_digest: bool = False) -> Fingerprint:
-    size, checksum, digest = 0, 0, hashlib.blake2b()
+    size, checksum, digest = 0, 0, blake2b()
     buffer = memoryview(bytearray(min(stream.seek(0, os.SEEK_END), _AT_ONCE)))
     stream.seek(0)
     while count := stream.readinto(buffer):  # type: ignore[attr-defined]
@@ -65,7 +69,7 @@ class Fingerprints:
         if location not in self.known:
             with self._files.open(location) as stream:
                 stamp = stamp_of(stream)
-                key = stamp and stamp[2] > _AT_ONCE and f"fingerprint {stream.name!r} {stamp}"
+                key = stamp and stamp[2] > LARGE_BYTES and f"fingerprint {stream.name!r} {stamp}"
                 if key and (text := read_cached(_SECTION, key)):
                     size, checksum, digest = text.decode().split()
                     self.known[location] = Fingerprint(int(size), int(checksum), digest)
@@ -99,22 +103,24 @@ class Fingerprints:
         return not wrong
 
 
-def _sources(folder: str) -> Iterator[os.DirEntry[str]]:
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+def _sources(folder: str, left_out: Collection[str] = ()) -> list[os.DirEntry[str]]:
+    found = []
+    for entry in sorted(os.scandir(folder), key=operator.attrgetter("name")):
         if entry.name.endswith((".py", ".cl")):
-            yield entry
-        elif entry.name != "__pycache__" and entry.is_dir():
-            yield from _sources(entry.path)
+            found.append(entry)
+        elif entry.name != "__pycache__" and entry.name not in left_out and entry.is_dir():
+            found += _sources(entry.path)
+    return found
 
 
 @functools.cache
 def release(remember: bool = True) -> str:
     """A digest of the package's code, with the versions of Python and numpy."""
     folders = [os.path.dirname(sys.modules[name].__file__ or "") for name in ("armnn_py", "armnn_backends")]
-    sources = [entry for folder in folders for entry in _sources(folder)]
+    sources = [entry for folder in folders for entry in _sources(folder, _CALLERS)]
     stamps = [(x.st_size, x.st_mtime_ns, x.st_ctime_ns) for x in map(os.DirEntry.stat, sources)]
     if (known := read_cached(_SECTION, key := repr([__version__, folders, stamps]))) is None:
-        known = hashlib.blake2b(b"".join(Path(entry).read_bytes() for entry in sources)).hexdigest().encode()
+        known = blake2b(b"".join(Path(entry).read_bytes() for entry in sources)).hexdigest().encode()
         if remember:
             write_cached(_SECTION, key, known)
     return f"{known.decode()} {sys.version_info[:2]} numpy {np.__version__}"

@@ -6,7 +6,7 @@ import functools
 import json
 import zlib
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from ..core.picture import Picture
 from ..core.sizes import dims
 from ..core.sizes.formulas import Formulas, Table
 from ..core.tensor_info import DataType, TensorInfo
+from ..core.tuples import NamedTuple
 from ..runtime.package import CompiledNetwork, LazyPlanner, Outline, Package
 from ..runtime.plan import ArenaBlock, Constant, Operation, Plan
 from .forms import form_of

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from ..core.tuples import NamedTuple
 
 if TYPE_CHECKING:
     from ..parsers.tflite.reader import ModelFile, Sparsity, Subgraph, TensorRecord

@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +32,11 @@ class OpResolverType(enum.Enum):
     BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
 
 
-@dataclass(frozen=True)
 class Delegate:
     """The backends that a program asked of Arm NN's delegate."""
 
-    backends: tuple[str, ...]
+    def __init__(self, backends: tuple[str, ...]) -> None:
+        self.backends = backends
 
 
 def load_delegate(library: str | os.PathLike[str], options: Mapping[str, str] | None = None) -> Delegate:

@@ -7,7 +7,7 @@ import os
 import pickle
 from collections.abc import Callable
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from ..core.input_shapes import public_shape
 from ..core.options import Options, WholeSubgraph
 from ..core.resources import limits
 from ..core.sources import OWN, is_compiled_file, refuse_other_formats
+from ..core.tuples import NamedTuple
 from ..storing.digests import release
 from .details import file_facts
 

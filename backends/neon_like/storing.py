@@ -7,13 +7,14 @@ import importlib.util
 import os
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from armnn_py import BackendOptions, BackendUnavailableError
 from armnn_py.backend.memory import HostMemory
 from armnn_py.core.cpus import usable_cpus
 from armnn_py.core.errors import require
 from armnn_py.core.forking import importing
+from armnn_py.core.tuples import NamedTuple
 
 from .runtime.instance import CpuExecutable
 from .runtime.loading import require_executable_memory

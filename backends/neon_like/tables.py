@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from armnn_py.core.sizes.formulas import Table
+from armnn_py.core.tuples import NamedTuple
 
 OWN_WORDS = 1  # segment 0 is no address at all
 

@@ -7,13 +7,13 @@ import ctypes
 import functools
 import os
 import sys
-from typing import NamedTuple
 
 import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from armnn_py import BackendUnavailableError
 from armnn_py.core.processor import this_processor
+from armnn_py.core.tuples import NamedTuple
 
 from ..lowering.dtypes import F16, F32, I8, I16, I32, U8
 

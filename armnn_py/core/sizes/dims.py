@@ -8,7 +8,6 @@ out to be constant come back as `int`. `==` compares formulas, not values: check
 from __future__ import annotations
 
 import functools
-import hashlib
 import itertools
 import math
 import operator
@@ -18,6 +17,7 @@ from typing import Any, NoReturn, Self, TypeAlias
 import numpy as np
 
 from ..errors import InvalidArgumentError, NeedsSizes
+from ..hashing import blake2b
 from .functions import FUNCTIONS
 from .polynomials import Monomial, Polynomial, Terms, added, collected, divided, multiplied
 from .tracing import SYMBOL, Traced
@@ -43,7 +43,7 @@ class Atom(int):
     def __new__(cls, function: str, arguments: Sequence[Any]) -> Self:
         arguments = tuple([a.item() if isinstance(a, np.generic) else a for a in arguments])
         text = repr([function, *(a.terms if isinstance(a, Dim) else a for a in arguments)])
-        digest = hashlib.blake2b(text.encode(), digest_size=_DIGEST_BITS // 8).digest()
+        digest = blake2b(text.encode(), digest_size=_DIGEST_BITS // 8).digest()
         depth = 1 + max((atom.depth for atom in _own_atoms(arguments)), default=0)
         atom = super().__new__(cls, depth << _DIGEST_BITS | int.from_bytes(digest))
         atom.function, atom.arguments = function, arguments

@@ -6,10 +6,11 @@ import collections
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from ..tuples import NamedTuple
 from .functions import RUN_FUNCTIONS
 from .polynomials import Monomial, Terms
 from .tracing import SYMBOL, Trace, Traced, resolved

@@ -6,7 +6,6 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,15 +22,14 @@ ZERO, NOT_ZERO, NOT_NEGATIVE = "==", "!=", ">="  # a guard compares a formula wi
 _ANYTHING = -math.inf, math.inf
 
 
-@dataclass(eq=False, slots=True)
 class TracedAtom:
     """A symbol, the turn of a loop, or a function that polynomials cannot express."""
 
-    function: str
-    arguments: tuple[Any, ...]
-    example: Any
-    bounds: Bounds
-    equal_to: Any = None  # a formula of earlier atoms, once a guard says so
+    __slots__ = ("arguments", "bounds", "equal_to", "example", "function")
+
+    def __init__(self, function: str, arguments: tuple[Any, ...], example: Any, bounds: Bounds) -> None:
+        self.function, self.arguments, self.example, self.bounds = function, arguments, example, bounds
+        self.equal_to: Any = None  # a formula of earlier atoms, once a guard says so
 
 
 def _comparison(flip: bool, strict: bool) -> Callable[[Traced, Any], bool]:

@@ -6,7 +6,7 @@ import ctypes
 import itertools
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from armnn_py.backend.memory import Memory, aligned_empty
 from armnn_py.backend.workload import Timing
 from armnn_py.core.errors import INDEX_OUT_OF_RANGE
 from armnn_py.core.sizes.dims import Size
+from armnn_py.core.tuples import NamedTuple
 
 from ..abi import FIRST_PORT, LINE, STATUS, WORD, WalkerJob
 from ..tables import Tables, Walker

@@ -11,7 +11,9 @@ import functools
 import os
 import struct
 import sys
-from typing import Any, NamedTuple
+from typing import Any
+
+from armnn_py.core.tuples import NamedTuple
 
 from ..tables import ObjectCode
 from ..targets import ANY, ARM, TARGETS, process_architecture

@@ -8,9 +8,9 @@ import mmap
 import os
 import sys
 from collections.abc import Callable
-from typing import NamedTuple
 
 from armnn_py import BackendUnavailableError
+from armnn_py.core.tuples import NamedTuple
 
 
 class Pages(NamedTuple):
