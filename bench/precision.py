@@ -5,6 +5,7 @@ python bench/precision.py [PATTERN ...] [--threads 1]      # ARMNN_PY_ISA=avx2 f
 
 import argparse
 import functools
+import time
 
 import numpy as np
 from streams import generated
@@ -30,6 +31,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=15)
     args = parser.parse_args()
     chosen = subjects(args.patterns or [f"^{x.stem}$" for x in MODELS.iterdir()] + ["minilm_float"])
+    clock = time.process_time if args.threads == 1 else time.perf_counter  # other programs then count less
     print(f"Target {ann.get_backend('CpuAcc').target.name}; ms, and float16's time over float32's.\n")
     print_header("Model", "float32", "float16", "Ratio", "Error")
     for subject in [*chosen, dense_layers()]:
@@ -38,7 +40,7 @@ def main():
         exact, rounded = (list(model.run(feeds).values()) for model in models.values())
         error = np.max(list(map(relative_error, rounded, exact)))
         runs = {name: functools.partial(model.run, feeds) for name, model in models.items()}
-        wide, narrow = medians(runs, args.rounds, seconds=0.02).values()
+        wide, narrow = medians(runs, args.rounds, seconds=0.02, clock=clock).values()
         print_row(
             subject.name, milliseconds(wide), milliseconds(narrow), f"{narrow / wide:.2f}", f"{error:.0e}"
         )
