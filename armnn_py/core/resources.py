@@ -8,16 +8,18 @@ import os
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .errors import InvalidArgumentError, UnsupportedError, require
 
+T = TypeVar("T")
 # Beyond these, numpy's axes, Python's stack or 64-bit offsets run out.
 _HIGHEST = {"rank": 16, "nesting": 64}
 _HIGHEST_OTHERWISE = 1 << 46
 MOST_ELEMENTS = 2**31 - 1  # kernels may index a tensor with 32 bits
-_watchers: set[weakref.WeakMethod[Callable[[], None]]] = set()
+_watchers: dict[weakref.ref[Any], Callable[[Any], None]] = {}
 
 
 @dataclass(slots=True)
@@ -42,17 +44,17 @@ class Limits:
         valid = type(value) is int and 0 <= value <= highest
         require(valid, f"limits.{name} must be an int from 0 to {highest}, not {value!r}")
         object.__setattr__(self, name, value)
-        for reference in _watchers.copy():
-            if method := reference():
-                method()
+        for reference, function in _watchers.copy().items():
+            if watcher := reference():
+                function(watcher)
 
 
 limits = Limits()
 
 
-def watch_limits(method: Callable[[], None]) -> None:
-    """It is called after each change, for as long as its object lives. So no run needs to look."""
-    _watchers.add(weakref.WeakMethod(method, _watchers.discard))
+def watch_limits(watcher: T, function: Callable[[T], None]) -> None:
+    """It is called after each change, for as long as the watcher lives. So no run needs to look."""
+    _watchers[weakref.ref(watcher, _watchers.pop)] = function  # a `WeakMethod` may raise as Python exits
 
 
 def over_limit(name: str, finding: str) -> UnsupportedError:

@@ -40,7 +40,7 @@ class Context:
         self.quick: QuickFrame | None = None  # that frame, once a run has repeated its shapes
         # The gate holds the ticket of the entry that may run here. Whoever takes the context clears it.
         self.gate = ctypes.c_uint64()
-        watch_limits(self._check_again)
+        watch_limits(self, Context._check_again)
 
     def _check_again(self) -> None:
         """The next run enters its shapes anew."""

@@ -23,6 +23,7 @@ _INLINE = {
     "loose": "{}",
 }
 _RECENT_SUMS = 64
+Term = tuple[Monomial, int]
 Argument = Terms | int | float
 
 
@@ -93,7 +94,7 @@ class _Printer:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._names: dict[Terms, str] = {}
-        self._sums: collections.deque[tuple[str, dict[Monomial, int]]] = collections.deque(
+        self._sums: collections.deque[tuple[str, frozenset[Term], frozenset[Monomial]]] = collections.deque(
             maxlen=_RECENT_SUMS
         )
 
@@ -101,12 +102,13 @@ class _Printer:
         if not isinstance(argument, tuple):
             return f"({argument!r})"
         if argument not in self._names:
-            text = self._term(*argument[0]) if len(argument) == 1 else self._sum(dict(argument))
+            sets = frozenset(argument), frozenset(dict(argument))
+            text = self._term(*argument[0]) if len(argument) == 1 else self._sum(*sets)
             self._names[argument] = text if text.isalnum() else f"p{len(self._names)}"
             if not text.isalnum():
                 self.lines.append(f"{self._names[argument]} = {text}")
             if len(argument) > 1:
-                self._sums.append((self._names[argument], dict(argument)))
+                self._sums.append((self._names[argument], *sets))
         return self._names[argument]
 
     def _term(self, monomial: Monomial, factor: int) -> str:
@@ -114,13 +116,16 @@ class _Printer:
             return "*".join([str(factor), self.name(((monomial, 1),))] if monomial else [str(factor)])
         return "*".join([f"a{number}" for number in monomial])
 
-    def _sum(self, terms: dict[Monomial, int]) -> str:
-        start: list[str] = []
-        rest = terms
-        for name, earlier in self._sums:
-            differences = {m: terms.get(m, 0) - earlier.get(m, 0) for m, _ in terms.items() ^ earlier.items()}
-            if 1 + len(differences) < len(start) + len(rest):
-                start, rest = [name], differences
+    def _sum(self, terms: frozenset[Term], monomials: frozenset[Monomial]) -> str:
+        """From the recent sum that differs in the fewest monomials. Sets count those quickly."""
+        start, nearest, fewest = [], frozenset[Term](), len(terms)
+        for name, earlier, its_monomials in self._sums:
+            cost = 1 + len(monomials | its_monomials) - len(terms & earlier)
+            if cost < fewest:
+                start, nearest, fewest = [name], earlier, cost
+        rest = dict(terms - nearest)
+        for monomial, factor in nearest - terms:
+            rest[monomial] = rest.get(monomial, 0) - factor
         return " + ".join(start + [self.name((term,)) for term in sorted(rest.items())])
 
 
