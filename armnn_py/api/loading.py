@@ -94,7 +94,8 @@ def store_if_due(package: Package) -> None:
     """Once a model is loaded. Large weights wait for the first plan, which packs them anew."""
     network = package.network
     if network.unstored and all(x.is_fixed for x in network.outline.inputs.values()):
-        network.foresee(list(network.outline.shapes.values()))  # no run may need another plan for long
+        # No run may need another plan for long.
+        network.foresee([x.shape for x in network.outline.given.values()])
     if network.unstored or (
         network.planner.is_made and network.planner().graph.stored_bytes <= _MOST_WRITTEN_TWICE
     ):
