@@ -7,7 +7,7 @@ import numpy as np
 from ..core.errors import UnsupportedError, require
 from ..core.sizes.dims import Size, is_fixed, may_reach, shapes_may_equal
 from ..core.tensor_info import TensorInfo
-from .definition import Descriptor, define
+from .definition import FORMULAS, Descriptor, define
 from .layer_type import LayerType
 from .type_rules import FLOAT, same_type
 
@@ -70,7 +70,7 @@ def _fourier(d: FourierDescriptor, x: TensorInfo, window: TensorInfo | None = No
         require(fits, f"a window of shape {window.shape} does not fit {d.points} points")
     *batch, points, _ = x.shape
     if d.hop is not None:
-        fits = may_reach(d.hop, 1) and may_reach(points, d.points)
+        fits = isinstance(d.hop, (int, *FORMULAS)) and may_reach(d.hop, 1) and may_reach(points, d.points)
         require(fits, f"frames of {d.points} by {d.hop} do not fit {x.shape}")
         batch.append((points - d.points) // d.hop + 1)
     return x.with_shape((*batch, d.bins, 1 if d.gives_real else 2))
