@@ -58,7 +58,8 @@ def test_a_dynamically_quantized_bert(backend, per_channel, segments, tmp_path):
     options = {"per_channel": per_channel, "extra_options": {"DefaultTensorType": onnx.TensorProto.FLOAT}}
     model = model_of(nodes, feeds, constants, free=[0, 1])
     model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
-    quantization.quantize_dynamic(model, tmp_path / "m.onnx", **options)
+    # With all 8 bits, ONNX Runtime's QAttention saturates on a CPU without VNNI, whatever its settings.
+    quantization.quantize_dynamic(model, tmp_path / "m.onnx", reduce_range=True, **options)
     model = onnx.load(tmp_path / "m.onnx")
     assert {"QAttention", "QEmbedLayerNormalization"} <= operators_of(model)
     assert relative_error(load(model, backend).run(feeds)["y"], peer(model)(feeds)[0]) < 1e-3
