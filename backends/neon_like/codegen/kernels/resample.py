@@ -24,7 +24,7 @@ from ..simd import trace
 from ..simd.blocks import block
 from ..simd.flow import Variable, loop, spans, when, while_below
 from ..simd.formulas import Formula, read_header
-from ..simd.instructions import multiply_add, opaque, prefetch, saturate
+from ..simd.instructions import multiply_add, narrowed, opaque, prefetch, saturate, widened
 from ..simd.values import (
     Vector,
     concat,
@@ -211,12 +211,12 @@ class _Window:
                 load(p.raw, ROWS * bytes_a_pixel * pixel, ROWS * place, dtype=U8, lanes=ROWS)
                 for place in places
             )
-            u, v = u.cast(I32) - 128, v.cast(I32) - 128
+            u, v = widened(u) - 128, widened(v) - 128
             tints = [u * of_u + v * of_v + (1 << YUV_BITS - 1) for _, of_u, of_v in YUV_FACTORS]
             for k, y in enumerate(ys):
-                grey = (maximum(y, 16) - 16).cast(I32) * YUV_FACTORS[0][0]
+                grey = widened(maximum(y, 16) - 16) * YUV_FACTORS[0][0]
                 for channel, tint in enumerate(tints):
-                    color = saturate(grey + tint >> YUV_BITS, U8)
+                    color = narrowed(grey + tint >> YUV_BITS)
                     store(color, p.window, 3 * ROWS * pixel, ROWS * (3 * k + channel))
 
 

@@ -229,15 +229,16 @@ def round_to_int32(value: Vector) -> Vector:
     return intrinsic("rint", value).cast(I32)
 
 
+def _packed(name: str, dtype: str, a: Vector, b: Vector) -> Vector:
+    lanes = 2 * a.lanes
+    return Vector(trace.call(type_text(dtype, lanes), f"llvm.x86.{name}", str(a), str(b)), dtype, lanes)
+
+
 def _packed_bytes(value: Vector, dtype: str) -> Vector:
     """Of two or four registers. Packing works within each quarter, so the words are then put in order."""
-
-    def packed(name: str, kind: str, a: Vector, b: Vector) -> Vector:
-        result = trace.call(type_text(kind, 2 * a.lanes), f"llvm.x86.avx512.{name}.512", str(a), str(b))
-        return Vector(result, kind, 2 * a.lanes)
-
-    shorts = [packed("packssdw", I16, *pair.split(16)) for pair in value.split(32)]
-    words = packed("packuswb" if dtype == U8 else "packsswb", dtype, shorts[0], shorts[-1]).bitcast(I32)
+    shorts = [_packed("avx512.packssdw.512", I16, *pair.split(16)) for pair in value.split(32)]
+    name = "avx512.packuswb.512" if dtype == U8 else "avx512.packsswb.512"
+    words = _packed(name, dtype, shorts[0], shorts[-1]).bitcast(I32)
     return words.shuffle(i % 4 * 4 + i // 4 for i in range(value.lanes // 4)).bitcast(dtype)
 
 
@@ -257,6 +258,21 @@ def saturate(value: Vector, dtype: str) -> Vector:
     if trace.target().lanes == 16 and value.dtype == I32 and limits.bits == 8 and value.lanes % 32 == 0:
         return concat([_packed_bytes(part, dtype) for part in value.split(math.gcd(value.lanes, 64))])
     return minimum(maximum(value, limits.min), limits.max).cast(dtype)
+
+
+def widened(bytes_: Vector) -> Vector:
+    """Unsigned bytes as int32, in an order that `narrowed` undoes. On AVX2 neither then crosses a half."""
+    if (trace.target().lanes, bytes_.lanes) != (8, 32):
+        return bytes_.cast(I32)
+    return concat([bytes_.bitcast(I32) >> 8 * k & 255 for k in range(4)])
+
+
+def narrowed(value: Vector) -> Vector:
+    """Saturates what is computed from `widened` bytes, lane by lane."""
+    if (trace.target().lanes, value.lanes) != (8, 32):
+        return saturate(value, U8)
+    shorts = [_packed("avx2.packssdw", I16, *pair.split(8)) for pair in value.split(16)]
+    return _packed("avx2.packuswb", U8, *shorts).shuffle(k & 16 | k % 4 * 4 | k // 4 % 4 for k in range(32))
 
 
 def combine(op: str, a: Vector, b: Vector) -> Vector:
