@@ -51,7 +51,11 @@ def folder(tmp_path_factory):
 
 def python(folder, *words, code=0):
     """Gives what it printed, or its errors if it is to fail."""
-    env = os.environ | {"PYTHONPATH": str(folder / "site"), "ARMNN_PY_CACHE": ""}
+    env = os.environ | {
+        "PYTHONPATH": str(folder / "site"),
+        "ARMNN_PY_CACHE": "",
+        "XDG_CACHE_HOME": str(folder),
+    }
     done = subprocess.run([sys.executable, "-S", *words], cwd=folder, env=env, text=True, capture_output=True)
     assert done.returncode == code, done.stderr
     return done.stderr if code else done.stdout

@@ -13,7 +13,6 @@ from armnn_backends.neon_like.targets import chosen_target, runnable_targets
 from cases.weighted import batch_matmul, convolution, convolve, depthwise, fully_connected, geometry_fields
 from conformance import F32, I32, Case, check, encoded, relative_error, run_workload, s8, stored, u8
 from graphs import Graph, assert_same_results
-from onnx_files import floats, model_of, node, peer
 
 import armnn_py as ann
 from armnn_py import LayerType
@@ -239,6 +238,8 @@ def test_float16_precision_halves_only_weights_that_a_run_waits_for(specs, rows,
     ],
 )
 def test_float16_precision_rounds_recurrent_weights_only_to_halve_them(specs, kind, units, fields, halved):
+    from onnx_files import floats, model_of, node, peer  # emulated Arm runs this file without onnx
+
     rows = units * (4 if kind == "LSTM" else 3)
     feeds, shapes = {"x": floats(3, 1, 8)}, {"w": (1, rows, 8), "r": (1, rows, units)}
     weights = {name: floats(*shape, low=-0.1, high=0.1) for name, shape in shapes.items()}
