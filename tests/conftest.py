@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import json
 import os
 import shutil
@@ -48,6 +49,10 @@ def require_backend(backend_id):
     except ann.BackendUnavailableError as error:
         missing(str(error))
     return backend_id
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all the cases
 
 
 def pytest_runtest_setup(item):

@@ -31,10 +31,10 @@ emulated=(qemu-aarch64 -cpu "$cpu" -L "$root/system" "$root/system/usr/bin/pytho
 if [ "${1-}" = --board ]; then
     uv pip install -q --python-platform aarch64-manylinux_2_28 --python-version 3.11 --compile-bytecode \
         --target "$root/board" numpy
-    uv pip install -q --no-deps --reinstall --compile-bytecode --target "$root/board" .
+    flock . uv pip install -q --no-deps --reinstall --compile-bytecode --target "$root/board" .
     PYTHONPATH=$root/board exec "${emulated[@]}" -S "${@:2}"
 fi
-uv pip install -q --no-deps --reinstall --compile-bytecode --target "$root/site" .
+flock . uv pip install -q --no-deps --reinstall --compile-bytecode --target "$root/site" .
 
 [ $# -gt 0 ] || set -- tests/backend/test_conformance.py tests/neon_like/test_cpu_kernels.py tests/neon_like/test_cpu_identical.py \
     tests/neon_like/test_cpu_arm.py -k "CpuAcc or test_cpu"

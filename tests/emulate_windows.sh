@@ -17,7 +17,7 @@ if [ ! -e "$root/complete" ]; then
     touch "$root/complete"
 fi
 rm -rf "$root/dist"
-uv build -q --out-dir "$root/dist"
+flock . uv build -q --out-dir "$root/dist"  # a build writes into the checkout, as does one for Arm
 "${install[@]}" --reinstall-package armnn-py "$root"/dist/*.whl pytest
 
 export WINEPREFIX=$root/wine WINEDEBUG=-all WINEPATH=Z:$root/python/Library/bin
