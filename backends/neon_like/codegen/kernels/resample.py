@@ -14,7 +14,7 @@ from armnn_py import PixelFormat
 from armnn_py.core.picture import Storage
 from armnn_py.layers.resample import NARROW_BITS, YUV_BITS, YUV_FACTORS
 
-from ....lowering.view import I16, I32, I64, ITEM_SIZE, U8, U16
+from ....lowering.view import I16, I32, I64, U8, U16
 from ...specs import RESAMPLE_LINES as LINES
 from ...specs import RESAMPLE_ROWS as ROWS
 from ...specs import RESAMPLE_WINDOW as WINDOW
@@ -36,6 +36,7 @@ from ..simd.values import (
     stack_memory,
     store,
     store_at,
+    transposed_squares,
     where,
 )
 from .common import Kernel
@@ -45,21 +46,6 @@ _BLOCK = 64  # bytes: the most of a row that is transposed at once
 _PENDING = 32  # lines that one pass over an output row may weigh
 _THIRDS = {"Interleaved": 3, "NV12": 1, "YUYV": 2}  # of a window, that a row's own bytes come to
 _NO_ROW = 1 << 40
-
-
-def _transposed(vectors: Sequence[Vector]) -> list[Vector]:
-    """Each square of 16 bytes by as many vectors as those have elements is transposed."""
-    count, dtype = len(vectors), vectors[0].dtype
-    side = _QUARTER // ITEM_SIZE[dtype]
-    lanes = vectors[0].lanes
-    halves = [
-        [k // side * side + half + k % side // 2 + k % 2 * lanes for k in range(lanes)]
-        for half in (0, side // 2)
-    ]
-    for _ in range(count.bit_length() - 1):
-        pairs = zip(vectors[: count // 2], vectors[count // 2 :], strict=True)
-        vectors = [a.shuffle(picks, b) for a, b in pairs for picks in halves]
-    return list(vectors)
 
 
 def _width() -> int:
@@ -199,7 +185,7 @@ class _Window:
                 for k in range(width)
             ]
             for column, vector in enumerate(
-                _transposed([concat(rows[k::_QUARTER]) for k in range(_QUARTER)])
+                transposed_squares([concat(rows[k::_QUARTER]) for k in range(_QUARTER)])
             ):
                 store(vector, target, ROWS * index + lane, ROWS * column)
 
@@ -309,7 +295,7 @@ class _Lines:
             store_at(lines, lane, self._line(load_at(self._window.rows, lane, I64)))
         with loop(0, ROWS, width) as lane, loop(0, self.length, side) as index:
             vectors = [load_at(p.filtered, ROWS * (index + k) + lane, I16, width) for k in range(side)]
-            for k, vector in enumerate(_transposed(vectors)):
+            for k, vector in enumerate(transposed_squares(vectors)):
                 for half, part in enumerate(vector.split(side)):
                     store_at(load_at(lines, lane + (side * half + k), I64), index, part)
 
