@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..core.errors import InvalidArgumentError, require
-from ..core.picture import Fitting, Picture, picture_layout
+from ..core.picture import LUMA, Fitting, Picture, picture_layout
 from ..runtime.arguments import TensorSpec
 from .scaling import scaled_pixels, scaling
 
@@ -171,7 +171,7 @@ def as_frame(pixels: np.ndarray, picture: Picture, is_raw: bool) -> tuple[np.nda
         channels = np.atleast_3d(frame)[:height]
         pixels = {"RGB": channels, "BGR": channels[..., ::-1]}.get(picture.colors, channels[..., 0])
     elif picture.colors == "grey":
-        frame = (pixels @ np.array([0.299, 0.587, 0.114], np.float32)).round().astype(np.uint8)
+        frame = (pixels @ np.array(LUMA, np.float32)).round().astype(np.uint8)
     else:
         problem = f"the model takes {picture.colors} frames: give one as a .npy, or compile it for RGB"
         require(picture.colors in ("RGB", "BGR"), problem)

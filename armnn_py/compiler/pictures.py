@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.description import Description, Normalization
 from ..core.errors import InvalidArgumentError, require
-from ..core.picture import TABLES, WEIGHT_BITS, Picture, Storage, picture_layout
+from ..core.picture import LUMA, TABLES, WEIGHT_BITS, Picture, Storage, picture_layout
 from ..core.sizes.dims import ANY_SIZE
 from ..core.tensor_info import DataType, TensorInfo
 from ..graph import Graph
@@ -17,7 +17,6 @@ from ..parsers.builder import CurrentNode, GraphBuilder
 from ..parsers.values import F32, Value
 
 _FORMATS = {"NV12": PixelFormat.NV12, "YUYV": PixelFormat.YUYV}
-_LUMA = (0.299, 0.587, 0.114)  # of red, green and blue, as in Pillow and OpenCV
 _KEPT_BITS = 7
 _REMEDY = "give the Picture a mean and std, such as 0 and 255 for values from 0 to 1"
 
@@ -125,7 +124,7 @@ def _pixels(g: GraphBuilder, picture: Picture, channels: int) -> Value:
     sums, bits = memory.then(LayerType.Resample, descriptor, *tables), WEIGHT_BITS + _KEPT_BITS
     if in_frame > channels:  # in integers, whose sum has no order
         colors = sums.binary(BinaryOperation.ShiftRight, WEIGHT_BITS).reshape((1, height, width, 3))
-        luma = _LUMA[:: -1 if picture.model_colors == "BGR" else 1]
+        luma = LUMA[:: -1 if picture.model_colors == "BGR" else 1]
         red, green, blue = (
             colors.at(k, 3) * round(share * (1 << WEIGHT_BITS)) for k, share in enumerate(luma)
         )

@@ -12,6 +12,7 @@ from .tuples import NamedTuple
 
 TABLES = ("\0storage", "\0rows", "\0columns")  # the last inputs of a network that takes frames
 WEIGHT_BITS = 14  # of their weights' fraction
+LUMA = (0.299, 0.587, 0.114)  # the shares of red, green and blue in grey, as in Pillow and OpenCV
 _CHOICES = {
     "fit": ("stretch", "letterbox", "crop"),
     "colors": ("RGB", "BGR", "grey", "NV12", "YUYV"),
