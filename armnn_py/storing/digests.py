@@ -23,7 +23,7 @@ from ..core.sources import Files, stamp_of
 from ..core.tuples import NamedTuple
 
 _SECTION = "digests"
-_CALLERS = ("cli", "media", "onnxruntime", "pyarmnn", "quantizing", "reports")  # they shape no package
+_CALLERS = ("cli", "onnxruntime", "pyarmnn", "quantizing", "reports")  # they shape no package
 LARGE_BYTES = 1 << 20  # a file that is no larger is not worth remembering
 _AT_ONCE = 1 << 18  # what has just been read is then summed from the CPU's cache
 
